@@ -1,0 +1,1 @@
+"""URL to bytes. Private to streamloader; knows nothing of samples."""

@@ -1,0 +1,17 @@
+class StorageError(OSError):
+    """The bytes could not be had: a file is missing, forbidden, out of reach or has changed."""
+
+
+class MissingError(StorageError):
+    """Nothing is there."""
+
+
+class ForbiddenError(StorageError):
+    """The store refuses us. S3 also says this of a missing key to those who may not list."""
+
+
+def changed(url: str, how: str) -> StorageError:
+    return StorageError(
+        f"{url} changed while it was being read ({how}). Leave the data alone during a run, or "
+        "make a new Loader to read it as it is now."
+    )

@@ -1,0 +1,91 @@
+"""What every store offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether a file is mapped or read, and why."""
+
+    mapped: bool
+    reason: str
+
+
+class Reader(Protocol):
+    """A file's bytes in order, from some offset on."""
+
+    async def read(self, size: int) -> bytes | bytearray:
+        """The next `size` bytes; fewer only at the end of the file."""
+
+    async def close(self) -> None: ...
+
+
+class File(Protocol):
+    """One file or object. Once its size and version are known, every read is tied to them."""
+
+    url: str  # safe to show
+    remote: bool
+    size: int  # UNKNOWN until its store has described it; UNSIZED if only reading it will tell
+    version: str
+
+    @property
+    def seekable(self) -> bool:
+        """Whether `read_into` works. True of an undescribed file unless its URL says otherwise."""
+
+    @property
+    def identity(self) -> str:
+        """Tells it from every other file anywhere. Holds no secret."""
+
+    @property
+    def decision(self) -> Decision: ...
+
+    async def read_into(self, offset: int, destination: memoryview) -> None:
+        """Fills all of `destination`, or raises."""
+
+    def reader(self, offset: int) -> Reader:
+        """For any described file. One that is not seekable is read from its start, to get there."""
+
+
+class Store(Protocol):
+    def file(self, url: str) -> File:
+        """Names a file, without looking for it."""
+
+    async def describe(self, files: Sequence[File]) -> None:
+        """Fills in sizes and versions, or raises for a file that is not there."""
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        """The files whose URLs start with `prefix`; if `deep`, those in further folders too."""
+
+    async def write(self, url: str, content: bytes) -> None:
+        """Puts a whole file in place, or nothing."""
+
+    async def close(self) -> None: ...
+
+
+UNKNOWN, UNSIZED = -1, -2
+
+
+class RangeReader:
+    """The `Reader` of a seekable file."""
+
+    def __init__(self, file: File, offset: int) -> None:
+        self._file, self._offset = file, offset
+
+    async def read(self, size: int) -> bytearray:
+        content = await read(self._file, self._offset, size)
+        self._offset += len(content)
+        return content
+
+    async def close(self) -> None:
+        pass
+
+
+async def read(file: File, offset: int = 0, size: int | None = None) -> bytearray:
+    """Up to `size` bytes of a described file."""
+    left = max(file.size - offset, 0)
+    content = bytearray(left if size is None else min(size, left))
+    if content:
+        await file.read_into(offset, memoryview(content))
+    return content

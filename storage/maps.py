@@ -1,0 +1,106 @@
+"""Memory maps that hold no descriptor, and the process's one budget for them.
+
+Python's own `mmap` keeps a descriptor for each map, and takes page faults with the GIL held.
+"""
+
+import ctypes
+import errno
+import functools
+import mmap
+import os
+import threading
+import weakref
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+_POPULATE_READ = 22  # Linux 5.14 and later
+_DEFAULT_MAX_MAP_COUNT = 65_530
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    span = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = span
+    libc.madvise.argtypes = [*span, ctypes.c_int]
+    return libc
+
+
+class Ticket:
+    """A place in the budget, given back when the ticket dies."""
+
+
+class MapBudget:
+    """Counts maps, and the bytes that they span: page tables grow with every page touched."""
+
+    def __init__(self, maps: int, span: int) -> None:
+        self._maps, self._span = maps, span
+        self._lock = threading.Lock()
+        self._returned: deque[int] = deque()  # finalizers must not wait for the lock
+
+    def reserve(self, size: int, insist: bool) -> Ticket | None:
+        """`insist` overrides the limit on bytes, which is ours, but not the kernel's on maps."""
+        with self._lock:
+            while self._returned:
+                self._maps += 1
+                self._span += self._returned.popleft()
+            if self._maps < 1 or (size > self._span and not insist):
+                return None
+            self._maps -= 1
+            self._span -= size
+        ticket = Ticket()
+        weakref.finalize(ticket, self._returned.append, size)
+        return ticket
+
+
+def _process_budget() -> MapBudget:
+    try:
+        most = int(Path("/proc/sys/vm/max_map_count").read_text())
+    except (OSError, ValueError):
+        most = _DEFAULT_MAX_MAP_COUNT
+    # The other half is for the trainer's libraries, threads and allocators.
+    return MapBudget(most // 2, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+
+
+budget = _process_budget()
+
+
+class Mapping:
+    """A whole file, read-only. It is unmapped when it and every view of it are gone."""
+
+    def __init__(self, descriptor: int, size: int, ticket: Ticket) -> None:
+        # Private, because FUSE mounts may refuse a shared map.
+        address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self.address: int = address
+        self._ticket = ticket
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, True),
+        }
+        # At exit a thread may still be reading, so unmapping is then left to the kernel.
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False  # type: ignore[misc]
+
+    def view(self) -> memoryview:
+        return np.asarray(self).data
+
+    def touch(self, offset: int, size: int) -> None:
+        """Brings pages in without the GIL. Raises where touching them would be a SIGBUS."""
+        skew = offset % mmap.PAGESIZE
+        start = self.address + offset - skew
+        if _libc().madvise(start, size + skew, _POPULATE_READ) == 0:
+            return
+        if ctypes.get_errno() == errno.EFAULT:
+            raise OSError(errno.EIO, "its mapped pages cannot be read")
+        _libc().madvise(start, size + skew, mmap.MADV_WILLNEED)
+
+    def copy(self, offset: int, destination: memoryview) -> None:
+        target = ctypes.byref(ctypes.c_char.from_buffer(destination))
+        ctypes.memmove(target, self.address + offset, len(destination))

@@ -1,0 +1,42 @@
+"""Runs several things at once, and leaves none of them behind."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
+    """Cancels tasks, waits for their end, and discards their results and errors."""
+    futures = list(futures)
+    for future in futures:
+        future.cancel()
+    await asyncio.gather(*futures, return_exceptions=True)
+
+
+async def together(awaitables: Iterable[Awaitable[R]]) -> list[R]:
+    """Like a task group, but raises the first error as itself."""
+    pending = list(awaitables)
+    if len(pending) == 1:
+        return [await pending[0]]
+    futures = [asyncio.ensure_future(awaitable) for awaitable in pending]
+    try:
+        return await asyncio.gather(*futures)
+    except BaseException:
+        await cancel(futures)
+        raise
+
+
+async def each(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int) -> list[R]:
+    """Maps `function` over `items`, a limited number at a time."""
+    results: dict[int, R] = {}
+    queue = enumerate(items)
+
+    async def work() -> None:
+        for place, item in queue:
+            results[place] = await function(item)
+
+    await together(work() for _ in range(min(at_once, len(items))))
+    return [results[place] for place in range(len(items))]
