@@ -1,0 +1,1 @@
+"""Parsers and writers. They take and give bytes, and do no I/O."""

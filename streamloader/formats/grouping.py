@@ -1,0 +1,103 @@
+"""Groups a tar's members into samples, splitting names as webdataset does."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+
+from .tar import FILE, HARD_LINK, OTHER, SPARSE, Member, shown
+
+_RESERVED = re.compile(rb"__[^/]*__(?:$|/)")
+
+
+@dataclass(slots=True)
+class Sample:
+    key: bytes
+    start: int  # of its first header
+    members: dict[str, tuple[int, int]] = field(default_factory=dict)  # extension: offset, size
+    fault: str = ""  # why it cannot be delivered; follows "<shard> "
+
+
+def split_name(name: bytes) -> tuple[bytes, str] | None:
+    """The key and the extension, cut at the first dot after the last slash."""
+    dot = name.find(b".", name.rfind(b"/") + 1)
+    return None if dot < 0 else (name[:dot], _extension(name[dot + 1 :]))
+
+
+@functools.lru_cache(1024)
+def _extension(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape").lower()
+
+
+def _is_clutter(name: bytes) -> bool:
+    """Hidden files (macOS's ._x and .DS_Store among them), and webdataset's __meta__ names."""
+    if name.startswith(b".", name.rfind(b"/") + 1):
+        return True
+    return b"__" in name and (bool(_RESERVED.match(name)) or b"/__MACOSX/" in b"/" + name)
+
+
+class Grouper:
+    """Makes a sample of each run of members with one key."""
+
+    def __init__(self, resolve_links: bool) -> None:
+        self.current: Sample | None = None
+        self._ignored = 0  # members that might have been meant as data
+        self._first_ignored = ""
+        self._places: dict[bytes, tuple[int, int]] | None = {} if resolve_links else None
+
+    def add(self, member: Member) -> Sample | None:
+        """Returns the sample before this member, if it is now complete."""
+        name, kind, start, offset, size, link = member
+        if kind == FILE and self._places is not None:
+            self._places[name] = offset, size
+        if kind == OTHER or _is_clutter(name):
+            return None
+        parts = split_name(name)
+        if parts is None or kind not in (FILE, HARD_LINK, SPARSE):
+            self._ignored += 1
+            why = "no extension" if kind == FILE else f"a {kind}"
+            self._first_ignored = self._first_ignored or f"{shown(name)} ({why})"
+            return None
+
+        key, extension = parts
+        sample, complete = self.current, None
+        if sample is None or sample.key != key:
+            complete = sample
+            sample = self.current = Sample(key, start)
+        if extension in sample.members:
+            sample.fault = f"repeats {shown(name)} at byte {start:,}. Pack it again"
+        elif kind == FILE:
+            sample.members[extension] = offset, size
+        elif kind == SPARSE:
+            sample.fault = f"stores {shown(name)} sparsely at byte {start:,}. Pack it without -S"
+        elif self._places is not None and link in self._places:
+            sample.members[extension] = self._places[link]
+        else:
+            cure = "Index the shard, or pack" if self._places is None else "Pack"
+            sample.fault = (
+                f"has {shown(name)} at byte {start:,} as a hard link to {shown(link)}, which is "
+                f"out of reach. {cure} it again with tar --hard-dereference"
+            )
+        return complete
+
+    def ignored_in_words(self) -> str:
+        if self._ignored <= 1:
+            return self._first_ignored
+        return f"{self._first_ignored} and {self._ignored - 1:,} more"
+
+
+def joined(samples: list[Sample]) -> list[Sample]:
+    """Joins runs of one key that lie apart, as `tar cf x.tar folder` leaves them.
+
+    A key that comes back with an extension that it already has is another sample.
+    """
+    latest: dict[bytes, Sample] = {}
+    result = []
+    for sample in samples:
+        earlier = latest.get(sample.key)
+        if earlier is not None and earlier.members.keys().isdisjoint(sample.members):
+            earlier.members |= sample.members
+            earlier.fault = earlier.fault or sample.fault
+        else:
+            latest[sample.key] = sample
+            result.append(sample)
+    return result
