@@ -1,0 +1,49 @@
+"""The last step of every shuffle: each sample waits a random time before it is delivered."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .hashing import Ints, hashed
+
+MAX_WINDOW = 2**24
+
+
+@dataclass(frozen=True)
+class Delay:
+    """Samples arrive in numbered places, and leave in the order of their *turns*.
+
+    A turn is the place plus a delay below `window`, scaled so that no two are equal. A window of 1
+    changes nothing.
+    """
+
+    seed: int
+    window: int
+
+    def turns(self, places: Ints) -> Ints:
+        if self.window == 1:
+            return places
+        delays = (hashed(self.seed, places) % np.uint64(self.window)).astype(np.int64)
+        return (places + delays) * self.window + (self.window - 1 - delays)
+
+    def places(self, turns: Ints) -> Ints:
+        return turns // self.window + turns % self.window - (self.window - 1)
+
+    def horizon(self, arrived: int) -> int:
+        """The earliest turn that a place from `arrived` on can have."""
+        return arrived * self.window + self.window - 1
+
+    def oldest(self, turn: int) -> int:
+        """The earliest place that can have this turn or a later one."""
+        return max(turn // self.window - self.window + 1, 0)
+
+    def next_turn(self, delivered: int, count: int) -> int:
+        """Of `count` samples, the turn of the first one left when `delivered` have gone."""
+        if delivered >= count:
+            return self.horizon(count + self.window)
+        if delivered == 0:
+            return 0
+        # No sample moves by a window or more, so the rest need not be looked at.
+        low = max(delivered - self.window, 0)
+        turns = self.turns(np.arange(low, min(delivered + self.window, count)))
+        return int(np.partition(turns, delivered - low)[delivered - low])
