@@ -1,0 +1,1 @@
+"""Bytes to device arrays. Private to streamloader; knows nothing of storage or of samples."""

@@ -1,0 +1,22 @@
+"""The kernels' source, one stage a file."""
+
+import re
+from importlib import resources
+
+STAGES = ("gather", "header", "unstuff", "entropy", "idct", "colour", "taps", "resize")
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+def source() -> str:
+    """Every stage as one text, headers included: CuPy's compile cache looks at the text alone."""
+    included: set[str] = set()
+
+    def expand(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = resources.files(__name__).joinpath(name).read_text().replace("#pragma once", "")
+        return _INCLUDE.sub(lambda line: expand(line[1]), text)
+
+    return "\n".join(expand(f"{stage}.cu") for stage in STAGES)

@@ -1,0 +1,205 @@
+// Reads a JPEG's segments up to its scan. It accepts only what Pillow and libjpeg both take as a
+// one-scan, 8-bit, Huffman-coded grey or YCbCr image. Later stages rely on its checks.
+#include "records.cuh"
+
+enum Marker : int {
+  SOF_BASELINE = 0xC0,
+  SOF_EXTENDED = 0xC1,
+  HUFFMAN_TABLES = 0xC4,
+  START_OF_IMAGE = 0xD8,
+  START_OF_SCAN = 0xDA,
+  QUANT_TABLES = 0xDB,
+  RESTART_INTERVAL = 0xDD,
+  APP_JFIF = 0xE0,
+  APP_ICC = 0xE2,
+  APP_PHOTOSHOP = 0xED,
+  APP_ADOBE = 0xEE,
+  APP_LAST = 0xEF,
+  COMMENT = 0xFE,
+};
+
+constexpr int TABLE_IDS = 4;
+constexpr int MAX_SIDE = 65500;     // libjpeg's limit
+constexpr int MAX_SEGMENTS = 2048;  // one thread walks them
+
+// A segment's body: `size` readable bytes, `offset` into the file.
+struct Segment {
+  const u8* data;
+  int offset, size;
+
+  __device__ int word(int at) const { return data[at] << 8 | data[at + 1]; }
+
+  template <int N>
+  __device__ bool has(const char (&text)[N], int at = 0) const {
+    if (at < 0 || at + N - 1 > size) return false;
+    for (int i = 0; i < N - 1; i++) {
+      if (data[at + i] != text[i]) return false;
+    }
+    return true;
+  }
+};
+
+// What the segments before the scan have defined. A table at offset 0 is undefined.
+struct Definitions {
+  int quant[TABLE_IDS], quant_is_wide[TABLE_IDS];
+  int huffman[2][TABLE_IDS];
+  int restart_interval;
+  bool jfif, adobe;
+  int adobe_transform;
+  Segment frame;
+};
+
+__device__ Status read_quant_tables(Segment segment, Definitions& defined) {
+  for (int at = 0; at < segment.size;) {
+    const int wide = segment.data[at] >> 4, id = segment.data[at] & 15;
+    const int end = at + 1 + BLOCK_VALUES * (1 + wide);
+    if (wide > 1 || id >= TABLE_IDS || end > segment.size) return BAD_HEADER;
+    defined.quant[id] = segment.offset + at + 1;
+    defined.quant_is_wide[id] = wide;
+    at = end;
+  }
+  return OK;
+}
+
+__device__ Status read_huffman_tables(Segment segment, Definitions& defined) {
+  for (int at = 0; at < segment.size;) {
+    const int is_ac = segment.data[at] >> 4, id = segment.data[at] & 15, symbols = at + 17;
+    if (is_ac > 1 || id >= TABLE_IDS || symbols > segment.size) return BAD_HEADER;
+    int count = 0, next_code = 0;
+    for (int length = 1; length <= 16; length++) {
+      count += segment.data[at + length];
+      next_code = 2 * next_code + segment.data[at + length];
+      if (next_code >= 1 << length) return BAD_HEADER;  // too many codes, or one of all ones
+    }
+    if (count > 256 || symbols + count > segment.size) return BAD_HEADER;
+    for (int i = 0; !is_ac && i < count; i++) {
+      if (segment.data[symbols + i] > 15) return BAD_HEADER;
+    }
+    defined.huffman[is_ac][id] = segment.offset + at + 1;
+    at = symbols + count;
+  }
+  return OK;
+}
+
+// Notes the colour space, and catches the cut metadata over which Pillow refuses a file.
+__device__ Status read_metadata(int marker, Segment segment, Definitions& defined) {
+  if (marker == APP_JFIF && segment.has("JFIF")) {
+    if (segment.size < 14 || segment.data[4] != 0) return BAD_HEADER;
+    defined.jfif = true;
+  } else if (marker == APP_ADOBE && segment.has("Adobe")) {
+    if (segment.size < 12) return BAD_HEADER;
+    defined.adobe = true;
+    defined.adobe_transform = segment.data[11];
+  } else if (marker == APP_ICC && segment.has("ICC_PROFILE") && segment.size < 14) {
+    return BAD_HEADER;
+  } else if (marker == APP_PHOTOSHOP && segment.has("8BIM", segment.size - 6)) {
+    return BAD_HEADER;
+  }
+  return OK;
+}
+
+__device__ bool is_ycbcr(const Definitions& defined) {
+  if (defined.jfif) return true;
+  if (defined.adobe) return defined.adobe_transform == 1;
+  const u8* ids = defined.frame.data + 6;
+  return !(ids[0] == 'R' && ids[3] == 'G' && ids[6] == 'B');
+}
+
+__device__ Status read_components(Segment scan, const Definitions& defined, Header& header) {
+  const Segment frame = defined.frame;
+  if (frame.size < 6 || frame.size != 6 + 3 * frame.data[5]) return BAD_HEADER;
+  const int count = header.components = frame.data[5];
+  if (frame.data[0] != 8 || (count != 1 && count != 3)) return UNSUPPORTED;
+  if (count == 3 && !is_ycbcr(defined)) return UNSUPPORTED;
+  if (scan.size != 4 + 2 * count || scan.data[0] != count) return UNSUPPORTED;
+  const u8* spectrum = scan.data + 1 + 2 * count;
+  if (spectrum[0] != 0 || spectrum[1] != BLOCK_VALUES - 1 || spectrum[2] != 0) return UNSUPPORTED;
+
+  for (int c = 0; c < count; c++) {
+    const u8 *in_frame = frame.data + 6 + 3 * c, *in_scan = scan.data + 1 + 2 * c;
+    if (in_scan[0] != in_frame[0]) return UNSUPPORTED;
+    for (int earlier = 0; earlier < c; earlier++) {
+      if (frame.data[6 + 3 * earlier] == in_frame[0]) return UNSUPPORTED;
+    }
+    const int across = in_frame[1] >> 4, down = in_frame[1] & 15;
+    if (across < 1 || across > 2 || down < 1 || down > 2) return UNSUPPORTED;
+    const int quant = in_frame[2], dc = in_scan[1] >> 4, ac = in_scan[1] & 15;
+    if (quant >= TABLE_IDS || dc >= TABLE_IDS || ac >= TABLE_IDS) return BAD_HEADER;
+    // A lone component's MCU is one block, whatever sampling it states.
+    const Component component{count == 1 ? 1 : across, count == 1 ? 1 : down,
+                              defined.quant[quant],    defined.quant_is_wide[quant],
+                              defined.huffman[0][dc],  defined.huffman[1][ac]};
+    if (!component.quant || !component.dc_table || !component.ac_table) return UNSUPPORTED;
+    header.component[c] = component;
+  }
+  return OK;
+}
+
+__device__ Status measure(const Definitions& defined, int scan_size, Header& header) {
+  const Component &luma = header.component[0], &blue = header.component[1],
+                  &red = header.component[2];
+  header.blocks_per_mcu = luma.across * luma.down;
+  if (header.components == 3) {
+    if (blue.across != red.across || blue.down != red.down) return UNSUPPORTED;
+    if (blue.across > luma.across || blue.down > luma.down) return UNSUPPORTED;
+    header.blocks_per_mcu += 2 * blue.across * blue.down;
+    if (header.blocks_per_mcu > MAX_BLOCKS_PER_MCU) return UNSUPPORTED;
+  }
+  header.height = defined.frame.word(1);
+  header.width = defined.frame.word(3);
+  if (min(header.width, header.height) < 1 || max(header.width, header.height) > MAX_SIDE) {
+    return UNSUPPORTED;
+  }
+  header.mcu_width = luma.across * BLOCK_SIDE;
+  header.mcu_height = luma.down * BLOCK_SIDE;
+  header.mcus_across = divide_up(header.width, header.mcu_width);
+  header.mcus_down = divide_up(header.height, header.mcu_height);
+  const int mcus = header.mcus_across * header.mcus_down;
+  header.mcus_per_interval = defined.restart_interval ? defined.restart_interval : mcus;
+  header.intervals = divide_up(mcus, header.mcus_per_interval);
+  // A block takes at least two bits, so a small file cannot make us allocate for a large image.
+  return mcus * header.blocks_per_mcu / 4 > scan_size ? BAD_HEADER : OK;
+}
+
+__device__ Status read_segments(const u8* file, int size, Header& header) {
+  if (size < 2 || file[0] != 0xFF || file[1] != START_OF_IMAGE) return NOT_JPEG;
+  Definitions defined{};
+  for (int at = 2, seen = 0; seen < MAX_SEGMENTS; seen++) {
+    if (at + 4 > size || file[at] != 0xFF) return BAD_HEADER;
+    const int marker = file[at + 1];
+    const Segment segment{file + at + 4, at + 4, (file[at + 2] << 8 | file[at + 3]) - 2};
+    at = segment.offset + segment.size;
+    if (segment.size < 0 || at > size) return BAD_HEADER;
+
+    Status status = OK;
+    if (marker == START_OF_SCAN) {
+      header.scan = at;
+      status = read_components(segment, defined, header);
+      return status == OK ? measure(defined, size - at, header) : status;
+    } else if (marker == SOF_BASELINE || marker == SOF_EXTENDED) {
+      if (defined.frame.data) return BAD_HEADER;
+      defined.frame = segment;
+    } else if (marker == QUANT_TABLES) {
+      status = read_quant_tables(segment, defined);
+    } else if (marker == HUFFMAN_TABLES) {
+      status = read_huffman_tables(segment, defined);
+    } else if (marker == RESTART_INTERVAL) {
+      if (segment.size != 2) return BAD_HEADER;
+      defined.restart_interval = segment.word(0);
+    } else if (marker >= APP_JFIF && marker <= APP_LAST) {
+      status = read_metadata(marker, segment, defined);
+    } else if (marker != COMMENT) {
+      return UNSUPPORTED;
+    }
+    if (status != OK) return status;
+  }
+  return UNSUPPORTED;
+}
+
+// One thread an image.
+extern "C" __global__ void read_header(const File* files, Header* headers) {
+  const File file = files[blockIdx.x];
+  Header header{};
+  header.status = read_segments(file.device, file.size, header);
+  headers[blockIdx.x] = header;
+}

@@ -1,0 +1,27 @@
+#pragma once
+#include "records.cuh"
+
+struct Sums {
+  u32 before, total;
+};
+
+// Sums `value` over the block's earlier threads, and over all. All STREAM_THREADS must call it.
+__device__ inline Sums prefix_sum(u32 value) {
+  constexpr int WARP = 32;
+  __shared__ u32 warp_totals[STREAM_THREADS / WARP];
+  const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  u32 running = value;
+  for (int distance = 1; distance < WARP; distance *= 2) {
+    const u32 earlier = __shfl_up_sync(~0u, running, distance);
+    if (lane >= distance) running += earlier;
+  }
+  if (lane == WARP - 1) warp_totals[warp] = running;
+  __syncthreads();
+  Sums sums{running - value, 0};
+  for (int w = 0; w < STREAM_THREADS / WARP; w++) {
+    if (w < warp) sums.before += warp_totals[w];
+    sums.total += warp_totals[w];
+  }
+  __syncthreads();
+  return sums;
+}

@@ -1,0 +1,99 @@
+"""A lane on a CUDA device: one stream, and the memory that its work needs."""
+
+import functools
+import threading
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from . import kernels
+from .memory import DeviceBlock, pinned
+
+_MAILBOX_BYTES = 2**20
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _module() -> Any:
+    # taps.cu needs each floating-point operation rounded by itself.
+    return cupy.RawModule(code=kernels.source(), options=("--std=c++17", "--fmad=false"))
+
+
+@functools.cache
+def _kernel(name: str, device: int) -> Any:
+    with _compiling, cupy.cuda.Device(device):
+        return _module().get_function(name)
+
+
+class CudaLane:
+    """Implements `jpeg.Lane`. Make and use it with its device current."""
+
+    def __init__(self) -> None:
+        self._device: int = cupy.cuda.Device().id
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # A blocking event puts the waiting thread to sleep; waiting on the stream would spin.
+        self._done = cupy.cuda.Event(block=True, disable_timing=True)
+        self._scratch: dict[str, DeviceBlock] = {}
+        # Small copies go through pinned memory, where they do not hold up the calling thread.
+        self._mailbox = pinned(_MAILBOX_BYTES)
+        self._mailbox_address = self._mailbox.ctypes.data
+        self._posted = 0
+        self._busy = False
+
+    def scratch(self, name: str, size: int) -> int:
+        if name not in self._scratch or self._scratch[name].size < size:
+            self.settle()
+            self._scratch.pop(name, None)
+            self._scratch[name] = DeviceBlock(size + size // 4)
+        return self._scratch[name].address
+
+    def upload(self, address: int, values: NDArray[Any]) -> None:
+        content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        if len(content) > _MAILBOX_BYTES:
+            self.copy(address, content.ctypes.data, len(content))
+            self.settle()
+        else:
+            at = self._reserve(len(content))
+            self._mailbox.data[at : at + len(content)] = content.data
+            self.copy(address, self._mailbox_address + at, len(content))
+
+    def download(self, address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = count * dtype.itemsize
+        if size > _MAILBOX_BYTES:
+            self.settle()
+            values = np.empty(count, dtype)
+            self.copy(values.ctypes.data, address, size)
+            self.settle()
+            return values
+        at = self._reserve(size)
+        self.copy(self._mailbox_address + at, address, size)
+        self.settle()
+        return np.frombuffer(bytearray(self._mailbox.data[at : at + size]), dtype)
+
+    def clear(self, address: int, size: int) -> None:
+        self._busy = True
+        cupy.cuda.runtime.memsetAsync(address, 0, size, self.stream.ptr)
+
+    def launch(self, kernel: str, grid: tuple[int, int], threads: int, *arguments: int) -> None:
+        self._busy = True
+        _kernel(kernel, self._device)(grid, (threads,), arguments, stream=self.stream)
+
+    def settle(self) -> None:
+        """Waits for everything queued."""
+        if self._busy:
+            self._done.record(self.stream)
+            self._done.synchronize()
+        self._posted, self._busy = 0, False
+
+    def _reserve(self, size: int) -> int:
+        if self._posted + size > _MAILBOX_BYTES:
+            self.settle()
+        self._posted += size
+        return self._posted - size
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._busy = True
+        runtime = cupy.cuda.runtime
+        runtime.memcpyAsync(to, source, size, runtime.memcpyDefault, self.stream.ptr)

@@ -1,0 +1,51 @@
+"""The structs of kernels/records.cuh, as numpy types. A test holds the two together."""
+
+import numpy as np
+
+STREAM_THREADS = 512
+OK = 0
+
+FILE = np.dtype([("host", "i8"), ("device", "i8"), ("size", "i8")])
+
+# Pairs are (x, y).
+HEADER = np.dtype(
+    [
+        ("status", "i4"),
+        ("size", "i4", 2),
+        ("mcu_size", "i4", 2),
+        ("mcus", "i4", 2),
+        ("blocks_per_mcu", "i4"),
+        ("mcus_per_interval", "i4"),
+        ("intervals", "i4"),
+        ("scan", "i4"),
+        ("components", "i4"),
+        ("component", "i4", (3, 6)),
+    ]
+)
+
+AXIS = np.dtype(
+    [
+        ("crop_start", "i4"),
+        ("crop_length", "i4"),
+        ("resized", "i4"),
+        ("window_start", "i4"),
+        ("window_length", "i4"),
+        ("pixel_start", "i4"),
+        ("pixel_count", "i4"),
+        ("mcu_start", "i4"),
+        ("mcu_count", "i4"),
+    ]
+)
+
+# The working memory of a job, in the order of its pointers.
+REGIONS = ("words", "interval_ends", "blocks", "decoded", "x_taps", "y_taps", "narrowed")
+
+JOB = np.dtype(
+    [
+        ("axes", AXIS, 2),
+        ("image", "i4"),
+        ("flip", "i4"),
+        ("regions", "i8", len(REGIONS)),
+        ("output", "i8"),
+    ]
+)
