@@ -1,0 +1,57 @@
+"""Checks on what users pass, with messages that say what was expected."""
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Sequence
+
+_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+
+
+def choice(name: str, value: object, allowed: Sequence[object]) -> None:
+    if any(type(value) is type(option) and value == option for option in allowed):
+        return
+    words = [option for option in allowed if isinstance(option, str)]
+    close = difflib.get_close_matches(value, words, 1) if isinstance(value, str) else []
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.{hint}")
+
+
+def integer(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an int, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value}.")
+    return int(value)
+
+
+def real(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}.")
+    return float(value)
+
+
+def byte_count(name: str, value: object) -> int:
+    """An int, or text such as "2GiB"."""
+    if not isinstance(value, str):
+        return integer(name, value, 1)
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]*)\s*", value.lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError(f'{name} must be a number of bytes, or text like "2GiB", not {value!r}.')
+    return integer(name, int(float(match[1]) * _UNITS[match[2]]), 1)
+
+
+def readable_bytes(count: float) -> str:
+    for unit, size in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count:.0f} bytes"

@@ -1,0 +1,1 @@
+"""Encoded samples to the columns of a batch, on the CPU or the GPU."""

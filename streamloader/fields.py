@@ -1,0 +1,156 @@
+"""Fields: which member of a sample goes into a column, and how it is decoded."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from . import arguments
+from .samples import Selector
+
+_DEFAULT_SCALE = (0.08, 1.0)
+_DEFAULT_RATIO = (3 / 4, 4 / 3)
+_MAX_SIDE = 2**14
+
+
+@dataclass(frozen=True)
+class Field:
+    """`extension` is what follows the first dot of a member's name.
+
+    `;` separates alternatives, of which the first that a sample has is used.
+    """
+
+    extension: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.extension, str):
+            raise TypeError(f'The extension must be text like "jpg;png", not {self.extension!r}.')
+        if not all(selector(self)) or "/" in self.extension or "," in self.extension:
+            raise ValueError(f'{self.extension!r} is not an extension, or several like "jpg;png".')
+
+
+def selector(field: Field) -> Selector:
+    return tuple(part.strip().lstrip(".").lower() for part in field.extension.split(";"))
+
+
+@dataclass(frozen=True)
+class Int(Field):
+    """A decimal integer, such as a class. The column is an int64 array."""
+
+
+@dataclass(frozen=True)
+class Text(Field):
+    """UTF-8 text. The column is a list of `str`."""
+
+
+@dataclass(frozen=True)
+class Json(Field):
+    """A JSON document. The column is a list of its values."""
+
+
+@dataclass(frozen=True)
+class Bytes(Field):
+    """The member as it is stored. The column is a list of `bytes`."""
+
+
+@dataclass(frozen=True)
+class Image(Field):
+    """A picture in any format that Pillow reads, as RGB. CPU and GPU give the same values.
+
+    Args:
+        size: The output's shape: an int for a square, or `(height, width)`. Without it the column
+            is a list of full-size arrays.
+        crop: `"center"` resizes the short side to `resize` and keeps the middle; `"random"` keeps
+            a random place; `"random_resized"` is torchvision's RandomResizedCrop; `None` stretches.
+        resize: For `"center"` and `"random"`. Defaults to just enough to cover `size`.
+        scale: For `"random_resized"`: the least and greatest share of the area.
+        ratio: For `"random_resized"`: the least and greatest width over height.
+        interpolation: Both kinds are antialiased.
+        flip: The chance of a left-right flip.
+        mean: Subtracted from values on a 0..1 scale; one number, or one for each channel.
+        std: What they are then divided by.
+        dtype: Float types hold 0..1, before `mean` and `std`.
+        layout: The order of the column's axes.
+    """
+
+    _: KW_ONLY
+    size: int | tuple[int, int] | None = None
+    crop: Literal["center", "random", "random_resized"] | None = "center"
+    resize: int | None = None
+    scale: tuple[float, float] = _DEFAULT_SCALE
+    ratio: tuple[float, float] = _DEFAULT_RATIO
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    flip: float = 0.0
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    dtype: Literal["uint8", "float16", "float32"] = "uint8"
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("dtype", _dtype_name(self.dtype))
+        arguments.choice("dtype", self.dtype, ("uint8", "float16", "float32"))
+        arguments.choice("layout", self.layout, ("NCHW", "NHWC"))
+        arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
+        arguments.choice("crop", self.crop, ("center", "random", "random_resized", None))
+        self._set("flip", arguments.real("flip", self.flip))
+        if not 0 <= self.flip <= 1:
+            raise ValueError(f"flip is a chance, from 0 to 1, not {self.flip}.")
+        self._check_geometry()
+        self._check_normalisation()
+
+    def _check_geometry(self) -> None:
+        if self.size is not None:
+            sides = _several("size", self.size, 2)
+            height, width = (arguments.integer("size", side, 1, _MAX_SIDE) for side in sides)
+            self._set("size", (height, width))
+        elif self.crop in ("random", "random_resized") or self.resize is not None:
+            raise ValueError("A crop or resize needs size=, the shape of the output.")
+        if self.resize is not None:
+            self._set("resize", arguments.integer("resize", self.resize, 1, _MAX_SIDE))
+            if self.crop not in ("center", "random"):
+                raise ValueError(f'resize goes with crop="center" or "random", not {self.crop!r}.')
+            if self.resize < min(height, width):
+                raise ValueError(f"resize={self.resize} is too small to cover size={self.size}.")
+        for name, default in (("scale", _DEFAULT_SCALE), ("ratio", _DEFAULT_RATIO)):
+            low, high = (arguments.real(name, v) for v in _several(name, getattr(self, name), 2))
+            self._set(name, (low, high))
+            if not 0 < low <= high or (name == "scale" and high > 1):
+                most = " <= 1" if name == "scale" else ""
+                raise ValueError(f"{name} must have 0 < low <= high{most}, not {(low, high)}.")
+            if (low, high) != default and self.crop != "random_resized":
+                raise ValueError(f'{name} goes with crop="random_resized", not {self.crop!r}.')
+
+    def _check_normalisation(self) -> None:
+        for name in ("mean", "std"):
+            if getattr(self, name) is None:
+                continue
+            values = tuple(arguments.real(name, v) for v in _several(name, getattr(self, name), 3))
+            self._set(name, values)
+            if self.dtype == "uint8":
+                raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
+            if max(values) > 1:
+                raise ValueError(f"{name} is on a 0..1 scale, so divide {values} by 255.")
+            if name == "std" and min(values) <= 0:
+                raise ValueError(f"std must be positive, not {values}.")
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+
+def _several(name: str, value: Any, count: int) -> list[Any]:
+    """One value stands for `count` equal ones."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(f"{name} must be one number or {count}, not {value!r}.")
+    return list(value)
+
+
+def _dtype_name(dtype: object) -> object:
+    """Lets numpy's and PyTorch's types stand for their names."""
+    if isinstance(dtype, type) and issubclass(dtype, np.generic):
+        return np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,1 @@
+"""The running parts: fetch, shuffle window, batches, delivery."""

@@ -1,0 +1,90 @@
+"""The last queue: from the loader's threads to the trainer's `for` or `async for`."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Channel(Generic[T]):
+    """Gives out results in the order that their futures were put, and holds `size` at most.
+
+    Waiting and taking are separate steps, so a wait that is cancelled or interrupted loses nothing.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, size: int) -> None:
+        self._loop = loop
+        self._room = asyncio.Semaphore(size)
+        self._futures: deque[Future[T]] = deque()
+        self._wakers: list[Callable[[], object]] = []
+        self._closed_because: str | None = None
+
+    async def reserve(self) -> None:
+        await self._room.acquire()
+
+    def put(self, future: Future[T]) -> None:
+        self._futures.append(future)
+        future.add_done_callback(self._wake)
+        if self._closed_because:
+            self.close(self._closed_because)
+
+    def close(self, reason: str) -> None:
+        """Drops what is queued. Takes no lock of ours, so a finalizer may call it."""
+        self._closed_because = self._closed_because or reason
+        with contextlib.suppress(IndexError):
+            while True:
+                self._futures.popleft().cancel()
+        self._wake()
+
+    def wait(self) -> None:
+        while not self._ready():
+            woken = threading.Event()
+            self._wakers.append(woken.set)
+            if not self._ready():
+                woken.wait()
+
+    async def wait_async(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._ready():
+            await asyncio.sleep(0)  # the trainer's other tasks get a turn even when we are ahead
+        while not self._ready():
+            woken = asyncio.Event()
+            self._wakers.append(lambda woken=woken: call_soon(loop, woken.set))  # type: ignore[misc]
+            if not self._ready():
+                await woken.wait()
+
+    def take(self) -> T:
+        """Call after a wait."""
+        try:
+            future = self._futures.popleft()
+        except IndexError:
+            raise RuntimeError(self._closed_because or "Two loops share one iterator.") from None
+        if self._closed_because:
+            raise RuntimeError(self._closed_because)
+        call_soon(self._loop, self._room.release)
+        try:
+            return future.result()
+        finally:
+            del future  # or an error's traceback would hold it in a cycle
+
+    def _ready(self) -> bool:
+        try:
+            return self._closed_because is not None or self._futures[0].done()
+        except IndexError:
+            return self._closed_because is not None
+
+    def _wake(self, _: object = None) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._wakers.pop()()
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """From any thread. A loop that has closed has nobody left to tell."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)

@@ -1,0 +1,124 @@
+"""Fetches samples whose places are known, in few large reads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..order.hashing import Ints
+from ..samples import Buffer, Samples
+from ..storage.files import File
+from ..storage.stores import Read, Stores
+from .memory import Supply
+
+# Unwanted bytes that are read over, since a second read would cost more.
+LOCAL_GAP = 2**15
+REMOTE_GAP = 2**18
+
+_OFFSET_BITS = 46
+_READ_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Located:
+    """Samples whose offsets count from the start of their files."""
+
+    samples: Samples
+    file: Ints
+
+
+@dataclass(frozen=True)
+class Reads:
+    """The reads that bring some neighbouring rows into one buffer."""
+
+    rows: slice
+    located: Located
+    size: int
+    # For each read:
+    file: Ints
+    start: Ints
+    length: Ints
+    destination: Ints
+    # For each member that has any bytes:
+    member: Ints  # its index in the flattened table
+    read: Ints
+
+
+def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> Iterator[Reads]:
+    """Cuts `located` into parts that fill a buffer of `size`, or that are one larger sample.
+
+    Only the samples of one block share a read, so that no byte is fetched for another's sake.
+    """
+    steps = np.diff(numbers)
+    new_run = np.concatenate(
+        [[True], (steps <= 0) | (steps > block) | (np.diff(located.file) != 0)]
+    )
+    runs, run_starts = np.cumsum(new_run), np.flatnonzero(new_run)
+    weights = np.concatenate([[0], np.cumsum(np.maximum(located.samples.size, 0).sum(axis=1) + 1)])
+    start, density = 0, 1.0
+    while start < len(numbers):
+        limit = len(numbers)
+        while True:
+            stop = int(np.searchsorted(weights, weights[start] + int(size * density), "right")) - 1
+            stop = max(min(stop, limit), start + 1)
+            if stop < len(numbers) and (edge := int(run_starts[runs[stop] - 1])) * 2 > start + stop:
+                stop = edge
+            reads = _coalesce(located, runs, slice(start, stop), gap)
+            density = 0.98 * int(weights[stop] - weights[start]) / max(reads.size, 1)
+            if reads.size <= size or stop == start + 1:
+                break
+            limit = stop - 1
+        yield reads
+        start = stop
+
+
+def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
+    part = Located(located.samples[rows], located.file[rows])
+    sizes, columns = part.samples.size.ravel(), part.samples.size.shape[1]
+    member = np.flatnonzero(sizes > 0)
+    # One axis for all runs, on which they lie too far apart to merge.
+    starts = (runs[rows][member // columns] << _OFFSET_BITS) + part.samples.offset.ravel()[member]
+    by_start = np.argsort(starts)
+    member, starts = member[by_start], starts[by_start]
+    reach = np.maximum.accumulate(starts + sizes[member])
+    is_first = np.ones(len(member) + 1, bool)
+    is_first[1:-1] = starts[1:] > reach[:-1] + gap
+    bounds = np.flatnonzero(is_first)
+    firsts = bounds[:-1]
+    length = reach[bounds[1:] - 1] - starts[firsts]
+    room = (length + (_READ_ALIGNMENT - 1)) & -_READ_ALIGNMENT
+    return Reads(
+        rows,
+        part,
+        int(room.sum()),
+        part.file[member[firsts] // columns],
+        starts[firsts] & (2**_OFFSET_BITS - 1),
+        length,
+        np.cumsum(room) - room,
+        member,
+        np.cumsum(is_first[:-1]) - 1,
+    )
+
+
+async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
+    buffer = await supply.pool.lease(reads.size)
+    columns = (
+        array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
+    )
+    mappings = await stores.read(
+        [
+            Read(files[file], start, buffer.view[at : at + length])
+            for file, start, length, at in zip(*columns, strict=True)
+        ],
+        supply.in_place,
+    )
+    samples = reads.located.samples
+    buffers = np.full(len(samples), buffer)
+    shift = reads.destination - reads.start
+    if any(mappings):
+        homes = np.array([Buffer(m.view(), m.address) if m else buffer for m in mappings])
+        buffers[reads.member // samples.size.shape[1]] = homes[reads.read]
+        shift[[mapping is not None for mapping in mappings]] = 0
+    offset = np.zeros(samples.offset.size, np.int64)
+    offset[reads.member] = samples.offset.ravel()[reads.member] + shift[reads.read]
+    return replace(samples, buffer=buffers, offset=offset.reshape(samples.offset.shape))

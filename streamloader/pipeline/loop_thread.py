@@ -1,0 +1,103 @@
+"""An event loop on a thread of its own, which ends only after all that it started."""
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import uvloop
+
+from ..storage.tasks import cancel
+from .channel import call_soon
+
+T = TypeVar("T")
+
+CLOSED = "The loader is closed."
+
+_IO_THREADS = 8
+_running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
+
+
+class LoopThread:
+    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        self.loop = uvloop.new_event_loop()
+        self._executor = ThreadPoolExecutor(_IO_THREADS, "streamloader-io")
+        self.loop.set_default_executor(self._executor)
+        self._process = os.getpid()
+        self._stop = asyncio.Event()
+        self._stopping = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._calls: set[Future[Any]] = set()
+        # A daemon, because Python waits for other threads before it runs `_stop_all`.
+        self._thread = threading.Thread(
+            target=self._main, args=(clean_up,), name="streamloader", daemon=True
+        )
+        _running.add(self)
+        self._thread.start()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, which has the object but not its threads."""
+        return os.getpid() != self._process
+
+    def call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        """Runs `function` on the loop. The future always ends, and cannot be cancelled."""
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        async def run() -> None:
+            try:
+                future.set_result(await function())
+            except Exception as error:
+                future.set_exception(error)
+            self._calls.discard(future)
+
+        self._calls.add(future)
+        if self._stopping:
+            raise RuntimeError(CLOSED)
+        call_soon(self.loop, lambda: None if self._stopping else self.spawn(run()))
+        return future
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Call on the loop. The task is cancelled before the clean-up."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def stop(self) -> None:
+        """Returns at once, so it is safe in a finalizer on any thread."""
+        if not self.inherited:
+            self._stopping = True
+            call_soon(self.loop, self._stop.set)
+
+    def join(self) -> None:
+        if not self.inherited:
+            self._thread.join()
+
+    def _main(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        async def serve() -> None:
+            await self._stop.wait()
+            await cancel(self._tasks)
+            await clean_up()
+
+        try:
+            self.loop.run_until_complete(serve())
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        finally:
+            self._executor.shutdown(cancel_futures=True)
+            self.loop.close()
+            while self._calls:
+                self._calls.pop().set_exception(RuntimeError(CLOSED))
+
+
+@atexit.register
+def _stop_all() -> None:
+    for thread in list(_running):
+        thread.stop()
+    for thread in list(_running):
+        thread.join()

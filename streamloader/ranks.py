@@ -1,0 +1,56 @@
+"""Finds this process's place among the data-parallel ranks."""
+
+import os
+import sys
+from dataclasses import dataclass
+
+# Slurm numbers its batch, extern and interactive shells from here. They are not one of the tasks.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    world_size: int = 1
+    origin: str = "no launcher was found"
+
+
+def find(rank: int | None, world_size: int | None) -> Ranks:
+    if rank is not None and world_size is not None:
+        return Ranks(rank, world_size, "from the arguments")
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return Ranks(distributed.get_rank(), distributed.get_world_size(), "from torch.distributed")
+    return _from_variables("RANK", "WORLD_SIZE") or _from_slurm() or Ranks()
+
+
+def refuse_dataloader_worker() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data is not None and data.get_worker_info() is not None:
+        raise RuntimeError(
+            "A streamloader.Loader cannot run in a DataLoader's worker, where each worker and each "
+            "epoch would repeat the same data. It has threads of its own: loop over it directly, "
+            "or pass num_workers=0."
+        )
+
+
+def _from_slurm() -> Ranks | None:
+    step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID") or ""
+    is_task = step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP
+    if "SLURM_JOB_ID" in os.environ and not is_task:
+        return None
+    tasks = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in os.environ else "SLURM_NTASKS"
+    return _from_variables("SLURM_PROCID", tasks)
+
+
+def _from_variables(rank_name: str, size_name: str) -> Ranks | None:
+    rank, size = (os.environ.get(name, "").strip() for name in (rank_name, size_name))
+    if not rank and not size:
+        return None
+    cure = "Set both, start torch.distributed first, or pass rank= and world_size=."
+    if not rank or not size:
+        given, missing = (rank_name, size_name) if rank else (size_name, rank_name)
+        raise ValueError(f"{given} is set but {missing} is not. {cure}")
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise ValueError(f"{rank_name}={rank} and {size_name}={size} name no rank. {cure}")
+    return Ranks(int(rank), int(size), f"from {rank_name} and {size_name}")

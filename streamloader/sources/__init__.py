@@ -1,0 +1,1 @@
+"""Datasets, and what turns each kind into a stream of encoded samples."""

@@ -1,0 +1,130 @@
+"""Finds samples in indexed shards, loading index pages as the order reaches them."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..formats.index import PAGE_SAMPLES, Page
+from ..order.hashing import Ints
+from ..pipeline.fetch import Located
+from ..samples import MISSING, Objects, Samples, Selector, note_on
+from ..storage.files import File
+from ..storage.tasks import each
+from .shard_index import Entry, ShardIndex
+
+PAGE_CACHE_BYTES = 2**28
+MAX_RAW_COLUMNS = 1024
+
+_PAGE_BITS = 32
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A page, cut down to the wanted members."""
+
+    places: Ints  # [sample, offset or size, selector]
+    keys: Any  # fixed-width bytes, which take a third of the memory of objects
+    notes: Objects | None
+
+    @property
+    def size(self) -> int:
+        return int(self.places.nbytes + self.keys.nbytes) + 8 * len(self.keys) + 512
+
+
+class TarCatalog:
+    def __init__(
+        self,
+        files: Sequence[File],
+        entries: Sequence[Entry],
+        open_index: Callable[[int], Awaitable[ShardIndex]],
+        selectors: tuple[Selector, ...] | None,
+    ) -> None:
+        self.files, self._open_index = files, open_index
+        self._starts = np.cumsum([0, *(entry.samples for entry in entries)])
+        self._urls = np.array([file.url for file in files], object)
+        self.length = int(self._starts[-1])
+        self.size = sum(entry.size for entry in entries)
+        kinds = {entry.extensions for entry in entries}
+        self.extensions: Sequence[str] = sorted({name for kind in kinds for name in kind})
+        digest = hashlib.sha256("".join(entry.digest for entry in entries).encode()).hexdigest()
+        self.identity: dict[str, Any] = {
+            "shards": len(files),
+            "samples": self.length,
+            "bytes": self.size,
+            "content": digest[:32],
+        }
+        if selectors is None and len(self.extensions) > MAX_RAW_COLUMNS:
+            raise DataError(
+                f"{files[0].url} and its fellows have {len(self.extensions):,} extensions, such as "
+                f"{self.extensions[0]!r}, which is too many columns. A name is cut at its first "
+                "dot, so keys must have none. Pass fields= to read some of them."
+            )
+        self._selectors = selectors or tuple((extension,) for extension in self.extensions)
+        self._wants_notes = selectors is not None
+        self._tables: OrderedDict[int, _Table] = OrderedDict()
+        self._cached_bytes = 0
+
+    async def locate(self, numbers: Ints) -> Located:
+        shards = np.searchsorted(self._starts, numbers, side="right") - 1
+        pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
+        pages += shards << _PAGE_BITS
+        bounds = [0, *(np.flatnonzero(np.diff(pages)) + 1).tolist(), len(numbers)]
+        wanted = pages[bounds[:-1]].tolist()
+        tables = await self._load(set(wanted))
+
+        samples = Samples.blank(self._selectors, len(numbers))
+        places, keys = [], []
+        for page, (start, stop) in zip(wanted, pairwise(bounds), strict=True):
+            table, some = tables[page], rows[start:stop]
+            places.append(table.places.take(some, 0))
+            keys += table.keys[some].tolist()
+            if table.notes is not None:
+                samples.note[start:stop] = table.notes[some]
+        samples.offset[:], samples.size[:] = np.concatenate(places).swapaxes(0, 1)
+        samples.key[:] = keys
+        samples.url[:] = self._urls[shards]
+        return Located(samples, shards)
+
+    async def _load(self, pages: set[int]) -> dict[int, _Table]:
+        async def load(page: int) -> None:
+            index = await self._open_index(page >> _PAGE_BITS)
+            content = await index.page(page % 2**_PAGE_BITS)
+            tables[page] = table = self._table(content, index.summary.extensions)
+            if page not in self._tables:
+                self._tables[page] = table
+                self._cached_bytes += table.size
+
+        tables = {page: self._tables[page] for page in pages if page in self._tables}
+        for page in tables:
+            self._tables.move_to_end(page)
+        if len(tables) < len(pages):
+            await each(load, sorted(pages - tables.keys()), at_once=32)
+            while self._cached_bytes > PAGE_CACHE_BYTES:
+                self._cached_bytes -= self._tables.popitem(last=False)[1].size
+        return tables
+
+    def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
+        count = len(page.keys)
+        owners = np.repeat(np.arange(count), page.counts)
+        places = np.zeros((count, 2, len(self._selectors)), np.int64)
+        places[:, 1] = MISSING
+        for column, selector in enumerate(self._selectors):
+            for extension in reversed(selector):
+                if extension in extensions:
+                    chosen = page.extensions == extensions.index(extension)
+                    places[owners[chosen], 0, column] = page.offsets[chosen]
+                    places[owners[chosen], 1, column] = page.sizes[chosen]
+        notes = None
+        lacking = np.flatnonzero((places[:, 1] == MISSING).any(axis=1))
+        if self._wants_notes and len(lacking):
+            notes = np.empty(count, object)
+            codes = np.split(page.extensions, np.cumsum(page.counts))
+            for row in lacking.tolist():
+                notes[row] = note_on([extensions[code] for code in codes[row].tolist()])
+        return _Table(places, np.array(page.keys, bytes), notes)
