@@ -1,0 +1,84 @@
+import os
+import re
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from rig import s3
+from streamloader.decode.devices import driver_version
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("STREAMLOADER_TEST_DATA") or Path(__file__).parents[2] / "shared")
+
+_FOREIGN = re.compile(r"(AWS|HF|SLURM|WDS)_.*|(LOCAL_)?(RANK|WORLD_SIZE)|.*_PROXY", re.IGNORECASE)
+
+
+def pytest_configure(config):
+    """No test may meet the user's credentials, proxy or launcher, or reach beyond loopback."""
+    for name in list(filter(_FOREIGN.fullmatch, os.environ)):
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",
+        HF_ENDPOINT="http://127.0.0.1:1",
+        RAY_USAGE_STATS_ENABLED="0",
+    )
+    if os.environ.get("REQUIRE_MINIO") and not s3.MINIO:
+        raise pytest.UsageError("REQUIRE_MINIO is set, and minio is not on PATH.")
+
+
+def pytest_terminal_summary(terminalreporter):
+    server = "MinIO" if s3.MINIO else "moto, because minio is not on PATH"
+    terminalreporter.write_line(f"The S3 server for tests is {server}.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not driver_version():
+        pytest.skip("needs an NVIDIA card")
+    if item.get_closest_marker("minio") and not s3.MINIO:
+        pytest.skip("needs MinIO: moto checks no signatures")
+
+
+@pytest.fixture(autouse=True)
+def cache_home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with s3.serve(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint, s3.client(endpoint)
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """An empty bucket, which the standard AWS variables lead to."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server[0])
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.ACCESS_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.SECRET_KEY)
+    return s3.Bucket.make(*s3_server)
+
+
+def _shared(name):
+    if not (SHARED / name).is_dir():
+        pytest.skip(f"needs real files in ../shared/{name}")
+    return SHARED / name
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return _shared("corpus")
+
+
+@pytest.fixture(scope="session")
+def photos():
+    return sorted(_shared("photos").glob("*.JPEG"))

@@ -1,0 +1,1 @@
+"""What tests run against: servers, shards and child processes."""
