@@ -1,0 +1,44 @@
+import importlib.util
+
+import pytest
+
+from rig.proxy import Proxy
+from streamloader.storage import retry
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+
+
+@pytest.fixture
+async def make():
+    """Makes `Stores` from settings, and closes them after the test."""
+    made = []
+
+    def make(**settings):
+        made.append(Stores(Storage(**settings)))
+        return made[-1]
+
+    yield make
+    for stores in made:
+        await stores.close()
+
+
+@pytest.fixture
+def proxy(bucket, monkeypatch):
+    """Stands between the standard AWS variables and `bucket`."""
+    with Proxy(bucket.endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
+
+
+@pytest.fixture
+def hurry(monkeypatch):
+    """Runs the schedule of retries a thousand times as fast."""
+    monkeypatch.setattr(retry, "FIRST_DELAY", retry.FIRST_DELAY / 1000)
+    monkeypatch.setattr(retry, "LONGEST_DELAY", retry.LONGEST_DELAY / 1000)
+
+
+@pytest.fixture(params=["aiohttp", "obstore"])
+def transport(request):
+    if not importlib.util.find_spec(request.param):
+        pytest.skip(f"needs {request.param}")
+    return request.param
