@@ -36,7 +36,7 @@ class Rendering:
     """How pixels become output values."""
 
     radius: int  # of the resize filter: 1 is bilinear, 2 bicubic
-    levels: NDArray[Any]  # [channel, 8-bit level] -> value
+    levels: NDArray[Any]  # [channel, 8-bit level] -> value; one channel means grey
     channels_last: bool
 
 
@@ -44,9 +44,12 @@ class JpegBatch:
     """Files on their way through the kernels. Making one reads their headers.
 
     `addresses` point into pinned host memory, and are read only until the constructor returns.
+    With `upright_only`, a file whose metadata asks for it to be turned or mirrored is not covered.
     """
 
-    def __init__(self, lane: Lane, addresses: Ints, sizes: Ints) -> None:
+    def __init__(
+        self, lane: Lane, addresses: Ints, sizes: Ints, upright_only: bool = False
+    ) -> None:
         self._lane = lane
         self._count = count = len(sizes)
         self._sizes = sizes = np.where(sizes <= MAX_FILE_BYTES, sizes, 0)
@@ -59,7 +62,7 @@ class JpegBatch:
         self._files = self._put("files", files)
         self._headers = lane.scratch("headers", count * HEADER.itemsize)
         lane.launch("gather", _grid(sizes // ALIGNMENT, 128 * 64), 128, self._files)
-        lane.launch("read_header", (count, 1), 1, self._files, self._headers)
+        lane.launch("read_header", (count, 1), 1, self._files, self._headers, int(upright_only))
         self._known = lane.download(self._headers, count, HEADER)
         self._started = np.zeros(count, bool)
 
@@ -93,7 +96,7 @@ class JpegBatch:
         return np.asarray(self._started & (headers["status"] == OK))
 
     def _run(self, jobs: Records, sizes: Ints, rendering: Rendering, levels: int) -> None:
-        lane, count = self._lane, len(jobs)
+        lane, count, channels = self._lane, len(jobs), len(rendering.levels)
         ends = np.cumsum(sizes, axis=0)
         totals = dict(zip(REGIONS, ends[-1].tolist(), strict=True))
         starts = {region: lane.scratch(region, total) for region, total in totals.items()}
@@ -107,7 +110,9 @@ class JpegBatch:
         lane.launch("unstuff", (count, 1), STREAM_THREADS, *tables)
         lane.launch("entropy", (count, 1), STREAM_THREADS, *tables)
         lane.launch("idct", _grid(work["blocks"] // 128, 128 * 2), 128, *tables)
-        lane.launch("colour", _grid(work["decoded"] // 4, 256 * 8), 256, queued, self._headers)
+        lane.launch(
+            "colour", _grid(work["decoded"] // 4, 256 * 8), 256, queued, self._headers, channels
+        )
         lane.launch("make_taps", (count, 2), 256, queued, rendering.radius)
         lane.launch("resize_across", _grid(work["narrowed"] // 4, 256 * 8), 256, queued)
         lane.launch(
@@ -117,7 +122,7 @@ class JpegBatch:
             queued,
             levels,
             rendering.levels.itemsize,
-            len(rendering.levels),
+            channels,
             int(rendering.channels_last),
         )
 

@@ -56,7 +56,7 @@ class Bytes(Field):
 
 @dataclass(frozen=True)
 class Image(Field):
-    """A picture in any format that Pillow reads, as RGB. CPU and GPU give the same values.
+    """A picture in any format that Pillow reads. CPU and GPU give the same values.
 
     Args:
         size: The output's shape: an int for a square, or `(height, width)`. Without it the column
@@ -72,6 +72,8 @@ class Image(Field):
         std: What they are then divided by.
         dtype: Float types hold 0..1, before `mean` and `std`.
         layout: The order of the column's axes.
+        mode: `"L"` gives one channel of grey.
+        exif: Whether to turn the picture upright first, as its EXIF orientation says.
     """
 
     _: KW_ONLY
@@ -84,13 +86,17 @@ class Image(Field):
     flip: float = 0.0
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
-    dtype: Literal["uint8", "float16", "float32"] = "uint8"
+    dtype: Literal["uint8", "float16", "bfloat16", "float32"] = "uint8"
     layout: Literal["NCHW", "NHWC"] = "NCHW"
+    mode: Literal["RGB", "L"] = "RGB"
+    exif: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("dtype", _dtype_name(self.dtype))
-        arguments.choice("dtype", self.dtype, ("uint8", "float16", "float32"))
+        arguments.choice("dtype", self.dtype, ("uint8", "float16", "bfloat16", "float32"))
+        arguments.choice("mode", self.mode, ("RGB", "L"))
+        arguments.choice("exif", self.exif, (False, True))
         arguments.choice("layout", self.layout, ("NCHW", "NHWC"))
         arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
         arguments.choice("crop", self.crop, ("center", "random", "random_resized", None))
@@ -126,7 +132,8 @@ class Image(Field):
         for name in ("mean", "std"):
             if getattr(self, name) is None:
                 continue
-            values = tuple(arguments.real(name, v) for v in _several(name, getattr(self, name), 3))
+            given = _several(name, getattr(self, name), len(self.mode))
+            values = tuple(arguments.real(name, v) for v in given)
             self._set(name, values)
             if self.dtype == "uint8":
                 raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
@@ -139,13 +146,37 @@ class Image(Field):
         object.__setattr__(self, name, value)
 
 
+@dataclass(frozen=True)
+class Mask(Field):
+    """A picture of labels, one channel deep. Each sample gives an array of (height, width).
+
+    It takes the nearest pixel, and keeps stored values: a palette's indices, or 16-bit numbers.
+
+    Args:
+        like: The name of the `Image` field whose size, crop and flip it shares.
+        dtype: A label that does not fit is an error.
+    """
+
+    _: KW_ONLY
+    like: str = "image"
+    dtype: Literal["uint8", "uint16", "int32", "int64"] = "int64"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.like, str):
+            raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
+        object.__setattr__(self, "dtype", _dtype_name(self.dtype))
+        arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
+
+
 def _several(name: str, value: Any, count: int) -> list[Any]:
     """One value stands for `count` equal ones."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list | tuple):
         return [value] * count
     if len(value) != count:
-        raise ValueError(f"{name} must be one number or {count}, not {value!r}.")
+        several = f" or {count}" if count > 1 else ""
+        raise ValueError(f"{name} must be one number{several}, not {value!r}.")
     return list(value)
 
 

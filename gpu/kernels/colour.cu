@@ -43,7 +43,13 @@ __device__ inline u32 to_rgb(int luma, int blue, int red) {
                   luma + ((116130 * blue + HALF) >> BITS));
 }
 
-extern "C" __global__ void colour(const Job* jobs, const Header* headers) {
+// Pillow's mode "L". It starts from the rounded and clipped colours, so it is not the file's luma.
+__device__ inline u32 to_grey(u32 rgb) {
+  return (19595 * (rgb & 255) + 38470 * (rgb >> 8 & 255) + 7471 * (rgb >> 16) + (1 << 15)) >> 16;
+}
+
+// With one channel, the pixels' first byte is grey.
+extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 channels) {
   const Job& job = jobs[blockIdx.x];
   const Header& header = headers[job.image];
   const Component full = header.component[0], chroma = header.component[1];
@@ -68,8 +74,9 @@ extern "C" __global__ void colour(const Job* jobs, const Header* headers) {
 
   for (int i = first_item(); i < count; i += item_step()) {
     const int x = left + i % width, y = top + i / width;
-    out[i] =
+    const u32 rgb =
         grey ? to_rgb(luma.at(x, y), 0, 0)
              : to_rgb(luma.at(x, y), upsampler.at(blue, x, y) - 128, upsampler.at(red, x, y) - 128);
+    out[i] = channels == 1 ? to_grey(rgb) : rgb;
   }
 }

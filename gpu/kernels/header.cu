@@ -1,6 +1,8 @@
 // Reads a JPEG's segments up to its scan. It accepts only what Pillow and libjpeg both take as a
 // one-scan, 8-bit, Huffman-coded grey or YCbCr image. Later stages rely on its checks.
+#include "orientation.cuh"
 #include "records.cuh"
+#include "segment.cuh"
 
 enum Marker : int {
   SOF_BASELINE = 0xC0,
@@ -11,6 +13,7 @@ enum Marker : int {
   QUANT_TABLES = 0xDB,
   RESTART_INTERVAL = 0xDD,
   APP_JFIF = 0xE0,
+  APP_EXIF_OR_XMP = 0xE1,
   APP_ICC = 0xE2,
   APP_PHOTOSHOP = 0xED,
   APP_ADOBE = 0xEE,
@@ -22,29 +25,12 @@ constexpr int TABLE_IDS = 4;
 constexpr int MAX_SIDE = 65500;     // libjpeg's limit
 constexpr int MAX_SEGMENTS = 2048;  // one thread walks them
 
-// A segment's body: `size` readable bytes, `offset` into the file.
-struct Segment {
-  const u8* data;
-  int offset, size;
-
-  __device__ int word(int at) const { return data[at] << 8 | data[at + 1]; }
-
-  template <int N>
-  __device__ bool has(const char (&text)[N], int at = 0) const {
-    if (at < 0 || at + N - 1 > size) return false;
-    for (int i = 0; i < N - 1; i++) {
-      if (data[at + i] != text[i]) return false;
-    }
-    return true;
-  }
-};
-
 // What the segments before the scan have defined. A table at offset 0 is undefined.
 struct Definitions {
   int quant[TABLE_IDS], quant_is_wide[TABLE_IDS];
   int huffman[2][TABLE_IDS];
   int restart_interval;
-  bool jfif, adobe;
+  bool jfif, adobe, exif;
   int adobe_transform;
   Segment frame;
 };
@@ -96,6 +82,14 @@ __device__ Status read_metadata(int marker, Segment segment, Definitions& define
     return BAD_HEADER;
   }
   return OK;
+}
+
+__device__ Status read_orientation(Segment segment, Definitions& defined) {
+  if (segment.has("http://ns.adobe.com/xap/1.0/")) return xmp_may_turn(segment) ? TURNED : OK;
+  if (!segment.has("Exif\0\0")) return OK;
+  if (defined.exif) return TURNED;  // Pillow joins the segments, and reads them as one
+  defined.exif = true;
+  return exif_may_turn(segment) ? TURNED : OK;
 }
 
 __device__ bool is_ycbcr(const Definitions& defined) {
@@ -161,7 +155,7 @@ __device__ Status measure(const Definitions& defined, int scan_size, Header& hea
   return mcus * header.blocks_per_mcu / 4 > scan_size ? BAD_HEADER : OK;
 }
 
-__device__ Status read_segments(const u8* file, int size, Header& header) {
+__device__ Status read_segments(const u8* file, int size, bool upright_only, Header& header) {
   if (size < 2 || file[0] != 0xFF || file[1] != START_OF_IMAGE) return NOT_JPEG;
   Definitions defined{};
   for (int at = 2, seen = 0; seen < MAX_SEGMENTS; seen++) {
@@ -186,6 +180,8 @@ __device__ Status read_segments(const u8* file, int size, Header& header) {
     } else if (marker == RESTART_INTERVAL) {
       if (segment.size != 2) return BAD_HEADER;
       defined.restart_interval = segment.word(0);
+    } else if (marker == APP_EXIF_OR_XMP && upright_only) {
+      status = read_orientation(segment, defined);
     } else if (marker >= APP_JFIF && marker <= APP_LAST) {
       status = read_metadata(marker, segment, defined);
     } else if (marker != COMMENT) {
@@ -197,9 +193,9 @@ __device__ Status read_segments(const u8* file, int size, Header& header) {
 }
 
 // One thread an image.
-extern "C" __global__ void read_header(const File* files, Header* headers) {
+extern "C" __global__ void read_header(const File* files, Header* headers, i64 upright_only) {
   const File file = files[blockIdx.x];
   Header header{};
-  header.status = read_segments(file.device, file.size, header);
+  header.status = read_segments(file.device, file.size, upright_only, header);
   headers[blockIdx.x] = header;
 }

@@ -17,15 +17,24 @@ constexpr int BLOCK_SIDE = 8;
 constexpr int BLOCK_VALUES = BLOCK_SIDE * BLOCK_SIDE;
 
 // Anything but OK sends the image to Pillow.
-enum Status : int { OK, NOT_JPEG, UNSUPPORTED, BAD_HEADER, BAD_MARKER, BAD_CODE, OUT_OF_RANGE };
+enum Status : int {
+  OK,
+  NOT_JPEG,
+  UNSUPPORTED,
+  BAD_HEADER,
+  BAD_MARKER,
+  BAD_CODE,
+  OUT_OF_RANGE,
+  TURNED
+};
 
 // The widest load that a thread can make.
 struct alignas(16) Bytes16 {
   u8 at[16];
 };
 
-// An encoded file. `host` and `device` are equal modulo 16, and both can be read out to the
-// 16-byte boundaries around the file.
+// An encoded file. `host` and `device` are equal modulo 16, and the device's copy has room out to
+// the 16-byte boundaries around the file.
 struct File {
   const u8* host;
   u8* device;

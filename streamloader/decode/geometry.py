@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 class Views:
     """Crop, resize, keep a window (black where it overhangs), flip. Pairs are rows of (x, y)."""
 
+    original: Ints
     crop_start: Ints
     crop_length: Ints
     resized: Ints
@@ -40,12 +41,12 @@ def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:
     flip = draws[:, _FLIP] < field.flip
     origin = np.zeros_like(sizes)
     if not isinstance(field.size, tuple):
-        return Views(origin, sizes, sizes, origin, sizes, flip)
+        return Views(sizes, origin, sizes, sizes, origin, sizes, flip)
     output = origin + field.size[::-1]
     if field.crop is None:
-        return Views(origin, sizes, output, origin, output, flip)
+        return Views(sizes, origin, sizes, output, origin, output, flip)
     if field.crop == "random_resized":
-        return Views(*_random_box(field, sizes, draws), output, origin, output, flip)
+        return Views(sizes, *_random_box(field, sizes, draws), output, origin, output, flip)
 
     target = output if field.resize is None else np.full_like(sizes, field.resize)
     resized = _covering(sizes, target)
@@ -54,7 +55,9 @@ def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:
         inside = _anywhere(spare, draws)
     else:
         inside = np.rint(spare / 2).astype(np.int64)
-    return Views(origin, sizes, resized, np.where(spare < 0, -(-spare // 2), inside), output, flip)
+    return Views(
+        sizes, origin, sizes, resized, np.where(spare < 0, -(-spare // 2), inside), output, flip
+    )
 
 
 def _covering(sizes: Ints, target: Ints) -> Ints:
