@@ -1,0 +1,1 @@
+"""`sl.Image` and `sl.Mask`, against plain Pillow calls."""

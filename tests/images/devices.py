@@ -1,0 +1,89 @@
+"""Runs the kernels over files, on the CPU or on a card."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from host.lane import JUNK, HostLane
+
+from streamloader.decode import geometry, pixels
+from streamloader.gpu.jpeg import JpegBatch, Lane, Rendering
+from streamloader.order.hashing import hashed
+
+
+@dataclass(frozen=True)
+class Device:
+    lane: Lane
+    allocate: Callable  # host memory that the kernels can read
+
+
+@contextlib.contextmanager
+def host_device(**options):
+    with contextlib.closing(HostLane(**options)) as lane:
+        yield Device(lane, lambda size: np.empty(size, np.uint8))
+
+
+@contextlib.contextmanager
+def cuda_device():
+    from streamloader.gpu import memory
+    from streamloader.gpu.lane import CudaLane
+
+    lane = CudaLane()
+    try:
+        yield Device(lane, memory.pinned)
+    finally:
+        lane.settle()
+
+
+def seeds(count, seed=0):
+    return hashed(seed, np.arange(count))
+
+
+def staged(device, files, skew=0):
+    """A buffer that ends with the last file, and each file's offset and size in it."""
+    content = b"\xff" * skew + b"".join(files) or b"\xff"
+    buffer = device.allocate(len(content))
+    buffer[:] = np.frombuffer(content, np.uint8)
+    sizes = np.array([len(file) for file in files], np.int64)
+    return buffer, skew + np.cumsum(sizes) - sizes, sizes
+
+
+class Outputs:
+    """Device memory for images, which holds junk until they are written."""
+
+    def __init__(self, lane, field):
+        self._lane, self._field, self._dtype = lane, field, pixels.stored_dtype(field)
+
+    def make_room(self, sizes):
+        self._shapes = [pixels.shape(self._field, *size) for size in sizes.tolist()]
+        counts = np.array([np.prod(shape) for shape in self._shapes], np.int64)
+        self._ends, self._count = np.cumsum(counts), int(counts.sum())
+        size = self._count * self._dtype.itemsize
+        self._address = self._lane.scratch("test outputs", size)
+        if size:
+            self._lane.upload(self._address, np.full(size, JUNK, np.uint8))
+        return self._address + (self._ends - counts) * self._dtype.itemsize
+
+    def images(self):
+        if not self._count:
+            return []
+        values = self._lane.download(self._address, self._count, self._dtype)
+        parts = np.split(values, self._ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+
+
+def by_kernels(device, files, field, seed=0, views=None):
+    """Each file's image, or None where the kernels leave it to Pillow. Nothing falls back."""
+    buffer, offsets, sizes = staged(device, files, skew=seed % 16)
+    batch = JpegBatch(device.lane, buffer.ctypes.data + offsets, sizes, field.exif)
+    rows = np.flatnonzero(batch.covered)
+    if views is None:
+        views = geometry.views(field, batch.image_sizes[rows], seeds(len(files), seed)[rows])
+    outputs = Outputs(device.lane, field)
+    radius, levels = pixels.RADIUS[field.interpolation], pixels.levels(field)
+    addresses = outputs.make_room(views.window_length)
+    batch.start(rows, views, addresses, Rendering(radius, levels, field.layout == "NHWC"))
+    decoded = batch.finish()
+    images = dict(zip(rows.tolist(), outputs.images(), strict=True))
+    return [images[row] if decoded[row] else None for row in range(len(files))]
