@@ -1,6 +1,6 @@
 // Reads a JPEG's segments up to its scan. It accepts only what Pillow and libjpeg both take as a
 // one-scan, 8-bit, Huffman-coded grey or YCbCr image. Later stages rely on its checks.
-#include "orientation.cuh"
+#include "metadata.cuh"
 #include "records.cuh"
 #include "segment.cuh"
 
@@ -84,12 +84,14 @@ __device__ Status read_metadata(int marker, Segment segment, Definitions& define
   return OK;
 }
 
-__device__ Status read_orientation(Segment segment, Definitions& defined) {
-  if (segment.has("http://ns.adobe.com/xap/1.0/")) return xmp_may_turn(segment) ? TURNED : OK;
-  if (!segment.has("Exif\0\0")) return OK;
-  if (defined.exif) return TURNED;  // Pillow joins the segments, and reads them as one
-  defined.exif = true;
-  return exif_may_turn(segment) ? TURNED : OK;
+__device__ Status read_exif_or_xmp(Segment segment, bool upright_only, Definitions& defined) {
+  if (segment.has("Exif\0\0")) {
+    if (defined.exif) return UNSUPPORTED;  // Pillow joins the segments, and reads them as one
+    defined.exif = true;
+    return read_exif(segment, upright_only);
+  }
+  const bool is_xmp = segment.has("http://ns.adobe.com/xap/1.0/");
+  return upright_only && is_xmp && xmp_may_turn(segment) ? TURNED : OK;
 }
 
 __device__ bool is_ycbcr(const Definitions& defined) {
@@ -180,8 +182,8 @@ __device__ Status read_segments(const u8* file, int size, bool upright_only, Hea
     } else if (marker == RESTART_INTERVAL) {
       if (segment.size != 2) return BAD_HEADER;
       defined.restart_interval = segment.word(0);
-    } else if (marker == APP_EXIF_OR_XMP && upright_only) {
-      status = read_orientation(segment, defined);
+    } else if (marker == APP_EXIF_OR_XMP) {
+      status = read_exif_or_xmp(segment, upright_only, defined);
     } else if (marker >= APP_JFIF && marker <= APP_LAST) {
       status = read_metadata(marker, segment, defined);
     } else if (marker != COMMENT) {

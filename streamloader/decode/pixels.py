@@ -67,16 +67,20 @@ def stored_dtype(field: Image | Mask) -> np.dtype[Any]:
 @functools.lru_cache(64)
 def levels(field: Image) -> NDArray[Any]:
     """The output value of each channel's 256 levels, in torchvision's float32 arithmetic."""
-    table = np.tile(np.arange(256, dtype=np.float32), (len(field.mode), 1))
+    table: NDArray[Any] = np.tile(np.arange(256, dtype=np.float32), (len(field.mode), 1))
     if field.dtype != "uint8":
         mean = np.array(field.mean or [0.0], np.float32)[:, None]
         std = np.array(field.std or [1.0], np.float32)[:, None]
         table = (table / np.float32(255) - mean) / std
-    if field.dtype == "bfloat16":
-        # The upper half of a float32, rounded to the nearest and from a tie to the even one.
-        bits = table.view(np.uint32)
-        return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
-    return table.astype(field.dtype)
+    return stored(table, field.dtype)
+
+
+def stored(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    # The upper half of a float32, rounded to the nearest and from a tie to the even one.
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
 def render(

@@ -79,6 +79,14 @@ def changed_table(rng, file):
     return _flipped(rng, file, range(start, rng.choice((start + 21, end, end))))
 
 
+def changed_exif(rng, _):
+    file = sound_files()[-1]
+    start = jpegs.body_of(file, jpegs.EXIF)
+    for at in rng.sample(range(start, start + 84), rng.randint(1, 3)):
+        file = jpegs.patched(file, at, bytes([rng.randrange(rng.choice((14, 256)))]))
+    return file
+
+
 def rearranged_segments(rng, file):
     parts = [(marker, file[start + 4 : end]) for marker, start, end in jpegs.segments(file)]
     marker, body = parts.pop(rng.randrange(len(parts)))
@@ -89,7 +97,15 @@ def rearranged_segments(rng, file):
     return file[:2] + b"".join(jpegs.segment(*part) for part in parts) + file[_scan(file).start :]
 
 
-KINDS = (flipped_bits, cut, inserted_bytes, changed_header, changed_table, rearranged_segments)
+KINDS = (
+    flipped_bits,
+    cut,
+    inserted_bytes,
+    changed_header,
+    changed_table,
+    changed_exif,
+    rearranged_segments,
+)
 
 
 def damaged(kind, seed, count):

@@ -45,6 +45,15 @@ def test_values_beyond_the_transforms_range_are_left_to_pillow(device):
     check(device, [scaled, file], Image("jpg"), left_to_pillow=[0])
 
 
+def test_exif_that_pillow_may_refuse_is_left_to_it(device):
+    file = damage.sound_files()[-1]
+    resolution_type = file.index(b"\x01\x1a\0\x05") + 3
+    files = [jpegs.patched(file, resolution_type, bytes([kind])) for kind in range(14)]
+    images = by_kernels(device, files, damage.FIELDS[0])
+    assert [kind for kind, image in enumerate(images) if image is None] == [1, 2, 7]
+    damage.check_damaged(device, files, damage.FIELDS[0], 0)
+
+
 def test_damaged_photos(device, photos):
     rng = random.Random(0)
     files = [damage.flipped_bits(rng, path.read_bytes()) for path in photos[::5]]

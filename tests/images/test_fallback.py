@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import PIL.Image
 import PIL.ImageFile
 import pytest
@@ -27,9 +28,15 @@ def decode(device, files, field):
     samples.buffer[:], samples.url[:] = Buffer(memory.data, memory.ctypes.data), "shard.tar"
     samples.key[:] = [b"key%d" % row for row in range(len(files))]
     column, outputs = ImageColumn(field, samples, seeds(len(files))), Outputs(device.lane, field)
+
+    def make_room(sizes):
+        return outputs.make_room(np.full_like(sizes, field.size[::-1]) if field.size else sizes)
+
     with contextlib.closing(PillowPool(2)) as pool:
-        by_pillow = kernel_images.decode(device.lane, pool, column, outputs.make_room)
-    return outputs.images(), by_pillow
+        outcome = kernel_images.decode(device.lane, pool, column, make_room)
+    for fault in outcome.faults.values():
+        raise fault
+    return outputs.images(), outcome.by_pillow
 
 
 def assert_decoded(device, files, field, by_pillow):
@@ -44,6 +51,7 @@ def assert_decoded(device, files, field, by_pillow):
     [
         {},
         {"layout": "NHWC", "dtype": "float32"},
+        {"mode": "L", "dtype": "bfloat16", "size": 9},
         {
             "size": (21, 30),
             "crop": "random_resized",
@@ -53,7 +61,7 @@ def assert_decoded(device, files, field, by_pillow):
             "dtype": "float16",
         },
     ],
-    ids=["full size", "full size, channels last", "cropped"],
+    ids=["full size", "full size, channels last", "grey", "cropped"],
 )
 def test_other_formats_take_their_slot(device, options):
     others = [
@@ -66,6 +74,14 @@ def test_other_formats_take_their_slot(device, options):
     mixed = [file for n, other in enumerate(others) for file in (other, saved(n, 40 + n, 31))]
     assert_decoded(device, mixed, Image("jpg", **options), by_pillow=len(others))
     assert_decoded(device, others[:4], Image("jpg", **options), by_pillow=4)
+
+
+@pytest.mark.parametrize("size", [None, 16])
+def test_a_turned_picture_takes_its_slot(device, size):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    files = [saved(0, 40, 24), saved(1, 40, 24, exif=exif), saved(2, 40, 24)]
+    assert_decoded(device, files, Image("jpg", size=size, exif=True), by_pillow=1)
 
 
 @pytest.mark.parametrize(
