@@ -15,3 +15,11 @@ def changed(url: str, how: str) -> StorageError:
         f"{url} changed while it was being read ({how}). Leave the data alone during a run, or "
         "make a new Loader to read it as it is now."
     )
+
+
+def not_seekable(url: str) -> StorageError:
+    return StorageError(f"{url} can only be read from its start, not at an offset. Stream it.")
+
+
+def read_only(url: str) -> StorageError:
+    return StorageError(f"{url} cannot be written: its store only reads. Choose a path or s3://.")

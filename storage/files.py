@@ -89,3 +89,16 @@ async def read(file: File, offset: int = 0, size: int | None = None) -> bytearra
     if content:
         await file.read_into(offset, memoryview(content))
     return content
+
+
+async def read_all(file: File) -> bytes:
+    """The whole of a small described file, seekable or not."""
+    if file.seekable:
+        return bytes(await read(file))
+    reader, content = file.reader(0), bytearray()
+    try:
+        while piece := await reader.read(2**20):
+            content += piece
+    finally:
+        await reader.close()
+    return bytes(content)

@@ -18,7 +18,6 @@ from .files import UNKNOWN, Decision, File, RangeReader
 from .mounts import unreliable_mounts
 from .tasks import each
 
-_COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst")
 _STATS_PER_JOB = 256
 
 
@@ -63,20 +62,8 @@ class LocalFile:
 
     def decide(self, wish: bool | str, unreliable: dict[int, str]) -> None:
         """Chooses between mapping and reading. The map itself is made at first use."""
-        if wish is False:
-            self.decision = Decision(False, "mmap=False")
-        elif self.size == 0:
-            self.decision = Decision(False, "it is empty")
-        elif self.url.lower().endswith(_COMPRESSED_SUFFIXES):
-            self.decision = Decision(False, "it is compressed")
-        elif wish is not True and self._device in unreliable:
-            mount = unreliable[self._device]
-            self.decision = Decision(False, f"it is on a {mount} mount; mmap=True would map it")
-        elif ticket := maps.budget.reserve(self.size, insist=wish is True):
-            self._ticket = ticket
-            self.decision = Decision(True, "mmap=True" if wish is True else "it is on a local disk")
-        else:
-            self.decision = Decision(False, "the process's budget of maps is spent")
+        mount = unreliable.get(self._device)
+        self.decision, self._ticket = maps.choose(self.url, self.size, wish, mount)
 
     def mapped(self, offset: int, size: int) -> maps.Mapping | None:
         """The file's map, with this range checked and in memory; None if the file is to be read."""
@@ -92,7 +79,7 @@ class LocalFile:
         return mapping
 
     def fill(self, offset: int, destination: memoryview) -> None:
-        if mapping := self.mapped(offset, len(destination)):
+        if len(destination) and (mapping := self.mapped(offset, len(destination))):
             mapping.copy(offset, destination)
         else:
             with self.plain_reads() as read_into:

@@ -12,17 +12,21 @@ import threading
 import weakref
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from .files import Decision
+
 _POPULATE_READ = 22  # Linux 5.14 and later
 _DEFAULT_MAX_MAP_COUNT = 65_530
+_COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst")
 
 
 @functools.cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
-    span = [ctypes.c_void_p, ctypes.c_size_t]
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     libc.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     libc.mmap.restype = ctypes.c_ssize_t
     libc.munmap.argtypes = span
@@ -69,31 +73,50 @@ def _process_budget() -> MapBudget:
 budget = _process_budget()
 
 
-class Mapping:
-    """A whole file, read-only. It is unmapped when it and every view of it are gone."""
+def choose(
+    name: str, size: int, wish: bool | str, mount: str | None
+) -> tuple[Decision, Ticket | None]:
+    """Whether to map a file. `mount` is the type of its file system, if that is unreliable."""
+    if wish is False:
+        reason = "mmap=False"
+    elif size == 0:
+        reason = "it is empty"
+    elif name.lower().endswith(_COMPRESSED_SUFFIXES):
+        reason = "it is compressed"
+    elif mount and wish is not True:
+        reason = f"it is on a {mount} mount; mmap=True would map it"
+    elif ticket := budget.reserve(size, insist=wish is True):
+        return Decision(True, "mmap=True" if wish is True else "it is on a local disk"), ticket
+    else:
+        reason = "the process's budget of maps is spent"
+    return Decision(False, reason), None
 
-    def __init__(self, descriptor: int, size: int, ticket: Ticket) -> None:
+
+class Mapping:
+    """A file from byte `skip` on, read-only. Unmapped when it and every view of it are gone."""
+
+    def __init__(self, descriptor: int, size: int, ticket: Ticket, skip: int = 0) -> None:
         # Private, because FUSE mounts may refuse a shared map.
         address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
         if address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self.address: int = address
+        self.address: int = address + skip
         self._ticket = ticket
         self.__array_interface__ = {
             "version": 3,
-            "shape": (size,),
+            "shape": (size - skip,),
             "typestr": "|u1",
-            "data": (address, True),
+            "data": (self.address, True),
         }
         # At exit a thread may still be reading, so unmapping is then left to the kernel.
-        weakref.finalize(self, _libc().munmap, address, size).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
 
     def view(self) -> memoryview:
         return np.asarray(self).data
 
     def touch(self, offset: int, size: int) -> None:
         """Brings pages in without the GIL. Raises where touching them would be a SIGBUS."""
-        skew = offset % mmap.PAGESIZE
+        skew = (self.address + offset) % mmap.PAGESIZE
         start = self.address + offset - skew
         if _libc().madvise(start, size + skew, _POPULATE_READ) == 0:
             return

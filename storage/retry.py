@@ -4,17 +4,27 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
+from .counters import Counters
 from .errors import StorageError
+
+T = TypeVar("T")
 
 log = logging.getLogger("streamloader")
 
 FIRST_DELAY = 0.1
 LONGEST_DELAY = 10.0
 LONGEST_RETRY_AFTER = 120.0
-_WARN_AFTER = 3.0  # seconds of one request's trouble
+WARN_AFTER = 3.0  # seconds of one request's trouble
 _WARN_EVERY = 15.0
 _FIRST_CONTACT_TRIES = 3
+_FIRST_CONTACT_SECONDS = 3.0
+
+# Not the shared generator: drawing from it would disturb a seeded trainer, and ranks that are
+# seeded alike would retry in step.
+_jitter = random.SystemRandom()
 
 
 class Setback(Exception):
@@ -26,27 +36,37 @@ class Setback(Exception):
         self.retry_after = retry_after
 
 
+def delays(failures: int) -> tuple[float, float]:
+    """The shortest and the longest wait after so many failures in a row."""
+    longest = min(FIRST_DELAY * 2.0 ** min(failures - 1, 20), LONGEST_DELAY)
+    return longest / 2, longest
+
+
 class Server:
     """What all requests to one server share."""
 
-    def __init__(self, name: str, retries: int) -> None:
+    def __init__(self, name: str, retries: int, counters: Counters) -> None:
         self.name = name
         self.retries = retries
         self.answered = False
-        self.setbacks = 0
+        self.counters = counters
         self._quiet_until = 0.0
         self._warned_at = -_WARN_EVERY
+
+    @property
+    def hushed(self) -> bool:
+        return time.monotonic() < self._quiet_until
 
     async def turn(self) -> None:
         """Waits while the server has asked for quiet."""
         while (wait := self._quiet_until - time.monotonic()) > 0:
-            await asyncio.sleep(wait + random.uniform(0, wait / 4))
+            await asyncio.sleep(wait + _jitter.uniform(0, wait / 4))
 
     def hush(self, seconds: float) -> None:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
     def warn(self, url: str, setback: Setback, waited: float) -> None:
-        if waited >= _WARN_AFTER and time.monotonic() - self._warned_at >= _WARN_EVERY:
+        if waited >= WARN_AFTER and time.monotonic() - self._warned_at >= _WARN_EVERY:
             self._warned_at = time.monotonic()
             log.warning("%s: %s. Still trying after %.0f s.", url, setback, waited)
 
@@ -55,36 +75,45 @@ class Attempts:
     """One request's run of failures."""
 
     def __init__(self, server: Server, url: str) -> None:
-        self._server, self._url = server, url
+        self.server, self._url = server, url
         self.progressed()
 
     def progressed(self) -> None:
-        self._failures = 0
+        self.failures = 0
         self._since = time.monotonic()
 
-    async def failed(self, setback: Setback) -> None:
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Calls `attempt` until it raises no `Setback`."""
+        while True:
+            try:
+                return await attempt()
+            except Setback as error:
+                setback = error
+            # Out here, so that an error does not chain a library's, which may quote a secret.
+            await self._failed(setback)
+
+    async def _failed(self, setback: Setback) -> None:
         """Waits until the next try is due, or raises if there is to be none."""
-        server = self._server
-        server.setbacks += 1
-        self._failures += 1
+        server = self.server
+        self.failures += 1
         waited = time.monotonic() - self._since
         if not server.answered and (
-            self._failures > min(server.retries, _FIRST_CONTACT_TRIES - 1) or waited > _WARN_AFTER
+            self.failures > min(server.retries, _FIRST_CONTACT_TRIES - 1)
+            or waited > _FIRST_CONTACT_SECONDS
         ):
             raise StorageError(
                 f"{self._url}: {server.name} cannot be reached ({setback}). Check the address "
                 "(for S3, endpoint_url or AWS_ENDPOINT_URL), the network and any proxy."
-            ) from None
-        if self._failures > server.retries:
+            )
+        if self.failures > server.retries:
             raise StorageError(
-                f"{self._url}: {setback}, and {self._failures} tries in {waited:.0f} s all failed. "
+                f"{self._url}: {setback}, and {self.failures} tries in {waited:.0f} s all failed. "
                 "Check the server, or wait longer with Storage(retries=...)."
-            ) from None
+            )
         server.warn(self._url, setback, waited)
-        ceiling = min(FIRST_DELAY * 2 ** min(self._failures - 1, 20), LONGEST_DELAY)
-        delay = max(
-            random.uniform(ceiling / 2, ceiling), min(setback.retry_after, LONGEST_RETRY_AFTER)
-        )
+        server.counters.retries += 1
+        asked = min(setback.retry_after, LONGEST_RETRY_AFTER)
+        delay = max(_jitter.uniform(*delays(self.failures)), asked)
         if setback.busy:
             server.hush(delay)
         await asyncio.sleep(delay)

@@ -1,135 +1,87 @@
 """Objects in S3. aiobotocore finds credentials, lists and signs; the transport moves the bytes."""
 
-import asyncio
 import contextlib
+import importlib.util
 import os
-import re
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Sequence
 
-from aiobotocore.config import AioConfig
-from aiobotocore.session import AioSession
-from botocore import UNSIGNED, exceptions
-from yarl import URL
-
+from .answers import Answer
 from .errors import ForbiddenError, MissingError, StorageError
 from .files import UNKNOWN, File
-from .retry import Attempts, Setback
-from .settings import Storage
+from .http_file import HttpFile, Shortcut
+from .redaction import redacted
+from .s3_clients import Clients, split
 from .tasks import each
-from .transport import Refusal, RemoteFile, Request, Transport, raise_if_passing
+from .transport import Request, Transport
 
-# Credentials that expire are renewed at least ten minutes before they do, and a link dies with
-# the credentials that signed it.
-RESIGN_SECONDS = 300.0
-_LINK_SECONDS = 3600
 _LIST_FROM = 16  # objects in one folder, from which a listing is cheaper than asking for each
 _PAGE_KEYS = 1000
 
 
-def _split(url: str) -> tuple[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    return bucket, key
-
-
-def _element(name: str, xml: str) -> str:
-    match = re.search(f"<{name}>([\\w.-]+)</{name}>", xml)
-    return match[1] if match else ""
-
-
-def _error(url: str, status: int, code: str, anonymous: bool) -> StorageError:
-    answer = f"{status} {code}".strip()
-    if status == 404:
-        return MissingError(f"{url} does not exist ({answer}). Check the name and the endpoint.")
-    if status in (401, 403):
-        advice = (
-            "It is not public: drop anonymous=True and give credentials."
-            if anonymous
-            else "Check the name, and that the credentials may read it (s3:GetObject, and "
-            "s3:ListBucket for folders and globs). A requester-pays bucket needs "
-            "Storage(requester_pays=True)."
-        )
-        return ForbiddenError(f"{url} is refused ({answer}). {advice}")
-    return StorageError(f"{url} is refused ({answer}). Check the endpoint, region and credentials.")
-
-
-@contextlib.asynccontextmanager
-async def _explained(url: str) -> AsyncIterator[None]:
-    try:
-        yield
-    except exceptions.NoCredentialsError:
-        raise ForbiddenError(
-            f"{url} needs AWS credentials, and none were found. Set AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a public bucket, pass "
-            "storage=Storage(anonymous=True)."
-        ) from None
-    except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-        raise StorageError(f"{url} cannot be asked for: {error}") from None
-
-
 class _Route:
-    def __init__(self, store: "S3Store", url: str) -> None:
-        self._store, self._url = store, url
+    pinned = False
+
+    def __init__(self, url: str, clients: Clients) -> None:
+        self.url, self.server, self._clients = url, clients.server, clients
         self._request: Request | None = None
         self._signed_at = 0.0
 
     async def request(self) -> Request:
-        if self._request is None or time.monotonic() - self._signed_at > RESIGN_SECONDS:
-            self._request = await self._store.sign(self._url)
-            self._signed_at = time.monotonic()
+        if self._request is None or self._clients.outdated(self._signed_at):
+            signed_at = time.monotonic()
+            self._request = await self._clients.sign(self.url)
+            self._signed_at = signed_at
         return self._request
 
-    async def repair(self, request: Request, refusal: Refusal) -> bool:
-        region = refusal.headers.get("x-amz-bucket-region") or _element("Region", refusal.body)
+    async def repair(self, request: Request, refusal: Answer) -> Request | None:
         if refusal.status not in (301, 307, 400, 401, 403):
-            return False
+            return None
         if request is self._request:
-            self._request = None
-            await self._store.correct(_split(self._url)[0], region, self._signed_at)
-        return True
+            await self._clients.correct(self.url, refusal, self._signed_at)
+            self.start_over()
+        return await self.request()
 
-    def error(self, refusal: Refusal) -> StorageError:
-        code = _element("Code", refusal.body)
-        return _error(self._url, refusal.status, code, self._store.settings.anonymous)
+    def start_over(self) -> None:
+        self._request = None
+
+    def error(self, refusal: Answer) -> StorageError:
+        return self._clients.error(self.url, refusal)
 
 
 class S3Store:
-    def __init__(self, settings: Storage) -> None:
-        self.settings = settings
-        self._payer = {"RequestPayer": "requester"} if settings.requester_pays else {}
-        self._regions: dict[str, str] = {}
-        self._clients: dict[str | None, Any] = {}
-        self._making = asyncio.Lock()
-        self._open = contextlib.AsyncExitStack()
-        self._session = AioSession(profile=settings.profile)
-        self._session_at = time.monotonic()
-        self._endpoint = ""
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._clients = Clients(transport)
+        self._shortcut: Shortcut | None = None
 
     async def start(self, url: str) -> None:
-        async with _explained(url):
-            self._transport = Transport(
-                self.settings, self._session.get_config_variable("ca_bundle")
-            )
-            self._open.push_async_callback(self._transport.close)
-            self._endpoint = (await self._client("")).meta.endpoint_url
+        await self._clients.start(url)
+        wish = self._transport.settings.transport
+        if wish != "aiohttp" and importlib.util.find_spec("obstore"):
+            from .obstore_ranges import ObstoreRanges
 
-    def file(self, url: str) -> RemoteFile:
-        return RemoteFile(url, f"{self._endpoint} {url}", _Route(self, url), self._transport)
+            self._shortcut = ObstoreRanges(self._clients, self._transport).fetch
+        elif wish == "obstore":
+            raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
+
+    def file(self, url: str) -> HttpFile:
+        identity = f"{redacted(self._clients.endpoint)} {url}"
+        return HttpFile(url, identity, _Route(url, self._clients), self._transport, self._shortcut)
 
     async def describe(self, files: Sequence[File]) -> None:
         folders = defaultdict(list)
         for file in files:
-            if not _split(file.url)[1]:
+            if not split(file.url)[1]:
                 raise MissingError(f"{file.url} is a bucket, not an object.")
             folders[file.url.rpartition("/")[0]].append(file)
         for neighbours in folders.values():
             if len(neighbours) >= _LIST_FROM:
                 with contextlib.suppress(ForbiddenError):
                     await self._describe_by_listing(neighbours)
-        rest = [f for f in files if isinstance(f, RemoteFile) and f.size == UNKNOWN]
-        await each(RemoteFile.describe, rest, self._transport.connections)
+        rest = [f for f in files if isinstance(f, HttpFile) and f.size == UNKNOWN]
+        await each(HttpFile.describe, rest, self._transport.flow.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         files: list[File] = []
@@ -141,37 +93,18 @@ class S3Store:
         return files
 
     async def write(self, url: str, content: bytes) -> None:
-        await self._call("put_object", url, Key=_split(url)[1], Body=content)
+        await self._clients.call("put_object", url, Key=split(url)[1], Body=content)
 
     async def close(self) -> None:
-        await self._open.aclose()
-
-    async def sign(self, url: str) -> Request:
-        bucket, key = _split(url)
-        async with _explained(url):
-            client = await self._client(bucket)
-            link = await client.generate_presigned_url(
-                "get_object", {"Bucket": bucket, "Key": key, **self._payer}, _LINK_SECONDS
-            )
-        headers = {"x-amz-request-payer": "requester"} if self._payer else {}
-        return Request(URL(link, encoded=True), headers)
-
-    async def correct(self, bucket: str, region: str | None, signed_at: float) -> None:
-        """After a refusal: follows the bucket to its region, or else looks for credentials anew."""
-        if region and region != (await self._client(bucket)).meta.region_name:
-            self._regions[bucket] = region
-        elif signed_at > self._session_at + 1:
-            self._session = AioSession(profile=self.settings.profile)
-            self._session_at = time.monotonic()
-            self._clients = {}
+        await self._clients.close()
 
     async def _describe_by_listing(self, files: list[File]) -> None:
         """Gives up, leaving files undescribed, where they are few among many other objects."""
         urls = sorted(file.url for file in files)
-        prefix = os.path.commonprefix(urls)
+        prefix = os.path.commonprefix(urls)  # noqa: RUF071 (an S3 prefix is not a path)
         found = {}
         pages_left = len(files) // _LIST_FROM
-        before_first = _split(urls[0])[1][:-1]
+        before_first = split(urls[0])[1][:-1]
         start = {"StartAfter": before_first} if before_first else {}
         async with contextlib.aclosing(self._pages(prefix, Delimiter="/", **start)) as pages:
             async for page in pages:
@@ -182,10 +115,12 @@ class S3Store:
         for file in files:
             file.size, file.version = found.get(file.url, (UNKNOWN, ""))
 
-    async def _pages(self, prefix: str, **options: str) -> Any:
-        bucket, key = _split(prefix)
+    async def _pages(
+        self, prefix: str, **options: str
+    ) -> AsyncGenerator[list[tuple[str, int, str]], None]:
+        bucket, key = split(prefix)
         while True:
-            page = await self._call(
+            page = await self._clients.call(
                 "list_objects_v2", prefix, Prefix=key, MaxKeys=_PAGE_KEYS, **options
             )
             yield [
@@ -195,63 +130,3 @@ class S3Store:
             if not page.get("IsTruncated"):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
-
-    async def _call(self, operation: str, url: str, **arguments: Any) -> Any:
-        bucket = _split(url)[0]
-        async with _explained(url):
-            client = await self._client(bucket)
-            server = self._transport.server(URL(client.meta.endpoint_url))
-            attempts = Attempts(server, url)
-            while True:
-                await server.turn()
-                try:
-                    try:
-                        answer = await getattr(client, operation)(
-                            Bucket=bucket, **self._payer, **arguments
-                        )
-                    except exceptions.ClientError as error:
-                        server.answered = True
-                        about = error.response["ResponseMetadata"]
-                        status, code = (
-                            about["HTTPStatusCode"],
-                            error.response["Error"].get("Code", ""),
-                        )
-                        raise_if_passing(Refusal(status, about["HTTPHeaders"], f"<Code>{code}<"))
-                        raise _error(url, status, code, self.settings.anonymous) from None
-                    except exceptions.SSLError:
-                        raise
-                    except (exceptions.ConnectionError, exceptions.HTTPClientError):
-                        raise Setback("the connection failed") from None
-                except Setback as setback:
-                    await attempts.failed(setback)
-                else:
-                    server.answered = True
-                    return answer
-
-    async def _client(self, bucket: str) -> Any:
-        region = self._regions.get(bucket, self.settings.region)
-        async with self._making:
-            if region not in self._clients:
-                client = await self._connect(region, None)
-                if URL(client.meta.endpoint_url).host.endswith(".amazonaws.com"):  # type: ignore[union-attr]
-                    # Otherwise links name the global endpoint, which newer regions do not serve.
-                    style = (client.meta.config.s3 or {}).get("addressing_style", "virtual")
-                    client = await self._connect(region, {"addressing_style": style})
-                self._clients[region] = client
-            return self._clients[region]
-
-    async def _connect(self, region: str | None, s3: dict[str, str] | None) -> Any:
-        settings = self.settings
-        config = AioConfig(
-            signature_version=UNSIGNED if settings.anonymous else "s3v4",
-            retries={"total_max_attempts": 1},
-            connect_timeout=min(settings.timeout, 5),
-            read_timeout=settings.timeout,
-            request_checksum_calculation="when_required",
-            s3=s3,
-        )
-        return await self._open.enter_async_context(
-            self._session.create_client(
-                "s3", region_name=region, endpoint_url=settings.endpoint_url, config=config
-            )
-        )

@@ -1,17 +1,27 @@
 """Every store behind one door."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from .cache import Cache, CachedFile
+from .cache_entry import Span
+from .counters import Counters
 from .errors import ForbiddenError, MissingError
 from .files import UNKNOWN, File, Store
+from .flow import MOST
 from .local import LocalFile, LocalStore
 from .maps import Mapping
+from .redaction import has_query
+from .remote import RemoteFile
 from .settings import Storage
-from .tasks import each, together
-from .urls import Glob, scheme
+from .tasks import each, on_thread, together
+from .urls import WEB, Glob, redacted, scheme, sibling
+
+if TYPE_CHECKING:
+    from .transport import Transport
 
 
 class Read(NamedTuple):
@@ -25,19 +35,23 @@ class Stores:
 
     def __init__(self, settings: Storage) -> None:
         self.settings = settings
+        self.counters = Counters()
         self._local = LocalStore(settings.mmap)
         self._stores: dict[str, Store] = {"": self._local}
         self._starting = asyncio.Lock()
+        self._transport: Transport | None = None
+        self._cache = Cache(settings, self.counters) if settings.cache_dir else None
 
     async def find(self, urls: Sequence[str], suffixes: tuple[str, ...]) -> list[File]:
         """The files that `urls` name. A folder stands for its files with one of `suffixes`.
 
-        A URL with such a suffix itself is taken at its word, and is not described.
+        A URL with such a suffix itself, a link and a command are taken at their word, and are not
+        described.
         """
         found: dict[str, list[File]] = {}
         unsure = []
         for url in dict.fromkeys(urls):
-            if Glob(url).is_literal and url.lower().endswith(suffixes):
+            if _names_one_file(url, suffixes):
                 found[url] = [(await self._store(url)).file(url)]
             else:
                 unsure.append(url)
@@ -66,45 +80,83 @@ class Stores:
         except (MissingError, ForbiddenError):
             return None
 
+    def sibling(self, file: File, name: str) -> str | None:
+        """The URL of `name` in the folder of `file`; None for a command or a link with a query.
+
+        It keeps any password that the file was named with: open it, but do not show it.
+        """
+        return sibling(file.given_url if isinstance(file, RemoteFile) else file.url, name)
+
     def decide(self, files: Sequence[File]) -> None:
-        """Chooses between mapping and reading, for described files that will be read at length."""
-        self._local.decide([file for file in dict.fromkeys(files) if isinstance(file, LocalFile)])
+        """Chooses between mapping and reading, for described files that will be read at length.
+
+        Remote ones go through the disk cache from now on.
+        """
+        files = list(dict.fromkeys(files))
+        self._local.decide([file for file in files if isinstance(file, LocalFile)])
+        if self._cache:
+            self._cache.take_on([file for file in files if isinstance(file, RemoteFile)])
 
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
-        """Does many reads at once. If `in_place`, a mapped file gives its map and copies nothing."""
+        """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
         mappings: list[Mapping | None] = [None] * len(reads)
+        on_disk: dict[int, LocalFile | CachedFile] = {}
+        absent: dict[int, list[Span]] = {}
+        for place, (file, offset, destination) in enumerate(reads):
+            if isinstance(file, LocalFile):
+                on_disk[place] = file
+            elif isinstance(file, RemoteFile) and file.cached:
+                file.check_range(offset, len(destination))
+                on_disk[place] = file.cached
 
-        def read_local() -> None:
-            for place, (file, offset, destination) in enumerate(reads):
-                if isinstance(file, LocalFile):
-                    if in_place:
-                        mappings[place] = file.mapped(offset, len(destination))
-                    if mappings[place] is None:
-                        file.fill(offset, destination)
+        def read_disk() -> None:
+            for place, file in on_disk.items():
+                _, offset, destination = reads[place]
+                if in_place:
+                    mappings[place] = file.mapped(offset, len(destination))
+                if isinstance(file, CachedFile):
+                    absent[place] = [] if mappings[place] else file.load(offset, destination)
+                elif mappings[place] is None:
+                    file.fill(offset, destination)
 
-        others = [read for read in reads if not isinstance(read.file, LocalFile)]
-        jobs = [each(lambda r: r.file.read_into(*r[1:]), others, self.settings.connections)]
-        await together(
-            jobs if len(others) == len(reads) else [asyncio.to_thread(read_local), *jobs]
-        )
+        async def fetch(place: int) -> None:
+            file, offset, destination = reads[place]
+            if isinstance(cached := on_disk.get(place), CachedFile):
+                await cached.complete(offset, destination, absent[place])
+            else:
+                await file.read_into(offset, destination)
+
+        async def disk_then_misses() -> None:
+            await on_thread(read_disk)
+            await each(fetch, list(absent), at_once)
+
+        at_once = self.settings.connections or MOST
+        direct = [place for place in range(len(reads)) if place not in on_disk]
+        jobs = [disk_then_misses()] if on_disk else []
+        await together([*jobs, each(fetch, direct, at_once)] if direct else jobs)
         return mappings
 
     async def write(self, url: str, content: bytes) -> None:
         await (await self._store(url)).write(url, content)
 
     async def close(self) -> None:
-        for store in self._stores.values():
-            await store.close()
+        async with contextlib.AsyncExitStack() as closing:
+            for part in (self._cache, self._transport, *self._stores.values()):
+                if part:
+                    closing.push_async_callback(part.close)
 
     async def _search(self, url: str, suffixes: tuple[str, ...]) -> list[File]:
-        store, glob = await self._store(url), Glob(url)
+        store, shown = await self._store(url), redacted(url)
+        glob = Glob(shown)
+        if scheme(url) in WEB:
+            return await store.under(url, True)
         if not url.endswith("/") and (file := await self.open_if_there(url)):
             return [file]
         folder = url.rstrip("/") + "/"
         files = [f for f in await store.under(folder, True) if f.url.lower().endswith(suffixes)]
-        start = len(folder)
+        start = len(shown.rstrip("/")) + 1
         if not files and not glob.is_literal:
-            files = await store.under(glob.prefix, glob.deep)
+            files = await store.under(Glob(url).prefix, glob.deep)
             matches = glob.select(file.url for file in files)
             files = [file for file in files if file.url in matches]
             start = len(glob.prefix.rpartition("/")[0]) + 1
@@ -112,20 +164,48 @@ class Stores:
         files = [file for file in files if "/." not in "/" + file.url[start:]]
         if not files:
             what = f"is not a file, or a folder with {suffixes[0]} files"
-            raise MissingError(f"{url} {what if glob.is_literal else 'matches no file'}.")
+            raise MissingError(f"{shown} {what if glob.is_literal else 'matches no file'}.")
         return sorted(files, key=lambda file: file.url)
 
     async def _store(self, url: str) -> Store:
         kind = scheme(url)
         async with self._starting:
             if kind not in self._stores:
-                from .s3 import S3Store
-
-                store = S3Store(self.settings)
-                try:
-                    await store.start(url)
-                except BaseException:
-                    await store.close()
-                    raise
-                self._stores[kind] = store
+                self._stores[kind] = await self._start(kind, url)
         return self._stores[kind]
+
+    async def _start(self, kind: str, url: str) -> Store:
+        """Imports a store only now, since its libraries take long to load."""
+        if kind == "pipe":
+            from .pipe import PipeStore
+
+            return PipeStore(self.settings, self.counters)
+        if kind not in ("s3", "hf", *WEB):
+            from .fsspec_store import FsspecStore
+
+            return FsspecStore(url, self.settings, self.counters)
+
+        from .hub import HubStore
+        from .transport import Transport
+        from .web import WebStore
+
+        self._transport = self._transport or Transport(self.settings, self.counters)
+        if kind != "s3":
+            return (HubStore if kind == "hf" else WebStore)(self._transport)
+
+        from .s3 import S3Store
+
+        store = S3Store(self._transport)
+        try:
+            await store.start(url)
+        except BaseException:
+            await store.close()
+            raise
+        return store
+
+
+def _names_one_file(url: str, suffixes: tuple[str, ...]) -> bool:
+    kind, shown = scheme(url), redacted(url)
+    if kind in WEB:
+        return has_query(url) or not (shown.endswith("/") or "*" in shown)
+    return kind == "pipe" or (Glob(shown).is_literal and shown.lower().endswith(suffixes))

@@ -40,3 +40,13 @@ async def each(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_onc
 
     await together(work() for _ in range(min(at_once, len(items))))
     return [results[place] for place in range(len(items))]
+
+
+async def on_thread(function: Callable[..., R], *arguments: Any) -> R:
+    """Like `asyncio.to_thread`, but a cancelled call still waits until the thread is done."""
+    future = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise

@@ -3,20 +3,29 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
+
+from .redaction import has_query
+from .redaction import redacted as redacted
 
 Urls = str | os.PathLike[str] | Iterable["Urls"]
 
-SCHEMES = ("s3",)
+WEB = ("http", "https")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_IPV6 = r"\[[0-9A-Fa-f:.]+(?:%\w+)?\]"
+_AUTHORITY = re.compile(rf"(?:[^/?#]*@)?(?:{_IPV6}|[\w.-]+)(?::\d{{1,5}})?(?:[/?#]|$)")
+_SEPARATOR = re.compile(f"{_IPV6}|::")
+_START = re.compile(rf"{_SCHEME.pattern}|pipe:|\.{{0,2}}/|~")
 _WILDCARD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?\]?[^\]/]*\]")
 
 
 def scheme(url: str) -> str:
     """The empty string for a path."""
+    if url.startswith("pipe:"):
+        return "pipe"
     match = _SCHEME.match(url)
     return match[1].lower() if match else ""
 
@@ -24,9 +33,11 @@ def scheme(url: str) -> str:
 def expand(urls: Urls) -> Iterator[str]:
     """Opens lists, `::`, `${NAME}` and braces, and makes paths absolute. Globs stay."""
     if isinstance(urls, os.PathLike):
-        urls = os.fspath(urls)
-    if isinstance(urls, str):
-        for part in urls.split("::"):
+        # A Path may come from a listing, so no part of it may pass for a command or a URL.
+        path = os.path.abspath(os.path.expanduser(urls))
+        yield from _braces(re.sub(r"\$\{(\w+)\}", _variable, path))
+    elif isinstance(urls, str):
+        for part in _split(urls):
             yield from map(normalised, _braces(re.sub(r"\$\{(\w+)\}", _variable, part)))
     elif isinstance(urls, set | frozenset):
         # A set's own order differs from one process to the next.
@@ -35,7 +46,7 @@ def expand(urls: Urls) -> Iterator[str]:
         for item in urls:
             yield from expand(item)
     else:
-        raise TypeError(f"Expected a path, a URL or a list of them, not {urls!r}.")
+        raise TypeError(f"Expected a path, a URL or a list of them, not {type(urls).__name__}.")
 
 
 def normalised(url: str) -> str:
@@ -44,14 +55,53 @@ def normalised(url: str) -> str:
         raise ValueError("A path or URL is empty.")
     if not kind:
         return os.path.abspath(os.path.expanduser(url))
+    if kind == "pipe":
+        if not url.removeprefix("pipe:").strip():
+            raise ValueError("pipe: must be followed by a command.")
+        return url
     rest = url[len(kind) + len("://") :]
     if kind == "file":
         return os.path.abspath(unquote(re.sub("^localhost/", "/", rest)))
-    if kind not in SCHEMES:
-        raise ValueError(f"{kind}:// URLs are not supported. Use paths, file:// or s3://.")
-    if not rest.partition("/")[0]:
+    url, host = f"{kind}://{rest}", rest.partition("/")[0]
+    if kind == "s3" and "@" in host:
+        raise ValueError(f"{redacted(url)} cannot hold credentials: use the AWS variables.")
+    if kind == "s3" and not host:
         raise ValueError(f"{url} names no bucket.")
-    return f"{kind}://{rest}"
+    if kind in WEB and not _AUTHORITY.match(rest):
+        # A password with a stray slash would pass for a host and a path, so nothing is quoted.
+        raise ValueError(
+            f"An {kind}:// URL has no valid host and port. Percent-encode any password in it."
+        )
+    return url
+
+
+def sibling(url: str, name: str) -> str | None:
+    """`name`, which may have slashes, in the folder of `url`.
+
+    None for a command, and for a link with a query, which is good for one file only.
+    """
+    kind = scheme(url)
+    if not kind:
+        return os.path.join(os.path.dirname(url), name)
+    if kind == "pipe" or has_query(url):
+        return None
+    head, _, rest = url.partition("://")
+    if kind in WEB:
+        rest, name = rest.partition("#")[0], quote(name, safe="/%")
+    return f"{head}://{rest.rpartition('/')[0] if '/' in rest else rest}/{name}"
+
+
+def _split(urls: str) -> list[str]:
+    """Cuts at `::`, but for one in an IPv6 address, or in the midst of a command or a query."""
+    parts, start = [], 0
+    for match in _SEPARATOR.finditer(urls):
+        if match[0] == "::":
+            part = urls[start : match.start()]
+            is_open = scheme(part) == "pipe" or has_query(part)
+            if not is_open or _START.match(urls, match.end()):
+                parts.append(part)
+                start = match.end()
+    return [*parts, urls[start:]]
 
 
 def _variable(match: re.Match[str]) -> str:
@@ -66,8 +116,9 @@ def _braces(pattern: str) -> Iterable[str]:
         return [pattern]
     try:
         return list(braceexpand(pattern))
-    except UnbalancedBracesError:
-        raise ValueError(f"The braces in {pattern.partition('?')[0]} are unbalanced.") from None
+    except ValueError:
+        pass  # its text is the pattern, secrets and all
+    raise ValueError(f"The braces in {redacted(pattern)} are unbalanced.")
 
 
 class Glob:

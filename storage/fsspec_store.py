@@ -1,0 +1,152 @@
+"""Every other scheme, such as gs:// and az://, through fsspec's blocking calls on threads."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from .counters import Counters
+from .errors import ForbiddenError, MissingError, StorageError, changed
+from .files import File
+from .flow import AT_FIRST
+from .redaction import identity, redacted, scrubbed
+from .remote import RemoteFile
+from .retry import Attempts, Server, Setback
+from .settings import Storage
+from .tasks import each
+from .urls import scheme
+
+T = TypeVar("T")
+
+_PART_BYTES = 8 * 2**20
+# Each file system has its own word for it. The first one present is the version.
+_VERSION_KEYS = (
+    *("generation", "etag", "ETag", "sha", "md5Hash"),
+    *("mtime", "LastModified", "last_modified", "updated", "modify", "created"),
+)
+
+
+def _version(info: dict[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+
+
+def _fresh_info(system: Any, path: str) -> Any:
+    system.invalidate_cache(path)
+    return system.info(path)
+
+
+class FsspecFile(RemoteFile):
+    def __init__(self, url: str, store: "FsspecStore") -> None:
+        super().__init__(url, identity(url))
+        self._store = store
+
+    async def describe(self) -> None:
+        info = await self._store.call(self.given_url, _fresh_info)
+        if info["type"] == "directory":
+            raise MissingError(f"{self.url} is a folder, not a file.")
+        if info.get("size") is None:
+            raise StorageError(f"{self.url} has no known size. Read it through pipe: instead.")
+        self.size, self.version = info["size"], _version(info)
+
+    async def fetch(self, offset: int, destination: memoryview) -> None:
+        await each(
+            lambda at: self._fetch_part(offset + at, destination[at : at + _PART_BYTES]),
+            range(0, len(destination), _PART_BYTES),
+            at_once=self._store.threads,
+        )
+
+    async def _fetch_part(self, offset: int, destination: memoryview) -> None:
+        def read(system: Any, path: str) -> bytes:
+            content: bytes = system.cat_file(path, start=offset, end=offset + len(destination))
+            # fsspec has no conditional read, so the version is looked at afterwards.
+            info = _fresh_info(system, path)
+            if (info["size"], _version(info)) != (self.size, self.version):
+                raise changed(self.url, "it was replaced")
+            if len(content) != len(destination):
+                raise Setback("the answer was cut short")
+            return content
+
+        # Copied here, since the thread of a cancelled read runs on.
+        destination[:] = await self._store.call(self.given_url, read)
+        self._store.counters.bytes_fetched += len(destination)
+
+
+class FsspecStore:
+    def __init__(self, url: str, settings: Storage, counters: Counters) -> None:
+        kind = scheme(url)
+        try:
+            import fsspec
+        except ImportError:
+            raise StorageError(
+                f"{redacted(url)}: {kind}:// is read through fsspec, which is not installed. Run "
+                "`pip install fsspec` and add the scheme's package (gcsfs for gs, adlfs for az)."
+            ) from None
+        try:
+            fsspec.get_filesystem_class(kind)
+        except (ImportError, ValueError) as error:
+            raise StorageError(
+                f"{redacted(url)}: fsspec cannot read {kind}:// ({error}). Check the scheme, and "
+                "install its package."
+            ) from None
+        self._locate = fsspec.core.url_to_fs
+        self.counters = counters
+        self.threads = settings.connections or AT_FIRST
+        self._server = Server(f"The {kind}:// store", settings.retries, counters)
+        self._executor = ThreadPoolExecutor(self.threads, "streamloader-fsspec")
+
+    def file(self, url: str) -> FsspecFile:
+        return FsspecFile(url, self)
+
+    async def describe(self, files: Sequence[File]) -> None:
+        ours = [file for file in files if isinstance(file, FsspecFile)]
+        await each(FsspecFile.describe, ours, self.threads)
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        folder, _, start = prefix.rpartition("/")
+
+        def names(system: Any, path: str) -> list[str]:
+            system.invalidate_cache(path)
+            inside = path.strip("/") + "/" if path.strip("/") else ""
+            found = (name.lstrip("/") for name in system.find(path, None if deep else 1))
+            return [name.removeprefix(inside) for name in found if name.startswith(inside + start)]
+
+        try:
+            # Left undescribed, since a listing may word versions otherwise than `info` does.
+            return [self.file(f"{folder}/{name}") for name in await self.call(folder + "/", names)]
+        except MissingError:
+            return []
+
+    async def write(self, url: str, content: bytes) -> None:
+        await self.call(url, lambda system, path: system.pipe_file(path, content))
+
+    async def close(self) -> None:
+        # A call cannot be interrupted, and touches nothing of ours, so it is not waited for.
+        self._executor.shutdown(wait=False, cancel_futures=True)
+
+    async def call(self, url: str, function: Callable[[Any, str], T]) -> T:
+        """Runs `function` with the file system and path of `url`, until it succeeds."""
+        shown, loop = redacted(url), asyncio.get_running_loop()
+
+        async def attempt() -> T:
+            self.counters.requests += 1
+            failure: Exception
+            try:
+                result = await loop.run_in_executor(
+                    self._executor, lambda: function(*self._locate(url))
+                )
+            except (StorageError, Setback):
+                raise
+            except (FileNotFoundError, NotADirectoryError):
+                failure = MissingError(f"{shown} does not exist. Check the name.")
+            except PermissionError:
+                failure = ForbiddenError(f"{shown} is refused. Check the store's credentials.")
+            except (NotImplementedError, TypeError) as error:
+                failure = StorageError(f"{shown} cannot be used: {scrubbed(repr(error), url)}")
+            except Exception as error:  # each file system has its own kinds
+                failure = Setback(f"{type(error).__name__}: {scrubbed(str(error), url)}")
+            else:
+                self._server.answered = True
+                return result
+            raise failure
+
+        return await Attempts(self._server, shown).persist(attempt)
