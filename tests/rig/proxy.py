@@ -47,7 +47,7 @@ class Refuse:
     """Answers by itself, as S3 words its errors."""
 
     status: int = 503
-    code: str = "SlowDown"
+    code: str = ""  # SlowDown for a 503
     headers: dict = field(default_factory=dict)
 
 
@@ -159,8 +159,7 @@ class Proxy(Server):
         self.upstream = urlsplit(upstream).netloc
         self.requests = []
         self.hidden = set()  # names of headers, in lower case, that pass in neither direction
-        self.most_at_once = 0
-        self._at_once = 0
+        self.chunks = True  # whether a body of hidden length is chunked, or ended by hanging up
         self._rules = []
         self._lock = threading.Lock()
 
@@ -192,18 +191,11 @@ class Proxy(Server):
         """Bytes of the objects whose names end in `suffix`."""
         return sum(request.sent for request in self.data_requests(suffix))
 
-    @contextlib.contextmanager
-    def _serving(self, request):
+    def _fault_for(self, request):
         with self._lock:
             request.fault = next(filter(None, (rule(request) for rule in self._rules)), None)
             self.requests.append(request)
-            self._at_once += 1
-            self.most_at_once = max(self.most_at_once, self._at_once)
-        try:
-            yield request
-        finally:
-            with self._lock:
-                self._at_once -= 1
+        return request.fault
 
 
 class _Forwarder(Handler):
@@ -218,18 +210,17 @@ class _Forwarder(Handler):
 
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with self.proxy._serving(self.noted()) as request:
-            fault = request.fault
-            if isinstance(fault, Drop):
-                self.close_connection = True
-            elif isinstance(fault, Refuse):
-                request.status = fault.status
-                xml = f"<Error><Code>{fault.code}</Code><Message>No.</Message></Error>"
-                self.answer(fault.status, fault.headers, xml.encode())
-            else:
-                if isinstance(fault, Delay):
-                    self.proxy.closing.wait(fault.seconds)
-                self.relay(request, body)
+        request = self.noted()
+        fault = self.proxy._fault_for(request)
+        if isinstance(fault, Drop):
+            self.close_connection = True
+        elif isinstance(fault, Refuse):
+            request.status = fault.status
+            code = fault.code or ("SlowDown" if fault.status == 503 else "Refused")
+            xml = f"<Error><Code>{code}</Code><Message>No.</Message></Error>"
+            self.answer(fault.status, fault.headers, xml.encode())
+        elif not (isinstance(fault, Delay) and self.proxy.closing.wait(fault.seconds)):
+            self.relay(request, body)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
@@ -245,7 +236,12 @@ class _Forwarder(Handler):
         request.status = response.status
         headers = [pair for pair in response.getheaders() if pair[0].lower() not in hidden]
         chunked = request.method != "HEAD" and (response.chunked or "content-length" in hidden)
-        self.begin(response.status, headers + [("Transfer-Encoding", "chunked")] * chunked)
+        if chunked and self.proxy.chunks:
+            headers.append(("Transfer-Encoding", "chunked"))
+        elif chunked:
+            chunked = False
+            headers.append(("Connection", "close"))
+        self.begin(response.status, headers)
 
         fault, limit = request.fault, math.inf
         if isinstance(fault, Cut):

@@ -9,12 +9,17 @@ from streamloader.storage.stores import Stores
 
 
 @pytest.fixture
-async def make():
-    """Makes `Stores` from settings, and closes them after the test."""
+async def make(request):
+    """Makes `Stores` from settings, and closes them after the test.
+
+    A test that uses the `transport` fixture runs on each transport, and any other on aiohttp.
+    """
     made = []
+    uses_both = "transport" in request.fixturenames
+    defaults = {"transport": request.getfixturevalue("transport") if uses_both else "aiohttp"}
 
     def make(**settings):
-        made.append(Stores(Storage(**settings)))
+        made.append(Stores(Storage(**defaults | settings)))
         return made[-1]
 
     yield make
@@ -42,3 +47,10 @@ def transport(request):
     if not importlib.util.find_spec(request.param):
         pytest.skip(f"needs {request.param}")
     return request.param
+
+
+@pytest.fixture
+def site(bucket, proxy):
+    """The address of `bucket` as a plain web site."""
+    bucket.make_public()
+    return f"{proxy.url}/{bucket.name}"

@@ -1,5 +1,7 @@
 """Reads as a loader does."""
 
+import itertools
+import random
 from pathlib import Path
 
 from streamloader.storage import urls
@@ -45,3 +47,33 @@ async def streamed(file, offset=0, step=100_000):
 
 def maps_of(path):
     return [line for line in Path("/proc/self/maps").read_text().splitlines() if str(path) in line]
+
+
+def told_by(error):
+    """All the text in an error and in its chain, shown in a traceback or not."""
+    if error is None:
+        return ""
+    return f"{error} {error!r} {told_by(error.__cause__)} {told_by(error.__context__)}"
+
+
+async def epoch(stores, files, contents, seed, sample=110_000, run=9, share=slice(None)):
+    """Reads and checks all samples, in shuffled runs whose cuts differ with `seed`.
+
+    Before each sample lie tar headers, which a read covers only between two of its samples.
+    """
+    rng, spans, headers = random.Random(seed), [], 2047
+    for number, content in enumerate(contents):
+        starts = range(headers, len(content) - sample, sample + headers)
+        cuts = sorted({0, *range(rng.randrange(run), len(starts), run), len(starts)})
+        for first, stop in itertools.pairwise(cuts):
+            spans.append((number, starts[first], starts[stop - 1] + sample))
+    rng.shuffle(spans)
+    spans = spans[share]
+    for at in range(0, len(spans), 16):
+        some = spans[at : at + 16]
+        pieces = await fetched(stores, [(files[n], a, b - a) for n, a, b in some], in_place=True)
+        assert pieces == [contents[n][a:b] for n, a, b in some]
+
+
+def disk_use(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())

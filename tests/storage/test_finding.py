@@ -1,10 +1,11 @@
 """Which files a name stands for, on disk and in S3 alike."""
 
 import pytest
-from reading import found, opened, whole
 
 from streamloader.storage import s3
 from streamloader.storage.errors import MissingError
+
+from .reading import found, opened, whole
 
 NAMES = ["a-0.tar", "a-1.tar", "a-2.tar", "b/c.tar", "b/d/e.TAR", "b/._c.tar", "b/notes.txt"]
 

@@ -3,12 +3,13 @@
 import os
 
 import pytest
-from reading import fetched, maps_of, opened, whole
 
 from rig import child
 from rig.shards import payload
 from streamloader.storage import maps, mounts
 from streamloader.storage.errors import StorageError
+
+from .reading import fetched, maps_of, opened, whole
 
 CONTENT = payload(1, 50_000)
 
@@ -116,4 +117,4 @@ def test_5000_files_are_mapped_under_a_limit_of_256_descriptors(tmp_path):
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         asyncio.run(main())
     """
-    assert child.run(code, tmp_path).split() == ["5000", "5000", "[]"]
+    assert child.run(code, tmp_path, PYTHONSAFEPATH="1").split() == ["5000", "5000", "[]"]

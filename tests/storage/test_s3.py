@@ -1,14 +1,21 @@
 """Ranged reads from S3, and the credentials that they are made with."""
 
 import json
+import shutil
+import ssl
+import subprocess
 import sys
 
 import pytest
-from reading import fetched, opened, streamed, whole
 
+from rig.proxy import Proxy
 from rig.s3 import ACCESS_KEY, SECRET_KEY
 from rig.shards import payload
 from streamloader.storage.errors import ForbiddenError, StorageError
+
+from .reading import fetched, opened, streamed, whole
+
+pytestmark = pytest.mark.usefixtures("transport")
 
 CONTENT = payload(2, 300_000)
 
@@ -22,7 +29,9 @@ def url(bucket, monkeypatch):
 
 
 async def content_of(stores, url):
-    return await whole(stores, *await opened(stores, url))
+    content = await whole(stores, *await opened(stores, url))
+    assert stores.counters.retries == 0  # or aiohttp has covered for obstore
+    return content
 
 
 async def test_only_the_ranges_asked_for_are_fetched(make, bucket, proxy):
@@ -98,3 +107,32 @@ async def test_requester_pays_is_said_on_every_request(make, bucket, proxy):
     bucket.put("x.tar", CONTENT)
     assert await content_of(make(requester_pays=True), bucket.url + "/") == CONTENT
     assert {request.headers["x-amz-request-payer"] for request in proxy.requests} == {"requester"}
+
+
+async def test_the_chosen_transport_carries_the_data(make, bucket, proxy, transport):
+    stores = make()
+    assert await content_of(stores, bucket.put("a b+%2F/x.tar", CONTENT)) == CONTENT
+    (request,) = proxy.data_requests()
+    assert ("aiohttp" in request.headers["User-Agent"]) == (transport == "aiohttp")
+    assert (stores.counters.requests, stores.counters.bytes_fetched) == (2, len(CONTENT))
+
+
+async def test_a_private_authority_is_trusted_once_named(make, bucket, tmp_path, monkeypatch):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    )
+    output = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *output], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    url = bucket.put("x.tar", CONTENT)
+    with Proxy(bucket.endpoint, tls) as proxy:
+        for name in (url, bucket.url + "/"):
+            with pytest.raises(StorageError, match=r"not trusted.*AWS_CA_BUNDLE"):
+                await opened(make(endpoint_url=proxy.url), name)
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+        assert await content_of(make(endpoint_url=proxy.url), bucket.url + "/") == CONTENT

@@ -1,0 +1,78 @@
+"""hf:// datasets, against a stand-in for the hub."""
+
+import pytest
+
+from rig import s3
+from rig.hub import TOKEN, Hub
+from rig.proxy import Refuse
+from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
+from streamloader.storage.files import read_all
+
+from .reading import opened, told_by, whole
+
+ROOT = "hf://datasets/owner/name"
+NAMES = ["a.tar", "t/0.tar", "t/1.tar", "t/2 #.tar", "t/deep/3.tar", "t/sizes.json"]
+
+
+@pytest.fixture
+def hub(bucket, proxy, monkeypatch):
+    with Hub(bucket, s3.client(proxy.url)) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        hub.push({name: name.encode() for name in NAMES})
+        yield hub
+
+
+async def test_files_folders_and_globs(make, hub):
+    stores = make()
+    for pattern, names in {
+        "/t/{1,0}.tar": ["t/1.tar", "t/0.tar"],
+        "/t/*.tar": NAMES[1:4],
+        "/**/[a3].tar": ["a.tar", "t/deep/3.tar"],
+        "/t": NAMES[1:5],
+        "": NAMES[:5],
+    }.items():
+        files = await opened(stores, ROOT + pattern)
+        assert [file.url for file in files] == [f"{ROOT}/{name}" for name in names]
+        assert [await whole(stores, file) for file in files] == [name.encode() for name in names]
+    assert (
+        await read_all(await stores.open(stores.sibling(files[1], "sizes.json"))) == b"t/sizes.json"
+    )
+    for name in ("/b.tar", "/absent/*.tar", "@absent/a.tar"):
+        with pytest.raises(MissingError):
+            await opened(stores, ROOT + name)
+    with pytest.raises(StorageError, match="is not like hf://datasets/OWNER/NAME"):
+        await opened(stores, "hf://owner/model/a.tar")
+
+
+@pytest.mark.parametrize("revision", ["v1", "refs/pr/7", "a%2Fb"])
+async def test_a_revision_is_chosen(make, hub, revision):
+    hub.push({"a.tar": b"other"}, revision.replace("%2F", "/"))
+    stores = make()
+    files = await opened(stores, f"{ROOT}@{revision}/*.tar", f"{ROOT}/a.tar")
+    assert [await whole(stores, file) for file in files] == [b"other", b"a.tar"]
+    assert files[0].version != files[1].version
+
+
+async def test_a_push_changes_nothing_even_when_a_link_expires(make, hub, proxy):
+    stores = make()
+    (file,) = await opened(stores, f"{ROOT}/a.tar")
+    assert await whole(stores, file) == b"a.tar"
+    hub.push({"a.tar": b"newer"})
+    proxy.inject(Refuse(403))
+    assert await whole(stores, file) == b"a.tar"
+    assert sum("/resolve/" in request.path for request in hub.requests) == 2
+    assert not any(TOKEN in str(request.headers) for request in proxy.requests)
+
+
+async def test_the_token_file_is_used_and_a_wrong_token_explained(
+    make, hub, cache_home, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_SECRET")
+    with pytest.raises(ForbiddenError, match="HF_TOKEN") as caught:
+        await opened(make(), ROOT)
+    assert "SECRET" not in told_by(caught.value)
+    monkeypatch.delenv("HF_TOKEN")
+    (cache_home / "huggingface").mkdir()
+    (cache_home / "huggingface/token").write_text(TOKEN + "\n")
+    assert len(await opened(make(), ROOT)) == 5

@@ -1,0 +1,59 @@
+"""Where obstore cannot serve. The tests of S3 and of faults run on it as well."""
+
+import sys
+
+import pytest
+
+from rig import child
+from rig.proxy import Refuse
+from streamloader.storage.errors import StorageError
+
+from .reading import opened, whole
+
+pytest.importorskip("obstore")
+
+
+def by_obstore(request):
+    return "object_store" in request.headers["User-Agent"]
+
+
+async def test_auto_takes_it_if_it_is_installed(make, bucket, proxy, monkeypatch):
+    url = bucket.put("x.tar", b"data")
+    for _ in range(2):
+        stores = make(transport="auto")
+        assert await whole(stores, *await opened(stores, url)) == b"data"
+        monkeypatch.setitem(sys.modules, "obstore", None)
+    assert list(map(by_obstore, proxy.data_requests())) == [True, False]
+    with pytest.raises(StorageError, match="pip install obstore"):
+        await opened(make(transport="obstore"), url)
+
+
+async def test_it_rests_when_it_alone_keeps_failing(make, bucket, proxy):
+    stores = make(transport="obstore")
+    (file,) = await opened(stores, bucket.put("x.tar", b"data"))
+    proxy.inject(Refuse(403, "AccessDenied"), None, by_obstore)
+    assert [await whole(stores, file) for _ in range(30)] == [b"data"] * 30
+    assert sum(map(by_obstore, proxy.requests)) == 16
+
+
+def test_a_forked_child_reads_and_both_exit_quietly(bucket):
+    code = """
+        import asyncio, os, sys, warnings
+        from storage.reading import opened, whole
+        from streamloader.storage.settings import Storage
+        from streamloader.storage.stores import Stores
+
+        async def main():
+            stores = Stores(Storage(transport="obstore"))
+            (file,) = await opened(stores, sys.argv[1])
+            print(await whole(stores, file), stores.counters.hedged_requests, flush=True)
+            await stores.close()
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        asyncio.run(main())
+        if os.fork():
+            os.wait()
+        else:
+            asyncio.run(main())
+    """
+    assert child.run(code, bucket.put("x.tar", b"data"), PYTHONSAFEPATH="1") == "b'data' 0\n" * 2

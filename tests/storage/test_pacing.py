@@ -1,0 +1,49 @@
+"""The schedule of retries and the number of connections, by arithmetic."""
+
+import random
+
+import pytest
+
+from streamloader.storage import flow, retry
+from streamloader.storage.settings import Storage
+
+from .reading import fetched, opened
+
+
+def test_the_default_retries_outlast_two_minutes():
+    waits = [retry.delays(failures) for failures in range(1, Storage().retries + 1)]
+    assert sum(shortest for shortest, _ in waits) > 120
+    assert waits == sorted(waits) and all(shortest < longest for shortest, longest in waits)
+
+
+def test_a_first_contact_gives_up_within_a_second_of_waiting():
+    assert retry.delays(1)[1] + retry.delays(2)[1] < 1
+
+
+@pytest.mark.parametrize("needed", [4, 30, 100, 1000])
+def test_connections_settle_near_the_fewest_that_fill_the_link(needed):
+    tuner, noise, limits = flow.Tuner(flow.MOST), random.Random(0), []
+    for _ in range(200):
+        tuner.measured(min(tuner.limit, needed) * noise.uniform(0.98, 1.02))
+        limits.append(tuner.limit)
+    best = min(max(needed, flow.FEWEST), flow.MOST)
+    assert 0.9 * best <= sorted(limits[20:])[90] <= 1.6 * best
+
+
+def test_connections_halve_when_the_server_is_busy_and_then_recover():
+    tuner = flow.Tuner(flow.MOST)
+    tuner.throttled()
+    assert tuner.limit == flow.AT_FIRST // 2
+    for _ in range(10):
+        tuner.measured(tuner.limit)
+    assert tuner.limit > flow.AT_FIRST
+
+
+@pytest.mark.parametrize("connections", [None, 4])
+async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connections):
+    monkeypatch.setattr(flow, "MEASURE_SECONDS", 0)
+    monkeypatch.setattr(flow, "AT_FIRST", 4)
+    stores = make(connections=connections)
+    (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
+    assert await fetched(stores, [(file, 1, 1)] * 24) == [b"b"] * 24
+    assert (file.transport.flow.limit > 4) == (connections is None)

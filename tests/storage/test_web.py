@@ -1,0 +1,191 @@
+"""http:// links, from servers that behave and from those that do not."""
+
+import base64
+from urllib.parse import urlsplit
+
+import pytest
+
+from rig import s3
+from rig.proxy import Cut, Delay, Proxy, Refuse, Reset, Stall
+from rig.shards import payload
+from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
+from streamloader.storage.files import UNSIZED, read_all
+
+from .reading import fetched, opened, streamed, told_by, whole
+
+pytestmark = pytest.mark.usefixtures("hurry")
+
+CONTENT = payload(5, 600_000)
+NO_RANGES = {"range"}
+NO_LENGTH = NO_RANGES | {"content-length"}
+NO_VERSION = {"etag", "last-modified"}
+
+
+@pytest.fixture
+def url(bucket, site):
+    bucket.put("x.tar", CONTENT)
+    return f"{site}/x.tar"
+
+
+def presigned(endpoint, bucket, key, seconds=600):
+    about = {"Bucket": bucket.name, "Key": key}
+    return s3.client(endpoint).generate_presigned_url("get_object", about, seconds)
+
+
+async def test_a_presigned_link_is_sent_unchanged_and_never_shown(make, bucket, proxy):
+    bucket.put("a b.tar", CONTENT)
+    link, other = (presigned(proxy.url, bucket, "a b.tar", seconds) for seconds in (600, 700))
+    stores = make()
+    file, again = await opened(stores, link, other)
+    assert await fetched(stores, [(file, 9, 99)]) == [CONTENT[9:108]]
+    assert (proxy.requests[-1].query, file.url) == (urlsplit(link).query, link.partition("?")[0])
+    assert {request.method for request in proxy.requests} == {"GET"}
+    assert file.identity == again.identity == file.url
+    assert stores.sibling(file, "sizes.json") is None
+
+
+@pytest.mark.parametrize("fault", [Refuse(403), Refuse(404), Refuse(503), Cut(0), Stall(0)])
+async def test_no_failure_shows_a_secret(make, bucket, proxy, fault, caplog, monkeypatch):
+    monkeypatch.setattr("streamloader.storage.retry.WARN_AFTER", 0)
+    bucket.put("x.tar", CONTENT)
+    link = presigned(proxy.url, bucket, "x.tar")
+    stores = make(retries=1, timeout=0.2, headers={"X-Key": "SECRET"})
+    (file,) = await opened(stores, link)
+    proxy.inject(fault, times=None)
+    with pytest.raises(StorageError, match=r"x\.tar") as caught:
+        await whole(stores, file)
+    told = told_by(caught.value) + caplog.text + repr(file) + repr(await file.route.request())
+    assert "X-Amz" not in told and "SECRET" not in told
+
+
+async def test_a_password_is_sent_but_not_shown(make, proxy, url):
+    proxy.hidden = {"authorization"}
+    stores = make()
+    (file,) = await opened(stores, url.replace("://", "://me:SEC%40RET@"))
+    assert await read_all(await stores.open(stores.sibling(file, "x.tar"))) == CONTENT
+    basic = "Basic " + base64.b64encode(b"me:SEC@RET").decode()
+    assert {request.headers["Authorization"] for request in proxy.requests} == {basic}
+    assert file.url == url and "SEC" not in file.identity
+
+
+async def test_a_token_follows_a_redirect_only_within_its_origin(make, bucket, proxy, site, url):
+    proxy.hidden = {"authorization"}
+    with Proxy(bucket.endpoint) as network:
+        for name, target in [("a", "b.tar"), ("b", presigned(network.url, bucket, "x.tar"))]:
+            moved = Refuse(302, headers={"Location": target})
+            proxy.inject(moved, None, lambda r, name=name: r.path.endswith(f"/{name}.tar"))
+        stores = make(headers={"Authorization": "Bearer SECRET", "X-Key": "SECRET"})
+        (file,) = await opened(stores, f"{site}/a.tar")
+        assert await whole(stores, file) == CONTENT
+    assert [request.headers["X-Key"] for request in proxy.requests] == ["SECRET"] * 2
+    assert ["SECRET" in str(request.headers) for request in network.requests] == [False] * 2
+
+
+@pytest.mark.parametrize("fault", [Refuse(403), Refuse(410), Refuse(502)])
+async def test_an_expired_link_is_renewed_from_the_first_url(make, bucket, proxy, url, fault):
+    with Proxy(bucket.endpoint) as network:
+        old, new = (presigned(network.url, bucket, "x.tar", seconds) for seconds in (600, 700))
+        for link in (old, new):
+            proxy.inject(Refuse(307, headers={"Location": link}), when=lambda _: True)
+        stores = make()
+        (file,) = await opened(stores, url)
+        network.inject(fault, None, lambda request: request.query == urlsplit(old).query)
+        assert await whole(stores, file) == CONTENT
+    assert len(proxy.requests) == 2
+
+
+@pytest.mark.parametrize("target", ["x.tar", "file:///x.tar", "http://[bad"])
+async def test_a_redirect_to_nowhere_is_an_error(make, proxy, url, target):
+    proxy.inject(Refuse(302, headers={"Location": target}), None, lambda _: True)
+    with pytest.raises(StorageError, match="redirects in circles, or to no HTTP address"):
+        await opened(make(), url)
+
+
+async def test_proxy_variables_are_obeyed(make, bucket, proxy, url, monkeypatch, transport):
+    with Proxy(bucket.endpoint) as gate:
+        monkeypatch.setenv("HTTP_PROXY", gate.url)
+        for _ in range(2):
+            stores = make()
+            for file in await opened(stores, url, bucket.url + "/"):
+                assert await whole(stores, file) == CONTENT
+            monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert gate.sent() == proxy.sent() == 2 * len(CONTENT)
+
+
+async def test_what_a_site_lacks_is_explained(make, bucket, proxy, site):
+    stores = make()
+    with pytest.raises(MissingError, match="does not exist"):
+        await opened(stores, f"{site}/absent.tar")
+    with pytest.raises(StorageError, match="cannot be listed"):
+        await opened(stores, f"{site}/*.tar")
+    with pytest.raises(StorageError, match="cannot be written"):
+        await stores.write(f"{site}/x.idx", b"")
+    proxy.inject(Refuse(401), when=lambda _: True)
+    with pytest.raises(ForbiddenError, match="headers="):
+        await opened(stores, f"{site}/x.tar")
+
+
+async def test_a_date_stands_in_for_a_missing_etag(make, proxy, url):
+    proxy.hidden = {"etag"}
+    stores = make()
+    (file,) = await opened(stores, url)
+    assert await whole(stores, file) == CONTENT
+    file.version = file.version.replace("GMT", "UTC")
+    with pytest.raises(StorageError, match="changed while"):
+        await whole(stores, file)
+
+
+async def test_a_range_that_is_ignored_later_is_never_taken_for_it(make, proxy, url):
+    stores = make(retries=2)
+    (file,) = await opened(stores, url)
+    proxy.hidden = NO_RANGES
+    with pytest.raises(StorageError, match="other bytes than the range"):
+        await fetched(stores, [(file, 5, 5)])
+
+
+@pytest.mark.parametrize("fault", [Cut, Reset, Stall])
+@pytest.mark.parametrize(
+    ("hidden", "chunks"),
+    [(NO_RANGES, True), (NO_LENGTH, True), (NO_LENGTH, False), (NO_LENGTH | NO_VERSION, False)],
+)
+async def test_a_cut_stream_is_never_taken_for_the_end(make, proxy, url, hidden, chunks, fault):
+    proxy.hidden, proxy.chunks = hidden, chunks
+    stores = make(timeout=0.15)
+    (file,) = await opened(stores, url)
+    assert not file.seekable and file.size == (len(CONTENT) if hidden == NO_RANGES else UNSIZED)
+    for after in (400_000, 1000):
+        proxy.inject(fault(after))
+    assert await streamed(file, offset=123) == CONTENT[123:]
+    proxy.requests.clear()
+    assert await read_all(file) == CONTENT
+    assert len(proxy.requests) == 1
+    with pytest.raises(StorageError, match="only be read from its start"):
+        await fetched(stores, [(file, 0, 1)])
+
+
+async def test_a_stream_resumes_by_range_if_the_server_will(make, proxy, url):
+    proxy.hidden = NO_RANGES
+    (file,) = await opened(make(timeout=0.15), url)
+    proxy.hidden = set()
+    proxy.inject(Stall(400_000))
+    assert await streamed(file) == CONTENT
+    assert proxy.sent() == len(CONTENT) + 1
+
+
+@pytest.mark.parametrize("hidden", [NO_RANGES, NO_RANGES | NO_VERSION, NO_LENGTH | NO_VERSION])
+async def test_a_stream_is_not_resumed_in_another_version(make, bucket, proxy, url, hidden):
+    proxy.hidden = hidden
+    (file,) = await opened(make(timeout=0.15), url)
+    proxy.inject(Stall())
+    proxy.inject(Delay(0), when=lambda _: bucket.put("x.tar", CONTENT[::-1]))
+    with pytest.raises(StorageError, match="changed while"):
+        await streamed(file)
+
+
+async def test_open_streams_do_not_starve_each_other(make, proxy, url):
+    proxy.hidden = NO_RANGES
+    (file,) = await opened(make(connections=1), url)
+    readers = [file.reader(offset) for offset in range(4)]
+    assert [await reader.read(9) for reader in readers] == [CONTENT[n : n + 9] for n in range(4)]
+    for reader in readers:
+        await reader.close()
