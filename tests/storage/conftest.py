@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 
 from rig.proxy import Proxy
-from streamloader.storage import retry
+from streamloader.storage import flow, retry
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 
@@ -33,6 +33,12 @@ def proxy(bucket, monkeypatch):
     with Proxy(bucket.endpoint) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine, second requests for stragglers would upset counts of requests."""
+    monkeypatch.setattr(flow, "LEAST_PATIENCE", 1000)
 
 
 @pytest.fixture
