@@ -1,6 +1,6 @@
 """The seam between sources and everything after them: encoded samples, as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ Selector = tuple[str, ...]
 
 MISSING = -1
 
-_ARRAYS = ("buffer", "offset", "size", "key", "url", "note", "seed")
+_ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,19 @@ class Buffer:
     """Memory that is neither reused nor unmapped while `view`, or a slice of it, is alive."""
 
     view: memoryview
-    address: int
+    address: int = 0  # stays 0 unless the memory is a map, or comes from the backend
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    """What only some samples carry."""
+
+    has: str = ""  # where a member is missing, a sentence on what the sample does have
+    fault: Exception | None = None  # why it cannot be delivered
+    values: dict[str, Any] | None = None  # what `Map` made of it
+
+
+Faults = dict[int, Exception]  # by row
 
 
 @dataclass(frozen=True)
@@ -38,15 +50,15 @@ class Samples:
     size: Ints  # MISSING where the sample has no such member
     key: Objects  # of bytes
     url: Objects
-    note: Objects  # where a member is missing, a sentence on what the sample does have
+    detail: Objects  # of Detail or None
     seed: Hashes
 
     @classmethod
     def blank(cls, selectors: tuple[Selector, ...], count: int) -> "Samples":
         shape = count, len(selectors)
-        buffer, key, url, note = (np.empty(count, object) for _ in range(4))
+        buffer, key, url, detail = (np.empty(count, object) for _ in range(4))
         offset, size = np.zeros(shape, np.int64), np.full(shape, MISSING, np.int64)
-        return cls(selectors, buffer, offset, size, key, url, note, np.zeros(count, np.uint64))
+        return cls(selectors, buffer, offset, size, key, url, detail, np.zeros(count, np.uint64))
 
     @classmethod
     def joined(cls, parts: Sequence["Samples"]) -> "Samples":
@@ -88,14 +100,36 @@ class Samples:
         rows = zip(self.buffer.tolist(), offset.tolist(), ends.tolist(), strict=True)
         return [buffer.view[start:end].tobytes() for buffer, start, end in rows]
 
+    def replaced(self, selector: Selector, contents: Mapping[int, bytes | None]) -> "Samples":
+        """One member of every sample, with other bytes, or none, in some rows."""
+        offset, size = (column[:, None].copy() for column in self.column(selector))
+        buffer = self.buffer.copy()
+        for row, content in contents.items():
+            buffer[row] = Buffer(memoryview(content or b""))
+            offset[row], size[row] = 0, MISSING if content is None else len(content)
+        return replace(self, selectors=(selector,), buffer=buffer, offset=offset, size=size)
+
+    def faults(self) -> Faults:
+        details = self.detail.tolist()
+        if not any(details):
+            return {}
+        return {row: d.fault for row, d in enumerate(details) if d and d.fault is not None}
+
     def keys(self) -> list[str]:
-        joined: bytes = b"\0".join(self.key.tolist())
-        return joined.decode(errors="surrogateescape").split("\0")
+        return key_texts(self.key)
+
+    def name(self, row: int) -> str:
+        return f"{self.url[row]}, sample {self.key[row].decode(errors='replace')!r}"
 
     def error(self, row: int, problem: str) -> DataError:
-        key = self.key[row].decode(errors="replace")
-        return DataError(f"{self.url[row]}, sample {key!r}: {problem}")
+        return DataError(f"{self.name(row)}: {problem}")
 
 
-def note_on(extensions: Sequence[str]) -> str:
-    return f"It has {', '.join(map(repr, sorted(extensions)[:20]))}."
+def key_texts(keys: Objects) -> list[str]:
+    joined: bytes = b"\0".join(keys.tolist())
+    return joined.decode(errors="surrogateescape").split("\0")
+
+
+def lacking(extensions: Sequence[str], advice: str = "") -> Detail:
+    """For a sample that has only `extensions`, where a field wants another."""
+    return Detail(f"It has {', '.join(map(repr, sorted(extensions)[:20]))}.{advice}")

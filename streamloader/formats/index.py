@@ -113,10 +113,12 @@ def decode_summary(head: bytes | bytearray) -> Summary:
         if zlib.crc32(text) != _PREAMBLE.unpack_from(head)[3]:
             raise ValueError
         fields = json.loads(text)
-        summary = Summary(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+        for name in ("extensions", "page_ends", "faults"):
+            fields[name] = tuple(fields[name])
+        summary = Summary(**fields)
         if len(summary.page_ends) != -(-summary.samples // PAGE_SAMPLES):
             raise ValueError
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, KeyError):
         raise BadIndex("is damaged") from None
     return summary
 

@@ -11,6 +11,7 @@ BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 2**20
 MAX_NAME_BYTES = 4096
 MAX_MEMBER_BYTES = 2**40
+MAX_SAMPLE_BYTES = 2**32  # of the members that are read into memory
 
 FILE, HARD_LINK, SYMBOLIC_LINK, SPARSE, OTHER = "file", "hard link", "symlink", "sparse", "other"
 

@@ -24,7 +24,7 @@ def hashed(keys: int | Hashes, counters: Ints | Hashes) -> Hashes:
     x = (counters.astype(np.uint64) + np.uint64(1)) * _GOLDEN + np.asarray(keys, np.uint64)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    return np.asarray(x ^ (x >> np.uint64(31)))
 
 
 def uniform(keys: int | Hashes, counters: Ints) -> NDArray[np.float64]:
@@ -51,4 +51,4 @@ def _feistel(values: Hashes, bits: int, round_keys: list[int]) -> Hashes:
     for first, second in zip(round_keys[::2], round_keys[1::2], strict=True):
         high ^= hashed(first, low) >> np.uint64(64 - high_bits)
         low ^= hashed(second, high) >> np.uint64(64 - low_bits)
-    return high << np.uint64(low_bits) | low
+    return np.asarray(high << np.uint64(low_bits) | low)

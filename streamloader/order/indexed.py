@@ -78,7 +78,7 @@ class Order:
         return Position(position.cycle + cycles, ((seats, cards),) if cards else ())
 
     def hand(self, position: Position, seats: int, rank: int) -> "Hand":
-        """What `rank` draws from `position` on, up to the end of the pass that it draws from next."""
+        """What `rank` draws from `position` on, to the end of the pass that it next draws from."""
         position = self.advance(position, seats, rank)
         deals, card = position.deals, 0
         if deals and deals[-1][0] == seats:

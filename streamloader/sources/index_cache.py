@@ -26,12 +26,13 @@ _LOCK_RETRY_SECONDS = 0.05
 
 
 async def indexes(
-    shards: Sequence[File], build: Builder, progress: bool | None
+    shards: Sequence[File], builders: Sequence[Builder], progress: bool | None
 ) -> list[ShardIndex]:
-    """The index of each described shard, from the cache or from `build`."""
+    """The index of each described shard, from the cache or from its builder."""
     folder = machine.cache_folder() / f"index-v{VERSION}"
-    paths = [folder / _name(shard) for shard in shards]
-    wanted = dict(zip(paths, shards, strict=True))
+    jobs = list(zip(shards, builders, strict=True))
+    paths = [folder / _name(*job) for job in jobs]
+    wanted = dict(zip(paths, jobs, strict=True))
     found: dict[Path, ShardIndex] = {}
 
     async def look(path: Path) -> None:
@@ -45,28 +46,29 @@ async def indexes(
     if await missing():
         async with _lock(folder / f"{_digest(*sorted(path.name for path in wanted))}.lock"):
             if todo := await missing():
-                found |= await _build({path: wanted[path] for path in todo}, build, progress)
+                found |= await _build({path: wanted[path] for path in todo}, progress)
     return [found[path] for path in paths]
 
 
 async def _build(
-    shards: dict[Path, File], build: Builder, progress: bool | None
+    shards: dict[Path, tuple[File, Builder]], progress: bool | None
 ) -> dict[Path, ShardIndex]:
     unsaved: list[OSError] = []
 
     async def make(path: Path) -> ShardIndex:
-        content = await build(shards[path], advance)
+        shard, build = shards[path]
+        content = await build(shard, advance)
         # Without a version, a changed shard could not be told from this one.
-        if shards[path].version:
+        if shard.version:
             try:
                 await asyncio.to_thread(write_atomically, path, content)
                 return await _open(path)
             except OSError as error:
                 unsaved.append(error)
-        return ShardIndex(content, content)
+        return ShardIndex(content, content, f"The index of {shard.url}")
 
     log.info("Indexing %d shards.", len(shards))
-    total = sum(shard.size for shard in shards.values())
+    total = sum(shard.size for shard, _ in shards.values())
     with progress_bar(f"Indexing {len(shards):,} shards", total, progress) as advance:
         made = await each(make, list(shards), _BUILDS_AT_ONCE)
     if unsaved:
@@ -84,8 +86,9 @@ async def _open(path: Path) -> ShardIndex:
     return await ShardIndex.open(file)
 
 
-def _name(shard: File) -> str:
-    return _digest(shard.identity, str(shard.size), shard.version) + ".slidx"
+def _name(shard: File, build: Builder) -> str:
+    """Builders are told apart, so that what a node has cached never changes what it yields."""
+    return _digest(shard.identity, str(shard.size), shard.version, build.__name__) + ".slidx"
 
 
 def _digest(*parts: str) -> str:

@@ -12,7 +12,7 @@ from .. import arguments
 from ..order.hashing import Ints
 from ..order.indexed import Hand, Order, Position, share
 from ..pipeline import fetch
-from ..pipeline.feed import Chunk, Feed
+from ..pipeline.feed import Chunk, Feed, FeedStream
 from ..pipeline.memory import Demand, Supply, capacity
 from ..samples import Samples
 from ..storage.files import File
@@ -35,24 +35,26 @@ class Catalog(Protocol):
 
 
 class IndexedSource:
-    mode = INDEXED
+    mode, portable, why_no_length = INDEXED, True, ""
 
-    def __init__(self, catalog: Catalog, context: Context, how: str) -> None:
-        self._catalog, self._stores = catalog, context.stores
+    def __init__(
+        self, catalog: Catalog, context: Context, how: str, damage: Sequence[Exception] = ()
+    ) -> None:
+        """`damage` is counted as skipped whenever a stream begins."""
+        self._catalog, self._stores, self._damage = catalog, context.stores, damage
         self._rank, self._seats = context.ranks.rank, context.ranks.world_size
         self.files, self.extensions, self.how = catalog.files, catalog.extensions, how
         self.length: int | None = catalog.length
         self.identity = catalog.identity
         self.window = context.window(catalog.length, catalog.size)
-        self._order = Order(
-            catalog.length, catalog.size, context.shuffle, context.seed, self.window
-        )
+        shuffle = context.settings.shuffle
+        self._order = Order(catalog.length, catalog.size, shuffle, context.seed, self.window)
         self._gap = fetch.REMOTE_GAP if any(f.remote for f in self.files) else fetch.LOCAL_GAP
         self._sample_size = catalog.size / catalog.length
         mine = share(catalog.length, self._seats, 0)
         self.demand = Demand(
             int((min(self.window, mine) - 1) * self._sample_size),
-            int(min(context.batch_size * context.fraction, mine) * self._sample_size),
+            int(min(context.settings.rows * context.fraction, mine) * self._sample_size),
             context.fraction,
         )
 
@@ -74,16 +76,23 @@ class IndexedSource:
                 await self._produce(hand, feed, supply)
                 at = self.skip(at, hand.left)
 
-        return _Stream(self, position, Feed(produce, supply.budget))
+        return _Stream(self, position, Feed(produce, supply.budget), list(self._damage), supply)
 
     async def filler(self, cycle: int, supply: Supply) -> Samples:
         """The rank's last sample of the pass, or another rank's if it has none."""
         length, rank, seats = self._order.samples, self._rank, self._seats
         card = rank + (share(length, seats, rank) - 1) * seats if rank < length else rank % length
         hand = self._order.hand(Position(cycle, ((seats, card),)), seats, 0)
-        numbers = hand.deliveries(1)
-        (reads,) = await self._plan(hand, numbers, supply)
-        return await fetch.fetch(reads, self.files, self._stores, supply)
+        return await self._fetch(hand, hand.deliveries(1), supply)
+
+    async def spares(self, seed: int, count: int, supply: Supply) -> Samples:
+        """Neighbours, from a random place, so that they take few reads."""
+        length = self._order.samples
+        numbers = (seed % length + np.arange(min(count, length))) % length
+        return await self._fetch(self._order.hand(Position(), 1, 0), numbers, supply)
+
+    async def close(self) -> None:
+        pass
 
     def dump(self, position: Position) -> dict[str, Any]:
         return {"cycle": position.cycle, "deals": [list(deal) for deal in position.deals]}
@@ -112,27 +121,40 @@ class IndexedSource:
                 )
             await asyncio.sleep(0)
 
+    async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
+        plans = await self._plan(hand, numbers, supply)
+        return Samples.joined(
+            [await fetch.fetch(r, self.files, self._stores, supply) for r in plans]
+        )
+
     async def _plan(self, hand: Hand, numbers: Ints, supply: Supply) -> list[fetch.Reads]:
         located = await self._catalog.locate(np.asarray(numbers))
         located = replace(located, samples=replace(located.samples, seed=hand.seeds(numbers)))
         return list(fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size))
 
 
-class _Stream:
-    def __init__(self, source: IndexedSource, position: Position, feed: Feed) -> None:
-        self._source, self._feed = source, feed
+class _Stream(FeedStream):
+    def __init__(
+        self,
+        source: IndexedSource,
+        position: Position,
+        feed: Feed,
+        skips: list[Exception],
+        supply: Supply,
+    ) -> None:
+        super().__init__(feed, skips)
+        self._source, self._supply, self._cycle = source, supply, position.cycle
         self.position = position
+        self._last: Samples | None = None
 
     async def take(self, count: int) -> list[Samples]:
-        parts = await self._feed.take(count)
+        parts = await self.feed.take(count)
         self.position = self._source.skip(self.position, count)
+        self._last = parts[-1] if parts else self._last
         return parts
 
-    async def has_more(self) -> bool:
-        return await self._feed.has_more()
-
-    async def finish(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        await self._feed.close()
+    async def filler(self) -> Samples:
+        """The rank's last sample, which is read again only if the stream began after it."""
+        return (
+            self._last[-1:] if self._last else await self._source.filler(self._cycle, self._supply)
+        )

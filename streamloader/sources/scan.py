@@ -1,10 +1,9 @@
 """Builds a shard's index by walking its headers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ..errors import DataError
-from ..formats import index, tar
+from ..formats import compression, index, tar
 from ..formats.grouping import Grouper, Sample, joined
 from ..storage.files import File, read
 from ..storage.local import LocalFile
@@ -16,6 +15,25 @@ _HOP_FROM = 2**14
 _LOCAL_BYTES = 2**18
 _REMOTE_BYTES = 2**24
 _READS_PER_JOB = 256
+
+
+class NotIndexable(Exception):
+    """The shards can only be streamed. Its text says why."""
+
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(reason)
+        self.cure = cure
+
+
+def require_offsets(files: Sequence[File]) -> None:
+    for file in files:
+        if file.url.lower().endswith(compression.SUFFIXES):
+            raise NotIndexable(f"{file.url} is compressed", "Plain tars can be indexed.")
+        if not file.seekable:
+            raise NotIndexable(
+                f"{file.url} can only be read from its start",
+                "Files, S3 objects and servers that take ranges can be indexed.",
+            )
 
 
 class _Scan:
@@ -46,9 +64,8 @@ class _Scan:
     def feed(self, data: bytes) -> None:
         base, scanner = self.position, self._scanner
         if base == 0 and (kind := tar.compression(data)):
-            raise DataError(
-                f"{self._shard.url} is compressed with {kind}, so it cannot be read at an offset. "
-                "Pass index=False to sl.shards to stream it, or decompress it."
+            raise NotIndexable(
+                f"{self._shard.url} is compressed with {kind}", "Plain tars can be indexed."
             )
         try:
             for member in scanner.scan(data, base):

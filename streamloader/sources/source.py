@@ -3,19 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..order.delay import MAX_WINDOW
-from ..order.indexed import Shuffle, default_window
-from ..pipeline.memory import Demand, Supply
+from ..order.indexed import default_window
 from ..ranks import Ranks
-from ..samples import Samples, Selector
-from ..storage.files import File
-from ..storage.stores import Stores
+from ..samples import Samples
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ..pipeline.loop_thread import LoopThread
+    from ..pipeline.memory import Demand, Supply
+    from ..storage.files import File
+    from ..storage.stores import Stores
 
 INDEXED, STREAMED = "indexed", "streamed"
 
-# A frozen value of the source's own: how far it has been read.
+# A frozen value of the source's own that says how far it has been read. Its `cycle` counts passes.
 Position = Any
 
 
@@ -23,24 +27,21 @@ Position = Any
 class Context:
     """What a dataset is opened with."""
 
-    stores: Stores
+    stores: "Stores"
+    thread: "LoopThread"
     ranks: Ranks
-    selectors: tuple[Selector, ...] | None  # None for every extension
-    shuffle: Shuffle
-    shuffle_window: int | None
-    seed: int
-    batch_size: int
+    settings: Settings
+    seed: int  # this dataset's own
     fraction: float  # of the loader's samples that come from this dataset
-    progress: bool | None
     mode: str | None  # that of a loaded state
 
     def window(self, samples: int, size: int) -> int:
         """In samples, given that `samples` of them take `size` bytes."""
-        if self.shuffle is not True:
+        if self.settings.shuffle is not True:
             return 1
-        if self.shuffle_window is None:
+        if self.settings.shuffle_window is None:
             return default_window(samples, size, self.fraction)
-        return min(max(round(self.shuffle_window * self.fraction), 1), MAX_WINDOW)
+        return min(max(round(self.settings.shuffle_window * self.fraction), 1), MAX_WINDOW)
 
 
 class Stream(Protocol):
@@ -49,10 +50,18 @@ class Stream(Protocol):
     @property
     def position(self) -> Position: ...
 
+    @property
+    def fill(self) -> float:
+        """How much of what it is fetching has arrived."""
+
     async def take(self, count: int) -> list[Samples]:
         """The next `count` samples, in parts; fewer only at the end."""
 
-    async def has_more(self) -> bool: ...
+    def take_skips(self) -> list[Exception]:
+        """Damage that it has passed over since the last call, and that took up no row."""
+
+    async def filler(self) -> Samples:
+        """One sample, for a rank that has none left for the last batch of a pass."""
 
     async def finish(self) -> None:
         """Checks whatever can be checked only at the end of a pass."""
@@ -62,36 +71,40 @@ class Stream(Protocol):
 
 class Source(Protocol):
     mode: str
-    files: Sequence[File]
+    how: str  # why it is read in this mode
+    files: Sequence["File"]
     length: int | None  # samples in a pass, over all ranks
+    why_no_length: str  # and what to do about it
+    portable: bool  # whether a position is the same on every rank, and `skip` can move it
     extensions: Sequence[str]  # those known in advance
     window: int
     identity: dict[str, Any]  # of the content, wherever it lies
-    demand: Demand
-    how: str  # why it is read in this mode
+    demand: "Demand"
 
     def start(self, cycle: int) -> Position:
         """The beginning of a pass."""
 
     def skip(self, position: Position, rows: int) -> Position:
-        """Where every rank is `rows` samples later, if that is known without reading."""
+        """Where every rank is `rows` samples later. Unless it is portable, `rows` is 0."""
 
     def jump(self, epoch: int, rows: int) -> Position:
         """Where to begin `epoch` from nothing, when earlier ones took `rows` from each rank."""
 
-    def stream(self, position: Position, endless: bool, supply: Supply) -> Stream: ...
+    def stream(self, position: Position, endless: bool, supply: "Supply") -> Stream: ...
 
-    async def filler(self, cycle: int, supply: Supply) -> Samples:
-        """One sample, for a rank that has none left for the last batch of a pass."""
+    async def spares(self, seed: int, count: int, supply: "Supply") -> Samples | None:
+        """Up to `count` samples that follow from `seed` alone, to stand in for bad ones."""
 
     def dump(self, position: Position) -> dict[str, Any]: ...
 
     def parse(self, saved: dict[str, Any]) -> Position:
         """Raises ValueError, TypeError or LookupError for anything that `dump` cannot give."""
 
+    async def close(self) -> None: ...
+
 
 class Dataset(ABC):
-    """Names data, and holds nothing open. Make one with `shards` or `mix`."""
+    """Names data, and holds nothing open. Make one with `shards`, `mix` and their like."""
 
     @abstractmethod
     def _parts(self) -> list[tuple["Leaf", float]]:
@@ -101,6 +114,9 @@ class Dataset(ABC):
 class Leaf(Dataset):
     def _parts(self) -> list[tuple["Leaf", float]]:
         return [(self, 1.0)]
+
+    def _check(self, settings: Settings) -> None:
+        """Raises if it cannot be read with these settings, whatever the data."""
 
     @abstractmethod
     async def _open(self, context: Context) -> Source: ...

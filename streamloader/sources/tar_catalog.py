@@ -11,12 +11,14 @@ import numpy as np
 
 from ..errors import DataError
 from ..formats.index import PAGE_SAMPLES, Page
+from ..formats.manifest import Entry
+from ..formats.tar import MAX_SAMPLE_BYTES
 from ..order.hashing import Ints
 from ..pipeline.fetch import Located
-from ..samples import MISSING, Objects, Samples, Selector, note_on
+from ..samples import MISSING, Detail, Objects, Samples, Selector, lacking
 from ..storage.files import File
 from ..storage.tasks import each
-from .shard_index import Entry, ShardIndex
+from .shard_index import ShardIndex
 
 PAGE_CACHE_BYTES = 2**28
 MAX_RAW_COLUMNS = 1024
@@ -85,10 +87,16 @@ class TarCatalog:
             places.append(table.places.take(some, 0))
             keys += table.keys[some].tolist()
             if table.notes is not None:
-                samples.note[start:stop] = table.notes[some]
+                samples.detail[start:stop] = table.notes[some]
         samples.offset[:], samples.size[:] = np.concatenate(places).swapaxes(0, 1)
         samples.key[:] = keys
         samples.url[:] = self._urls[shards]
+        for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
+            problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
+            samples.detail[row], samples.size[row] = (
+                Detail(fault=samples.error(row, problem)),
+                MISSING,
+            )
         return Located(samples, shards)
 
     async def _load(self, pages: set[int]) -> dict[int, _Table]:
@@ -121,10 +129,10 @@ class TarCatalog:
                     places[owners[chosen], 0, column] = page.offsets[chosen]
                     places[owners[chosen], 1, column] = page.sizes[chosen]
         notes = None
-        lacking = np.flatnonzero((places[:, 1] == MISSING).any(axis=1))
-        if self._wants_notes and len(lacking):
+        incomplete = np.flatnonzero((places[:, 1] == MISSING).any(axis=1))
+        if self._wants_notes and len(incomplete):
             notes = np.empty(count, object)
             codes = np.split(page.extensions, np.cumsum(page.counts))
-            for row in lacking.tolist():
-                notes[row] = note_on([extensions[code] for code in codes[row].tolist()])
+            for row in incomplete.tolist():
+                notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
         return _Table(places, np.array(page.keys, bytes), notes)

@@ -1,0 +1,98 @@
+"""Decompresses a stream piece by piece, through any number of members laid end to end."""
+
+import importlib
+import sys
+import zlib
+from typing import Any
+
+SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tzst")
+
+_STEP = 2**16  # the most that damage can take with it
+_MAX_XZ_MEMORY = 2**30
+
+
+class CompressionError(Exception):
+    """Its text follows the file's name."""
+
+
+class _Gzip:
+    """zlib, with the interface of the other decompressors."""
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        self.needs_input, self.eof, self.unused_data = True, False, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        out = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.needs_input = not self._zlib.unconsumed_tail and len(out) < max_length
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        return out
+
+
+def _member(kind: str) -> Any:
+    if kind == "gzip":
+        return _Gzip()
+    if kind == "bzip2":
+        return importlib.import_module("bz2").BZ2Decompressor()
+    if kind == "xz":
+        return importlib.import_module("lzma").LZMADecompressor(memlimit=_MAX_XZ_MEMORY)
+    package = "compression" if sys.version_info >= (3, 14) else "backports"
+    return importlib.import_module(f"{package}.zstd").ZstdDecompressor()
+
+
+class Decompressor:
+    """Call `read` until it gives nothing, then `feed`; and `finish` when there is no more."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._member: Any = None  # None between members
+        self._input = memoryview(b"")
+        self._fed = 0
+        self._error: CompressionError | None = None
+
+    def feed(self, data: bytes) -> None:
+        self._input, self._fed = memoryview(data), self._fed + len(data)
+
+    def read(self, most: int) -> bytes:
+        """What precedes damage is given first, and the error at the next call."""
+        if self._error:
+            raise self._error
+        out = bytearray()
+        while len(out) < most and (piece := self._step(min(most - len(out), _STEP))) is not None:
+            out += piece
+        if self._error and not out:
+            raise self._error
+        return bytes(out)
+
+    def finish(self) -> None:
+        if self._member is not None:
+            raise CompressionError(
+                f"ends inside its {self._kind} data at byte {self._fed:,}: the file is cut short. "
+                "Copy it again"
+            )
+
+    def _step(self, most: int) -> bytes | None:
+        data = b""
+        if self._member is None or self._member.needs_input:
+            if not self._input:
+                return None
+            data, self._input = bytes(self._input[:_STEP]), self._input[_STEP:]
+        if self._member is None:
+            if not (data := data.lstrip(b"\0")):  # tar pads what it writes to a pipe
+                return b""
+            self._member = _member(self._kind)
+        try:
+            out: bytes = self._member.decompress(data, most)
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has its own
+            self._error = CompressionError(
+                f"has damaged {self._kind} data before byte {self._fed - len(self._input):,} "
+                f"({error}). Copy it again"
+            )
+            return None
+        if self._member.eof:
+            if self._member.unused_data:
+                self._input = memoryview(self._member.unused_data + self._input)
+            self._member = None
+        return out

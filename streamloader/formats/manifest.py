@@ -1,0 +1,68 @@
+"""The one file that lists a stored index's shards. docs/formats.md describes it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .index import BadIndex
+
+FORMAT, VERSION = "streamloader-manifest", 1
+FOLDER, NAME = "streamloader-index", "manifest.json"
+
+_DIGEST = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What the order needs to know of a shard before reaching it."""
+
+    size: int
+    samples: int
+    digest: str  # also names its index
+    index_size: int
+    extensions: tuple[str, ...]
+    faults: tuple[str, ...] = ()
+    ignored: str = ""
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.digest}.slidx"
+
+
+def encode(entries: Mapping[str, Entry]) -> bytes:
+    kinds = {kind: n for n, kind in enumerate(sorted({e.extensions for e in entries.values()}))}
+    shards = {
+        name: [e.size, e.samples, e.digest, e.index_size, kinds[e.extensions]]
+        + ([e.faults, e.ignored] if e.faults or e.ignored else [])
+        for name, e in sorted(entries.items())
+    }
+    document = {"format": FORMAT, "version": VERSION, "extensions": list(kinds), "shards": shards}
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def decode(content: bytes | bytearray) -> dict[str, Entry]:
+    try:
+        document = json.loads(content)
+        if document["format"] != FORMAT:
+            raise ValueError
+        if document["version"] != VERSION:
+            raise BadIndex(
+                f"has format version {document['version']}, which needs a newer streamloader"
+            )
+        kinds = [tuple(map(str, kind)) for kind in document["extensions"]]
+        entries = {}
+        for name, (size, samples, digest, index_size, kind, *rest) in document["shards"].items():
+            numbers = (size, samples, index_size, kind)
+            if not (
+                all(type(n) is int and 0 <= n < 2**46 for n in numbers)
+                and _DIGEST.fullmatch(digest)
+            ):
+                raise ValueError
+            faults, ignored = rest or ((), "")
+            entries[name] = Entry(
+                size, samples, digest, index_size, kinds[kind], tuple(faults), ignored
+            )
+        return entries
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise BadIndex("is damaged, or is not a streamloader manifest") from None

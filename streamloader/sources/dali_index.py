@@ -1,0 +1,107 @@
+"""Uses DALI's `.idx` files in place of a scan."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+
+from ..errors import DataError
+from ..formats import dali, index, tar
+from ..formats.grouping import Grouper, Sample
+from ..storage.errors import MissingError
+from ..storage.files import File, read, read_all
+from ..storage.stores import Stores
+from ..storage.tasks import each
+from . import shard_files
+from .index_cache import Builder
+from .scan import scan
+from .shard_index import edges
+
+log = logging.getLogger("streamloader")
+
+_MAX_TAIL_BYTES = 2**21  # after the last member that the index knows
+
+
+async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) -> dict[File, File]:
+    """Each shard's `.idx`: at `places`, where one must be; or else beside a remote shard."""
+    if not places:
+        # A local scan is cheap, and sees damage that DALI's index would hide.
+        remote = [shard for shard in shards if shard.remote]
+
+        async def look(shard: File) -> File | None:
+            return await shard_files.sidecar(stores, shard, _name(shard))
+
+        if not remote or not await look(remote[0]):
+            return {}
+        found = await each(look, remote, at_once=32)
+        return {shard: idx for shard, idx in zip(remote, found, strict=True) if idx}
+    if not shards:
+        return {}
+    if all(place.endswith(".idx") for place in places):
+        files = await stores.find(places, (".idx",))
+        if len(files) != len(shards):
+            raise ValueError(f"index names {len(files):,} .idx files, for {len(shards):,} shards.")
+    else:
+        files = await stores.find(
+            [f"{places[0].rstrip('/')}/{_name(s)}" for s in shards], (".idx",)
+        )
+    try:
+        await stores.describe(files)
+    except MissingError as error:
+        raise MissingError(
+            f"index= holds no index for {shards[0].url}, or another of {len(shards):,} shards. "
+            f"Run streamloader index. As for DALI's: {error}"
+        ) from None
+    return dict(zip(shards, files, strict=True))
+
+
+def builder(idx: File, unasked: bool) -> Builder:
+    async def from_dali(shard: File, advance: Callable[[int], None]) -> bytes:
+        stem = os.fsencode(_name(shard).removesuffix(".idx"))
+        try:
+            samples = await asyncio.to_thread(dali.parse, await read_all(idx), stem)
+            last_header = await _check(shard, samples, stem)
+        except index.BadIndex as error:
+            if not unasked:
+                raise DataError(f"{idx.url} {error}. Make it again, or leave index= out.") from None
+            log.warning("%s %s, so %s is scanned.", idx.url, error, shard.url)
+            return await scan(shard, advance)
+        advance(shard.size)
+        hashed = await edges(shard, last_header)
+        return await asyncio.to_thread(index.encode, samples, shard.size, last_header, hashed)
+
+    return from_dali
+
+
+def _name(shard: File) -> str:
+    return shard.url.rpartition("/")[2].removesuffix(".tar") + ".idx"
+
+
+async def _check(shard: File, samples: list[Sample], stem: bytes) -> int:
+    """Holds the index against both ends of the shard, and gives the shard's last header."""
+    stale = index.BadIndex(f"does not describe {shard.url}")
+    spans = sorted((*span, sample.key) for sample in samples for span in sample.members.values())
+    if not spans or not all(shard.size - offset - size > 0 for offset, size, _ in spans):
+        raise stale
+    end = -(-sum(spans[-1][:2]) // tar.BLOCK) * tar.BLOCK
+    if shard.size - end > _MAX_TAIL_BYTES:
+        raise stale
+    try:
+        for offset, size, key in (spans[0], spans[-1]):
+            header = bytes(await read(shard, offset - tar.BLOCK, tar.BLOCK))
+            member = next(tar.TarScanner(offset - tar.BLOCK).scan(header, offset - tar.BLOCK), None)
+            # A long or foreign name is in a header further back, and version 1.1 has none.
+            is_plain = key.isascii() and len(key) < 90 and not key.startswith(stem + b"/")
+            if not member or member.size != size or (is_plain and not member.name.startswith(key)):
+                raise stale
+        tail, scanner, grouper = bytes(await read(shard, end)), tar.TarScanner(end), Grouper(False)
+        last_header = spans[-1][0] - tar.BLOCK
+        for member in scanner.scan(tail, end):
+            grouper.add(member)
+            last_header = member.offset - tar.BLOCK
+        scanner.finish(shard.size, tail[scanner.position - end :])
+    except tar.TarError:
+        raise stale from None
+    if grouper.current:
+        raise stale
+    return last_header

@@ -1,0 +1,37 @@
+"""Several datasets as one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .. import arguments
+from .source import Dataset, Leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(Dataset):
+    weights: tuple[tuple[Dataset, float], ...]
+
+    def _parts(self) -> list[tuple[Leaf, float]]:
+        total = sum(weight for _, weight in self.weights)
+        shares: dict[Leaf, float] = {}
+        for dataset, weight in self.weights:
+            for leaf, share in dataset._parts() if weight else ():
+                shares[leaf] = shares.get(leaf, 0.0) + share * weight / total
+        return list(shares.items())
+
+
+def mix(weights: Mapping[Dataset, float]) -> Dataset:
+    """Draws from several datasets, each in proportion to its weight.
+
+    The shares hold in every batch, to within a sample or two. A dataset that runs out begins
+    again with a new shuffle. An epoch is as long as all of them together.
+
+    Args:
+        weights: Shares of the samples, on any scale. A weight of 0 leaves a dataset out.
+    """
+    if not isinstance(weights, Mapping) or not all(isinstance(key, Dataset) for key in weights):
+        raise TypeError("mix takes a dict from datasets to weights: {sl.shards(...): 0.7, ...}.")
+    pairs = tuple((data, arguments.real("A weight", weight)) for data, weight in weights.items())
+    if not any(weight for _, weight in pairs) or min(weight for _, weight in pairs) < 0:
+        raise ValueError("No weight can be negative, and at least one must be positive.")
+    return Mix(pairs)

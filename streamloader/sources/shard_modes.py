@@ -1,0 +1,114 @@
+"""Chooses between indexing and streaming shards, from facts that every rank sees alike."""
+
+import logging
+from collections.abc import Sequence
+
+from ..arguments import readable_bytes
+from ..errors import Damage, DataError
+from ..formats.manifest import Entry
+from ..storage.files import File
+from . import dali_index, index_cache, shard_files, stored_index
+from .indexed import IndexedSource
+from .scan import NotIndexable, require_offsets, scan
+from .shard_index import ShardIndex
+from .shards import Shards
+from .source import INDEXED, STREAMED, Context, Source
+from .streamed import open_streamed
+from .tar_catalog import TarCatalog
+
+log = logging.getLogger("streamloader")
+
+MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
+
+_MOST_RUINED = 0.9
+
+
+async def open_shards(spec: Shards, context: Context) -> Source:
+    files = await shard_files.find(context.stores, spec.urls)
+    needs_index = bool(spec.index) or context.settings.shuffle == "full"
+    if context.mode == STREAMED and context.settings.shuffle != "full":
+        why = "the loaded state says"
+    elif spec.index is False and context.mode != INDEXED:
+        why = "index=False"
+    else:
+        try:
+            return await _indexed(spec, context, files, bool(spec.index) or context.mode == INDEXED)
+        except NotIndexable as reason:
+            if needs_index:
+                wish = "index=" if spec.index else 'shuffle="full"'
+                raise DataError(f"{wish} cannot be had, because {reason}. {reason.cure}") from None
+            log.warning("The shards are streamed, because %s. %s", reason, reason.cure)
+            why = str(reason)
+    await context.stores.describe(files)
+    context.stores.decide(files)
+    if spec.counts is None:
+        counts = await shard_files.counts_beside(context.stores, files)
+    else:
+        counts = await shard_files.stated_counts(context.stores, files, spec.counts)
+    return await open_streamed(files, counts, context, why)
+
+
+async def _indexed(spec: Shards, context: Context, files: list[File], insist: bool) -> Source:
+    stores, places = context.stores, spec.index if isinstance(spec.index, tuple) else ()
+    require_offsets(files)
+    stored = await stored_index.find(stores, files, places)
+    numbers = [number for number in range(len(files)) if number not in stored.entries]
+    rest = [files[number] for number in numbers]
+    await stores.describe(rest)
+    require_offsets(rest)
+    from_dali = await dali_index.find(stores, rest, places)
+    unindexed = sum(file.size for file in rest if file.remote and file not in from_dali)
+    if unindexed > MAX_SCANNED_BYTES and not (insist and not places):
+        raise NotIndexable(
+            f"{readable_bytes(unindexed)} of remote shards have no stored index",
+            "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
+        )
+    builders = {
+        file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
+    }
+    made = await index_cache.indexes(
+        rest, [builders.get(f, scan) for f in rest], context.settings.progress
+    )
+    built = dict(zip(numbers, made, strict=True))
+    stores.decide(rest)
+    await stored.describe_local()
+
+    async def open_index(number: int) -> ShardIndex:
+        return built[number] if number in built else await stored.open(number)
+
+    entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
+    damage = await _judge(spec, context, files, entries)
+    catalog = TarCatalog(files, entries, open_index, context.settings.selectors)
+    how = "the shards can be scanned" if len(from_dali) < len(rest) else "the index is stored"
+    return IndexedSource(catalog, context, how, damage)
+
+
+async def _judge(
+    spec: Shards, context: Context, files: Sequence[File], entries: Sequence[Entry]
+) -> list[Exception]:
+    """Raises for what is wrong with the shards, or gives this rank's share of it to count."""
+    shards = list(zip(files, entries, strict=True))
+    faults = [(file, fault) for file, entry in shards for fault in entry.faults]
+    if spec.counts is not None:
+        counts = await shard_files.stated_counts(context.stores, files, spec.counts)
+        faults += [
+            (file, f"holds {entry.samples:,} samples, and its count is {count:,}. Correct counts=")
+            for (file, entry), count in zip(shards, counts.tolist(), strict=True)
+            if entry.samples != count and not entry.faults
+        ]
+    if faults and context.settings.on_error == "raise":
+        more = f" There are {len(faults) - 1:,} more faults." if len(faults) > 1 else ""
+        raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
+    ruined = sum(bool(entry.faults) and not entry.samples for entry in entries)
+    if ruined > _MOST_RUINED * len(entries):
+        raise DataError(f"Nearly every shard is unreadable: {faults[0][0].url} {faults[0][1]}.")
+    strays = [(file.url, entry.ignored) for file, entry in shards if entry.ignored]
+    if not any(entry.samples for entry in entries):
+        hint = " {} has only {}.".format(*strays[0]) if strays else ""
+        raise DataError(f"No shard holds a sample, {files[0].url} included.{hint}")
+    if strays:
+        log.warning(
+            "%d shards have members that belong to no sample. %s: %s.", len(strays), *strays[0]
+        )
+    mine = faults[context.ranks.rank :: context.ranks.world_size]
+    return [Damage(f"{file.url} {fault}.") for file, fault in mine]

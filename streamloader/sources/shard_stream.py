@@ -1,0 +1,182 @@
+"""Reads one shard from front to back, a turn at a time, and can take up at any turn."""
+
+import asyncio
+import contextlib
+import zlib
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..errors import Damage, DataError
+from ..formats import tar
+from ..formats.compression import CompressionError, Decompressor
+from ..formats.tar_stream import Streamed, TarStream
+from ..order.streamed import Piece
+from ..storage.files import File, read
+from ..storage.tasks import cancel
+
+# A turn reads this much of a shard, after any decompression. The streamed order rests on it.
+TURN_BYTES = 2**20
+
+
+class Place(NamedTuple):
+    """How far a shard has been read, at the end of a turn."""
+
+    start: int = 0  # of the first sample that has not been given out
+    row: int = 0  # that sample's number
+    check: int = 0  # CRC-32 of its key
+    turns: int = 0
+    compressed: int = 0  # if so, the way back to `start` is from the file's first byte
+
+
+@dataclass
+class Turn:
+    samples: list[Streamed] = field(default_factory=list)
+    place: Place | None = None  # None once the piece has ended
+    damage: list[Exception] = field(default_factory=list)
+
+
+class ShardStream:
+    """Starts at once, and stays one turn ahead, with up to `depth` reads under way."""
+
+    def __init__(
+        self,
+        file: File,
+        piece: Piece,
+        place: Place,
+        wants: Callable[[str], bool],
+        skip: bool,
+        depth: int,
+    ) -> None:
+        self.file, self.piece, self.place = file, piece, place
+        self._skip, self._depth = skip, depth
+        self._tar = TarStream(place.start, place.row, piece.takes, wants)
+        self.compressed = bool(place.compressed)
+        self._turns = place.turns
+        self._expected = place.check if place.turns else None
+        self._told_apart = False
+        self._blocks = self._plain_blocks(place.start)
+        self._next = asyncio.create_task(self._turn())
+
+    @property
+    def position(self) -> int:
+        return self._tar.position
+
+    @property
+    def ignored(self) -> str:
+        return self._tar.ignored
+
+    async def turn(self) -> Turn:
+        turn = await self._next
+        if turn.place is not None:
+            self.place = turn.place
+            self._next = asyncio.create_task(self._turn())
+        return turn
+
+    async def close(self) -> None:
+        await cancel([self._next])
+        await self._blocks.aclose()
+
+    async def _turn(self) -> Turn:
+        turn, stream, piece = Turn(), self._tar, self.piece
+        self._turns += 1
+        ended, problem = False, ""
+        try:
+            while not ended and stream.position < self._turns * TURN_BYTES:
+                block = await anext(self._blocks, b"")
+                self._check_resumed()
+                ended = not block
+                await asyncio.to_thread(
+                    turn.samples.extend, stream.feed(block) if block else stream.finish()
+                )
+        except (tar.TarError, CompressionError) as error:
+            ended, problem = True, str(error)
+        if piece.stop is not None and stream.row >= piece.stop:
+            ended, problem = True, ""
+        elif ended and not problem and piece.count not in (None, stream.row):
+            problem = (
+                f"holds {stream.row:,} samples, and its count is {piece.count:,}. Correct that"
+            )
+        if not self._skip:
+            problems = [sample.fault for sample in turn.samples] + [
+                stream.apart,
+                stream.oversized(),
+                problem,
+            ]
+            if first := next(filter(None, problems), ""):
+                raise DataError(f'{self.file.url} {first}, or pass on_error="skip".')
+        if stream.apart and not self._told_apart:
+            self._told_apart = True
+            turn.damage.append(Damage(f"{self.file.url} {stream.apart}."))
+        if problem:
+            # Stand-ins take the place of what a count promised, so that ranks stay level.
+            lost = [row for row in range(stream.row, piece.count or 0) if piece.takes(row)]
+            turn.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem) for row in lost]
+            turn.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
+        if not ended:
+            start, key = stream.pending
+            turn.place = Place(
+                start, stream.row, zlib.crc32(key), self._turns, int(self.compressed)
+            )
+        return turn
+
+    def _check_resumed(self) -> None:
+        if self._expected is not None and self._tar.position == (self._turns - 1) * TURN_BYTES:
+            if (
+                zlib.crc32(self._tar.pending[1]) != self._expected
+                or self._tar.row != self.place.row
+            ):
+                raise DataError(
+                    f"{self.file.url} is not the shard that the loaded state was saved from: it "
+                    f"has another sample at byte {self.place.start:,}."
+                )
+            self._expected = None
+
+    async def _plain_blocks(self, start: int) -> AsyncGenerator[bytes, None]:
+        """The archive's bytes from `start`, in blocks that no turn ends inside."""
+        offset = 0 if self.compressed else start
+        async with contextlib.aclosing(self._stored_blocks(offset)) as blocks:
+            block = await anext(blocks, b"")
+            kind = tar.compression(block) if offset == 0 else None
+            self.compressed = kind is not None
+            if kind is None:
+                while block:
+                    yield block
+                    block = await anext(blocks, b"")
+                return
+            decompressor, position = Decompressor(kind), 0
+            while block:
+                decompressor.feed(block)
+                while plain := await asyncio.to_thread(decompressor.read, _to_turns_end(position)):
+                    position += len(plain)
+                    if position > start:
+                        yield plain[max(len(plain) - (position - start), 0) :]
+                block = await anext(blocks, b"")
+            decompressor.finish()
+
+    async def _stored_blocks(self, offset: int) -> AsyncGenerator[bytes, None]:
+        file = self.file
+        if not file.seekable:
+            reader = file.reader(offset)
+            try:
+                while block := await reader.read(_to_turns_end(offset)):
+                    offset += len(block)
+                    yield bytes(block)
+            finally:
+                await reader.close()
+            return
+        ahead: deque[asyncio.Task[bytearray]] = deque()
+        try:
+            while ahead or offset < file.size:
+                while len(ahead) < self._depth and offset < file.size:
+                    ahead.append(asyncio.create_task(read(file, offset, _to_turns_end(offset))))
+                    offset += _to_turns_end(offset)
+                yield bytes(await ahead[0])
+                ahead.popleft()
+        finally:
+            await cancel(ahead)
+
+
+def _to_turns_end(position: int) -> int:
+    return TURN_BYTES - position % TURN_BYTES
