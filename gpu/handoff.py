@@ -4,7 +4,7 @@ Every view of a lent block, in any framework, keeps its `Lease` alive. When the 
 event goes on each stream known to have had the block, and its next writer waits for those events.
 """
 
-import math
+import os
 import sys
 import threading
 import weakref
@@ -13,13 +13,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import cupy
-import numpy as np
 
 from .memory import DeviceBlock
 
 # How many blocks of a size may await the trainer's streams before a lane queues behind them.
-_PENDING_BLOCKS = 2
-_MAX_FREE_BLOCKS = 64
+PENDING_BLOCKS = 4
+_MAX_FREE_BLOCKS = 256
+_SMALLEST_BLOCK = 4096
+
+# Stream handles, and the objects that keep those streams alive.
+Streams = dict[int, object]
+
+_on_loan: dict[int, "weakref.ref[Lease]"] = {}  # by address
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +34,31 @@ class _Returned:
 
 
 class Lease:
-    """A block on loan. `streams` maps handles to the objects that keep those streams alive."""
+    """A block on loan."""
 
     def __init__(self, block: DeviceBlock, device: int) -> None:
         self.block = block
         self.device = device
-        self.streams: dict[int, object] = {}
+        self.streams: Streams = {}
 
-    def hand_over(self, readers: dict[int, object]) -> None:
+    def holds(self, address: int) -> bool:
+        return 0 <= address - self.block.address < self.block.size
+
+    def hand_over(self, readers: Streams) -> None:
         """Call when the writer has finished. From here on, only `readers` can be behind."""
         self.streams.clear()
         self.streams.update(readers)
 
-    def view(self, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> Any:
-        """A CuPy array over part of the block."""
-        size = math.prod(shape) * dtype.itemsize
-        memory = cupy.cuda.UnownedMemory(self.block.address + offset, size, self, self.device)
-        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+def record(address: int, streams: Streams) -> bool:
+    """Makes `streams` known for the block that holds `address`. False if it is not one of ours."""
+    exact = _on_loan.get(address)
+    for reference in [exact] if exact else _on_loan.copy().values():
+        if (lease := reference()) is not None and lease.holds(address):
+            for handle, owner in streams.items():
+                lease.streams[handle] = lease.streams.get(handle) or owner
+            return True
+    return False
 
 
 class OutputPool:
@@ -53,63 +66,96 @@ class OutputPool:
 
     def __init__(self, device: int) -> None:
         self._device = device
+        self._process = os.getpid()
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
         self._free: list[_Returned] = []
         self._lock = threading.Lock()
+        self._closed = False
 
     def lease(self, size: int, writer: Any) -> Lease:
         """Lends `size` bytes that work queued on the stream `writer` from now on may overwrite."""
+        size = _rounded(size)
         free = self._take(size)
-        block = free.block if free else DeviceBlock(size)
+        block = free.block if free else self._allocate(size)
         for event in free.events if free else ():
             writer.wait_event(event)
         lease = Lease(block, self._device)
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer
-        returning = weakref.finalize(lease, _give_back, weakref.ref(self), block, lease.streams)
-        returning.atexit = False  # type: ignore[misc]
+        _on_loan[block.address] = weakref.ref(lease)
+        weakref.finalize(lease, self._give_back, block, lease.streams).atexit = False
         return lease
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_free()
+
+    def _allocate(self, size: int) -> DeviceBlock:
+        try:
+            return DeviceBlock(size)
+        except MemoryError:
+            self._drop_free()
+            return DeviceBlock(size)
+
+    def _drop_free(self) -> None:
+        with self._lock:
+            self._returned.clear()
+            self._free.clear()
 
     def _take(self, size: int) -> _Returned | None:
         with self._lock:
             while self._returned:
                 self._free.append(self._returned.popleft())
-            fitting = [free for free in self._free if size <= free.block.size <= 2 * size + 16]
+            fitting = [free for free in self._free if size <= free.block.size <= 2 * size]
             taken = next((free for free in fitting if all(e.done for e in free.events)), None)
-            if taken is None and len(fitting) >= _PENDING_BLOCKS:
+            if taken is None and len(fitting) >= PENDING_BLOCKS:
                 taken = fitting[0]
             if taken is not None:
                 self._free.remove(taken)
-            elif not fitting:
-                # Sizes have changed, or we are warming up: let go of one that was too small.
-                outgrown = (f for f in self._free if size // 8 < f.block.size < size)
-                if (old := next(outgrown, None)) is not None:
-                    self._free.remove(old)
             del self._free[:-_MAX_FREE_BLOCKS]
             return taken
 
-
-def _give_back(
-    owner: "weakref.ref[OutputPool]", block: DeviceBlock, streams: dict[int, object]
-) -> None:
-    pool = owner()
-    if pool is None:
-        return
-    events = []
-    with cupy.cuda.Device(pool._device):
-        for stream in streams:
-            events.append(cupy.cuda.Event(disable_timing=True))
-            cupy.cuda.runtime.eventRecord(events[-1].ptr, stream)
-    pool._returned.append(_Returned(block, events))
+    def _give_back(self, block: DeviceBlock, streams: Streams) -> None:
+        del _on_loan[block.address]
+        if self._closed or os.getpid() != self._process:
+            return
+        events = []
+        with cupy.cuda.Device(self._device):
+            for stream in streams:
+                events.append(cupy.cuda.Event(disable_timing=True))
+                cupy.cuda.runtime.eventRecord(events[-1].ptr, stream)
+        self._returned.append(_Returned(block, events))
 
 
-def current_streams(device: int) -> dict[int, object]:
+def _rounded(size: int) -> int:
+    """There are few sizes, so that columns whose size varies still find blocks to reuse."""
+    step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
+    return max(-(-size // step), 1) * step
+
+
+def current_streams(device: int) -> Streams:
     """The calling thread's current streams on `device`: CuPy's and, if it is in use, PyTorch's."""
     stream = cupy.cuda.get_current_stream(device)
     streams = {stream.ptr: stream}
     torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
+    if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized():
         stream = torch.cuda.current_stream(device)
         streams[stream.cuda_stream] = stream
     return streams
+
+
+def as_streams(stream: Any, device: int) -> Streams:
+    """From a CuPy or PyTorch stream, anything with `__cuda_stream__`, or a handle."""
+    if isinstance(stream, int):
+        handle = stream
+    elif hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        raise TypeError(f"stream must be a CuPy or PyTorch stream, or a handle, not {stream!r}.")
+    # A bare handle keeps nothing alive, so look for the object that it came from.
+    return {handle: current_streams(device).get(handle, stream)}

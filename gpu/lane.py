@@ -1,7 +1,10 @@
 """A lane on a CUDA device: one stream, and the memory that its work needs."""
 
+import contextlib
 import functools
 import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -13,6 +16,8 @@ from .memory import DeviceBlock, pinned
 
 _MAILBOX_BYTES = 2**20
 _compiling = threading.Lock()
+# Streams are never destroyed: PyTorch's allocator remembers those that a stage has run on.
+_idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
 
 
 @functools.cache
@@ -32,7 +37,10 @@ class CudaLane:
 
     def __init__(self) -> None:
         self._device: int = cupy.cuda.Device().id
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        try:
+            self.stream = _idle_streams[self._device].pop()
+        except IndexError:
+            self.stream = cupy.cuda.Stream(non_blocking=True)
         # A blocking event puts the waiting thread to sleep; waiting on the stream would spin.
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._scratch: dict[str, DeviceBlock] = {}
@@ -41,6 +49,30 @@ class CudaLane:
         self._mailbox_address = self._mailbox.ctypes.data
         self._posted = 0
         self._busy = False
+        self._staging = np.empty(0, np.uint8)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """For work that is queued through CuPy or PyTorch."""
+        try:
+            with self.stream:
+                yield
+        finally:
+            self._busy = True
+
+    def staging(self, size: int) -> NDArray[np.uint8]:
+        """Pinned memory that no queued work reads, good until this is next called."""
+        self.settle()
+        if len(self._staging) < size:
+            self._staging = pinned(size + size // 4)
+        return self._staging[:size]
+
+    def close(self) -> None:
+        self.settle()
+        self._scratch.clear()
+        self._mailbox = self._staging = np.empty(0, np.uint8)
+        cupy.get_default_memory_pool().free_all_blocks(self.stream)
+        _idle_streams[self._device].append(self.stream)
 
     def scratch(self, name: str, size: int) -> int:
         if name not in self._scratch or self._scratch[name].size < size:

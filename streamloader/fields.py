@@ -1,5 +1,6 @@
 """Fields: which member of a sample goes into a column, and how it is decoded."""
 
+import enum
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -14,14 +15,27 @@ _DEFAULT_RATIO = (3 / 4, 4 / 3)
 _MAX_SIDE = 2**14
 
 
+class _Required(enum.Enum):
+    REQUIRED = enum.auto()
+
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+
+REQUIRED = _Required.REQUIRED
+
+
 @dataclass(frozen=True)
 class Field:
     """`extension` is what follows the first dot of a member's name.
 
-    `;` separates alternatives, of which the first that a sample has is used.
+    `;` separates alternatives, of which the first that a sample has is used. A sample with none of
+    them is an error, unless the field has a `default`.
     """
 
     extension: str
+    _: KW_ONLY
+    default: Any = REQUIRED
 
     def __post_init__(self) -> None:
         if not isinstance(self.extension, str):
@@ -34,9 +48,21 @@ def selector(field: Field) -> Selector:
     return tuple(part.strip().lstrip(".").lower() for part in field.extension.split(";"))
 
 
+def is_heavy(field: Field) -> bool:
+    """Whether it stays encoded until after `Filter` and `Map`."""
+    return isinstance(field, Image | Mask) or (isinstance(field, Bytes) and field.device)
+
+
 @dataclass(frozen=True)
 class Int(Field):
     """A decimal integer, such as a class. The column is an int64 array."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.default is not REQUIRED:
+            object.__setattr__(
+                self, "default", arguments.integer("default", self.default, -(2**63))
+            )
 
 
 @dataclass(frozen=True)
@@ -51,7 +77,21 @@ class Json(Field):
 
 @dataclass(frozen=True)
 class Bytes(Field):
-    """The member as it is stored. The column is a list of `bytes`."""
+    """The member as it is stored. The column is a list of `bytes`.
+
+    Args:
+        device: Makes the column one uint8 array on the loader's device, with the members end to
+            end. The column `<name>_offsets` says where each begins, and where the last ends.
+    """
+
+    _: KW_ONLY
+    device: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.choice("device", self.device, (False, True))
+        if self.device and not isinstance(self.default, bytes | _Required):
+            raise TypeError(f"With device=True, default must be bytes, not {self.default!r}.")
 
 
 @dataclass(frozen=True)
@@ -74,6 +114,9 @@ class Image(Field):
         layout: The order of the column's axes.
         mode: `"L"` gives one channel of grey.
         exif: Whether to turn the picture upright first, as its EXIF orientation says.
+        geometry: Adds the columns `<name>_size` (the picture's own height and width), `<name>_box`
+            (the left, top, right and bottom of the part that is shown) and `<name>_flip`.
+        default: A level or an RGB colour, 0 to 255, to fill the slot of a sample with no picture.
     """
 
     _: KW_ONLY
@@ -90,10 +133,11 @@ class Image(Field):
     layout: Literal["NCHW", "NHWC"] = "NCHW"
     mode: Literal["RGB", "L"] = "RGB"
     exif: bool = False
+    geometry: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("dtype", _dtype_name(self.dtype))
+        self._set("dtype", dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "float16", "bfloat16", "float32"))
         arguments.choice("mode", self.mode, ("RGB", "L"))
         arguments.choice("exif", self.exif, (False, True))
@@ -103,6 +147,10 @@ class Image(Field):
         self._set("flip", arguments.real("flip", self.flip))
         if not 0 <= self.flip <= 1:
             raise ValueError(f"flip is a chance, from 0 to 1, not {self.flip}.")
+        arguments.choice("geometry", self.geometry, (False, True))
+        if self.default is not REQUIRED:
+            colour = _several("default", self.default, 3)
+            self._set("default", tuple(arguments.integer("default", v, 0, 255) for v in colour))
         self._check_geometry()
         self._check_normalisation()
 
@@ -130,17 +178,10 @@ class Image(Field):
 
     def _check_normalisation(self) -> None:
         for name in ("mean", "std"):
-            if getattr(self, name) is None:
-                continue
-            given = _several(name, getattr(self, name), len(self.mode))
-            values = tuple(arguments.real(name, v) for v in given)
-            self._set(name, values)
-            if self.dtype == "uint8":
-                raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
-            if max(values) > 1:
-                raise ValueError(f"{name} is on a 0..1 scale, so divide {values} by 255.")
-            if name == "std" and min(values) <= 0:
-                raise ValueError(f"std must be positive, not {values}.")
+            if getattr(self, name) is not None:
+                self._set(name, per_channel(name, getattr(self, name), len(self.mode)))
+                if self.dtype == "uint8":
+                    raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -155,6 +196,7 @@ class Mask(Field):
     Args:
         like: The name of the `Image` field whose size, crop and flip it shares.
         dtype: A label that does not fit is an error.
+        default: The label to fill the slot of a sample with no mask.
     """
 
     _: KW_ONLY
@@ -165,8 +207,23 @@ class Mask(Field):
         super().__post_init__()
         if not isinstance(self.like, str):
             raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
-        object.__setattr__(self, "dtype", _dtype_name(self.dtype))
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
+        if self.default is not REQUIRED:
+            limits = np.iinfo(self.dtype)
+            label = arguments.integer("default", self.default, limits.min, limits.max)
+            object.__setattr__(self, "default", label)
+
+
+def per_channel(name: str, given: Any, channels: int | None) -> tuple[float, ...]:
+    """A checked `mean` or `std`."""
+    count = channels or (1 if np.size(given) == 1 else 3)
+    values = tuple(arguments.real(name, value) for value in _several(name, given, count))
+    if max(values) > 1:
+        raise ValueError(f"{name} is on a 0..1 scale, so divide {values} by 255.")
+    if name == "std" and min(values) <= 0:
+        raise ValueError(f"std must be positive, not {values}.")
+    return values
 
 
 def _several(name: str, value: Any, count: int) -> list[Any]:
@@ -180,7 +237,7 @@ def _several(name: str, value: Any, count: int) -> list[Any]:
     return list(value)
 
 
-def _dtype_name(dtype: object) -> object:
+def dtype_name(dtype: object) -> object:
     """Lets numpy's and PyTorch's types stand for their names."""
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         return np.dtype(dtype).name

@@ -1,38 +1,99 @@
-"""What the CPU and a GPU each provide for making a batch."""
+"""What the CPU and a GPU each provide for making batches."""
 
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .pillow_pool import ImageColumn
+from ..fields import Image
+from ..order.hashing import Ints
+from ..samples import Faults, Samples
+from .pillow_pool import ImageColumn, PillowPool
+
+
+class Part(NamedTuple):
+    """One batch's slots, among those of all the batches that are being made together."""
+
+    number: int
+    start: int
+    samples: int
+    length: int  # slots past the last sample repeat it
+
+    @property
+    def rows(self) -> Ints:
+        """The slot that each of its slots takes its sample from."""
+        return self.start + np.minimum(np.arange(self.length), self.samples - 1)
+
+
+class Column(Protocol):
+    """One field's values in the making."""
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        """Decodes each sample into its slot. A slot that failed may be filled again."""
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        """A batch's column, and any that go with it, once all its slots are filled."""
+
+
+class Canvas(Protocol):
+    """The memory of one image field."""
+
+    def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
+        """Also gives each image's own (width, height)."""
+
+    def cut(self, part: Part) -> Any: ...
 
 
 class Workbench(Protocol):
-    """One batch in the making, on one thread."""
+    """For the batches that one thread is making together.
 
-    def images(self, column: ImageColumn, slots: int) -> Any:
-        """The finished column. Slots past the last sample repeat it."""
+    Its *working arrays* are what `OnDevice` sees: PyTorch's, or else the device's own kind.
+    """
 
-    def numbers(self, values: NDArray[Any]) -> Any:
-        """A host array as a finished column."""
+    pillow: PillowPool
+    converts: bool  # whether `export` does anything
 
-    def finish(self) -> None:
-        """Returns when every column is ready to read."""
+    def canvas(self, field: Image, parts: Sequence[Part]) -> Canvas: ...
 
-    def deliver(self) -> None:
-        """Called on the trainer's thread, as the batch becomes the trainer's."""
+    def holds(self, column: Any) -> bool:
+        """Whether a column is out of the host's reach."""
+
+    def place(self, values: NDArray[Any]) -> Any:
+        """A host array as a working array."""
+
+    def current(self) -> AbstractContextManager[object]:
+        """Makes the user's array operations run on the workbench's stream."""
+
+    def adopt(self, array: Any) -> Any:
+        """An array that the user made, as one that is safe to hand to the trainer."""
+
+    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any: ...
+
+    def export(self, array: Any) -> Any:
+        """A working array in the `output` type."""
+
+    def hand_over(self) -> Callable[[], None] | None:
+        """What to call on the trainer's thread, as the batch last cut becomes the trainer's."""
 
 
 class Backend(Protocol):
     name: str
-    lanes: int  # how many batches are worth making at once
+    lanes: int  # how many threads are worth making batches on
     reads_maps: bool  # whether it can decode straight from a mapped file
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         """Host memory that it can decode from."""
 
-    def workbench(self) -> Workbench: ...
+    def workbench(self) -> AbstractContextManager[Workbench]:
+        """When the block ends, every array is ready to read."""
+
+    def mark(self, stage: str) -> AbstractContextManager[object]:
+        """Shows a stretch of work to profilers."""
+
+    def abandon(self) -> None:
+        """Drops queued work, and waits for the rest."""
 
     def close(self) -> None:
-        """Abandons queued work, and waits for the rest."""
+        """Frees its memory, once no thread has a workbench."""

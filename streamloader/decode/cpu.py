@@ -1,14 +1,22 @@
 """Batches in host memory."""
 
+import contextlib
 import importlib
 import mmap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import pixels
-from .pillow_pool import ImageColumn, PillowPool
+from ..fields import Image
+from ..order.hashing import Ints
+from ..samples import Faults
+from . import frameworks, pixels
+from .backend import Part
+from .host_columns import Slots
+from .pillow_pool import ImageColumn, PillowPool, collect
 
 
 class CpuBackend:
@@ -20,36 +28,97 @@ class CpuBackend:
 
     def __init__(self, output: str, threads: int) -> None:
         self._torch = importlib.import_module("torch") if output == "torch" else None
-        self._pillow = PillowPool(threads)
+        self.converts = output == "jax"
+        self._jax_device = (
+            importlib.import_module("jax").devices("cpu")[0] if self.converts else None
+        )
+        self.pillow = PillowPool(threads)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         # Straight from the kernel: pages cost nothing until used, and really go back when freed.
         return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
 
-    def workbench(self) -> "CpuBackend":
-        return self
+    def workbench(self) -> AbstractContextManager["CpuBackend"]:
+        return contextlib.nullcontext(self)
 
-    def images(self, column: ImageColumn, slots: int) -> Any:
-        field, count = column.field, len(column.samples)
-        out = None
-        if isinstance(field.size, tuple):
-            out = np.empty((slots, *pixels.shape(field, *field.size[::-1])), field.dtype)
-        jobs = self._pillow.start(column, np.arange(count), out)
-        images = [image for job in jobs for _, image in job.result()]
-        if out is None:
-            images += [images[-1].copy() for _ in range(slots - count)]
-            return [self.numbers(image) for image in images]
-        out[count:] = out[count - 1]
-        return self.numbers(out)
+    def mark(self, stage: str) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
 
-    def numbers(self, values: NDArray[Any]) -> Any:
-        return self._torch.from_numpy(values) if self._torch else values
-
-    def finish(self) -> None:
-        pass
-
-    def deliver(self) -> None:
-        pass
+    def abandon(self) -> None:
+        self.pillow.close()
 
     def close(self) -> None:
-        self._pillow.close()
+        pass
+
+    def canvas(self, field: Image, parts: Sequence[Part]) -> "_Canvas":
+        return _Canvas(self, field, parts)
+
+    def holds(self, column: Any) -> bool:
+        return False
+
+    def place(self, values: NDArray[Any]) -> Any:
+        if self._torch is None:
+            return values
+        return self._torch.from_numpy(
+            np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
+        )
+
+    def current(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def adopt(self, array: Any) -> Any:
+        return (
+            self.place(array)
+            if isinstance(array, np.ndarray) and array.dtype.kind in "biufc"
+            else array
+        )
+
+    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any:
+        if self._torch is not None and array.dtype == self._torch.bfloat16:
+            array = array.float()
+        values = np.asarray(array)
+        unit = values / np.float32(255) if values.dtype == np.uint8 else values.astype(np.float32)
+        return self.adopt(self.typed(pixels.stored((unit - mean) / std, dtype), dtype))
+
+    def export(self, array: Any) -> Any:
+        values = np.asarray(array)
+        return array if values.dtype.kind in "OSU" else frameworks.to_jax(values, self._jax_device)
+
+    def hand_over(self) -> None:
+        return None
+
+    def typed(self, values: NDArray[Any], dtype: str) -> Any:
+        """Gives bfloat16's bit patterns their type."""
+        if dtype != "bfloat16":
+            return values
+        if self._torch is None:
+            return values.view(frameworks.bfloat16())
+        return self._torch.from_numpy(values.view(np.int16)).view(self._torch.bfloat16)
+
+
+class _Canvas:
+    def __init__(self, backend: CpuBackend, field: Image, parts: Sequence[Part]) -> None:
+        self._backend, self._field = backend, field
+        self._loose = Slots(sum(part.length for part in parts))
+        self._stacks: list[NDArray[Any]] = []
+        if isinstance(field.size, tuple):
+            shape = pixels.shape(field, *field.size[::-1])
+            self._stacks = [np.empty((p.length, *shape), pixels.stored_dtype(field)) for p in parts]
+        self._outs = [image for stack in self._stacks for image in stack]
+
+    def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
+        outs = [self._outs[slot] for slot in slots.tolist()] if self._stacks else None
+        pictures, faults = collect(self._backend.pillow.start(images, np.arange(len(slots)), outs))
+        rows, sizes = [picture.row for picture in pictures], np.ones((len(slots), 2), np.int64)
+        sizes[rows] = np.array([picture.size for picture in pictures]).reshape(-1, 2)
+        if outs is None:
+            self._loose.put(slots[rows], [picture.values for picture in pictures])
+        return sizes, faults
+
+    def cut(self, part: Part) -> Any:
+        typed, dtype = self._backend.typed, self._field.dtype
+        if not self._stacks:
+            return [typed(image, dtype) for image in self._loose.cut(part)]
+        stack = self._stacks[part.number]
+        stack[part.samples :] = stack[part.samples - 1]
+        return typed(stack, dtype)

@@ -1,32 +1,40 @@
 """Batches in a GPU's memory."""
 
+import contextlib
 import importlib
-import threading
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from ..gpu import handoff, memory
+from ..fields import Image
+from ..gpu import arrays, handoff, memory
 from ..gpu.lane import CudaLane
-from ..gpu.layout import aligned
-from ..order.hashing import Ints
-from . import kernel_images, pixels
-from .pillow_pool import ImageColumn, PillowPool
+from ..gpu.normalise import normalise
+from ..settings import Settings
+from . import frameworks
+from .backend import Part
+from .cuda_canvas import CudaCanvas
+from .pillow_pool import PillowPool
 
 
 class CudaBackend:
     lanes = 4
 
-    def __init__(self, device: int, output: str, threads: int, has_images: bool) -> None:
+    def __init__(self, device: int, settings: Settings, threads: int) -> None:
         self.name = f"cuda:{device}"
-        self.device, self.output = device, output
-        self.reads_maps = not has_images  # kernels read pinned memory only
-        self.torch = importlib.import_module("torch") if output == "torch" else None
+        self.device, self.settings = device, settings
+        # The kernels read pinned memory only.
+        self.reads_maps = not any(isinstance(f, Image) for f in (settings.fields or {}).values())
+        self.torch = importlib.import_module("torch") if settings.output == "torch" else None
         self.pool = handoff.OutputPool(device)
         self.pillow = PillowPool(threads)
-        self._local = threading.local()
+        self._idle: deque[CudaLane] = deque()
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         if self.reads_maps:
@@ -34,75 +42,154 @@ class CudaBackend:
         with cupy.cuda.Device(self.device):
             return memory.pinned(size)
 
-    def workbench(self) -> "_Workbench":
-        """Each decoding thread has a lane, which is freed when the thread ends."""
-        if not hasattr(self._local, "lane"):
-            cupy.cuda.Device(self.device).use()
-            self._local.lane = CudaLane()
-        return _Workbench(self, self._local.lane)
+    @contextlib.contextmanager
+    def workbench(self) -> Iterator["_Workbench"]:
+        cupy.cuda.Device(self.device).use()
+        try:
+            lane = self._idle.popleft()
+        except IndexError:
+            lane = CudaLane()
+        try:
+            yield _Workbench(self, lane)
+        finally:
+            lane.settle()
+            self._idle.append(lane)
+
+    @contextlib.contextmanager
+    def mark(self, stage: str) -> Iterator[None]:
+        # Not push and pop: the event loop's stages overlap on one thread.
+        started = cupy.cuda.nvtx.RangeStart(f"streamloader: {stage}")
+        try:
+            yield
+        finally:
+            cupy.cuda.nvtx.RangeEnd(started)
+
+    def abandon(self) -> None:
+        self.pillow.close()
 
     def close(self) -> None:
-        self.pillow.close()
+        with cupy.cuda.Device(self.device):
+            while self._idle:
+                self._idle.pop().close()
+            self.pool.close()
 
 
 class _Workbench:
     def __init__(self, backend: CudaBackend, lane: CudaLane) -> None:
-        self._backend, self._lane = backend, lane
-        self._device = backend.device
-        self._leases: list[handoff.Lease] = []
+        self.lane, self.pillow = lane, backend.pillow
+        self._pool, self._device, self._torch = backend.pool, backend.device, backend.torch
+        settings = backend.settings
+        self._output = settings.output
+        self.converts = settings.output in ("numpy", "jax", "torch")
+        self._uploads = settings.works_on_device or settings.output not in ("numpy", "jax")
+        self._leases: list[weakref.ref[handoff.Lease]] = []  # of the batch being finished
 
-    def images(self, column: ImageColumn, slots: int) -> Any:
-        field, count, dtype = column.field, len(column.samples), np.dtype(column.field.dtype)
-        stacked = field.size is not None
-        shapes = starts = sizes = np.empty(0, np.int64)
+    def canvas(self, field: Image, parts: Sequence[Part]) -> CudaCanvas:
+        return CudaCanvas(self, field, parts)
 
-        def make_room(real: Ints) -> Ints:
-            nonlocal shapes, starts, sizes
-            shapes = real[np.minimum(np.arange(slots), count - 1)]
-            sizes = shapes[:, 0] * shapes[:, 1] * (3 * dtype.itemsize)
-            room = sizes if stacked else aligned(sizes)
-            starts = np.cumsum(room) - room
-            return starts + self._lease(int(starts[-1] + sizes[-1])).block.address
+    def lease(self, size: int) -> handoff.Lease:
+        return self._pool.lease(size, self.lane.stream)
 
-        kernel_images.decode(self._lane, self._backend.pillow, column, make_room)
-        lease = self._leases[-1]
-        last = lease.block.address + int(starts[count - 1])
-        for start in starts[count:].tolist():
-            self._lane.copy(lease.block.address + start, last, int(sizes[-1]))
-        if stacked:
-            return self._export(lease, (slots, *pixels.shape(field, *shapes[0].tolist())), dtype)
-        return [
-            self._export(lease, pixels.shape(field, *shape), dtype, start)
-            for shape, start in zip(shapes.tolist(), starts.tolist(), strict=True)
-        ]
+    def claim(self, lease: handoff.Lease) -> None:
+        """Counts a lease as part of the batch being finished."""
+        self._leases.append(weakref.ref(lease))
 
-    def numbers(self, values: NDArray[Any]) -> Any:
-        if self._backend.output == "numpy":
+    def typed(self, array: Any, dtype: str = "") -> Any:
+        """A CuPy array as a working array. `dtype` says whether it holds bfloat16's bits."""
+        if self._torch is None:
+            return array.view(frameworks.bfloat16()) if dtype == "bfloat16" else array
+        if dtype == "bfloat16":
+            return arrays.torch_view(self._torch, array.view(np.int16)).view(self._torch.bfloat16)
+        return arrays.torch_view(self._torch, array)
+
+    def holds(self, column: Any) -> bool:
+        first = column[0] if isinstance(column, list) and column else column
+        return arrays.address_of(first) is not None
+
+    def place(self, values: NDArray[Any]) -> Any:
+        if not self._uploads:
             return values
-        lease = self._lease(values.nbytes)
-        self._lane.upload(lease.block.address, values)
-        return self._export(lease, values.shape, values.dtype)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        array = self._empty(values.shape, values.dtype)
+        if values.size:
+            self.lane.upload(array.data.ptr, values)
+        return self.typed(array)
 
-    def finish(self) -> None:
-        self._lane.settle()
-        del self._lane, self._backend
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.lane.current())
+            if self._torch is not None:
+                stream = self._torch.cuda.ExternalStream(self.lane.stream.ptr, self._device)
+                stack.enter_context(self._torch.cuda.stream(stream))
+            yield
 
-    def deliver(self) -> None:
-        streams = handoff.current_streams(self._device)
-        for lease in self._leases:
-            lease.hand_over(streams)
+    def adopt(self, array: Any) -> Any:
+        """CuPy's and PyTorch's allocators would reuse its memory with the trainer still behind."""
+        address = arrays.address_of(array)
+        if address is None:
+            values = np.asarray(array)
+            return self.place(values) if values.dtype.kind in "biufc" else array
+        is_ours = any((lease := ref()) and lease.holds(address) for ref in self._leases)
+        if is_ours and isinstance(array, cupy.ndarray) == (self._torch is None):
+            return array
+        with self.current():
+            source, dtype = self._plain(array)
+            # Keeps the order of the axes in memory, such as channels last.
+            order = sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis]))
+            copy = self._empty([source.shape[axis] for axis in order], source.dtype)
+            copy = copy.transpose(np.argsort(order).tolist())
+            cupy.copyto(copy, source)
+        return self.typed(copy, dtype)
 
-    def _lease(self, size: int) -> handoff.Lease:
-        self._leases.append(self._backend.pool.lease(size, self._lane.stream))
-        return self._leases[-1]
+    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any:
+        with self.current():
+            source, had = self._plain(array)
+            if had == "bfloat16":
+                source = (source.astype(np.uint32) << 16).view(np.float32)
+            out = self._empty(source.shape, np.dtype("uint16" if dtype == "bfloat16" else dtype))
+            normalise(source, mean, std, out)
+        return self.typed(out, dtype)
 
-    def _export(
-        self, lease: handoff.Lease, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0
-    ) -> Any:
-        if self._backend.output == "numpy":
-            address = lease.block.address + offset
-            return self._lane.download(address, int(np.prod(shape)), dtype).reshape(shape)
-        array = lease.view(shape, dtype, offset)
-        torch = self._backend.torch
-        # No stream needs to wait: the lane has settled before anyone gets the batch.
-        return torch.from_dlpack(array.__dlpack__(stream=-1)) if torch else array
+    def export(self, array: Any) -> Any:
+        if self._torch is not None:
+            return arrays.watch(array) if getattr(array, "is_cuda", False) else array
+        if isinstance(array, cupy.ndarray):
+            self.lane.settle()
+            if self._output == "jax" and array.dtype.itemsize < 8:
+                # A copy, since nothing tells when JAX's streams are done with an array.
+                jax = importlib.import_module("jax")
+                with self.lane.current():
+                    shared = jax.dlpack.from_dlpack(cupy.ascontiguousarray(array))
+                    return jax.numpy.array(shared, copy=True).block_until_ready()
+            array = array.get(stream=self.lane.stream)
+        if self._output == "numpy" or array.dtype.kind in "OSU":
+            return array
+        devices = importlib.import_module("jax").local_devices(backend="gpu")
+        return frameworks.to_jax(
+            array, next(d for d in devices if d.local_hardware_id == self._device)
+        )
+
+    def hand_over(self) -> Callable[[], None]:
+        leases, self._leases, device = self._leases, [], self._device
+
+        def deliver() -> None:
+            streams = handoff.current_streams(device)
+            for reference in leases:
+                if (lease := reference()) is not None:
+                    lease.hand_over(streams)
+
+        return deliver
+
+    def _empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        self.claim(lease := self.lease(math.prod(shape) * dtype.itemsize))
+        return arrays.cupy_view(lease, shape, dtype)
+
+    def _plain(self, array: Any) -> tuple[Any, str]:
+        """As CuPy's, with bfloat16 as bit patterns; and the name of its type."""
+        dtype = str(array.dtype).removeprefix("torch.")
+        if not isinstance(array, cupy.ndarray):
+            torch = importlib.import_module("torch")
+            tensor = array.detach()
+            array = cupy.from_dlpack(tensor.view(torch.int16) if dtype == "bfloat16" else tensor)
+        return array.view(np.uint16) if dtype == "bfloat16" else array, dtype

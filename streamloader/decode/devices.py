@@ -7,6 +7,7 @@ import os
 import sys
 
 from ..machine import cores, local_rank
+from ..settings import Settings
 from .backend import Backend
 
 log = logging.getLogger("streamloader")
@@ -37,10 +38,11 @@ def driver_version() -> int | None:
     return version.value // 1000 or None
 
 
-def make_backend(device: str, output: str, current: int, has_images: bool) -> Backend:
+def make_backend(settings: Settings, current: int) -> Backend:
     """Blocks, for imports. `current` is the `framework_device` of the trainer's thread."""
     from .cpu import CpuBackend
 
+    device, output = settings.device, settings.output
     if device == "cpu":
         return CpuBackend(output, cores())
     count, why_not = _count_gpus(output)
@@ -61,7 +63,7 @@ def make_backend(device: str, output: str, current: int, has_images: bool) -> Ba
         raise RuntimeError(f'device="{device}" cannot be had: the last GPU is cuda:{count - 1}.')
     if device == "auto":
         log.info('device="auto" chose cuda:%d.', number)
-    return CudaBackend(number, output, cores(), has_images)
+    return CudaBackend(number, settings, cores())
 
 
 def _count_gpus(output: str) -> tuple[int, str]:
@@ -82,4 +84,6 @@ def _count_gpus(output: str) -> tuple[int, str]:
         return 0, f"CuPy finds no GPU ({error})"
     if output == "torch" and not importlib.import_module("torch").cuda.is_available():
         return 0, 'output="torch" is set, and this PyTorch cannot use the GPU'
+    if output == "jax" and importlib.import_module("jax").default_backend() != "gpu":
+        return 0, 'output="jax" is set, and this JAX cannot use the GPU'
     return count, "CuPy finds no GPU"

@@ -1,0 +1,102 @@
+"""The device memory of one image field."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..fields import Image, selector
+from ..gpu import arrays
+from ..gpu.handoff import Lease
+from ..gpu.lane import CudaLane
+from ..gpu.layout import aligned
+from ..order.hashing import Ints
+from ..samples import Buffer, Faults
+from . import kernel_images, pixels
+from .backend import Part
+from .pillow_pool import ImageColumn, PillowPool
+
+
+class Bench(Protocol):
+    lane: CudaLane
+    pillow: PillowPool
+
+    def lease(self, size: int) -> Lease: ...
+    def claim(self, lease: Lease) -> None: ...
+    def typed(self, array: Any, dtype: str) -> Any: ...
+
+
+class CudaCanvas:
+    """No lease is shared by two batches, so that keeping one batch keeps no other."""
+
+    def __init__(self, bench: Bench, field: Image, parts: Sequence[Part]) -> None:
+        self._bench, self._field = bench, field
+        self._dtype = pixels.stored_dtype(field)
+        self._pixel_bytes = len(field.mode) * self._dtype.itemsize
+        self._owners = np.repeat(np.arange(len(parts)), [part.length for part in parts])
+        # For each slot:
+        self._leases = np.empty(len(self._owners), object)
+        self._addresses = np.zeros(len(self._owners), np.int64)
+        self._sizes = np.zeros((len(self._owners), 2), np.int64)
+        if isinstance(field.size, tuple):
+            self._sizes[:] = field.size[::-1]
+            for part in parts:
+                if part.length:
+                    self._make_room(np.arange(part.start, part.start + part.length))
+
+    def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
+        def make_room(sizes: Ints) -> Ints:
+            if self._field.size is None:
+                self._sizes[slots] = sizes
+                for owner in np.unique(self._owners[slots]).tolist():
+                    self._make_room(slots[self._owners[slots] == owner])
+            return self._addresses[slots]
+
+        bench = self._bench
+        outcome = kernel_images.decode(bench.lane, bench.pillow, self._pinned(images), make_room)
+        return outcome.sizes, outcome.faults
+
+    def cut(self, part: Part) -> Any:
+        bench, field, last = self._bench, self._field, part.start + part.samples - 1
+        padding = np.arange(last + 1, part.start + part.length)
+        if len(padding) and field.size is None:
+            self._sizes[padding] = self._sizes[last]
+            self._make_room(padding)
+        size = math.prod(self._sizes[last].tolist()) * self._pixel_bytes
+        for address in self._addresses[padding].tolist():
+            bench.lane.copy(address, int(self._addresses[last]), size)
+
+        def view(slot: int, *batch: int) -> Any:
+            lease, shape = self._leases[slot], pixels.shape(field, *self._sizes[slot].tolist())
+            offset = int(self._addresses[slot]) - lease.block.address
+            bench.claim(lease)
+            array = arrays.cupy_view(lease, (*batch, *shape), self._dtype, offset)
+            return bench.typed(array, field.dtype)
+
+        if field.size is None:
+            return [view(slot) for slot in range(part.start, part.start + part.length)]
+        return view(part.start, part.length)
+
+    def _make_room(self, slots: Ints) -> None:
+        room = self._sizes[slots].prod(axis=1) * self._pixel_bytes
+        room = aligned(room) if self._field.size is None else room
+        self._leases[slots] = lease = self._bench.lease(int(room.sum()))
+        self._addresses[slots] = lease.block.address + np.cumsum(room) - room
+
+    def _pinned(self, images: ImageColumn) -> ImageColumn:
+        """Bytes that come from a `Map` or a default are copied to where the kernels can read."""
+        samples, member = images.samples, selector(self._field)
+        rows = [row for row, buffer in enumerate(samples.buffer.tolist()) if not buffer.address]
+        if not rows:
+            return images
+        contents = samples[np.array(rows)].contents(member)
+        room = aligned(np.array([len(content) for content in contents]))
+        staging, starts = self._bench.lane.staging(int(room.sum())), np.cumsum(room) - room
+        for start, content in zip(starts.tolist(), contents, strict=True):
+            staging.data[start : start + len(content)] = content
+        samples = samples.replaced(member, {})
+        samples.buffer[rows] = Buffer(staging.data, staging.ctypes.data)
+        samples.offset[rows, 0] = starts
+        return replace(images, samples=samples)

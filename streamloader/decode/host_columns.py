@@ -1,0 +1,126 @@
+"""Columns that are put together from Python objects."""
+
+import copy
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..fields import Bytes, Field, Int, is_heavy, selector
+from ..order.hashing import Ints
+from ..samples import Faults, Samples
+from . import values
+from .backend import Part
+
+
+class Slots:
+    """A value for each slot."""
+
+    def __init__(self, count: int) -> None:
+        self._values: list[Any] = [None] * count
+
+    def put(self, slots: Ints, new: Sequence[Any]) -> None:
+        if len(new) == len(self._values):
+            self._values = list(new)
+        else:
+            for slot, value in zip(slots.tolist(), new, strict=True):
+                self._values[slot] = value
+
+    def cut(self, part: Part) -> list[Any]:
+        """Padding is copied, so that no two slots share a value that can be changed."""
+        real = self._values[part.start : part.start + part.samples]
+        return real + [copy.deepcopy(real[-1]) for _ in range(part.length - part.samples)]
+
+
+class LightColumn:
+    def __init__(self, name: str, field: Field, count: int) -> None:
+        self._name, self._field, self._slots = name, field, Slots(count)
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        new, faults = values.parsed(self._name, self._field, samples)
+        self._slots.put(slots, new)
+        return faults
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        column = self._slots.cut(part)
+        return {self._name: np.array(column, np.int64) if isinstance(self._field, Int) else column}
+
+
+class PackedColumn:
+    """`Bytes(device=True)`: the members end to end, and where each begins."""
+
+    def __init__(self, name: str, field: Bytes, count: int) -> None:
+        self._name, self._field, self._slots = name, field, Slots(count)
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        self._slots.put(slots, samples.contents(selector(self._field)))
+        return {}
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        contents = self._slots.cut(part)
+        return {
+            self._name: np.frombuffer(bytearray().join(contents), np.uint8),
+            f"{self._name}_offsets": np.cumsum([0, *map(len, contents)], dtype=np.int64),
+        }
+
+
+class RawColumns:
+    """Without fields: a column for each of `extensions`, and for any other that a sample has."""
+
+    def __init__(self, extensions: Sequence[str], count: int) -> None:
+        self._always, self._count = extensions, count
+        self._columns = {extension: Slots(count) for extension in extensions}
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        found = values.raw(samples)
+        for extension in sorted(found.keys() | self._columns.keys()):
+            column = self._columns.setdefault(extension, Slots(self._count))
+            column.put(slots, found.get(extension) or [None] * len(slots))
+        return {}
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        columns = ((name, slots.cut(part)) for name, slots in sorted(self._columns.items()))
+        return {n: c for n, c in columns if n in self._always or c.count(None) < len(c)}
+
+
+class MappedColumns:
+    """All that a `Map` left in the samples, but for images and arrays that are yet to decode."""
+
+    def __init__(self, fields: Mapping[str, Field], count: int, collate: bool) -> None:
+        self._fields, self._slots, self._collate = fields, Slots(count), collate
+        self._elsewhere = {name for name, field in fields.items() if is_heavy(field)}
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        self._slots.put(slots, [detail.values for detail in samples.detail.tolist()])
+        return {}
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        dicts = self._slots.cut(part)
+        columns = {}
+        for name in dict.fromkeys(name for sample in dicts for name in sample):
+            if name not in self._elsewhere and name not in ("__key__", "__url__"):
+                column = [sample.get(name) for sample in dicts]
+                # JSON values may be numbers in one batch and not in the next.
+                keep = not self._collate or not isinstance(
+                    self._fields.get(name), Int | Bytes | None
+                )
+                columns[name] = column if keep and not _are_arrays(column) else collated(column)
+        return columns
+
+
+def collated(column: list[Any]) -> Any:
+    """Numbers, and arrays of one shape, become one array. Anything else stays a list."""
+    if all(isinstance(value, numbers.Number | np.bool_) for value in column):
+        array = np.array(column)
+        return column if array.dtype == object else array
+    if _are_arrays(column):
+        arrays = [np.asarray(value) for value in column]
+        if len({array.shape for array in arrays}) == 1:
+            return np.stack(arrays)
+        return [np.array(array) for array in arrays]
+    return column
+
+
+def _are_arrays(column: list[Any]) -> bool:
+    return all(hasattr(value, "__dlpack__") for value in column)

@@ -1,0 +1,112 @@
+"""The columns of the batches that one thread is making together."""
+
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from ..fields import Bytes, Field, Image, Mask, is_heavy, selector
+from ..order.hashing import Ints
+from ..samples import Faults, Samples, key_texts
+from ..settings import Settings
+from .backend import Column, Part, Workbench
+from .host_columns import LightColumn, MappedColumns, PackedColumn, RawColumns
+from .image_columns import MaskColumn, PictureColumn
+from .values import missing_rows
+
+
+class Sheet:
+    def __init__(
+        self, bench: Workbench, settings: Settings, extensions: Sequence[str], parts: Sequence[Part]
+    ) -> None:
+        self.bench, self._settings = bench, settings
+        count = sum(part.length for part in parts)
+        self._keys, self._urls = np.empty(count, object), np.empty(count, object)
+        fields = settings.fields or {}
+        # Light columns come first, so that no image is decoded for a sample with a bad label.
+        self._light: list[Column] = []
+        if settings.maps:
+            self._light = [MappedColumns(fields, count, settings.batch_size is not None)]
+        elif not fields:
+            self._light = [RawColumns(extensions if settings.batch_size else (), count)]
+        else:
+            self._light = [LightColumn(n, f, count) for n, f in fields.items() if not is_heavy(f)]
+        pictures = {
+            name: PictureColumn(name, field, bench.canvas(field, parts), count)
+            for name, field in fields.items()
+            if isinstance(field, Image)
+        }
+        self._heavy: dict[str, Column] = dict(pictures)
+        for name, field in fields.items():
+            if isinstance(field, Mask):
+                self._heavy[name] = MaskColumn(
+                    name, field, pictures[field.like], bench.pillow, count
+                )
+            elif isinstance(field, Bytes) and field.device:
+                self._heavy[name] = PackedColumn(name, field, count)
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
+        self._keys[slots], self._urls[slots] = samples.key, samples.url
+        faults: Faults = {}
+
+        def drop(failed: Faults) -> None:
+            nonlocal slots, samples
+            if failed:
+                faults.update({int(slots[row]): fault for row, fault in failed.items()})
+                good = np.setdiff1d(np.arange(len(slots)), list(failed))
+                slots, samples = slots[good], samples[good]
+
+        drop(samples.faults())
+        for column in self._light:
+            if len(slots):
+                drop(column.fill(slots, samples))
+        for name, column in self._heavy.items():
+            field = (self._settings.fields or {})[name]
+            members, failed = self._members(name, field, samples)
+            if failed:
+                drop(failed)
+                members, _ = self._members(name, field, samples)
+            if len(slots):
+                drop(column.fill(slots, members))
+        return faults
+
+    def cut(self, part: Part, valid: NDArray[np.bool_]) -> dict[str, Any]:
+        made: dict[str, Any] = {}
+        for column in [*self._light, *self._heavy.values()]:
+            made |= column.cut(part)
+        batch = {name: made[name] for name in self._settings.fields or () if name in made} | made
+        if self._settings.metadata:
+            rows = part.rows
+            batch["__key__"] = key_texts(self._keys[rows])
+            batch["__url__"] = self._urls[rows].tolist()
+            batch["__valid__"] = valid
+        return batch
+
+    def _members(self, name: str, field: Field, samples: Samples) -> tuple[Samples, Faults]:
+        """The samples with a heavy field's member as a `Map` left it, or as its default has it."""
+        if self._settings.maps:
+            contents = [detail.values[name] for detail in samples.detail.tolist()]
+            samples = samples.replaced(selector(field), dict(enumerate(contents)))
+        missing, faults = missing_rows(name, field, samples)
+        if missing and not faults:
+            samples = samples.replaced(selector(field), dict.fromkeys(missing, _stand_in(field)))
+        return samples, faults
+
+
+def _stand_in(field: Field) -> bytes | None:
+    """A field's default, encoded. None where its column sees to that itself."""
+    if isinstance(field, Image):
+        return _pixel(field.default)
+    return field.default if isinstance(field, Bytes) else None
+
+
+@functools.cache
+def _pixel(colour: tuple[int, int, int]) -> bytes:
+    out = io.BytesIO()
+    PIL.Image.new("RGB", (1, 1), colour).save(out, "PNG")
+    return out.getvalue()

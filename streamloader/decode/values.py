@@ -1,0 +1,95 @@
+"""Decodes the light fields, whose values are Python objects."""
+
+import codecs
+import copy
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..fields import REQUIRED, Field, Int, Json, Text, is_heavy, selector
+from ..samples import MISSING, Faults, Samples
+
+
+def _integer(content: bytes) -> int:
+    value = int(content.removeprefix(codecs.BOM_UTF8))
+    if not -(2**63) <= value < 2**63:
+        raise ValueError("it does not fit 64 bits")
+    return value
+
+
+def _text(content: bytes) -> str:
+    return content.removeprefix(codecs.BOM_UTF8).decode()
+
+
+_PARSERS: dict[type[Field], tuple[Callable[[bytes], Any], str]] = {
+    Int: (_integer, "an integer"),
+    Text: (_text, "UTF-8 text"),
+    Json: (json.loads, "JSON"),
+}
+
+
+def missing_rows(name: str, field: Field, samples: Samples) -> tuple[list[int], Faults]:
+    """The samples that lack a field's member. Each is a fault unless the field has a default."""
+    rows = np.flatnonzero(samples.column(selector(field))[1] == MISSING).tolist()
+    faults: Faults = {}
+    for row in rows if field.default is REQUIRED else ():
+        has = detail.has if (detail := samples.detail[row]) else ""
+        problem = f"it has no {field.extension!r} for field {name!r}. {has}"
+        faults[row] = samples.error(row, problem.rstrip())
+    return rows, faults
+
+
+def parsed(name: str, field: Field, samples: Samples) -> tuple[list[Any], Faults]:
+    """Each sample's value. Images and arrays stay encoded, and are None where they are missing."""
+    values: list[Any] = samples.contents(selector(field))
+    missing, faults = missing_rows(name, field, samples)
+    if type(field) in _PARSERS:
+        parse, expected = _PARSERS[type(field)]
+        absent = set(missing)
+        for row, content in enumerate(values):
+            try:
+                values[row] = parse(content)
+            except (ValueError, RecursionError) as error:
+                if row not in absent:
+                    problem = f"its {field.extension!r} is not {expected}: {str(error)[:120]}."
+                    faults[row] = samples.error(row, problem)
+    for row in missing:
+        values[row] = None if is_heavy(field) else copy.deepcopy(field.default)
+    return values, faults
+
+
+def raw(samples: Samples) -> dict[str, list[bytes | None]]:
+    """The members of each extension that any of the samples has; None where one lacks it."""
+    columns = {}
+    for (extension,) in sorted(samples.selectors):
+        missing = samples.column((extension,))[1] == MISSING
+        if not missing.all():
+            values: list[Any] = samples.contents((extension,))
+            for row in np.flatnonzero(missing).tolist():
+                values[row] = None
+            columns[extension] = values
+    return columns
+
+
+def sample_dicts(
+    fields: Mapping[str, Field] | None, samples: Samples
+) -> tuple[list[dict[str, Any]], Faults]:
+    """Each sample as a `Filter` or `Map` sees it."""
+    faults = samples.faults()
+    details = samples.detail.tolist()
+    if any(detail and detail.values is not None for detail in details):
+        return [dict(detail.values or {}) for detail in details], faults
+    names = zip(samples.keys(), samples.url.tolist(), strict=True)
+    dicts: list[dict[str, Any]] = [{"__key__": key, "__url__": url} for key, url in names]
+    for extension, contents in raw(samples).items() if fields is None else ():
+        for sample, content in zip(dicts, contents, strict=True):
+            if content is not None:
+                sample[extension] = content
+    for name, field in (fields or {}).items():
+        values, failed = parsed(name, field, samples)
+        faults = failed | faults
+        for sample, value in zip(dicts, values, strict=True):
+            sample[name] = value
+    return dicts, faults
