@@ -1,25 +1,30 @@
 """A loader's arguments, checked."""
 
+import functools
 import importlib.util
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from . import arguments
-from .fields import Bytes, Field, Image, Int, Json, Text, selector
+from .fields import Bytes, Field, Image, Int, Json, Mask, Text, selector
 from .order.delay import MAX_WINDOW
 from .order.indexed import Shuffle
 from .samples import Selector
+from .stages import Filter, Map, MapBatch, Normalize, OnDevice, Stage, checked
 from .storage.settings import Storage
 
-_FIELD_TYPES = (Bytes, Image, Int, Json, Text)
+_FIELD_TYPES = (Bytes, Image, Int, Json, Mask, Text)
 _METADATA = ("__key__", "__url__", "__valid__")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     fields: Mapping[str, Field] | None
-    batch_size: int
+    stages: Sequence[Stage]
+    batch_size: int | None
     shuffle: Shuffle
     shuffle_window: int | None
     seed: int
@@ -30,15 +35,19 @@ class Settings:
     device: str
     output: str
     metadata: bool
+    on_error: str
     memory: int | None
-    prefetch: int
+    prefetch: int | None
     storage: Storage
     progress: bool | None
 
     def __post_init__(self) -> None:
         self._check_fields()
-        self._integer("batch_size", 1)
-        self._integer("prefetch", 1)
+        self._check_stages()
+        for name in ("batch_size", "batches_per_epoch", "prefetch"):
+            if getattr(self, name) is not None:
+                self._integer(name, 1)
+        arguments.choice("on_error", self.on_error, ("raise", "skip"))
         self._integer("seed", -(2**63), 2**64 - 1)
         arguments.choice("shuffle", self.shuffle, (False, True, "full"))
         arguments.choice("last_batch", self.last_batch, ("partial", "drop", "pad"))
@@ -46,8 +55,6 @@ class Settings:
         arguments.choice("progress", self.progress, (True, False, None))
         if not isinstance(self.storage, Storage):
             raise TypeError(f"storage must be a streamloader.Storage, not {self.storage!r}.")
-        if self.batches_per_epoch is not None:
-            self._integer("batches_per_epoch", 1)
         if self.shuffle_window is not None:
             self._integer("shuffle_window", 1, MAX_WINDOW)
             if self.shuffle is not True:
@@ -58,6 +65,23 @@ class Settings:
             self._integer("world_size", 1)
             self._integer("rank", 0, self.world_size - 1)
         self._check_device()
+
+    @property
+    def rows(self) -> int:
+        """Without a batch size, each sample travels as a batch of one."""
+        return self.batch_size or 1
+
+    @functools.cached_property
+    def filters(self) -> bool:
+        return any(isinstance(stage, Filter) for stage in self.stages)
+
+    @functools.cached_property
+    def maps(self) -> bool:
+        return any(isinstance(stage, Map) for stage in self.stages)
+
+    @functools.cached_property
+    def works_on_device(self) -> bool:
+        return any(isinstance(stage, OnDevice | Normalize) for stage in self.stages)
 
     @property
     def selectors(self) -> tuple[Selector, ...] | None:
@@ -80,15 +104,48 @@ class Settings:
             if type(field) not in _FIELD_TYPES:
                 kinds = ", ".join(f"sl.{kind.__name__}(...)" for kind in _FIELD_TYPES)
                 raise TypeError(f"Field {name!r} must be one of {kinds}, not {field!r}.")
+            if isinstance(field, Mask) and not isinstance(self.fields.get(field.like), Image):
+                raise ValueError(f"Field {name!r} is like={field.like!r}, which is no sl.Image.")
+            for added in _added_columns(name, field):
+                if added in self.fields:
+                    raise ValueError(f"Field {name!r} adds a column {added!r}: rename that field.")
+
+    def _check_stages(self) -> None:
+        object.__setattr__(self, "stages", checked(self.stages))
+        for stage in self.stages:
+            if self.batch_size is None and isinstance(stage, MapBatch | OnDevice | Normalize):
+                raise ValueError(f"{type(stage).__name__} works on batches: pass a batch_size.")
+            if isinstance(stage, Normalize):
+                field = (self.fields or {}).get(stage.field)
+                if not isinstance(field, Image):
+                    raise ValueError(f"Normalize has field={stage.field!r}, which is no sl.Image.")
+                if field.mean or field.std:
+                    raise ValueError(f"{stage.field!r} has a mean or std, and a Normalize too.")
+                if max(np.size(stage.mean), np.size(stage.std)) > len(field.mode):
+                    raise ValueError(f"{stage.field!r} has one channel, and Normalize three.")
 
     def _check_device(self) -> None:
         if not re.fullmatch(r"cuda:\d+", self.device):
             arguments.choice("device", self.device, ("auto", "cpu", "cuda", "cuda:0"))
-        arguments.choice("output", self.output, ("auto", "numpy", "cupy", "torch"))
+        arguments.choice("output", self.output, ("auto", "numpy", "cupy", "torch", "jax"))
         if self.device == "cpu" and self.output == "cupy":
             raise ValueError('output="cupy" needs a GPU, so it cannot go with device="cpu".')
-        if self.output == "torch" and importlib.util.find_spec("torch") is None:
-            raise ImportError('output="torch" needs PyTorch: pip install torch')
+        if self.output in ("torch", "jax"):
+            _require(self.output, f'output="{self.output}"')
+        typed = (*(self.fields or {}).values(), *self.stages)
+        if self.output != "torch" and any(getattr(t, "dtype", "") == "bfloat16" for t in typed):
+            _require("ml_dtypes", 'bfloat16 without output="torch"')
 
     def _integer(self, name: str, *bounds: int) -> None:
         object.__setattr__(self, name, arguments.integer(name, getattr(self, name), *bounds))
+
+
+def _added_columns(name: str, field: Field) -> list[str]:
+    if isinstance(field, Image) and field.geometry:
+        return [f"{name}_size", f"{name}_box", f"{name}_flip"]
+    return [f"{name}_offsets"] if isinstance(field, Bytes) and field.device else []
+
+
+def _require(module: str, wish: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ImportError(f"{wish} needs a package that is missing: pip install {module}")

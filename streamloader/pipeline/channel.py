@@ -18,11 +18,16 @@ class Channel(Generic[T]):
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, size: int) -> None:
-        self._loop = loop
+        self._loop, self._size = loop, size
         self._room = asyncio.Semaphore(size)
         self._futures: deque[Future[T]] = deque()
         self._wakers: list[Callable[[], object]] = []
         self._closed_because: str | None = None
+
+    @property
+    def fill(self) -> float:
+        """How full of finished results it is."""
+        return sum(future.done() for future in self._futures.copy()) / self._size
 
     async def reserve(self) -> None:
         await self._room.acquire()

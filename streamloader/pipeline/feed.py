@@ -68,17 +68,23 @@ class Feed:
     def next_turn(self) -> int | None:
         return self._window.next_turn if self._window else None
 
+    @property
+    def fill(self) -> float:
+        """The share of the chunks under way that have arrived."""
+        fetches = [item[0] for item in self._queue if isinstance(item, tuple)]
+        return sum(fetch.done() for fetch in fetches) / max(len(fetches), 1)
+
     async def take(self, count: int) -> list[Samples]:
         """The next `count` samples, in parts; fewer only at the end."""
         parts = []
-        while count and await self.has_more(count):
+        while count and await self._has(count):
             assert self._window is not None
             parts.append(self._window.pop(min(count, self._window.ready)))
             count -= len(parts[-1])
             self._release(self._window.oldest)
         return parts
 
-    async def has_more(self, wanted: int = 1) -> bool:
+    async def _has(self, wanted: int) -> bool:
         """Waits until `wanted` samples are ready, or all that the pass has left."""
         while self._window is None or self._window.ready < wanted:
             if not self._queue:
@@ -134,3 +140,27 @@ class Feed:
         while not condition():
             self._moved.clear()
             await self._moved.wait()
+
+
+class FeedStream:
+    """What the streams of all sources have in common."""
+
+    def __init__(self, feed: Feed, skips: list[Exception]) -> None:
+        self.feed, self._skips = feed, skips
+
+    @property
+    def fill(self) -> float:
+        return self.feed.fill
+
+    async def take(self, count: int) -> list[Samples]:
+        return await self.feed.take(count)
+
+    def take_skips(self) -> list[Exception]:
+        skips, self._skips[:] = list(self._skips), ()
+        return skips
+
+    async def finish(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        await self.feed.close()

@@ -6,12 +6,13 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import uvloop
 
 from ..storage.tasks import cancel
+from ..threads import Threads
 from .channel import call_soon
 
 T = TypeVar("T")
@@ -25,13 +26,15 @@ _running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
 class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self.loop = uvloop.new_event_loop()
-        self._executor = ThreadPoolExecutor(_IO_THREADS, "streamloader-io")
+        self._executor = Threads(_IO_THREADS, "streamloader-io")
         self.loop.set_default_executor(self._executor)
         self._process = os.getpid()
         self._stop = asyncio.Event()
         self._stopping = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._calls: set[Future[Any]] = set()
+        self.ended: Future[None] = Future()
+        self.ended.set_running_or_notify_cancel()
         # A daemon, because Python waits for other threads before it runs `_stop_all`.
         self._thread = threading.Thread(
             target=self._main, args=(clean_up,), name="streamloader", daemon=True
@@ -43,6 +46,10 @@ class LoopThread:
     def inherited(self) -> bool:
         """Whether this is a forked child, which has the object but not its threads."""
         return os.getpid() != self._process
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
 
     def call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         """Runs `function` on the loop. The future always ends, and cannot be cancelled."""
@@ -83,16 +90,19 @@ class LoopThread:
         async def serve() -> None:
             await self._stop.wait()
             await cancel(self._tasks)
+            # Threads that the clean-up waits for may themselves be waiting on these.
+            for future in list(self._calls):
+                future.set_exception(RuntimeError(CLOSED))
+            self._calls.clear()
             await clean_up()
 
         try:
             self.loop.run_until_complete(serve())
+            self._executor.shutdown(cancel_futures=True)
             self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         finally:
-            self._executor.shutdown(cancel_futures=True)
             self.loop.close()
-            while self._calls:
-                self._calls.pop().set_exception(RuntimeError(CLOSED))
+            self.ended.set_result(None)
 
 
 @atexit.register

@@ -12,12 +12,16 @@ from numpy.typing import NDArray
 
 from .. import machine
 from ..arguments import readable_bytes
+from ..fields import Image
 from ..samples import Buffer
+from ..settings import Settings
 
 SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
 READ_AHEAD = 2**28
 
+_PREFETCH_SAMPLES = 2048
+_PREFETCH_BYTES = 2**30
 _SLACK = 1.25  # buffers are not filled to the brim, and samples differ in size
 
 
@@ -39,7 +43,22 @@ class Allotment:
     buffer_sizes: list[int]
 
 
+def default_prefetch(settings: Settings, demands: Sequence[Demand]) -> int:
+    """Enough batches to keep every lane busy, unless they are large."""
+    size = sum(demand.batch for demand in demands)
+    for field in (settings.fields or {}).values():
+        if isinstance(field, Image):
+            sample = (
+                20 * size if field.size is None else settings.rows * 3 * int(np.prod(field.size))
+            )
+            size += sample * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
+    return max(
+        min(max(_PREFETCH_SAMPLES // settings.rows, 6), _PREFETCH_BYTES // max(size, 1), 64), 2
+    )
+
+
 def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotment:
+    """`lanes` is how many batches are worth decoding at once."""
     batch = int(sum(demand.batch for demand in demands) * _SLACK)
     floors = [int((d.window + d.batch) * _SLACK) + 2 * SMALLEST_BUFFER for d in demands]
     least = sum(floors) + batch + sum(demand.fixed for demand in demands)
@@ -95,8 +114,11 @@ class BufferPool:
         if memory is None:
             memory = await asyncio.to_thread(self._make, size)
         loan = memory[:]
-        weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False  # type: ignore[misc]
+        weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False
         return Buffer(loan.data, loan.ctypes.data)
+
+    def close(self) -> None:
+        self._free = deque(maxlen=0)
 
     def _reuse(self, size: int) -> NDArray[np.uint8] | None:
         with self._lock:

@@ -1,0 +1,33 @@
+"""Says how a loader reads its data."""
+
+from .arguments import readable_bytes
+from .pipeline.engine import Outfit
+from .pipeline.plan import Plan
+
+
+class _Text(str):
+    """Shows as it prints, in a notebook too."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explanation(plan: Plan, outfit: Outfit) -> str:
+    ranks, batches = plan.ranks, plan.batches_left(plan.start(0))
+    lines = [
+        f"Rank {ranks.rank} of {ranks.world_size} ({ranks.origin}), on {outfit.backend.name}.",
+        f"Batches in an epoch: {'unknown' if batches is None else f'{batches:,}'}. "
+        f"Up to {readable_bytes(outfit.allotment.total)} fetched, and "
+        f"{outfit.lanes.prefetch} batches made ahead.",
+    ]
+    for source, weight in zip(plan.sources, plan.weights, strict=True):
+        facts = [f"{len(source.files):,} files"]
+        facts += [f"{source.length:,} samples"] if source.length is not None else []
+        facts += [f"{weight:.1%} of the mix"] if len(plan.sources) > 1 else []
+        facts += [f"a shuffle window of {source.window:,}"] if source.window > 1 else []
+        lines.append(f"{source.mode.capitalize()}, as {source.how}: {', '.join(facts)}.")
+        for file in source.files:
+            way = "map " if file.decision.mapped else "read"
+            name = file.url if file.url.isprintable() else repr(file.url)
+            lines.append(f"  {way} {name} ({file.decision.reason})")
+    return _Text("\n".join(lines))

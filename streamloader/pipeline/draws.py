@@ -1,0 +1,176 @@
+"""Draws each batch's samples from the sources, still encoded, as the plan says."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..order import mixing
+from ..samples import Samples
+from ..stats import Meter
+from .memory import Supply
+from .plan import Plan, Progress
+from .sample_stages import SampleStages
+
+_MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One batch. Without `samples` it is the end of an epoch whose last batch could not be told."""
+
+    samples: Samples | None
+    after: Progress
+    real: int = 0  # a filler is not
+    wraps: int = 0  # how often a source began again
+    skips: tuple[Exception, ...] = ()  # damage that takes up no slot
+    spares: Samples | None = None  # those of the next batch
+
+
+class _Streams:
+    """The sources' streams, as one."""
+
+    def __init__(self, plan: Plan, supplies: Sequence[Supply], progress: Progress) -> None:
+        self._weights, self.row = plan.weights, progress.row
+        self.each = [
+            source.stream(position, plan.endless, supply)
+            for source, position, supply in zip(
+                plan.sources, progress.positions, supplies, strict=True
+            )
+        ]
+
+    async def take(self, count: int) -> list[Samples]:
+        start, self.row = self.row, self.row + count
+        if len(self.each) == 1:
+            return await self.each[0].take(count)
+        owners = mixing.owners(self._weights, start, count)
+        parts: list[Samples] = []
+        for stream, rows in zip(self.each, np.bincount(owners).tolist(), strict=False):
+            parts += await stream.take(rows) if rows else ()
+        return [Samples.joined(parts)[np.argsort(np.argsort(owners, kind="stable"))]]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(stream.close() for stream in self.each))
+
+
+class Drawer:
+    def __init__(
+        self, plan: Plan, supplies: Sequence[Supply], stages: SampleStages, meter: Meter
+    ) -> None:
+        self._plan, self._supplies, self._stages, self._meter = plan, supplies, stages, meter
+
+    def draws(self, progress: Progress, onward: bool) -> AsyncGenerator[Draw, None]:
+        """To the end of the epoch; if `onward`, through those that follow it too."""
+        draws = self._epochs(progress, onward)
+        return _with_spares(draws) if self._plan.settings.on_error == "skip" else draws
+
+    async def spares(self, seed: int, count: int) -> Samples | None:
+        """Up to `count` samples from outside the order, if the main source can give any."""
+        main = int(np.argmax(self._plan.weights))
+        return await self._plan.sources[main].spares(seed, count, self._supplies[main])
+
+    async def _epochs(self, progress: Progress, onward: bool) -> AsyncGenerator[Draw, None]:
+        plan = self._plan
+        streams = _Streams(plan, self._supplies, progress)
+        try:
+            while True:
+                async with contextlib.aclosing(self._epoch(streams, progress)) as draws:
+                    async for draw in draws:
+                        progress = draw.after
+                        yield draw
+                        del draw
+                if not onward:
+                    return
+                progress = plan.following(progress)
+                if not plan.endless:
+                    await streams.close()
+                    streams = _Streams(plan, self._supplies, progress)
+        finally:
+            await streams.close()
+
+    async def _epoch(self, streams: _Streams, progress: Progress) -> AsyncGenerator[Draw, None]:
+        plan, settings = self._plan, self._plan.settings
+        batches, rows = plan.batches_left(progress), plan.rows_left(progress)
+        if batches == 0:
+            yield Draw(None, plan.finished(progress))
+        while batches != 0:
+            parts, taken, skips = await self._fill(streams, rows)
+            real = sum(map(len, parts))
+            rows = None if rows is None else rows - taken
+            batches = None if batches is None else batches - 1
+            too_few = real < (settings.rows if settings.last_batch == "drop" else 1)
+            is_end = batches is None and too_few
+            if not parts and not is_end:
+                parts = [await streams.each[0].filler()]
+            positions = tuple(stream.position for stream in streams.each)
+            wraps = sum(p.cycle for p in positions) - sum(p.cycle for p in progress.positions)
+            progress = Progress(
+                progress.epoch,
+                positions,
+                streams.row if plan.endless else 0,
+                progress.batch + (not is_end),
+                progress.samples + taken * plan.ranks.world_size,
+            )
+            if is_end or batches == 0:
+                progress, batches = plan.finished(progress), 0
+                if not plan.endless:
+                    await streams.each[0].finish()
+            skips += [skip for stream in streams.each for skip in stream.take_skips()]
+            samples = None if is_end else Samples.joined(parts)
+            del parts
+            yield Draw(samples, progress, real, wraps * plan.endless, tuple(skips))
+            del samples
+
+    async def _fill(
+        self, streams: _Streams, most: int | None
+    ) -> tuple[list[Samples], int, list[Exception]]:
+        """A batch's samples, how many were drawn to get them, and the bad ones among the rest.
+
+        It never draws more than the batch lacks, so the position after it is exact.
+        """
+        lacking, taken, rejected = self._plan.settings.rows, 0, 0
+        kept: list[Samples] = []
+        skips: list[Exception] = []
+        while wanted := lacking if most is None else min(lacking, most - taken):
+            with self._meter.busy("fetch", streams.each[0].fill):
+                parts = await streams.take(wanted)
+            count = sum(map(len, parts))
+            if parts and self._plan.settings.filters:
+                passed, bad = await asyncio.to_thread(self._stages.sift, Samples.joined(parts))
+                parts, skips = [passed] if len(passed) else [], skips + bad
+                rejected = 0 if parts else rejected + count
+                self._check_rejected(rejected, skips)
+            kept += parts
+            taken += count
+            lacking -= sum(map(len, parts))
+            if count < wanted:
+                break
+        return kept, taken, skips
+
+    def _check_rejected(self, rejected: int, skips: list[Exception]) -> None:
+        plan = self._plan
+        limit = _MAX_REJECTED_IN_A_ROW if plan.length is None else 2 * plan.length + 64
+        if plan.settings.batches_per_epoch is not None and rejected > limit:
+            raise ValueError(
+                f"None of the last {rejected:,} samples got through the Filter, so the batch "
+                "would never fill. Check its function."
+            ) from next(iter(skips), None)
+
+
+async def _with_spares(draws: AsyncGenerator[Draw, None]) -> AsyncGenerator[Draw, None]:
+    """Gives each batch the samples that follow it in the epoch, to stand in for bad ones."""
+    held: Draw | None = None
+    async with contextlib.aclosing(draws):
+        try:
+            async for draw in draws:
+                if held is not None:
+                    yield replace(held, spares=draw.samples if draw.real else None)
+                held = None if draw.after.ended else draw
+                if held is None:
+                    yield draw
+        except Exception:
+            if held is not None:
+                yield held
+            raise

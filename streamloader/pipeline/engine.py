@@ -1,0 +1,152 @@
+"""Owns everything that runs for one loader, and takes it down in order.
+
+Nothing here refers to the `Loader`, so that dropping the loader stops the engine.
+"""
+
+import asyncio
+import logging
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..decode.backend import Backend
+from ..decode.devices import make_backend
+from ..order.hashing import key
+from ..ranks import Ranks
+from ..samples import Samples
+from ..settings import Settings
+from ..sources.source import Context, Dataset, Source
+from ..stats import Meter
+from ..storage.stores import Stores
+from ..storage.tasks import together
+from ..threads import Threads
+from . import memory
+from .draws import Drawer
+from .loop_thread import CLOSED, LoopThread
+from .making import Maker
+from .plan import Plan, Progress
+from .run import Lanes, Run
+from .sample_stages import SampleStages
+
+log = logging.getLogger("streamloader")
+
+_SAMPLES_TOGETHER = 256  # smaller batches share a launch
+
+
+@dataclass(frozen=True)
+class Outfit:
+    """What batches are made with."""
+
+    backend: Backend
+    allotment: memory.Allotment
+    drawer: Drawer
+    lanes: Lanes
+
+
+class Engine:
+    """The `async` methods run on the engine's own loop."""
+
+    def __init__(self, dataset: Dataset, settings: Settings, ranks: Ranks, meter: Meter) -> None:
+        self._parts, self._settings, self._ranks = dataset._parts(), settings, ranks
+        self._meter = meter
+        self.stores = Stores(settings.storage)
+        self.plan: Plan | None = None
+        self.outfit: Outfit | None = None
+        self._preparing = asyncio.Lock()
+        self._sources: list[Source] = []
+        self._backend: asyncio.Future[Backend] | None = None
+        self._pools: list[memory.BufferPool] = []
+        self._lanes: Threads | None = None
+        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
+        self.thread = LoopThread(self._clean_up)
+        self._stages = SampleStages(settings, self.thread, meter)
+
+    async def open(self, modes: Sequence[str] | None = None) -> Plan:
+        """`modes` are those of a saved state. The plan that they give is not yet the engine's."""
+        async with self._preparing:
+            plan = self.plan
+            if plan is None or (modes and list(modes) != [source.mode for source in plan.sources]):
+                count = len(self._parts)
+                wishes = modes if modes and len(modes) == count else [None] * count
+                sources = await together(self._open(n, wish) for n, wish in enumerate(wishes))
+                weights = [weight for _, weight in self._parts]
+                plan = Plan(sources, weights, self._settings, self._ranks)
+                if modes is None:
+                    self.plan = plan
+            return plan
+
+    def adopt(self, plan: Plan) -> None:
+        if plan is not self.plan:
+            self.plan, self.outfit = plan, None
+
+    async def prepare(self, current_device: int) -> Outfit:
+        """Opens the data and starts the device, side by side."""
+        if self._backend is None:
+            self._backend = asyncio.get_running_loop().run_in_executor(
+                None, make_backend, self._settings, current_device
+            )
+        plan = await self.open()
+        backend = await asyncio.shield(self._backend)
+        if self.outfit is None:
+            plan.check()
+            self.outfit = self._equip(plan, backend)
+        return self.outfit
+
+    def start(self, outfit: Outfit, progress: Progress, onward: bool) -> Run:
+        run = Run(self.thread, outfit.lanes, outfit.drawer.draws(progress, onward))
+        self._runs.add(run)
+        if self.thread.stopping:
+            run.cancel(CLOSED)
+        return run
+
+    async def _open(self, number: int, mode: str | None) -> Source:
+        settings, (leaf, fraction) = self._settings, self._parts[number]
+        seed = key(settings.seed, "source", number) if len(self._parts) > 1 else settings.seed
+        context = Context(self.stores, self.thread, self._ranks, settings, seed, fraction, mode)
+        self._sources.append(source := await leaf._open(context))
+        return source
+
+    def _equip(self, plan: Plan, backend: Backend) -> Outfit:
+        settings, thread = self._settings, self.thread
+        demands = [source.demand for source in plan.sources]
+        together = max(_SAMPLES_TOGETHER // settings.rows, 1)
+        prefetch = settings.prefetch or memory.default_prefetch(settings, demands)
+        allotment = memory.allot(
+            settings.memory, demands, min(prefetch, backend.lanes * together + 1)
+        )
+        pool = memory.BufferPool(backend.allocate, allotment.total)
+        self._pools.append(pool)
+        self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
+        supplies = [
+            memory.Supply(pool, budget, buffer_size, backend.reads_maps)
+            for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)
+        ]
+        drawer = Drawer(plan, supplies, self._stages, self._meter)
+
+        def fetch_spares(seed: int, count: int) -> Samples | None:
+            return thread.call(lambda: drawer.spares(seed, count)).result()
+
+        self._lanes = self._lanes or Threads(backend.lanes, "streamloader-lane")
+        maker = Maker(plan, backend, self._stages, self._meter, fetch_spares)
+        lanes = Lanes(self._lanes, maker, prefetch, allotment.decoding, together)
+        return Outfit(backend, allotment, drawer, lanes)
+
+    async def _clean_up(self) -> None:
+        """The tasks have ended. Threads and devices stop next, and only then is memory let go."""
+        for run in list(self._runs):
+            run.cancel(CLOSED)
+        made = await asyncio.gather(*filter(None, [self._backend]), return_exceptions=True)
+        backends = [backend for backend in made if not isinstance(backend, BaseException)]
+        self._stages.close()
+        for backend in backends:
+            backend.abandon()
+        if self._lanes is not None:
+            self._lanes.shutdown(cancel_futures=True)
+        for source in self._sources:
+            await source.close()
+        await self.stores.close()
+        for backend in backends:
+            backend.close()
+        for pool in self._pools:
+            pool.close()
+        self.outfit = self._backend = None

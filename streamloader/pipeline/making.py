@@ -1,0 +1,145 @@
+"""Turns draws into finished batches, on a lane's thread."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..decode.backend import Backend, Part
+from ..decode.sheet import Sheet
+from ..errors import DataError
+from ..order.hashing import key
+from ..samples import Faults, Samples
+from ..stats import Meter
+from .batch_stages import BatchStages
+from .draws import Draw
+from .plan import Plan, Progress
+from .sample_stages import SampleStages
+
+_FEWEST_SPARES = 16
+
+
+@dataclass(frozen=True)
+class Made:
+    """A finished batch, and what delivering it means. An epoch's end may come without one."""
+
+    batch: dict[str, Any] | None
+    after: Progress
+    hand_over: Callable[[], None] | None  # to call on the trainer's thread
+    samples: int
+    size: int  # of the samples, encoded
+    wraps: int
+    skips: Sequence[Exception]
+
+
+class Maker:
+    def __init__(
+        self,
+        plan: Plan,
+        backend: Backend,
+        stages: SampleStages,
+        meter: Meter,
+        fetch_spares: Callable[[int, int], Samples | None],
+    ) -> None:
+        self._plan, self._settings, self._backend = plan, plan.settings, backend
+        self._stages, self._meter, self._fetch_spares = stages, meter, fetch_spares
+        self._batch_stages = BatchStages(plan.settings, meter)
+        self._extensions = sorted({name for s in plan.sources for name in s.extensions})
+
+    def make(self, draws: Sequence[Draw], waiting: float) -> list[Made | Exception]:
+        """Decodes several draws in one go. The list stops after the first that fails.
+
+        `waiting` is how full the queue before the lanes was.
+        """
+        parts, start = [], 0
+        for number, draw in enumerate(draws):
+            count = len(draw.samples or ())
+            padded = count and self._settings.last_batch == "pad"
+            parts.append(Part(number, start, count, self._settings.rows if padded else count))
+            start += parts[-1].length
+        results: list[Made | Exception] = []
+        with self._backend.workbench() as bench:
+            sheet = Sheet(bench, self._settings, self._extensions, parts)
+            faults: Faults = {}
+            if some := [draw.samples for draw in draws if draw.samples]:
+                slots = np.concatenate([np.arange(p.start, p.start + p.samples) for p in parts])
+                samples = self._stages.finish(Samples.joined(some))
+                with self._meter.busy("decode", waiting):
+                    faults = sheet.fill(slots, samples)
+            try:
+                for draw, part in zip(draws, parts, strict=True):
+                    results.append(self._finish(sheet, draw, part, faults))
+            except Exception as error:
+                results.append(error)
+        return results
+
+    def _finish(self, sheet: Sheet, draw: Draw, part: Part, faults: Faults) -> Made:
+        if draw.samples is None:
+            return Made(None, draw.after, None, 0, 0, draw.wraps, draw.skips)
+        bad = sorted(slot for slot in faults if 0 <= slot - part.start < part.samples)
+        self._tolerate([faults[slot] for slot in bad])
+        seed = key(self._settings.seed, draw.after.epoch, draw.after.batch, self._plan.ranks.rank)
+        valid = np.arange(part.length) < draw.real
+        if bad:
+            valid[np.array(bad) - part.start] = False
+            if not self._substitute(sheet, draw, part, bad, seed):
+                raise DataError(
+                    f'on_error="skip" found no good sample to stand in for this one, so nearly '
+                    f"all of the data is bad: {faults[bad[0]]}"
+                )
+        with self._meter.busy("decode"):
+            batch = sheet.cut(part, valid)
+        batch = self._batch_stages.run(sheet.bench, batch, seed)
+        size = int(np.maximum(draw.samples.size, 0).sum())
+        skips = [*draw.skips, *(faults[slot] for slot in bad if draw.real)]
+        hand_over = sheet.bench.hand_over()
+        return Made(batch, draw.after, hand_over, int(valid.sum()), size, draw.wraps, skips)
+
+    def _tolerate(self, faults: Sequence[Exception]) -> None:
+        for fault in faults:
+            if self._settings.on_error == "raise" or not isinstance(fault, DataError):
+                raise fault
+
+    def _substitute(self, sheet: Sheet, draw: Draw, part: Part, bad: list[int], seed: int) -> bool:
+        """Fills the slots `bad` with good samples. False if there are none to be had."""
+        assert draw.samples is not None
+        good = [_without(draw.samples, [slot - part.start for slot in bad])]
+        for candidates in self._outsiders(draw, len(bad), seed):
+            while bad and len(candidates):
+                tried, candidates = candidates[: len(bad)], candidates[len(bad) :]
+                failed = self._fill(sheet, bad[: len(tried)], tried)
+                good.insert(0, _without(tried, [bad.index(slot) for slot in failed]))
+                bad = failed + bad[len(tried) :]
+            if not bad:
+                return True
+        twins = Samples.joined(good)
+        return bool(twins) and not self._fill(sheet, bad, twins[np.arange(len(bad)) % len(twins)])
+
+    def _fill(self, sheet: Sheet, slots: list[int], samples: Samples) -> list[int]:
+        samples = self._stages.finish(samples)
+        with self._meter.busy("decode"):
+            faults = sheet.fill(np.array(slots), samples)
+        self._tolerate(list(faults.values()))
+        return sorted(faults)
+
+    def _outsiders(self, draw: Draw, needed: int, seed: int) -> Iterator[Samples]:
+        """Samples that are not in the batch: those next in the order, and then others."""
+        assert draw.samples is not None
+        seen = set(zip(draw.samples.url.tolist(), draw.samples.key.tolist(), strict=True))
+
+        def unseen(samples: Samples) -> Samples:
+            repeats = []
+            for row, name in enumerate(zip(samples.url, samples.key, strict=True)):
+                repeats += [row] if name in seen else []
+                seen.add(name)
+            return _without(samples, repeats)
+
+        if draw.spares is not None:
+            yield unseen(draw.spares)
+        if others := self._fetch_spares(seed, len(draw.samples) + 2 * needed + _FEWEST_SPARES):
+            yield unseen(self._stages.sift(others)[0] if self._settings.filters else others)
+
+
+def _without(samples: Samples, rows: list[int]) -> Samples:
+    return samples[np.setdiff1d(np.arange(len(samples)), rows)]

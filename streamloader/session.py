@@ -1,0 +1,217 @@
+"""The trainer's side of a loader: which epoch comes next, and the delivery of its batches."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from . import ranks, state
+from .decode.devices import framework_device
+from .pipeline.engine import Engine, Outfit
+from .pipeline.loop_thread import CLOSED
+from .pipeline.plan import Plan, Progress
+from .pipeline.run import Run
+from .settings import Settings
+from .sources.source import Dataset
+from .stats import Meter, Stats
+
+log = logging.getLogger("streamloader")
+
+T = TypeVar("T")
+Batch = dict[str, Any]
+
+_SUPERSEDED = (
+    "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
+    "Make a second Loader to have two loops at once."
+)
+_FAILED = "This loop has ended with an error. Begin a new one."
+
+
+class Session:
+    """Begins at a loader's first use. Only the loader and its loops refer to it."""
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        self.settings = settings
+        self.ranks = ranks.find(settings.rank, settings.world_size)
+        log.info("Rank %d of %d (%s).", *dataclasses.astuple(self.ranks))
+        self.meter = Meter()
+        self.engine = Engine(dataset, settings, self.ranks, self.meter)
+        weakref.finalize(self, self.engine.thread.stop).atexit = False
+        self.chosen: int | None = None  # the epoch that set_epoch asked for
+        self._progress: Progress | None = None
+        self._pinned = True  # whether the next loop goes on from `_progress` itself
+        self._epoch_start: Progress | None = None
+        self._epochs_ended = 0
+        self._run: Run | None = None
+        self._onward = False  # whether the run goes on past the end of its epoch
+        self._run_is_at: Progress | None = None  # the next epoch, if the run has gone on into it
+
+    def plan(self) -> Plan:
+        return self.engine.plan or self._call(self.engine.open).result()
+
+    def prepare(self) -> Future[Outfit]:
+        """Call on the trainer's thread, whose current device counts."""
+        device = framework_device()
+        return self._call(lambda: self.engine.prepare(device))
+
+    def state(self) -> dict[str, Any]:
+        plan = self.plan()
+        is_current = self.chosen is None and self._progress is not None
+        return state.dump(
+            plan, self._progress if is_current and self._progress else self._next(plan)
+        )
+
+    def load(self, given: object) -> None:
+        saved = state.own(given, self.ranks)
+        modes = state.modes(saved)
+        plan = self._call(lambda: self.engine.open(modes)).result()
+        progress = state.parse(saved, plan)
+        self._stop_run()
+        self.engine.adopt(plan)
+        self._progress, self._pinned, self.chosen, self._epoch_start = progress, True, None, None
+
+    def stats(self) -> Stats:
+        return self.meter.report(dataclasses.asdict(self.engine.stores.counters))
+
+    def begin(self, outfit: Outfit) -> tuple[Run, bool]:
+        """Starts the next epoch. Also tells whether it may turn out to have ended already."""
+        plan = self.plan()
+        start = self._next(plan)
+        may_be_over = self.chosen is None and start.batch > 0
+        if self._run is None or start != self._run_is_at:
+            self._stop_run()
+            # A first pass may be the only one, so nothing is fetched beyond it.
+            self._onward = plan.endless or (self._epochs_ended > 0 and plan.length is not None)
+            self._run = self.engine.start(outfit, start, self._onward)
+        self._progress, self._pinned, self.chosen, self._run_is_at = start, False, None, None
+        if start.batch == 0:
+            self._epoch_start = start
+        self.meter.began()
+        return self._run, may_be_over
+
+    def take(self, run: Run, asked_at: float) -> tuple[Batch | None, bool]:
+        """Call after a wait on the run's channel. Also tells whether the epoch has ended."""
+        fill = run.channel.fill
+        made = run.channel.take()
+        if made.skips or self.settings.on_error == "skip":
+            self.meter.skipped(made.skips, made.samples, made.after.ended)
+        self.meter.counts["wraps"] += made.wraps
+        if made.hand_over is not None:
+            made.hand_over()
+        self._progress = made.after
+        if made.after.ended:
+            self._epochs_ended += 1
+            if self._onward:
+                self._run_is_at = self.plan().following(made.after)
+        if made.batch is None:
+            return None, True
+        self.meter.delivered(asked_at, made.samples, made.size, fill)
+        return made.batch if self.settings.batch_size else _sample(made.batch), made.after.ended
+
+    def check(self) -> None:
+        if self.engine.thread.inherited:
+            ranks.refuse_dataloader_worker()
+            raise RuntimeError(
+                "This loader was started before the process forked, and its threads did not come "
+                "along. Make the loader in the child, or leave it unused until then."
+            )
+        if self.engine.thread.stopping:
+            raise RuntimeError(CLOSED)
+
+    def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        self.check()
+        return self.engine.thread.call(function)
+
+    def _next(self, plan: Plan) -> Progress:
+        """Where the next loop begins."""
+        progress, epoch = self._progress or plan.start(0), self.chosen
+        if epoch is None:
+            return progress if self._pinned and not progress.ended else plan.following(progress)
+        if epoch == progress.epoch and self._pinned:
+            return progress
+        if epoch == progress.epoch + 1 and self._progress is not None:
+            return plan.following(progress)
+        if self._epoch_start is not None and epoch == self._epoch_start.epoch:
+            return self._epoch_start
+        return plan.start(epoch)
+
+    def _stop_run(self) -> None:
+        if self._run is not None:
+            self._run.cancel(_SUPERSEDED)
+        self._run = self._run_is_at = None
+
+
+class Loop:
+    """One epoch, for `for` or `async for`. It begins when its first batch is asked for.
+
+    It waits, and only then takes, so that a wait that is cancelled or interrupted loses nothing.
+    """
+
+    def __init__(self, session: Callable[[], Session]) -> None:
+        self._session = session
+        self._run: Run | None = None
+        self._may_be_over = self._ended = False
+        self._abandon: Any = None
+
+    def __iter__(self) -> "Loop":
+        return self
+
+    def __aiter__(self) -> "Loop":
+        return self
+
+    def __next__(self) -> Batch:
+        asked_at = time.perf_counter()
+        while not self._ended:
+            session = self._session()
+            run = self._run or self._begin(session, session.prepare().result())
+            session.check()
+            run.channel.wait()
+            if (batch := self._take(session, run, asked_at)) is not None:
+                return batch
+        raise StopIteration
+
+    async def __anext__(self) -> Batch:
+        asked_at = time.perf_counter()
+        while not self._ended:
+            session = self._session()
+            run = self._run or self._begin(session, await asyncio.wrap_future(session.prepare()))
+            session.check()
+            await run.channel.wait_async()
+            if (batch := self._take(session, run, asked_at)) is not None:
+                return batch
+        raise StopAsyncIteration
+
+    def _begin(self, session: Session, outfit: Outfit) -> Run:
+        self._run, self._may_be_over = session.begin(outfit)
+        # Left in the middle, the loop takes its prefetched batches with it.
+        self._abandon = weakref.finalize(self, self._run.cancel, _SUPERSEDED)
+        self._abandon.atexit = False
+        return self._run
+
+    def _take(self, session: Session, run: Run, asked_at: float) -> Batch | None:
+        try:
+            batch, ended = session.take(run, asked_at)
+        except Exception:
+            run.cancel(_FAILED)
+            raise
+        if ended:
+            self._abandon.detach()
+            self._run = None
+            # A state saved after the last batch cannot know that it was, if the length is unknown.
+            self._ended = batch is not None or not self._may_be_over
+        self._may_be_over = False
+        return batch
+
+
+def _sample(batch: Batch) -> Batch:
+    """A batch of one as webdataset's dict."""
+    sample = {name: column[0] for name, column in batch.items()}
+    if bool(sample.get("__valid__")):
+        del sample["__valid__"]
+    if "__url__" in sample and sample["__url__"].startswith("/"):
+        sample["__local_path__"] = sample["__url__"]
+    return sample
