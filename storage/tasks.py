@@ -8,12 +8,27 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+async def to_the_end(awaitable: Awaitable[R]) -> R:
+    """For clean-ups: if the caller is cancelled meanwhile, that is raised only afterwards."""
+    future, cancelled = asyncio.ensure_future(awaitable), None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        if not future.cancelled():
+            future.exception()  # or asyncio would log it
+        raise cancelled
+    return future.result()
+
+
 async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
     """Cancels tasks, waits for their end, and discards their results and errors."""
     futures = list(futures)
     for future in futures:
         future.cancel()
-    await asyncio.gather(*futures, return_exceptions=True)
+    await to_the_end(asyncio.gather(*futures, return_exceptions=True))
 
 
 async def together(awaitables: Iterable[Awaitable[R]]) -> list[R]:
@@ -48,5 +63,5 @@ async def on_thread(function: Callable[..., R], *arguments: Any) -> R:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        await asyncio.gather(future, return_exceptions=True)
+        await to_the_end(asyncio.gather(future, return_exceptions=True))
         raise

@@ -10,6 +10,7 @@ import numpy as np
 from ..order import mixing
 from ..samples import Samples
 from ..stats import Meter
+from ..storage.tasks import to_the_end
 from .memory import Supply
 from .plan import Plan, Progress
 from .sample_stages import SampleStages
@@ -52,7 +53,7 @@ class _Streams:
         return [Samples.joined(parts)[np.argsort(np.argsort(owners, kind="stable"))]]
 
     async def close(self) -> None:
-        await asyncio.gather(*(stream.close() for stream in self.each))
+        await to_the_end(asyncio.gather(*(stream.close() for stream in self.each)))
 
 
 class Drawer:
@@ -94,6 +95,8 @@ class Drawer:
         plan, settings = self._plan, self._plan.settings
         batches, rows = plan.batches_left(progress), plan.rows_left(progress)
         if batches == 0:
+            if not (progress.ended or plan.endless):
+                await streams.each[0].finish()
             yield Draw(None, plan.finished(progress))
         while batches != 0:
             parts, taken, skips = await self._fill(streams, rows)

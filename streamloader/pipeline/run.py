@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
+from ..storage.tasks import cancel
 from .channel import Channel, call_soon
 from .draws import Draw
 from .loop_thread import LoopThread
@@ -39,16 +40,12 @@ class Run:
         call_soon(self._loop, self._cancelled.set)
 
     async def _supervise(self, draws: AsyncGenerator[Draw, None]) -> None:
-        # The pump is cancelled only once, so that its own clean-up is never cut short.
         pump = asyncio.create_task(self._pump(draws))
         pump.add_done_callback(lambda _: self._cancelled.set())
         try:
             await self._cancelled.wait()
         finally:
-            pump.cancel()
-            while not pump.done():
-                with contextlib.suppress(asyncio.CancelledError):
-                    await asyncio.wait([pump])
+            await cancel([pump])
 
     async def _pump(self, draws: AsyncGenerator[Draw, None]) -> None:
         try:

@@ -14,6 +14,7 @@ from ..order.hashing import hashed
 from ..order.streamed import Piece, Pieces
 from ..samples import Buffer, Detail, Samples, Selector, lacking
 from ..storage.files import File
+from ..storage.tasks import to_the_end
 from .shard_stream import Place, ShardStream, Turn
 
 _APART = (
@@ -82,7 +83,7 @@ class Interleave:
 
     async def close(self) -> None:
         streams = [stream for _, stream in self._active] + list(self._begun)
-        await asyncio.gather(*(stream.close() for stream in streams))
+        await to_the_end(asyncio.gather(*(stream.close() for stream in streams)))
 
 
 def packed(

@@ -63,6 +63,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
             f"{readable_bytes(unindexed)} of remote shards have no stored index",
             "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
         )
+    stores.decide(rest)  # first, so that a scan fills the disk cache
     builders = {
         file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
     }
@@ -70,7 +71,6 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
         rest, [builders.get(f, scan) for f in rest], context.settings.progress
     )
     built = dict(zip(numbers, made, strict=True))
-    stores.decide(rest)
     await stored.describe_local()
 
     async def open_index(number: int) -> ShardIndex:

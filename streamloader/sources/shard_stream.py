@@ -14,7 +14,7 @@ from ..formats.compression import CompressionError, Decompressor
 from ..formats.tar_stream import Streamed, TarStream
 from ..order.streamed import Piece
 from ..storage.files import File, read
-from ..storage.tasks import cancel
+from ..storage.tasks import cancel, to_the_end
 
 # A turn reads this much of a shard, after any decompression. The streamed order rests on it.
 TURN_BYTES = 2**20
@@ -75,8 +75,11 @@ class ShardStream:
         return turn
 
     async def close(self) -> None:
-        await cancel([self._next])
-        await self._blocks.aclose()
+        async def stop() -> None:
+            await cancel([self._next])
+            await self._blocks.aclose()
+
+        await to_the_end(stop())
 
     async def _turn(self) -> Turn:
         turn, stream, piece = Turn(), self._tar, self.piece
@@ -164,7 +167,7 @@ class ShardStream:
                     offset += len(block)
                     yield bytes(block)
             finally:
-                await reader.close()
+                await to_the_end(reader.close())
             return
         ahead: deque[asyncio.Task[bytearray]] = deque()
         try:
