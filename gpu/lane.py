@@ -32,6 +32,11 @@ def _kernel(name: str, device: int) -> Any:
         return _module().get_function(name)
 
 
+def load_kernels(device: int) -> None:
+    """Compiles them, or finds them in CuPy's cache."""
+    _kernel("gather", device)
+
+
 class CudaLane:
     """Implements `jpeg.Lane`. Make and use it with its device current."""
 

@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 
 from ..fields import Image
 from ..gpu import arrays, handoff, memory
-from ..gpu.lane import CudaLane
+from ..gpu.lane import CudaLane, load_kernels
 from ..gpu.normalise import normalise
 from ..settings import Settings
 from . import frameworks
 from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
+
+_NVTX_COLOUR = 0xFF2A78D6
 
 
 class CudaBackend:
@@ -34,7 +36,10 @@ class CudaBackend:
         self.torch = importlib.import_module("torch") if settings.output == "torch" else None
         self.pool = handoff.OutputPool(device)
         self.pillow = PillowPool(threads)
-        self._idle: deque[CudaLane] = deque()
+        with cupy.cuda.Device(device):
+            self._idle = deque(CudaLane() for _ in range(self.lanes))
+            if not self.reads_maps:
+                load_kernels(device)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         if self.reads_maps:
@@ -45,10 +50,7 @@ class CudaBackend:
     @contextlib.contextmanager
     def workbench(self) -> Iterator["_Workbench"]:
         cupy.cuda.Device(self.device).use()
-        try:
-            lane = self._idle.popleft()
-        except IndexError:
-            lane = CudaLane()
+        lane = self._idle.pop()
         try:
             yield _Workbench(self, lane)
         finally:
@@ -58,7 +60,7 @@ class CudaBackend:
     @contextlib.contextmanager
     def mark(self, stage: str) -> Iterator[None]:
         # Not push and pop: the event loop's stages overlap on one thread.
-        started = cupy.cuda.nvtx.RangeStart(f"streamloader: {stage}")
+        started = cupy.cuda.nvtx.RangeStart(f"streamloader: {stage}", _NVTX_COLOUR)
         try:
             yield
         finally:

@@ -1,0 +1,193 @@
+"""A batch is the trainer's until its streams are past it. Each race is also run unguarded."""
+
+import copy
+import gc
+import io
+
+import numpy as np
+import pytest
+
+import streamloader as sl
+from rig.reading import epoch, labelled
+
+pytestmark = pytest.mark.gpu
+
+OPTIONS = {
+    "fields": {"x": sl.Image("jpg", size=32)},
+    "batch_size": 8,
+    "prefetch": 2,
+    "metadata": False,
+}
+CYCLES_IN_100_MS = 200_000_000
+
+
+@pytest.fixture(scope="module")
+def expected(shards):
+    return np.stack([batch["x"] for batch in epoch(shards, **OPTIONS)])
+
+
+def on_gpu(shards, **options):
+    return labelled(shards, **OPTIONS | {"device": "cuda", "output": "torch"} | options)
+
+
+@pytest.fixture(params=["guarded", "unguarded"])
+def guarded(request, monkeypatch):
+    """Without the events on the trainer's streams, the race must be lost."""
+    if request.param == "unguarded":
+        from streamloader.gpu.handoff import OutputPool
+
+        give_back = OutputPool._give_back
+        monkeypatch.setattr(
+            OutputPool, "_give_back", lambda pool, block, _: give_back(pool, block, {})
+        )
+    return request.param == "guarded"
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "default",
+        "current",
+        "record_stream",
+        "method",
+        "view",
+        "dlpack",
+        "torch_dlpack",
+        "copy_to",
+        "stage",
+    ],
+)
+def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
+    shards, expected, torch, cupy, guarded, way
+):
+    side = torch.cuda.default_stream() if way == "default" else torch.cuda.Stream()
+    seen = torch.zeros(expected.shape, dtype=torch.uint8, device="cuda")
+    options = {"output": "cupy"} if way == "dlpack" else {}
+    if way == "stage":
+        options["stages"] = [sl.OnDevice(lambda batch: {"x": batch["x"] + 0})]
+
+    def read(x, out):
+        if way == "copy_to":
+            return sl.copy_to(x, out, stream=side, non_blocking=True)
+        if way in ("record_stream", "view"):
+            sl.record_stream(x[1:] if way == "view" else x, side)
+        elif way == "method":
+            x.record_stream(side)
+        elif way == "torch_dlpack":
+            x = torch.from_dlpack(x.__dlpack__(stream=side.cuda_stream))
+        with torch.cuda.stream(side):
+            out.copy_(torch.from_dlpack(x) if way == "dlpack" else x)
+
+    with on_gpu(shards, **options) as loader:
+        list(map(len, loader))  # allocating would wait for the device, and hide the race
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side if way in ("current", "stage") else None):
+            for number, batch in enumerate(loader):
+                if number % 10 == 0:
+                    with torch.cuda.stream(side):
+                        torch.cuda._sleep(CYCLES_IN_100_MS)
+                read(batch.pop("x"), seen[number])
+        torch.cuda.synchronize()
+    assert np.array_equal(seen.cpu().numpy(), expected) == guarded
+
+
+def test_delivery_does_not_wait_for_the_trainers_stream(shards, torch):
+    with on_gpu(shards) as loader:
+        warm = list(loader)
+        del warm
+        batches = iter(loader)
+        next(batches)
+        torch.cuda._sleep(20 * CYCLES_IN_100_MS)
+        for _ in range(8):
+            next(batches)
+        assert not torch.cuda.current_stream().query()
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy", "jax"])
+def test_kept_batches_stay_right_also_after_the_loader_is_closed(
+    shards, expected, output, monkeypatch
+):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    pytest.importorskip(output)
+    with on_gpu(shards, output=output) as loader:
+        kept = [batch["x"][1:] for _ in range(2) for batch in loader]
+        list(map(len, loader))
+    del loader
+    gc.collect()
+    epoch(shards, device="cuda", shuffle=True, **OPTIONS)
+    assert [x.tolist() for x in kept] == expected[:, 1:].tolist() * 2
+
+
+def test_a_batch_is_right_when_its_loader_is_closed_with_the_stream_behind(shards, expected, torch):
+    with on_gpu(shards) as loader:
+        x = next(iter(loader))["x"]
+        torch.cuda._sleep(CYCLES_IN_100_MS)
+        seen = x.clone()
+        del x
+    epoch(shards, device="cuda", shuffle=True, **OPTIONS)
+    assert seen.tolist() == expected[0].tolist()
+
+
+def test_memory_is_shared_and_not_copied(shards, torch, cupy):
+    from streamloader.gpu import handoff
+
+    with on_gpu(shards) as loader, on_gpu(shards, output="cupy") as other:
+        tensor, array = next(iter(loader))["x"], next(iter(other))["x"]
+    assert {tensor.data_ptr(), array.data.ptr} <= handoff._on_loan.keys()
+    assert cupy.from_dlpack(tensor).data.ptr == cupy.asarray(tensor).data.ptr == tensor.data_ptr()
+    assert torch.from_dlpack(array).data_ptr() == array.__cuda_array_interface__["data"][0]
+    assert torch.as_tensor(array, device="cuda").data_ptr() == array.data.ptr
+
+
+def test_tensors_are_ordinary_ones(shards, torch):
+    with on_gpu(shards) as loader:
+        x = next(iter(loader))["x"]
+    torch.save(x, stored := io.BytesIO())
+    stored.seek(0)
+    for other in (torch.load(stored), copy.deepcopy(x), copy.copy(x)):
+        assert torch.equal(other, x) and not other.__dict__
+    assert torch.equal(torch.compile(lambda t: t // 2, backend="aot_eager")(x), x // 2)
+
+
+def test_device_memory_is_steady_and_comes_back(shards, cupy):
+    def used():
+        free, total = cupy.cuda.runtime.memGetInfo()
+        return total - free
+
+    options = {"fields": {"x": sl.Image("jpg", size=512, dtype="float32")}, "output": "cupy"}
+    batch_bytes = 8 * 3 * 512 * 512 * 4
+    list(map(len, epoch(shards, **OPTIONS, device="cuda")))
+    gc.collect()
+    before, during = used(), []
+    with on_gpu(shards, **options) as loader:
+        for _ in range(12):
+            list(map(len, loader))
+            during.append(used() - before)
+    assert batch_bytes < during[1] and during[-1] <= min(
+        during[1] + 3 * batch_bytes, 12 * batch_bytes
+    )
+    assert used() - before < batch_bytes / 2
+
+
+def test_running_out_of_device_memory_says_what_to_lower(shards):
+    fields = {"x": sl.Image("jpg", size=16384, dtype="float32")}
+    with pytest.raises(MemoryError, match="Lower prefetch or batch_size"):
+        epoch(shards, fields=fields, batch_size=240, device="cuda")
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy", "numpy"])
+@pytest.mark.parametrize("each", [False, True])
+def test_copy_to_any_memory(shards, expected, torch, cupy, output, each):
+    with on_gpu(shards, output=output) as loader:
+        x = next(iter(loader))["x"]
+    for destination in (
+        torch.zeros(x.shape, dtype=torch.uint8, device="cuda"),
+        torch.zeros(x.shape, dtype=torch.uint8, pin_memory=True),
+        torch.zeros(x.shape, dtype=torch.uint8),
+        cupy.zeros(x.shape, np.uint8),
+        np.zeros(x.shape, np.uint8),
+    ):
+        sl.copy_to(x, list(destination) if each else destination)
+        assert destination.tolist() == expected[0].tolist()
+    with pytest.raises(ValueError, match="not a column of a batch"):
+        sl.record_stream(cupy.zeros(3), cupy.cuda.Stream())
