@@ -2,9 +2,13 @@
 
 from .columns import copy_to, record_stream
 from .errors import DataError
-from .fields import Bytes, Image, Int, Json, Mask, Text
+from .fields import Array, Auto, Bytes, Image, Int, Json, Mask, Text
 from .loader import Loader
+from .sources.arrays import arrays
+from .sources.external import external
+from .sources.files import files
 from .sources.mix import mix
+from .sources.records import records
 from .sources.shards import shards
 from .sources.source import Dataset
 from .stages import Filter, Map, MapBatch, Normalize, OnDevice
@@ -12,6 +16,8 @@ from .storage.errors import StorageError
 from .storage.settings import Storage
 
 __all__ = [
+    "Array",
+    "Auto",
     "Bytes",
     "DataError",
     "Dataset",
@@ -28,8 +34,12 @@ __all__ = [
     "Storage",
     "StorageError",
     "Text",
+    "arrays",
     "copy_to",
+    "external",
+    "files",
     "mix",
     "record_stream",
+    "records",
     "shards",
 ]

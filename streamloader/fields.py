@@ -14,6 +14,8 @@ _DEFAULT_SCALE = (0.08, 1.0)
 _DEFAULT_RATIO = (3 / 4, 4 / 3)
 _MAX_SIDE = 2**14
 
+PICKLED = ("pkl", "pickle", "pyd", "pth")  # extensions whose decoding can run any code
+
 
 class _Required(enum.Enum):
     REQUIRED = enum.auto()
@@ -27,7 +29,7 @@ REQUIRED = _Required.REQUIRED
 
 @dataclass(frozen=True)
 class Field:
-    """`extension` is what follows the first dot of a member's name.
+    """`extension` is what follows the first dot of a member's name, or a record's feature name.
 
     `;` separates alternatives, of which the first that a sample has is used. A sample with none of
     them is an error, unless the field has a `default`.
@@ -40,7 +42,7 @@ class Field:
     def __post_init__(self) -> None:
         if not isinstance(self.extension, str):
             raise TypeError(f'The extension must be text like "jpg;png", not {self.extension!r}.')
-        if not all(selector(self)) or "/" in self.extension or "," in self.extension:
+        if not all(selector(self)) or "," in self.extension:
             raise ValueError(f'{self.extension!r} is not an extension, or several like "jpg;png".')
 
 
@@ -48,9 +50,16 @@ def selector(field: Field) -> Selector:
     return tuple(part.strip().lstrip(".").lower() for part in field.extension.split(";"))
 
 
+def selectors(field: Field) -> list[Selector]:
+    """What to fetch for it. `Auto` must know which of its alternatives a sample has."""
+    if isinstance(field, Auto):
+        return [(extension,) for extension in selector(field)]
+    return [selector(field)]
+
+
 def is_heavy(field: Field) -> bool:
     """Whether it stays encoded until after `Filter` and `Map`."""
-    return isinstance(field, Image | Mask) or (isinstance(field, Bytes) and field.device)
+    return isinstance(field, Image | Mask | Array) or (isinstance(field, Bytes) and field.device)
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,83 @@ class Bytes(Field):
         arguments.choice("device", self.device, (False, True))
         if self.device and not isinstance(self.default, bytes | _Required):
             raise TypeError(f"With device=True, default must be bytes, not {self.default!r}.")
+
+
+@dataclass(frozen=True)
+class Auto(Field):
+    """Decoded by its extension, as webdataset's `.decode()` does. The column is a list.
+
+    Args:
+        pickle: Allows pickle and `torch.load`, which run whatever code the data holds.
+        limit: The most bytes that a `.gz` or `.npz` member may unpack to, such as `"1GiB"`.
+    """
+
+    _: KW_ONLY
+    pickle: bool = False
+    limit: int | str = 2**28
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.choice("pickle", self.pickle, (False, True))
+        object.__setattr__(self, "limit", arguments.byte_count("limit", self.limit))
+        for extension in () if self.pickle else selector(self):
+            if extension.removesuffix(".gz").rpartition(".")[2] in PICKLED:
+                raise ValueError(
+                    f"Decoding {extension!r} runs whatever code the data holds. If you trust the "
+                    "data, pass pickle=True."
+                )
+
+
+@dataclass(frozen=True)
+class Array(Field):
+    """A numeric array in npy format. The column is one array, with the batch as its first axis.
+
+    Args:
+        dtype: What to cast to, as `astype` does. Defaults to the stored type.
+        region: The part to keep, as slices of the first axes: `np.s_[:100, 2:5]`.
+        pad: True pads each axis to its longest in the batch. An int or a tuple pads the first
+            axes to that, and a longer array is an error. The columns `<name>_lengths` and
+            `<name>_shapes` give each array's own first axis, and all its axes.
+        fill: The value to pad with.
+        default: The array of a sample that has none. It needs `dtype`.
+    """
+
+    extension: str = "npy"
+    _: KW_ONLY
+    dtype: Any = None
+    region: Any = None  # kept as a (start, stop) for each axis
+    pad: bool | int | tuple[int, ...] = False
+    fill: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", numeric_dtype(self.dtype).name)
+        if self.region is not None:
+            axes = self.region if isinstance(self.region, list | tuple) else [self.region]
+            object.__setattr__(self, "region", tuple(map(_bounds, axes)))
+        if not isinstance(self.pad, bool):
+            sides = self.pad if isinstance(self.pad, list | tuple) else [self.pad]
+            object.__setattr__(self, "pad", tuple(arguments.integer("pad", s, 1) for s in sides))
+        if np.ndim(self.fill) or np.asarray(self.fill).dtype.kind not in "biuf":
+            raise TypeError(f"fill must be a number, not {self.fill!r}.")
+        object.__setattr__(self, "fill", np.asarray(self.fill).item())
+        if self.fill != 0 and not self.pad:
+            raise ValueError("fill is the value to pad with, so it goes with pad=.")
+        if self.default is not REQUIRED:
+            if np.asarray(self.default).dtype.kind not in "biuf":
+                raise TypeError(f"default must be an array of real numbers, not {self.default!r}.")
+            if self.dtype is None:
+                raise ValueError("default needs dtype=, for a batch in which no sample has one.")
+            object.__setattr__(self, "default", np.asarray(self.default).tolist())
+
+
+def _bounds(axis: Any) -> tuple[int | None, ...]:
+    if isinstance(axis, slice) and axis.step in (None, 1):
+        axis = axis.start, axis.stop
+    if not isinstance(axis, list | tuple) or len(axis) != 2:
+        raise TypeError(f"region takes slices without steps, like np.s_[:100, 2:5], not {axis!r}.")
+    return tuple(at if at is None else arguments.integer("region", at, -(2**63)) for at in axis)
 
 
 @dataclass(frozen=True)
@@ -235,6 +321,17 @@ def _several(name: str, value: Any, count: int) -> list[Any]:
         several = f" or {count}" if count > 1 else ""
         raise ValueError(f"{name} must be one number{several}, not {value!r}.")
     return list(value)
+
+
+def numeric_dtype(dtype: Any) -> np.dtype[Any]:
+    name: Any = dtype_name(dtype) if str(dtype).startswith("torch.") else dtype
+    try:
+        found: np.dtype[Any] = np.dtype(name)
+        if found.kind in "biufc":
+            return found
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise ValueError(f'dtype must be a numeric type of numpy, such as "int32", not {dtype!r}.')
 
 
 def dtype_name(dtype: object) -> object:

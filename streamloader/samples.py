@@ -35,6 +35,10 @@ class Detail:
     has: str = ""  # where a member is missing, a sentence on what the sample does have
     fault: Exception | None = None  # why it cannot be delivered
     values: dict[str, Any] | None = None  # what `Map` made of it
+    # How members begin, where the buffer lacks that: a row's npy header, or the whole of a label.
+    heads: Mapping[Selector, bytes] | None = None
+    trimmed: int | None = None  # where only part of an array was fetched, the bytes before it
+    lists: Mapping[Selector, Any] | None = None  # all the values of a record's features
 
 
 Faults = dict[int, Exception]  # by row
@@ -98,7 +102,12 @@ class Samples:
         offset, size = self.column(selector)
         ends = offset + np.maximum(size, 0)
         rows = zip(self.buffer.tolist(), offset.tolist(), ends.tolist(), strict=True)
-        return [buffer.view[start:end].tobytes() for buffer, start, end in rows]
+        contents = [buffer.view[start:end].tobytes() for buffer, start, end in rows]
+        if any(details := self.detail.tolist()):
+            for row, detail in enumerate(details):
+                if detail and detail.heads and selector in detail.heads:
+                    contents[row] = detail.heads[selector] + contents[row]
+        return contents
 
     def replaced(self, selector: Selector, contents: Mapping[int, bytes | None]) -> "Samples":
         """One member of every sample, with other bytes, or none, in some rows."""

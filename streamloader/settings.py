@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import arguments
-from .fields import Bytes, Field, Image, Int, Json, Mask, Text, selector
+from .fields import Array, Auto, Bytes, Field, Image, Int, Json, Mask, Text, selectors
 from .order.delay import MAX_WINDOW
 from .order.indexed import Shuffle
 from .samples import Selector
 from .stages import Filter, Map, MapBatch, Normalize, OnDevice, Stage, checked
 from .storage.settings import Storage
 
-_FIELD_TYPES = (Bytes, Image, Int, Json, Mask, Text)
+_FIELD_TYPES = (Array, Auto, Bytes, Image, Int, Json, Mask, Text)
 _METADATA = ("__key__", "__url__", "__valid__")
 
 
@@ -88,7 +88,7 @@ class Settings:
         """What to fetch of each sample; None for everything."""
         if self.fields is None:
             return None
-        return tuple(dict.fromkeys(map(selector, self.fields.values())))
+        return tuple(dict.fromkeys(s for field in self.fields.values() for s in selectors(field)))
 
     def _check_fields(self) -> None:
         if self.fields is None:
@@ -143,6 +143,8 @@ class Settings:
 def _added_columns(name: str, field: Field) -> list[str]:
     if isinstance(field, Image) and field.geometry:
         return [f"{name}_size", f"{name}_box", f"{name}_flip"]
+    if isinstance(field, Array) and field.pad:
+        return [f"{name}_lengths", f"{name}_shapes"]
     return [f"{name}_offsets"] if isinstance(field, Bytes) and field.device else []
 
 

@@ -117,6 +117,20 @@ class _Workbench:
             self.lane.upload(array.data.ptr, values)
         return self.typed(array)
 
+    def written(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], write: Callable[[NDArray[Any]], None]
+    ) -> Any:
+        """Implements `array_column.Uploader`: `write` fills pinned memory, which is uploaded."""
+        size = math.prod(shape) * dtype.itemsize
+        if not (self._uploads and size):
+            write(values := np.empty(shape, dtype))
+            return values
+        staging = self.lane.staging(size)
+        write(staging.view(dtype).reshape(shape))
+        array = self._empty(shape, dtype)
+        self.lane.copy(array.data.ptr, staging.ctypes.data, size)
+        return self.typed(array)
+
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:

@@ -9,10 +9,12 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from ..fields import Bytes, Field, Image, Mask, is_heavy, selector
+from ..fields import Array, Bytes, Field, Image, Mask, is_heavy, selector
 from ..order.hashing import Ints
 from ..samples import Faults, Samples, key_texts
 from ..settings import Settings
+from ..stages import MapBatch
+from .array_column import ArrayColumn, Uploader
 from .backend import Column, Part, Workbench
 from .host_columns import LightColumn, MappedColumns, PackedColumn, RawColumns
 from .image_columns import MaskColumn, PictureColumn
@@ -48,6 +50,8 @@ class Sheet:
                 )
             elif isinstance(field, Bytes) and field.device:
                 self._heavy[name] = PackedColumn(name, field, count)
+            elif isinstance(field, Array):
+                self._heavy[name] = ArrayColumn(name, field, count, _uploader(bench, settings))
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
         """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
@@ -96,6 +100,12 @@ class Sheet:
         if missing and not faults:
             samples = samples.replaced(selector(field), dict.fromkeys(missing, _stand_in(field)))
         return samples, faults
+
+
+def _uploader(bench: Workbench, settings: Settings) -> Uploader | None:
+    """None where arrays must stay on the host, as they must for a `MapBatch` to see them."""
+    on_host = any(isinstance(stage, MapBatch) for stage in settings.stages)
+    return bench if not on_host and isinstance(bench, Uploader) else None
 
 
 def _stand_in(field: Field) -> bytes | None:

@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import REQUIRED, Field, Int, Json, Text, is_heavy, selector
-from ..samples import MISSING, Faults, Samples
+from ..fields import REQUIRED, Auto, Field, Int, Json, Text, is_heavy, selector, selectors
+from ..formats import npy
+from ..samples import MISSING, Faults, Samples, Selector
+from . import auto
 
 
 def _integer(content: bytes) -> int:
-    value = int(content.removeprefix(codecs.BOM_UTF8))
+    if content.startswith(npy.MAGIC):
+        array = npy.load(content)
+        if array.size != 1 or array.dtype.kind not in "biu":
+            raise ValueError(f"it is {array.dtype} of shape {array.shape}; read it with sl.Array")
+        value = int(array.item())
+    else:
+        value = int(content.removeprefix(codecs.BOM_UTF8))
     if not -(2**63) <= value < 2**63:
         raise ValueError("it does not fit 64 bits")
     return value
@@ -32,7 +40,8 @@ _PARSERS: dict[type[Field], tuple[Callable[[bytes], Any], str]] = {
 
 def missing_rows(name: str, field: Field, samples: Samples) -> tuple[list[int], Faults]:
     """The samples that lack a field's member. Each is a fault unless the field has a default."""
-    rows = np.flatnonzero(samples.column(selector(field))[1] == MISSING).tolist()
+    sizes = np.maximum.reduce([samples.column(one)[1] for one in selectors(field)])
+    rows = np.flatnonzero(sizes == MISSING).tolist()
     faults: Faults = {}
     for row in rows if field.default is REQUIRED else ():
         has = detail.has if (detail := samples.detail[row]) else ""
@@ -43,8 +52,12 @@ def missing_rows(name: str, field: Field, samples: Samples) -> tuple[list[int], 
 
 def parsed(name: str, field: Field, samples: Samples) -> tuple[list[Any], Faults]:
     """Each sample's value. Images and arrays stay encoded, and are None where they are missing."""
-    values: list[Any] = samples.contents(selector(field))
     missing, faults = missing_rows(name, field, samples)
+    values: list[Any] = (
+        _by_extension(field, samples, faults)
+        if isinstance(field, Auto)
+        else samples.contents(selector(field))
+    )
     if type(field) in _PARSERS:
         parse, expected = _PARSERS[type(field)]
         absent = set(missing)
@@ -60,6 +73,38 @@ def parsed(name: str, field: Field, samples: Samples) -> tuple[list[Any], Faults
     return values, faults
 
 
+def _by_extension(field: Auto, samples: Samples, faults: Faults) -> list[Any]:
+    """Adds to `faults`."""
+    values: list[Any] = [None] * len(samples)
+    wanted = np.ones(len(samples), bool)
+    for extension in selector(field):
+        rows = np.flatnonzero(wanted & (samples.column((extension,))[1] != MISSING))
+        wanted[rows] = False
+        some = samples[rows]
+        lists = _lists(some, (extension,))
+        for at, (row, content) in enumerate(
+            zip(rows.tolist(), some.contents((extension,)), strict=True)
+        ):
+            try:
+                values[row] = lists[at] if at in lists else auto.decode(field, extension, content)
+            except ImportError as error:
+                error.add_note(f"Decoding {extension!r} needs it: pip install {error.name}")
+                raise
+            except Exception as error:
+                why = f"{type(error).__name__}: {str(error)[:120]}"
+                faults[row] = samples.error(row, f"its {extension!r} cannot be decoded ({why}).")
+                faults[row].__cause__ = error
+    return values
+
+
+def _lists(samples: Samples, member: Selector) -> dict[int, Any]:
+    """By row, the values of a feature that a record has as a list."""
+    details = enumerate(samples.detail.tolist())
+    return {
+        row: copy.copy(d.lists[member]) for row, d in details if d and member in (d.lists or ())
+    }
+
+
 def raw(samples: Samples) -> dict[str, list[bytes | None]]:
     """The members of each extension that any of the samples has; None where one lacks it."""
     columns = {}
@@ -69,6 +114,8 @@ def raw(samples: Samples) -> dict[str, list[bytes | None]]:
             values: list[Any] = samples.contents((extension,))
             for row in np.flatnonzero(missing).tolist():
                 values[row] = None
+            for row, strings in _lists(samples, (extension,)).items():
+                values[row] = strings
             columns[extension] = values
     return columns
 

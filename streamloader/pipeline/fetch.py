@@ -25,6 +25,7 @@ class Located:
 
     samples: Samples
     file: Ints
+    files: Sequence[File] = ()  # what `file` counts in, if not the catalog's own
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> It
 
 
 def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
-    part = Located(located.samples[rows], located.file[rows])
+    part = Located(located.samples[rows], located.file[rows], located.files)
     sizes, columns = part.samples.size.ravel(), part.samples.size.shape[1]
     member = np.flatnonzero(sizes > 0)
     # One axis for all runs, on which they lie too far apart to merge.
@@ -101,6 +102,7 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 
 
 async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
+    files = reads.located.files or files
     buffer = await supply.pool.lease(reads.size)
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)

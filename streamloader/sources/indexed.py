@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from ..pipeline.feed import Chunk, Feed, FeedStream
 from ..pipeline.memory import Demand, Supply, capacity
 from ..samples import Samples
 from ..storage.files import File
+from ..storage.tasks import on_thread
 from .source import INDEXED, Context
 
 _BUFFERS_PER_SPAN = 8
@@ -38,18 +39,35 @@ class IndexedSource:
     mode, portable, why_no_length = INDEXED, True, ""
 
     def __init__(
-        self, catalog: Catalog, context: Context, how: str, damage: Sequence[Exception] = ()
+        self,
+        catalog: Catalog,
+        context: Context,
+        how: str,
+        damage: Sequence[Exception] = (),
+        *,
+        scattered: bool = False,
+        unpack: Callable[[Samples], Samples] | None = None,
     ) -> None:
-        """`damage` is counted as skipped whenever a stream begins."""
+        """
+        Args:
+            damage: Counted as skipped whenever a stream begins.
+            scattered: Whether each sample takes a read of its own in any order. A uniform shuffle
+                then costs no more than one by blocks, and needs no window.
+            unpack: Finds the members within fetched samples, on a thread.
+        """
+        self._unpack = unpack
         self._catalog, self._stores, self._damage = catalog, context.stores, damage
         self._rank, self._seats = context.ranks.rank, context.ranks.world_size
         self.files, self.extensions, self.how = catalog.files, catalog.extensions, how
         self.length: int | None = catalog.length
         self.identity = catalog.identity
-        self.window = context.window(catalog.length, catalog.size)
+        self.window = 1 if scattered else context.window(catalog.length, catalog.size)
         shuffle = context.settings.shuffle
+        if scattered and shuffle:
+            shuffle = "full"
         self._order = Order(catalog.length, catalog.size, shuffle, context.seed, self.window)
-        self._gap = fetch.REMOTE_GAP if any(f.remote for f in self.files) else fetch.LOCAL_GAP
+        is_remote = not scattered and any(file.remote for file in self.files)
+        self._gap = fetch.REMOTE_GAP if is_remote else fetch.LOCAL_GAP
         self._sample_size = catalog.size / catalog.length
         mine = share(catalog.length, self._seats, 0)
         self.demand = Demand(
@@ -107,8 +125,7 @@ class IndexedSource:
 
     async def _produce(self, hand: Hand, feed: Feed, supply: Supply) -> None:
         async def chunk(reads: fetch.Reads, places: Ints) -> Chunk:
-            samples = await fetch.fetch(reads, self.files, self._stores, supply)
-            return Chunk(places, samples, int(places[-1]) + 1)
+            return Chunk(places, await self._read(reads, supply), int(places[-1]) + 1)
 
         await feed.begin(hand.delay, hand.next_turn)
         span = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size) + 1, _MAX_SPAN)
@@ -123,9 +140,11 @@ class IndexedSource:
 
     async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
         plans = await self._plan(hand, numbers, supply)
-        return Samples.joined(
-            [await fetch.fetch(r, self.files, self._stores, supply) for r in plans]
-        )
+        return Samples.joined([await self._read(reads, supply) for reads in plans])
+
+    async def _read(self, reads: fetch.Reads, supply: Supply) -> Samples:
+        samples = await fetch.fetch(reads, self.files, self._stores, supply)
+        return await on_thread(self._unpack, samples) if self._unpack else samples
 
     async def _plan(self, hand: Hand, numbers: Ints, supply: Supply) -> list[fetch.Reads]:
         located = await self._catalog.locate(np.asarray(numbers))

@@ -1,0 +1,85 @@
+"""What the datasets other than shards share: finding their files, and judging their faults."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import Damage, DataError
+from ..order.hashing import Ints
+from ..samples import Objects
+from ..storage.errors import StorageError
+from ..storage.files import File, read
+from ..storage.stores import Stores
+from ..storage.tasks import each
+from .source import Context
+
+AT_ONCE = 32
+
+_PROBED_FILES = 64
+_PROBE_BYTES = 1024
+_MOST_RUINED = 0.9
+
+
+async def describe(stores: Stores, files: Sequence[File]) -> None:
+    """Also makes sure that they can be read at an offset, since only shards can be streamed."""
+    _require_offsets(files)
+    await stores.describe(files)
+    _require_offsets(files)
+
+
+def _require_offsets(files: Sequence[File]) -> None:
+    for file in files:
+        if not file.seekable:
+            raise StorageError(
+                f"{file.url} can only be read from its start, which will do for tar shards alone. "
+                "Use a file, an S3 object or a server that takes ranges."
+            )
+
+
+def probed(count: int) -> list[int]:
+    """Which of so many files stand for all of them."""
+    return sorted({n * (count - 1) // (_PROBED_FILES - 1) for n in range(_PROBED_FILES)})
+
+
+async def fingerprint(files: Sequence[File], facts: bytes) -> str:
+    """Of `facts`, and of each file's size, start, middle and end. Names and dates play no part."""
+
+    async def probe(file: File) -> bytes:
+        if file.size <= 4 * _PROBE_BYTES:
+            return b"%d " % file.size + await read(file)
+        starts = (0, file.size // 2, file.size - _PROBE_BYTES)
+        return b"%d " % file.size + b"".join([await read(file, at, _PROBE_BYTES) for at in starts])
+
+    return hashlib.sha256(b"".join([facts, *await each(probe, files, AT_ONCE)])).hexdigest()[:32]
+
+
+def stem(url: str) -> bytes:
+    """A file's name without its folder and its last extension."""
+    name = url.rpartition("/")[2]
+    return (name.rpartition(".")[0] or name).encode(errors="surrogateescape")
+
+
+def numbered_keys(stems: Sequence[bytes], files: Ints, numbers: Ints) -> Objects:
+    """Keys like `train-07/1234`."""
+    keys = np.empty(len(files), object)
+    keys[:] = [
+        b"%s/%d" % (stems[f], n) for f, n in zip(files.tolist(), numbers.tolist(), strict=True)
+    ]
+    return keys
+
+
+def judge(
+    context: Context, files: Sequence[File], counts: Sequence[int], faults: Sequence[Sequence[str]]
+) -> list[Exception]:
+    """Raises for what is wrong with the files, or gives this rank's share of it to count."""
+    told = [f"{f.url} {fault}" for f, some in zip(files, faults, strict=True) for fault in some]
+    if told and context.settings.on_error == "raise":
+        more = f" There are {len(told) - 1:,} more faults." if len(told) > 1 else ""
+        raise DataError(f'{told[0]}, or pass on_error="skip".{more}')
+    ruined = sum(bool(some) and not count for some, count in zip(faults, counts, strict=True))
+    if ruined > _MOST_RUINED * len(files):
+        raise DataError(f"Nearly every file is unreadable: {told[0]}.")
+    if not any(counts):
+        raise DataError(f"No file holds a sample, {files[0].url} included.")
+    return [Damage(f"{text}.") for text in told[context.ranks.rank :: context.ranks.world_size]]
