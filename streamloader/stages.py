@@ -48,7 +48,7 @@ class Map(_Call):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_workers(self.fn, self.workers, self.processes)
+        object.__setattr__(self, "workers", check_workers(self.fn, self.workers, self.processes))
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,11 @@ def checked(stages: object) -> tuple[Stage, ...]:
     return tuple(stages)
 
 
-def check_workers(fn: Callable[..., Any], workers: int, processes: bool) -> None:
-    arguments.integer("workers", workers, 1, 4096)
+def check_workers(fn: Any, workers: int, processes: bool) -> int:
     arguments.choice("processes", processes, (False, True))
     if processes and is_async(fn):
         raise ValueError("An async function runs on the loader's loop: drop processes=True.")
+    return arguments.integer("workers", workers, 1, 4096)
 
 
 def name_of(stage: Stage) -> str:

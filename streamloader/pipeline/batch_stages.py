@@ -73,6 +73,9 @@ class _Serial:
         except (StopIteration, StopAsyncIteration) as error:
             # Raised as it is, it would end the trainer's loop in silence.
             raise RuntimeError(f"{self.name} raised {type(error).__name__}.") from error
+        except Exception as error:
+            error.add_note(f"In {self.name}.")
+            raise
         if not hasattr(result, "keys"):
             raise TypeError(f"{self.name} must return a dict, not {type(result).__name__}.")
         return dict(result)

@@ -1,5 +1,6 @@
 """Runs `Filter` and `Map`, which see one sample at a time. Every method blocks."""
 
+import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,7 +102,20 @@ class SampleStages:
                 error.__cause__ = result.error
             error.add_note(f"In {name_of(stage)}, on {samples.name(row)}.")
             return error
+        if inspect.iscoroutine(result):
+            result.close()
+            return TypeError(
+                f"{name_of(stage)} returned a coroutine ({samples.name(row)}). Pass the async "
+                "function itself, or a functools.partial of it."
+            )
         if isinstance(stage, Filter):
+            try:
+                bool(result)
+            except Exception:
+                return TypeError(
+                    f"{name_of(stage)} must return True or False, not {type(result).__name__} "
+                    f"({samples.name(row)})."
+                )
             return None
         if not isinstance(result, dict):
             return TypeError(

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 from ..stages import is_async
-from ..storage.tasks import each
+from ..storage.tasks import each, together
 from ..threads import Threads
 from .loop_thread import CLOSED, LoopThread
 
 Call = tuple[Any, dict[str, Any]]  # the one argument, and any keywords
 
-_MAX_CALLS_PER_JOB = 16
+MAX_CALLS_PER_JOB = 16
 
 
 class Workers(Protocol):
     def map(self, calls: Sequence[Call]) -> list[Any]:
         """Blocks. A call that raises gives a `Raised`. Several threads may call this at once."""
+
+    async def gather(self, calls: Sequence[Call]) -> list[Any]:
+        """`map`, on the loader's loop. Cancelling it abandons the jobs that have not begun."""
 
     def close(self) -> None:
         """Abandons the calls that have not begun, and waits for the rest."""
@@ -30,36 +34,65 @@ class Raised:
 def make_workers(
     fn: Callable[..., Any], count: int, processes: bool, thread: LoopThread
 ) -> Workers:
-    """Starts nothing until the first `map`."""
-    return _Tasks(fn, count, thread) if is_async(fn) else _Threaded(fn, count)
+    """Starts nothing until the first call."""
+    if processes:
+        from .processes import Processes
 
-
-def jobs(calls: Sequence[Call], workers: int) -> list[Sequence[Call]]:
-    """Runs of calls, short enough for the workers to end together."""
-    step = min(len(calls) // (4 * workers) + 1, _MAX_CALLS_PER_JOB)
-    return [calls[at : at + step] for at in range(0, len(calls), step)]
+        return Processes(fn, count)
+    return _Tasks(fn, count, thread) if is_async(fn) else Threaded(fn, count)
 
 
 def attempt(fn: Callable[..., Any], call: Call) -> Any:
     try:
         return fn(call[0], **call[1])
-    except Exception as error:
-        return Raised(error)
+    except BaseException as error:
+        return Raised(contained(error))
 
 
-class _Threaded:
+def contained(error: BaseException) -> Exception:
+    """SystemExit or a stray CancelledError would end the loader's loop, and tell nobody.
+
+    The cancellation of the calling task itself is raised again.
+    """
+    if isinstance(error, Exception):
+        return error
+    if isinstance(error, asyncio.CancelledError | GeneratorExit) and _is_being_cancelled():
+        raise error
+    wrapper = RuntimeError(f"The function raised {error!r}.")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def _is_being_cancelled() -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return False
+    return task is None or task.cancelling() > 0
+
+
+class Threaded:
     def __init__(self, fn: Callable[..., Any], count: int) -> None:
         self._fn, self._count = fn, count
         self._threads = Threads(count, "streamloader-map")
         self._closed = False
 
     def map(self, calls: Sequence[Call]) -> list[Any]:
-        futures = [self._threads.submit(self._run, job) for job in jobs(calls, self._count)]
-        return [result for future in futures for result in future.result()]
+        return [result for future in self._submit(calls) for result in future.result()]
+
+    async def gather(self, calls: Sequence[Call]) -> list[Any]:
+        jobs = await together(map(asyncio.wrap_future, self._submit(calls)))
+        return [result for job in jobs for result in job]
 
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(cancel_futures=True)
+
+    def _submit(self, calls: Sequence[Call]) -> list[Future[list[Any]]]:
+        """In jobs that are short enough for the workers to end together."""
+        step = min(len(calls) // (4 * self._count) + 1, MAX_CALLS_PER_JOB)
+        starts = range(0, len(calls), step)
+        return [self._threads.submit(self._run, calls[at : at + step]) for at in starts]
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         results = []
@@ -78,7 +111,10 @@ class _Tasks:
         self._slots = asyncio.Semaphore(count)
 
     def map(self, calls: Sequence[Call]) -> list[Any]:
-        return self._thread.call(lambda: each(self._run, calls, self._count)).result()
+        return self._thread.call(lambda: self.gather(calls)).result()
+
+    async def gather(self, calls: Sequence[Call]) -> list[Any]:
+        return await each(self._run, calls, self._count)
 
     def close(self) -> None:
         pass
@@ -87,5 +123,5 @@ class _Tasks:
         async with self._slots:
             try:
                 return await self._fn(call[0], **call[1])
-            except Exception as error:
-                return Raised(error)
+            except BaseException as error:
+                return Raised(contained(error))
