@@ -1,0 +1,64 @@
+"""A function with a length: an indexed dataset whose samples are made, not fetched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..order.hashing import Ints
+from ..order.indexed import Hand
+from ..pipeline.feed import Feed
+from ..pipeline.fetch import Located
+from ..pipeline.memory import Supply
+from ..pipeline.workers import Raised
+from ..samples import Samples
+from ..storage.files import File
+from .external import External
+from .external_calls import Caller, Made
+from .external_samples import is_stop
+from .indexed import IndexedSource
+from .source import Context
+
+
+@dataclass
+class _Numbers:
+    """All that is known before the function is called."""
+
+    length: int
+    size: int
+    identity: dict[str, Any]
+    files: Sequence[File] = ()
+    extensions: Sequence[str] = ()
+
+    async def locate(self, numbers: Ints) -> Located:
+        raise NotImplementedError("These samples lie in no file.")
+
+
+class IndexedExternal(IndexedSource):
+    def __init__(self, dataset: External, length: int, context: Context) -> None:
+        self._caller = Caller(dataset, context)
+        numbers = _Numbers(length, length, {"kind": "external", "samples": length})
+        super().__init__(numbers, context, f"{dataset.name} has a length", scattered=True)
+
+    async def close(self) -> None:
+        await self._caller.close()
+
+    async def _produce(self, hand: Hand, feed: Feed, supply: Supply) -> None:
+        async def make(start: int, stop: int) -> Made:
+            return await self._make(hand, hand.reads(start, stop)[1])
+
+        await feed.begin(hand.delay, hand.next_turn)
+        await self._caller.fill(feed, supply, make, hand.count - hand.left, hand.count)
+
+    async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
+        return (await self._make(hand, numbers)).samples
+
+    async def _make(self, hand: Hand, numbers: Ints) -> Made:
+        results = await self._caller.call(hand.cycle, numbers.tolist())
+        for result in results:
+            if isinstance(result, Raised) and is_stop(result):
+                error = RuntimeError(
+                    f"The function raised StopIteration short of length={self.length}. Correct "
+                    "the length, or leave it out."
+                )
+                error.__cause__, result.error = result.error, error
+        return await self._caller.made(numbers.tolist(), hand.seeds(numbers), results)
