@@ -1,0 +1,90 @@
+import io
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rig.reading import plain
+from rig.shards import write_shards
+
+ROOT = Path(__file__).parents[2]
+
+
+def printed(script, *arguments):
+    command = [sys.executable, ROOT / script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run(name, paths):
+    """What the script prints, and each good sample of its loader's first epoch."""
+    with runpy.run_path(str(ROOT / "examples" / name))["loader"](*paths) as loader:
+        return printed(f"examples/{name}", *paths), list(map(plain, loader))
+
+
+def samples(batches, *names):
+    rows = (zip(*(b[name] for name in ("__valid__", *names)), strict=True) for b in batches)
+    return [values for some in rows for valid, *values in some if valid]
+
+
+def test_audio(tmp_path):
+    soundfile = pytest.importorskip("soundfile", reason="the example needs soundfile")
+
+    def members(n):
+        out = io.BytesIO()
+        soundfile.write(out, np.arange(4000 * (n + 1), dtype=np.int16), 16_000, format="FLAC")
+        return [(f"{n}.flac", out.getvalue() if n != 2 else b"junk"), (f"{n}.txt", b"%d" % n)]
+
+    text, batches = run("audio.py", write_shards(tmp_path, [7], members))
+    found = {int(n): rest for n, *rest in samples(batches, "text", "audio", "length")}
+    assert "(7, 16000)" in text and sorted(found) == [0, 1, 3, 4, 5, 6]
+    for n, (wave, length) in found.items():
+        assert length == min(4000 * (n + 1), 16_000) and not any(wave[length:])
+        assert np.allclose(np.diff(wave[:length]), 2**-15)
+    assert found[6][0][0] > 0
+
+
+def test_video(tmp_path):
+    av = pytest.importorskip("av", reason="the example needs PyAV")
+
+    def members(n):
+        out = io.BytesIO()
+        with av.open(out, "w", format="mp4") as container:
+            stream = container.add_stream("mpeg4", rate=10, width=32, height=32)
+            for step in range(12):
+                pixels = np.full((32, 32, 3), 20 * step, np.uint8)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            container.mux(stream.encode())
+        return [(f"{n}.mp4", out.getvalue() if n != 2 else b"junk"), (f"{n}.cls", b"%d" % n)]
+
+    text, batches = run("video.py", write_shards(tmp_path, [4], members))
+    found = dict(samples(batches, "label", "video"))
+    assert "(4, 8, 3, 112, 112)" in text and sorted(found) == [0, 1, 3]
+    for clip in found.values():
+        assert np.allclose(np.diff(np.mean(clip, axis=(1, 2, 3))), 20, atol=4)
+
+
+def test_packed_text(tmp_path):
+    texts = [f"{n} é" * n for n in range(40)]
+    paths = write_shards(tmp_path, [40], lambda n: [(f"{n}.txt", texts[n].encode())])
+    text, batches = run("packed_text.py", paths)
+    unpacked = []
+    for batch in batches:
+        tokens, position, document = (
+            np.array(batch[c]) for c in ("tokens", "position", "document")
+        )
+        assert tokens.shape[1] == 128 and (document[:-1] >= 0).all()
+        for number in range(document.max() + 1):
+            *body, end = tokens[document == number].tolist()
+            assert end == 256 and position[document == number].tolist() == [*range(len(body) + 1)]
+            unpacked.append(bytes(body).decode())
+    assert sorted(unpacked) == sorted(texts) and len(text.splitlines()) == 3
+
+
+def test_the_benchmark_runs():
+    text = printed("benchmarks/map_processes.py", "--samples=8", "--rounds=1")
+    assert "2 processes" in text and "samples/s" in text
