@@ -1,6 +1,8 @@
 """The public handle on a pipeline."""
 
 import asyncio
+import dataclasses
+import pickle
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -15,6 +17,8 @@ from .storage.settings import Storage
 
 if TYPE_CHECKING:
     from .session import Session
+
+_ATTRIBUTES = ("_dataset", "_settings", "_session", "_chosen", "_closed", "_lock")
 
 
 class Loader:
@@ -143,6 +147,42 @@ class Loader:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By cloudpickle, so that lambdas reach a spawned process too."""
+        import cloudpickle
+
+        if self._session is not None and self._session.has_position:
+            raise TypeError(
+                "A loader cannot be pickled once a loop has begun or a state is loaded. Pickle it "
+                "before that, and send its state_dict() apart."
+            )
+        pickled = cloudpickle.dumps((self._dataset, self._options()))
+        # A subclass's own attributes go the usual way.
+        own = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
+        return _unpickled, (type(self), pickled, self._chosen), own or None
+
+    def to_json(self) -> str:
+        """The loader's arguments, for `from_json` or the C API. Its position is in `state_dict`.
+
+        Raises:
+            ValueError: For what may be a secret, and for a function that has no import path.
+        """
+        from .pipeline_json.writing import write
+
+        return write(Loader, self._dataset, self._options())
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, trust: bool = False, **overrides: Any) -> Self:
+        """A new loader, from what `to_json` gave or from JSON written by hand.
+
+        Args:
+            trust: Allows what runs code: functions, `pipe:` URLs and fields that unpickle.
+            overrides: Arguments of `Loader`, such as `rank`, to use in place of the JSON's.
+        """
+        from .pipeline_json.reading import read
+
+        return read(cls, text, trust, overrides)
+
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop. A state just loaded within that epoch is kept."""
         self._chosen = arguments.integer("epoch", epoch, 0)
@@ -189,6 +229,9 @@ class Loader:
             await asyncio.wrap_future(session.engine.thread.ended)
             session.engine.thread.join()
 
+    def _options(self) -> dict[str, Any]:
+        return {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(self._settings)}
+
     def _stop(self) -> "Session | None":
         with self._lock:
             self._closed = True
@@ -208,3 +251,12 @@ class Loader:
                     self._session = Session(self._dataset, self._settings)
                     self._session.chosen = self._chosen
         return self._session
+
+
+def _unpickled(kind: type[Loader], pickled: bytes, epoch: int | None) -> Loader:
+    dataset, options = pickle.loads(pickled)
+    loader = kind.__new__(kind)
+    Loader.__init__(loader, dataset, **options)
+    if epoch is not None:
+        loader.set_epoch(epoch)
+    return loader

@@ -50,6 +50,11 @@ class Session:
         self._onward = False  # whether the run goes on past the end of its epoch
         self._run_is_at: Progress | None = None  # the next epoch, if the run has gone on into it
 
+    @property
+    def has_position(self) -> bool:
+        """Whether a loop has begun, or a state was loaded."""
+        return self._progress is not None
+
     def plan(self) -> Plan:
         return self.engine.plan or self._call(self.engine.open).result()
 

@@ -1,0 +1,1 @@
+"""A loader's arguments as JSON. docs/pipelines.md describes the format."""
