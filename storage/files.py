@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,14 @@ class Store(Protocol):
         """Puts a whole file in place, or nothing."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class WritableStore(Store, Protocol):
+    async def move_in(self, url: str, source: Path) -> None:
+        """Puts a local file of any size in place, whole or not at all. It may use `source` up."""
+
+    async def remove(self, url: str) -> None: ...
 
 
 UNKNOWN, UNSIZED = -1, -2

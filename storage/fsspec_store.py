@@ -1,8 +1,10 @@
 """Every other scheme, such as gs:// and az://, through fsspec's blocking calls on threads."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .counters import Counters
@@ -60,7 +62,8 @@ class FsspecFile(RemoteFile):
             content: bytes = system.cat_file(path, start=offset, end=offset + len(destination))
             # fsspec has no conditional read, so the version is looked at afterwards.
             info = _fresh_info(system, path)
-            if (info["size"], _version(info)) != (self.size, self.version):
+            # A stored index is read undescribed, with only its size known.
+            if info["size"] != self.size or self.version not in ("", _version(info)):
                 raise changed(self.url, "it was replaced")
             if len(content) != len(destination):
                 raise Setback("the answer was cut short")
@@ -118,6 +121,19 @@ class FsspecStore:
 
     async def write(self, url: str, content: bytes) -> None:
         await self.call(url, lambda system, path: system.pipe_file(path, content))
+
+    async def move_in(self, url: str, source: Path) -> None:
+        """By way of a hidden name, since not every file system puts a file in place whole."""
+
+        def upload(system: Any, path: str) -> None:
+            partial = f"{path.rpartition('/')[0]}/.{os.urandom(8).hex()}.partial"
+            system.put_file(str(source), partial)
+            system.mv(partial, path)
+
+        await self.call(url, upload)
+
+    async def remove(self, url: str) -> None:
+        await self.call(url, lambda system, path: system.rm_file(path))
 
     async def close(self) -> None:
         # A call cannot be interrupted, and touches nothing of ours, so it is not waited for.

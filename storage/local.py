@@ -16,7 +16,7 @@ from . import maps
 from .errors import ForbiddenError, MissingError, StorageError, changed
 from .files import UNKNOWN, Decision, File, RangeReader
 from .mounts import unreliable_mounts
-from .tasks import each
+from .tasks import each, on_thread
 
 _STATS_PER_JOB = 256
 
@@ -172,6 +172,26 @@ class LocalStore:
             await asyncio.to_thread(write_atomically, Path(url), content)
         except OSError as error:
             raise StorageError(f"{url} cannot be written: {error.strerror}.") from None
+
+    async def move_in(self, url: str, source: Path) -> None:
+        """`source` must be on the same file system."""
+
+        def move() -> None:
+            # Otherwise a power cut could leave the name on data that never reached the disk.
+            with source.open("rb") as file:
+                os.fsync(file.fileno())
+            source.replace(url)
+
+        try:
+            await on_thread(move)
+        except OSError as error:
+            raise StorageError(f"{url} cannot be written: {error.strerror}.") from None
+
+    async def remove(self, url: str) -> None:
+        try:
+            await asyncio.to_thread(Path(url).unlink, missing_ok=True)
+        except OSError as error:
+            raise StorageError(f"{url} cannot be removed: {error.strerror}.") from None
 
     async def close(self) -> None:
         while self._decided:

@@ -61,13 +61,16 @@ class MapBudget:
         return ticket
 
 
-def _process_budget() -> MapBudget:
+def max_map_count() -> int:
     try:
-        most = int(Path("/proc/sys/vm/max_map_count").read_text())
+        return int(Path("/proc/sys/vm/max_map_count").read_text())
     except (OSError, ValueError):
-        most = _DEFAULT_MAX_MAP_COUNT
+        return _DEFAULT_MAX_MAP_COUNT
+
+
+def _process_budget() -> MapBudget:
     # The other half is for the trainer's libraries, threads and allocators.
-    return MapBudget(most // 2, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+    return MapBudget(max_map_count() // 2, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
 
 
 budget = _process_budget()

@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
+from pathlib import Path
 
 from .answers import Answer
 from .errors import ForbiddenError, MissingError, StorageError
@@ -13,6 +14,7 @@ from .files import UNKNOWN, File
 from .http_file import HttpFile, Shortcut
 from .redaction import redacted
 from .s3_clients import Clients, split
+from .s3_upload import upload
 from .tasks import each
 from .transport import Request, Transport
 
@@ -93,7 +95,18 @@ class S3Store:
         return files
 
     async def write(self, url: str, content: bytes) -> None:
-        await self._clients.call("put_object", url, Key=split(url)[1], Body=content)
+        await upload(self._clients, url, len(content), lambda at, size: content[at : at + size])
+
+    async def move_in(self, url: str, source: Path) -> None:
+        with source.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            await upload(self._clients, url, size, lambda at, n: os.pread(file.fileno(), n, at))
+
+    async def remove(self, url: str) -> None:
+        await self._clients.call("delete_object", url, Key=split(url)[1])
+
+    async def identity(self) -> tuple[str, str | None]:
+        return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
         await self._clients.close()

@@ -36,6 +36,18 @@ _BROKEN_CONNECTION = (
     TimeoutError,
 )
 
+_SOURCES = {  # by botocore's name
+    "env": "keys in the environment",
+    "shared-credentials-file": "profile {!r} in the credentials file",
+    "config-file": "profile {!r} in the config file",
+    "custom-process": "the credential_process of profile {!r}",
+    "sso": "the single sign-on of profile {!r}",
+    "assume-role": "the role that profile {!r} assumes",
+    "assume-role-with-web-identity": "a role assumed with a web identity token",
+    "container-role": "the container's role",
+    "iam-role": "the instance's role",
+}
+
 _MODELS = loaders.create_loader()  # shared, since parsing them is most of a client's start
 
 
@@ -103,6 +115,19 @@ class Clients:
 
         return None if self._settings.anonymous else await self._using(url, frozen)
 
+    async def identity(self) -> str | None:
+        """Where the credentials come from, in words that hold no secret; None if nowhere."""
+
+        async def source(_: Any) -> str | None:
+            if (credentials := await self._session.get_credentials()) is None:
+                return None
+            profile = self._session.get_config_variable("profile") or "default"
+            return _SOURCES.get(credentials.method, credentials.method).format(profile)
+
+        return (
+            "unsigned requests" if self._settings.anonymous else await self._using("s3://", source)
+        )
+
     async def correct(self, url: str, refusal: Answer, signed_at: float) -> None:
         """Follows a bucket to its region, or looks for credentials anew, as a refusal suggests."""
         bucket = split(url)[0]
@@ -147,11 +172,11 @@ class Clients:
                 await self.correct(url, answer, signed_at)
                 if self._changed_at < signed_at:
                     break
-            raise self.error(url, answer)
+            raise self.error(url, answer, writing=not operation.startswith("list"))
 
         return await Attempts(self.server, url).persist(attempt)
 
-    def error(self, url: str, refusal: Answer) -> StorageError:
+    def error(self, url: str, refusal: Answer, writing: bool = False) -> StorageError:
         status, code = refusal.status, refusal.element("Code")
         answer = f"{status} {code}" if code and not code.isdecimal() else str(status)
         if status == 404:
@@ -159,6 +184,11 @@ class Clients:
         if code in _STALE_CREDENTIALS:
             # Not a ForbiddenError, which callers may take for a file that is not there.
             return StorageError(f"{url} is refused ({answer}). Check or renew the credentials.")
+        if status in (401, 403) and writing:
+            return ForbiddenError(
+                f"{url} cannot be written ({answer}). It needs credentials with s3:PutObject, and "
+                "with s3:DeleteObject to overwrite shards."
+            )
         if status in (401, 403):
             advice = (
                 "It is not public: drop anonymous=True and give credentials."

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from .cache import Cache, CachedFile
 from .cache_entry import Span
 from .counters import Counters
-from .errors import ForbiddenError, MissingError
-from .files import UNKNOWN, File, Store
+from .errors import ForbiddenError, MissingError, read_only
+from .files import UNKNOWN, File, Store, WritableStore
 from .flow import MOST
 from .local import LocalFile, LocalStore
 from .maps import Mapping
@@ -41,6 +41,12 @@ class Stores:
         self._starting = asyncio.Lock()
         self._transport: Transport | None = None
         self._cache = Cache(settings, self.counters) if settings.cache_dir else None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def find(self, urls: Sequence[str], suffixes: tuple[str, ...]) -> list[File]:
         """The files that `urls` name. A folder stands for its files with one of `suffixes`.
@@ -138,6 +144,19 @@ class Stores:
 
     async def write(self, url: str, content: bytes) -> None:
         await (await self._store(url)).write(url, content)
+
+    async def writable(self, url: str) -> WritableStore:
+        if not isinstance(store := await self._store(url), WritableStore):
+            raise read_only(redacted(url))
+        return store
+
+    async def aws_identity(self) -> tuple[str, str | None]:
+        """S3's endpoint, and where its credentials come from, in words. Asks S3 nothing."""
+        from .s3 import S3Store
+
+        store = await self._store("s3://")
+        assert isinstance(store, S3Store)
+        return await store.identity()
 
     async def close(self) -> None:
         async with contextlib.AsyncExitStack() as closing:

@@ -1,0 +1,116 @@
+"""What every command shares: the storage options, and failing with one line."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ..storage.settings import Storage
+from . import terminal
+
+Urls = Annotated[
+    list[str],
+    typer.Argument(
+        help="Shards: paths or URLs, with braces or globs; folders; or .txt lists of them.",
+        show_default=False,
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+_INTERRUPTED = 130
+_DEFAULTS = Storage()
+
+# The library's advice, in the command line's terms.
+_REWORDINGS = {
+    r"(storage=Storage\()?anonymous=True(?(1)\))": "--anonymous",
+    r"Storage\(requester_pays=True\)": "--requester-pays",
+    r"Storage\(retries=\.\.\.\)": "--retries",
+    r"\bendpoint_url\b(?![/.])": "--endpoint-url",
+    r', or pass on_error="skip"': "",
+}
+
+
+def _option(*names: str, help: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Storage", **more)
+
+
+def _storage(
+    endpoint_url: Annotated[str | None, _option(help="An S3-compatible server.")] = None,
+    region: Annotated[str | None, _option(help="The first AWS region to try.")] = None,
+    profile: Annotated[str | None, _option(help="A profile in the AWS config files.")] = None,
+    anonymous: Annotated[bool, _option("--anonymous", help="Send unsigned requests.")] = False,
+    requester_pays: Annotated[
+        bool, _option("--requester-pays", help="Agree to pay for requests.")
+    ] = False,
+    header: Annotated[
+        list[str] | None, _option(help="'Name: value', for http(s) URLs. May be repeated.")
+    ] = None,
+    mmap: Annotated[
+        bool | None, _option("--mmap/--no-mmap", help="By default, local disks are mapped.")
+    ] = None,
+    cache_dir: Annotated[str | None, _option(help="Keep fetched data in this folder.")] = None,
+    cache_size: Annotated[str | None, _option(help="The cache's limit, such as 100GB.")] = None,
+    connections: Annotated[int | None, _option(help="The most ranges in flight.", min=1)] = None,
+    retries: Annotated[int, _option(help="Failures in a row to bear.", min=0)] = _DEFAULTS.retries,
+    timeout: Annotated[float, _option(help="Seconds of silence to bear.")] = _DEFAULTS.timeout,
+) -> Storage:
+    pairs = [line.partition(":") for line in header or ()]
+    if not all(colon for _, colon, _ in pairs):
+        raise ValueError("--header must look like 'Name: value'.")
+    return Storage(
+        endpoint_url=endpoint_url,
+        region=region,
+        profile=profile,
+        anonymous=anonymous,
+        requester_pays=requester_pays,
+        headers={name.strip(): value.strip() for name, _, value in pairs} or None,
+        mmap="auto" if mmap is None else mmap,
+        cache_dir=cache_dir,
+        cache_size=cache_size,
+        connections=connections,
+        retries=retries,
+        timeout=timeout,
+    )
+
+
+def command(function: Callable[..., Any]) -> Callable[..., None]:
+    """Puts the storage options in place of the parameter `storage`. `function` may be async."""
+    shared = inspect.signature(_storage).parameters
+    own = [p for p in inspect.signature(function).parameters.values() if p.name != "storage"]
+
+    @functools.wraps(function)
+    def run(**values: Any) -> None:
+        try:
+            with terminal.warnings_shown():
+                storage = _storage(**{name: values.pop(name) for name in shared})
+                if inspect.iscoroutine(result := function(storage=storage, **values)):
+                    with contextlib.closing(result):
+                        asyncio.run(result)
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `| head` expects
+        except (OSError, ValueError, ImportError, MemoryError, Failure) as error:
+            terminal.warn(f"Error: {reworded(str(error)) or type(error).__name__}")
+            raise typer.Exit(1) from None
+        except KeyboardInterrupt:
+            terminal.warn("Stopped.")
+            raise typer.Exit(_INTERRUPTED) from None
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
+    return run
+
+
+class Failure(Exception):
+    """Ends a command with its text, and exit status 1."""
+
+
+def reworded(message: str) -> str:
+    for pattern, words in _REWORDINGS.items():
+        message = re.sub(pattern, words, message)
+    return message

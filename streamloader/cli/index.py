@@ -1,0 +1,75 @@
+"""`streamloader index`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from ..arguments import readable_bytes
+from ..progress import progress_bar
+from ..sources import shard_files
+from ..sources.index_cache import Builder
+from ..sources.index_writer import write_index
+from ..sources.scan import scan
+from ..storage.settings import Storage
+from ..storage.stores import Stores
+from ..storage.urls import expand, normalised, redacted
+from .commands import AsJson, Failure, Urls
+from .ray_scans import RayScans
+from .terminal import counted, say, say_json, say_some
+
+_JOBS = 8
+
+
+async def index(
+    storage: Storage,
+    urls: Urls,
+    to: Annotated[
+        str | None, typer.Option(help="A folder for the index. By default, beside the shards.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Scan indexed shards again.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(help=f"Scans at once: {_JOBS}, or one for each Ray CPU.", min=1)
+    ] = None,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Scan on the Ray cluster at RAY_ADDRESS, or this node's.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Store an index with the shards. Run again, it scans only what is new or changed."""
+    place = None if to is None else normalised(to)
+    async with contextlib.AsyncExitStack() as stack:
+        stores = await stack.enter_async_context(Stores(storage))
+        shards = await shard_files.find(stores, list(expand(urls)))
+        await stores.describe(shards)
+        scanner: Builder = scan
+        if ray:
+            cluster = stack.enter_context(contextlib.closing(RayScans(storage)))
+            scanner, jobs = cluster.scan, jobs or cluster.cpus
+        size = sum(shard.size for shard in shards)
+        with progress_bar("Indexing", size, None) as advance:
+            written = await write_index(
+                stores, shards, place, advance, scanner, jobs or _JOBS, force
+            )
+
+    entries = [(shard, written.entries[shard]) for shard in dict.fromkeys(shards)]
+    samples = sum(entry.samples for _, entry in entries)
+    faults = [f"{shard.url} {fault}." for shard, entry in entries for fault in entry.faults]
+    if as_json:
+        counts = {"shards": len(entries), "scanned": written.scanned, "samples": samples}
+        say_json(counts | {"bytes": size, "manifests": written.manifests, "faults": faults})
+    else:
+        say(
+            f"Indexed {counted(samples, 'sample')} in {counted(len(entries), 'shard')} "
+            f"({readable_bytes(size)}): {written.scanned:,} scanned, "
+            f"{len(entries) - written.scanned:,} indexed already."
+        )
+        say_some(written.manifests)
+        if place:
+            say(f"Read them with sl.shards(..., index={redacted(place)!r}).")
+        say_some(faults)
+    if faults:
+        raise Failure(
+            f"The index is stored, but leaves out what is damaged ({counted(len(faults), 'fault')})"
+            ". Mend the shards and index again."
+        )

@@ -1,0 +1,134 @@
+"""`streamloader preview`."""
+
+import asyncio
+import contextlib
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
+import typer
+from numpy.typing import NDArray
+
+from ..fields import Bytes, Field, Int, Mask, Text
+from ..loader import Loader
+from ..sources import shard_files
+from ..sources.shards import shards
+from ..storage.files import read_all
+from ..storage.settings import Storage
+from ..storage.stores import Stores
+from ..storage.urls import expand
+from . import trial
+from .commands import Failure, Urls
+from .members import kind_of
+from .pack_writer import CLASSES
+from .terminal import counted, printable, say
+
+_GAP, _LINE, _FONT_SIZE = 6, 16, 12
+_WINDOW_PER_TILE = 32  # the usual window would fetch a gigabyte
+
+
+def preview(
+    storage: Storage,
+    urls: Urls,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")] = Path(
+        "preview.png"
+    ),
+    count: Annotated[int, typer.Option(help="Samples to show.", min=1, max=1024)] = 24,
+    image: trial.ImageOption = None,
+    label: Annotated[str | None, typer.Option(help="The label's or caption's extension.")] = None,
+    mask: Annotated[str | None, typer.Option(help="A mask's extension, to tint by.")] = None,
+    size: trial.SizeOption = 224,
+    crop: trial.CropOption = trial.Crop.random_resized,
+    flip: trial.FlipOption = 0.5,
+    shuffle: Annotated[bool, typer.Option(help="Otherwise, the first samples.")] = True,
+    seed: Annotated[int, typer.Option(help="For the order and the crops.")] = 0,
+    device: trial.DeviceOption = "auto",
+    index: trial.IndexOption = None,
+) -> None:
+    """Draw a contact sheet of augmented samples, with their labels and keys."""
+    extensions, classes = asyncio.run(_look(storage, list(expand(urls))))
+    if not (image := image or trial.image_extension(extensions)):
+        raise Failure(f"The samples have {', '.join(extensions[:20])}, and no image. Pass --image.")
+    fields: dict[str, Field] = {"image": trial.image_field(image, size, crop, flip, layout="NHWC")}
+    labels = [name for kind in (Int, Text) for name in extensions if kind_of(name) is kind]
+    if label or labels:
+        fields["label"] = Bytes(label) if label else Bytes(labels[0], default=b"")
+    if mask:
+        fields["mask"] = Mask(mask)
+    loader = Loader(
+        shards(urls, index=index),
+        fields=fields,
+        batch_size=count,
+        shuffle=shuffle,
+        shuffle_window=count * _WINDOW_PER_TILE if shuffle else None,
+        seed=seed,
+        rank=0,
+        world_size=1,
+        device=device,
+        output="numpy",
+        on_error="skip",
+        prefetch=1,
+        storage=storage,
+    )
+    with trial.opened(loader):
+        batch = next(iter(loader))
+
+    rows = np.flatnonzero(batch["__valid__"]).tolist()
+    tiles = _tinted(batch["image"], batch["mask"]) if mask else batch["image"]
+    words = [_caption(content, classes) for content in batch.get("label", [b""] * count)]
+    captions = [(words[row], batch["__key__"][row]) for row in rows]
+    contact_sheet(tiles[rows], captions).save(output)
+    say(f"Wrote {output}: {counted(len(rows), 'sample')}.")
+
+
+def contact_sheet(tiles: NDArray[np.uint8], captions: Sequence[tuple[str, str]]) -> PIL.Image.Image:
+    """Square tiles, each over its label and its key."""
+    side, across = tiles.shape[1], math.ceil(math.sqrt(len(tiles) * 1.5))
+    width, height = side + _GAP, side + 2 * _LINE + _GAP
+    size = min(across, len(tiles)) * width + _GAP, -(-len(tiles) // across) * height + _GAP
+    sheet = PIL.Image.new("RGB", size, "white")
+    draw, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(_FONT_SIZE)
+    for place, (tile, lines) in enumerate(zip(tiles, captions, strict=True)):
+        left, top = _GAP + place % across * width, _GAP + place // across * height
+        sheet.paste(PIL.Image.fromarray(tile), (left, top))
+        for row, (line, colour) in enumerate(zip(lines, ("black", "grey"), strict=True)):
+            draw.text((left, top + side + 1 + row * _LINE), _fitted(line, font, side), colour, font)
+    return sheet
+
+
+async def _look(storage: Storage, urls: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The first samples' extensions, and the class names that `pack` stored, by number."""
+    async with Stores(storage) as stores:
+        extensions = await trial.first_extensions(stores, urls)
+        first, *_ = await shard_files.find(stores, urls)
+        names: Any = None
+        if file := await shard_files.sidecar(stores, first, CLASSES):
+            with contextlib.suppress(ValueError):  # another tool's file
+                names = json.loads(await read_all(file))
+    listed = enumerate(names) if isinstance(names, list) else ()
+    return extensions, {str(number): str(name) for number, name in listed}
+
+
+def _caption(content: bytes, classes: dict[str, str]) -> str:
+    text = " ".join(content.decode("utf-8-sig", "replace").split())
+    return f"{text} {classes[text]}" if text in classes else text
+
+
+def _fitted(text: str, font: Any, width: int) -> str:
+    shown = text = printable(text[:width])
+    while text and font.getlength(shown) > width:
+        text = text[:-1]
+        shown = text + "..."
+    return shown
+
+
+def _tinted(images: NDArray[np.uint8], masks: NDArray[np.int64]) -> NDArray[np.uint8]:
+    """Each label but 0 gets a colour of its own."""
+    colours = masks[..., None] * (233, 97, 41) % 256
+    return np.where(masks[..., None] != 0, (images + colours) // 2, images).astype(np.uint8)

@@ -1,0 +1,71 @@
+"""Holds the JPEG kernels against Pillow, on a few pictures of each kind that they take."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from ..decode import geometry, pixels
+from ..fields import Image
+from ..gpu.jpeg import JpegBatch, Lane, Rendering
+from ..order.hashing import hashed
+
+_KINDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "4:2:0": ("RGB", {"subsampling": "4:2:0"}),
+    "4:2:2": ("RGB", {"subsampling": "4:2:2"}),
+    "4:4:4": ("RGB", {"subsampling": "4:4:4", "quality": 95}),
+    "optimised": ("RGB", {"optimize": True}),
+    "restart markers": ("RGB", {"restart_marker_blocks": 5}),
+    "grey": ("L", {}),
+}
+_FIELDS = (
+    Image("jpg", size=96, crop="random_resized", flip=0.5, mean=0.5, std=0.25, dtype="float16"),
+    Image("jpg", size=64, resize=80, interpolation="bicubic", layout="NHWC"),
+)
+
+
+def on_gpu() -> list[str]:
+    from ..gpu.lane import CudaLane
+    from ..gpu.memory import pinned
+
+    with contextlib.closing(CudaLane()) as lane:
+        return faults(lane, pinned)
+
+
+def faults(lane: Lane, allocate: Callable[[int], NDArray[np.uint8]]) -> list[str]:
+    """`allocate` gives host memory that the lane's kernels can read."""
+    files = [_jpeg(number, *kind) for number, kind in enumerate(_KINDS.values())]
+    sizes = np.array([len(file) for file in files], np.int64)
+    staged = allocate(int(sizes.sum()))
+    staged[:] = np.frombuffer(b"".join(files), np.uint8)
+    rows, wrong = np.arange(len(files)), set()
+    for field in _FIELDS:
+        batch = JpegBatch(lane, staged.ctypes.data + np.cumsum(sizes) - sizes, sizes)
+        if not batch.covered.all():
+            return ["the kernels refuse a plain JPEG"]
+        views = geometry.views(field, batch.image_sizes, hashed(0, rows))
+        shape = pixels.shape(field, *views.window_length[0].tolist())
+        expected = np.empty((len(files), *shape), pixels.stored_dtype(field))
+        for row, file in enumerate(files):
+            pixels.render(pixels.open_image(file), field, views, row, expected[row])
+
+        address = lane.scratch("self-test", expected.nbytes)
+        lane.clear(address, expected.nbytes)
+        radius, levels = pixels.RADIUS[field.interpolation], pixels.levels(field)
+        rendering = Rendering(radius, levels, field.layout == "NHWC")
+        batch.start(rows, views, address + rows * expected[0].nbytes, rendering)
+        decoded = batch.finish()
+        found = lane.download(address, expected.size, expected.dtype).reshape(expected.shape)
+        wrong |= {r for r in rows.tolist() if not decoded[r] or (found[r] != expected[r]).any()}
+    return [f"{kind} differs from Pillow" for row, kind in enumerate(_KINDS) if row in wrong]
+
+
+def _jpeg(seed: int, mode: str, options: dict[str, Any]) -> bytes:
+    coarse = np.random.default_rng(seed).integers(0, 256, (40, 50, 3), np.uint8)
+    picture = PIL.Image.fromarray(coarse).resize((301 + 13 * seed, 243 - 9 * seed))
+    picture.convert(mode).save(out := io.BytesIO(), "JPEG", **options)
+    return out.getvalue()

@@ -1,0 +1,62 @@
+"""Everything that commands print. Names come from the data, so nothing is taken for markup."""
+
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+_MOST_LISTED = 10
+
+
+def printable(text: str) -> str:
+    """Spells out escape codes, line breaks, and bytes that are not UTF-8."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(line: str = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def warn(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def say_some(lines: Sequence[str]) -> None:
+    for line in lines[:_MOST_LISTED]:
+        say(f"  {line}")
+    if len(lines) > _MOST_LISTED:
+        say(f"  and {len(lines) - _MOST_LISTED:,} more, which --json lists")
+
+
+def say_table(rows: Iterable[Sequence[str]]) -> None:
+    """A row stays on one line however long it is, so that it can be searched for and copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def say_json(document: object) -> None:
+    print(json.dumps(document, indent=2), flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"Warning: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def warnings_shown() -> Iterator[None]:
+    """The library's warnings quote names too."""
+    log, handler = logging.getLogger("streamloader"), _Warnings(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,180 @@
+"""`streamloader verify`."""
+
+import asyncio
+import contextlib
+import zlib
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import typer
+
+from ..arguments import readable_bytes
+from ..errors import DataError
+from ..progress import progress_bar
+from ..sources import shard_files, stored_index
+from ..sources.scan import NotIndexable, require_offsets, scan
+from ..sources.shard_index import ShardIndex
+from ..storage.errors import MissingError, StorageError
+from ..storage.files import File
+from ..storage.settings import Storage
+from ..storage.stores import Stores
+from ..storage.tasks import each
+from ..storage.urls import expand, normalised
+from . import members, reading
+from .commands import AsJson, Failure, Urls
+from .terminal import counted, say, say_json, say_some
+
+
+@dataclass
+class _Findings:
+    """Of one shard."""
+
+    samples: int = 0
+    outline: int = 0  # a checksum of its keys, extensions and sizes
+    faults: list[str] = field(default_factory=list)
+    undecodable: list[str] = field(default_factory=list)
+    ignored: str = ""
+
+
+async def verify(
+    storage: Storage,
+    urls: Urls,
+    decode: Annotated[
+        bool, typer.Option("--decode", help="Also decode images, labels, text, JSON and arrays.")
+    ] = False,
+    index: Annotated[
+        str | None, typer.Option(help="The folder of an index that is not beside the shards.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(help="Shards at once.", min=1)] = 8,
+    as_json: AsJson = False,
+) -> None:
+    """Read every byte, and list each damaged shard and sample, and any stale index or count."""
+    async with Stores(storage) as stores:
+        shards = await shard_files.find(stores, list(expand(urls)))
+        with contextlib.suppress(MissingError):  # each missing shard is reported in its turn
+            await stores.describe(shards)
+        stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])
+        counts = await shard_files.counts_beside(stores, shards)
+        size = sum(max(shard.size, 0) for shard in shards)
+
+        async def check(number: int) -> _Findings:
+            try:
+                await stores.describe([shards[number]])
+                found = await checker.check(shards, number, stored)
+            except StorageError as error:
+                found = _Findings(faults=[str(error)])
+            if counts is not None and not found.faults and counts[number] != found.samples:
+                found.faults.append(
+                    f"{shards[number].url} holds {counted(found.samples, 'sample')}, and "
+                    f"sizes.json says {counts[number]:,}. Correct that."
+                )
+            found.faults += found.undecodable
+            return found
+
+        with (
+            progress_bar("Verifying", size, None) as advance,
+            contextlib.closing(members.Decoder()) as decoder,
+        ):
+            checker = _Checker(decoder if decode else None, advance)
+            results = await each(check, range(len(shards)), jobs)
+    _report(list(zip(shards, results, strict=True)), decoder if decode else None, as_json)
+
+
+@dataclass(frozen=True)
+class _Checker:
+    decoder: members.Decoder | None
+    advance: Callable[[int], None]
+
+    async def check(
+        self, shards: Sequence[File], number: int, stored: stored_index.StoredIndex
+    ) -> _Findings:
+        """A sound shard is read once."""
+        shard, index, stale = shards[number], None, []
+        found = await self._read(shard, reading.streamed(shard), self.advance)
+        outline = found.outline
+        if number in stored.entries:
+            try:
+                index = await stored.open(number)
+                outline = await _outline_of(index)
+            except (DataError, MissingError) as error:
+                index, stale = None, [str(error)]
+        # An index joins members that lie apart and follows hard links, which a stream cannot.
+        if found.faults or outline != found.outline:
+            with contextlib.suppress(NotIndexable):
+                require_offsets([shard])
+                content = await scan(shard, lambda _: None)
+                fresh = ShardIndex(content, content, shard.url)
+                found = await self._read(shard, reading.by_index(shard, fresh), lambda _: None)
+                if index and index.summary.digest != fresh.summary.digest:
+                    stale = [
+                        f"{shard.url} has changed since it was indexed. "
+                        "Run streamloader index --force."
+                    ]
+        found.faults += stale
+        return found
+
+    async def _read(
+        self,
+        shard: File,
+        portions: AsyncGenerator[reading.Portion, None],
+        advance: Callable[[int], None],
+    ) -> _Findings:
+        found, position = _Findings(), 0
+        async with contextlib.aclosing(portions):
+            async for portion in portions:
+                found.samples += len(portion.samples)
+                found.faults += portion.faults
+                found.ignored = portion.ignored
+                for key, sample in portion.samples:
+                    sizes = {name: len(content) for name, content in sample.items()}
+                    found.outline = _outlined(found.outline, key, sizes)
+                if self.decoder:
+                    found.undecodable += await asyncio.to_thread(
+                        self.decoder.faults, shard.url, portion.samples
+                    )
+                reached = max(position, shard.size if portion.last else portion.position or 0)
+                advance(reached - position)
+                position = reached
+        return found
+
+
+def _outlined(outline: int, key: bytes, sizes: Mapping[str, int]) -> int:
+    return zlib.crc32(repr((key, sorted(sizes.items()))).encode(), outline)
+
+
+async def _outline_of(index: ShardIndex) -> int:
+    outline = 0
+    async for key, places in reading.places(index):
+        outline = _outlined(outline, key, {name: size for name, (_, size) in places.items()})
+    return outline
+
+
+def _report(
+    results: Sequence[tuple[File, _Findings]], decoder: members.Decoder | None, as_json: bool
+) -> None:
+    samples = sum(found.samples for _, found in results)
+    size = sum(max(shard.size, 0) for shard, _ in results)
+    damaged = [{"url": shard.url, "faults": f.faults} for shard, f in results if f.faults]
+    ignored = [f"{shard.url}: {found.ignored}" for shard, found in results if found.ignored]
+    faults = [fault for _, found in results for fault in found.faults]
+    decoded = sorted(decoder.decoded) if decoder else []
+    if as_json:
+        counts = {"shards": len(results), "samples": samples, "bytes": size}
+        say_json(counts | {"decoded": decoded, "damaged": damaged, "ignored": ignored})
+    else:
+        for fault in faults:
+            say(fault)
+        if ignored:
+            say("Members that belong to no sample:")
+            say_some(ignored)
+        say(
+            f"Read {counted(samples, 'sample')} in {counted(len(results), 'shard')} "
+            f"({readable_bytes(size)}), and decoded {', '.join(decoded[:20]) or 'nothing'}."
+            + ("" if faults else " No damage.")
+        )
+    if faults:
+        where = f"{len(damaged):,} of {counted(len(results), 'shard')}"
+        raise Failure(f"{counted(len(faults), 'fault')} in {where}.")
+    if not samples:
+        raise Failure("No shard holds a sample.")

@@ -1,0 +1,1 @@
+"""The `streamloader` command."""

@@ -1,0 +1,95 @@
+import numpy as np
+import PIL.Image
+import pytest
+
+import streamloader as sl
+from rig.reading import epoch
+from rig.shards import encoded, picture, pictured, write_shards
+from streamloader.cli import preview
+from streamloader.decode.devices import driver_version
+
+from .running import failure, report, run
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture
+def captions(monkeypatch):
+    """Those of the last sheet that was drawn."""
+    seen, draw = [], preview.contact_sheet
+
+    def noting(tiles, captions):
+        seen[:] = captions
+        return draw(tiles, captions)
+
+    monkeypatch.setattr(preview, "contact_sheet", noting)
+    return seen
+
+
+def places_of(tile, sheet):
+    windows = np.lib.stride_tricks.sliding_window_view(sheet, tile.shape)[:, :, 0]
+    return np.argwhere((windows == tile).all(axis=(2, 3, 4))).tolist()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_sheet_shows_the_loaders_pixels_over_their_labels(tmp_path, captions, device):
+    paths = write_shards(tmp_path, [5], pictured)
+    (tmp_path / "classes.json").write_text('["cat", "dog"]')
+    options = "--size", 32, "--no-shuffle", "--seed", 3, "--device", device
+    assert "5 samples" in run("preview", *paths, "-o", tmp_path / "a.png", *options).stdout
+    sheet = np.asarray(PIL.Image.open(tmp_path / "a.png"))
+    field = sl.Image("jpg", size=32, crop="random_resized", flip=0.5, layout="NHWC")
+    (batch,) = epoch(paths, fields={"image": field}, batch_size=5, seed=3)
+    for tile in batch["image"]:
+        ((top, left),) = places_of(tile, sheet)
+        assert sheet[top + 32 : top + 48, left : left + 32].min() < 128
+    assert captions[:3] == [("0 cat", "000000"), ("1 dog", "000001"), ("2", "000002")]
+
+
+def test_captions_and_masks_are_shown_and_bad_samples_named(tmp_path, captions):
+    halves = PIL.Image.fromarray(np.tile(np.repeat(np.uint8([0, 1]), 8), (16, 1)))
+    grey = PIL.Image.new("RGB", (16, 16), (100, 100, 100))
+
+    def members(n):
+        files = {"png": encoded(grey, "PNG") if n else b"", "seg.png": encoded(halves, "PNG")}
+        return [(f"{n}.{name}", c) for name, c in (files | {"txt": b"a\ncat " * 99}).items()]
+
+    write_shards(tmp_path, [2], members)
+    options = "--mask", "seg.png", "--crop", "center", "--flip", 0, "--size", 16
+    result = run("preview", tmp_path, "-o", tmp_path / "a.png", *options)
+    assert "sample '0'" in result.stderr and captions == [(("a cat " * 99).strip(), "1")]
+    sheet = np.asarray(PIL.Image.open(tmp_path / "a.png"))
+    assert len(places_of(np.asarray(grey)[:, :8], sheet)) == 1
+
+
+def test_preview_says_what_it_lacks(tmp_path):
+    write_shards(tmp_path / "raw", [3])
+    assert "have bin, cls, and no image" in failure("preview", tmp_path / "raw")
+    write_shards(tmp_path / "photos", [3], lambda n: [(f"{n}.jpg", encoded(picture(n, 9, 9)))])
+    assert "absent" in failure("preview", tmp_path / "photos", "-o", tmp_path / "absent/a.png")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bench_reports_a_rate_and_a_bottleneck(tmp_path, bucket, device, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "8")  # a launcher's variables do not concern it
+    bucket.upload(write_shards(tmp_path, [20, 20], pictured))
+    arguments = "bench", bucket.url, "--batches", 6, "--batch-size", 8, "--device", device
+    result = report(*arguments)
+    assert result["samples"] == 48 == round(result["samples_per_second"] * result["seconds"])
+    assert f"on {device}" in result["how"][0] and "decoding 'jpg" in result["work"]
+    assert result["bottleneck"] in result["stats"]["stages"] and not result["stats"]["skipped"]
+    shown = run(*arguments).stdout
+    assert all(words in shown for words in ("samples/s", "Bottleneck: ", "more than once"))
+
+
+def test_bench_fetches_data_without_images(tmp_path):
+    write_shards(tmp_path, [9])
+    result = report("bench", tmp_path, "--seconds", 0, "--batch-size", 4, "--device", "cpu")
+    assert (result["samples"], result["work"]) == (4, "fetching every member")
+    assert round(result["bytes_per_second"] * result["seconds"]) == 4 * 101
+
+
+@pytest.mark.skipif(bool(driver_version()), reason="needs a machine without a card")
+def test_a_missing_card_is_one_line(tmp_path):
+    write_shards(tmp_path, [3], pictured)
+    assert "no NVIDIA card" in failure("bench", tmp_path, "--device", "cuda")
