@@ -1,0 +1,1 @@
+"""Datasets other than shards, their fields, and the promises that all datasets keep."""
