@@ -35,6 +35,11 @@ class _Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    @property
+    def corner(self) -> tuple[slice, ...]:
+        """Where it goes in each row of a padded batch."""
+        return slice(None), *map(slice, self.shape)
+
 
 class ArrayColumn:
     def __init__(self, name: str, field: Array, count: int, uploader: Uploader | None) -> None:
@@ -95,14 +100,14 @@ class ArrayColumn:
                 out.fill(self._field.fill)
             if len(layouts) == 1:
                 if 0 not in layouts[0].shape:
-                    corner = out[:, *map(slice, layouts[0].shape)]
+                    corner = out[layouts[0].corner]
                     gather(addresses, layouts[0].dtype, layouts[0].strides, corner)
                 return
             for row, kind in enumerate(kinds.tolist()):
                 if 0 not in (layout := layouts[kind]).shape:
                     values = view(int(addresses[row]), layout.dtype, layout.shape, layout.strides)
                     with np.errstate(all="ignore"):
-                        out[row, *map(slice, layout.shape)] = values
+                        out[row : row + 1][layout.corner] = values
 
         if self._field.pad:
             self._check_fill(dtype)

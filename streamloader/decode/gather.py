@@ -5,15 +5,20 @@ and only the stretches are ever read from it. The caller keeps their buffers ali
 """
 
 import types
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import machine
 from ..order.hashing import Ints
+from ..threads import Threads
 
-_LEAST_UNIT = 256  # with less, the indices cost more than a second copy
-_CACHED_BYTES = 2**20
+_LONG_RUN_BYTES = 2**19  # worth a numpy call of its own
+_CACHED_BYTES = 2**21
+_BYTES_PER_THREAD = 2**23
+_CORES_PER_THREAD = 4  # other lanes are copying too
 _MAX_ARRAY_BYTES = 2**62
 
 
@@ -35,33 +40,40 @@ def gather(
     addresses: Ints, dtype: np.dtype[Any], strides: tuple[int, ...], out: NDArray[Any]
 ) -> None:
     """Fills each row of `out` with the array of `dtype` and `strides` at its address."""
-    if not out.size:
+    count = min(out.nbytes // _BYTES_PER_THREAD, len(out))
+    count = min(count, machine.cores() // _CORES_PER_THREAD) if count > 1 else 1
+    if count <= 1:
+        _gather(addresses, dtype, strides, out)
         return
-    low, size = int(addresses.min()), out[:1].nbytes
-    places = addresses - low
-    reach = int(places.max())
-    if dtype == out.dtype and out.flags.c_contiguous and _is_like(strides, out):
-        # `take` writes straight to `out`, but only from rows on a grid.
-        unit = int(np.gcd.reduce(places, initial=size))
-        if unit >= min(_LEAST_UNIT, size):
-            grid = view(low, np.dtype(np.uint8), ((reach + size) // unit, unit), None)
-            cells = (places // unit)[:, None] + np.arange(size // unit)
-            target = out.reshape(-1).view(np.uint8).reshape(-1, unit)
-            grid.take(cells.ravel(), axis=0, out=target, mode="clip")
-            return
-    step, source_size = int(np.gcd.reduce(places)) or 1, out[:1].size * dtype.itemsize
-    with np.errstate(all="ignore"):
-        if 2 * source_size > _CACHED_BYTES or reach // step * source_size > _MAX_ARRAY_BYTES:
-            for row, address in enumerate(addresses.tolist()):
-                out[row, ...] = view(address, dtype, out.shape[1:], strides)
-            return
-        # Indexing makes a copy of its own, so it goes in parts that stay in the processor's cache.
-        wide = view(low, dtype, (reach // step + 1, *out.shape[1:]), (step, *strides))
-        count = _CACHED_BYTES // source_size
-        for start in range(0, len(out), count):
-            out[start : start + count] = wide[places[start : start + count] // step]
+    # One core copies at a tenth of the rate at which a GPU takes the result.
+    threads = Threads(count, "streamloader-gather")
+    try:
+        parts = zip(np.array_split(addresses, count), np.array_split(out, count), strict=True)
+        for job in [threads.submit(_gather, some, dtype, strides, rows) for some, rows in parts]:
+            job.result()
+    finally:
+        threads.shutdown()
 
 
-def _is_like(strides: tuple[int, ...], out: NDArray[Any]) -> bool:
-    axes = zip(out.shape[1:], strides, out.strides[1:], strict=True)
-    return all(side == 1 or ours == theirs for side, ours, theirs in axes)
+@np.errstate(all="ignore")  # a cast is as quiet as it is in C
+def _gather(
+    addresses: Ints, dtype: np.dtype[Any], strides: tuple[int, ...], out: NDArray[Any]
+) -> None:
+    shape, size = out.shape[1:], out[:1].size * dtype.itemsize
+    low, steps = int(addresses.min()), np.diff(addresses)
+    reach = int(addresses.max()) - low + 1
+    pitch = int(np.sort(steps)[len(steps) // 2]) if len(steps) else 0
+    bounds = [0, *(np.flatnonzero(steps != pitch) + 1).tolist(), len(out)]
+    runs = len(bounds) - 1
+    if runs == 1 or len(out) * size >= runs * _LONG_RUN_BYTES or reach * size > _MAX_ARRAY_BYTES:
+        for start, stop in pairwise(bounds):
+            run = view(int(addresses[start]), dtype, (stop - start, *shape), (pitch, *strides))
+            out[start:stop] = run
+        return
+    # Indexing makes a copy of its own, so it goes in parts that stay in the processor's cache.
+    # `take` would not, but it copies all of `out` twice more when that lies between the buffers.
+    unit = int(np.gcd.reduce(steps))
+    wide = view(low, dtype, ((reach - 1) // unit + 1, *shape), (unit, *strides))
+    places, count = (addresses - low) // unit, _CACHED_BYTES // size
+    for start in range(0, len(out), count):
+        out[start : start + count] = wide[places[start : start + count]]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from .typed_text import lines_of
 
-_LABEL = re.compile(r"""(["']?)([+-]?[0-9]{1,18})(?:\.0+)?\1""")
+# A table of floats writes 7 as 7.0. But 7.000 may be seven thousand.
+_LABEL = re.compile(r"""(["']?)([+-]?[0-9]{1,18})(?:\.0)?\1""")
 _SEPARATORS = " \t,;\N{NO-BREAK SPACE}"
 
 

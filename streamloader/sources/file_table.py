@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..storage.errors import MissingError
 from ..storage.files import UNKNOWN, Decision, File, Store
 from ..storage.local import LocalFile
 from ..storage.stores import Stores
@@ -28,9 +29,9 @@ class FileTable(Sequence[File]):
     Those are looked for as the order reaches them, and read: a map would cost more than it saves.
     """
 
-    def __init__(self, stores: Stores, base: str, names: Sequence[str]) -> None:
+    def __init__(self, stores: Stores, base: str, names: Sequence[str], origin: str) -> None:
         """Relative names are beside the URL `base`. Use `open`."""
-        self._stores, self._base = stores, base
+        self._stores, self._base, self._origin = stores, base, origin
         self._text = "".join(names)
         self._ends = np.zeros(len(names) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, names), np.int64, len(names)), out=self._ends[1:])
@@ -41,10 +42,15 @@ class FileTable(Sequence[File]):
 
     @classmethod
     async def open(
-        cls, stores: Stores, base: str, names: Sequence[str], known: Iterable[File] = ()
+        cls,
+        stores: Stores,
+        base: str,
+        names: Sequence[str],
+        known: Iterable[File],
+        origin: str = "",
     ) -> "FileTable":
-        """`known` are the same files, as a listing gave them."""
-        table = cls(stores, base, names)
+        """`known` are the same files, as a listing gave them. `origin` is the list naming them."""
+        table = cls(stores, base, names, origin)
         examples = {scheme(name): name for name in names if not name.startswith(RELATIVE)}
         for kind, url in ({scheme(base): base} | examples).items():
             table._by_scheme[kind] = await store_of(stores, url)
@@ -77,7 +83,15 @@ class FileTable(Sequence[File]):
 
     async def described(self, numbers: Sequence[int]) -> list[File]:
         files = {number: self[number] for number in numbers}
-        await whole_files.describe(self._stores, list(files.values()))
+        try:
+            await whole_files.describe(self._stores, list(files.values()))
+        except MissingError as error:
+            if not self._origin:
+                raise
+            raise MissingError(
+                f"{error} The name comes from {self._origin}, where it is all of a line but for "
+                "the last number."
+            ) from None
         # The disk cache serves only files that last.
         caches = bool(self._stores.settings.cache_dir)
         lasting = []

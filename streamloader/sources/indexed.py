@@ -20,6 +20,7 @@ from ..storage.tasks import on_thread
 from .source import INDEXED, Context
 
 _BUFFERS_PER_SPAN = 8
+_MIN_SPAN = 256
 _MAX_SPAN = 2**14
 
 
@@ -55,7 +56,7 @@ class IndexedSource:
                 then costs no more than one by blocks, and needs no window.
             unpack: Finds the members within fetched samples, on a thread.
         """
-        self._unpack = unpack
+        self._unpack, self._scattered = unpack, scattered
         self._catalog, self._stores, self._damage = catalog, context.stores, damage
         self._rank, self._seats = context.ranks.rank, context.ranks.world_size
         self.files, self.extensions, self.how = catalog.files, catalog.extensions, how
@@ -129,7 +130,8 @@ class IndexedSource:
 
         await feed.begin(hand.delay, hand.next_turn)
         span = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size) + 1, _MAX_SPAN)
-        span = max(span, 256)
+        # A chunk's reads are done in turn, so with a read for each sample it must be short.
+        span = _MIN_SPAN if self._scattered else max(span, _MIN_SPAN)
         for start in range(hand.first_place, hand.count, span):
             places, numbers = hand.reads(start, start + span)
             for reads in await self._plan(hand, numbers, supply) if len(places) else ():

@@ -40,18 +40,20 @@ async def open_files(spec: Files, context: Context) -> Source:
         found = await asyncio.to_thread(_from_list, file.url, await read_all(file), base)
     else:
         found = await _from_folders(stores, base, tuple(f".{e}" for e in spec.extensions or ()))
-    table = await FileTable.open(stores, base, found.names, found.files)
+    origin = redacted(spec.file_list or "")
+    table = await FileTable.open(stores, base, found.names, found.files, origin)
     catalog = FileCatalog(table, np.array(found.labels, np.int64), context.settings.selectors)
     await catalog.probe()
     return IndexedSource(catalog, context, "each sample is a file", scattered=True)
 
 
 def _from_list(url: str, content: bytes, base: str) -> _Found:
-    found, has_siblings = _Found(), sibling(base, "x") is not None
+    found = _Found()
+    beside = None if sibling(base, "x") is None else scheme(base)
     try:
         for number, name, label in label_list.parse(content):
             try:
-                found.names.append(_entry(name, has_siblings))
+                found.names.append(_entry(name, beside))
             except ValueError as error:
                 raise DataError(f"{url}, line {number}: {error}") from None
             found.labels.append(label)
@@ -62,13 +64,18 @@ def _from_list(url: str, content: bytes, base: str) -> _Found:
     return found
 
 
-def _entry(name: str, has_siblings: bool) -> str:
+def _entry(name: str, beside: str | None) -> str:
+    """`beside` is the scheme of relative names, if there can be any."""
     kind = scheme(name)
     if kind == "pipe":
         raise ValueError("a pipe: runs a command, which a list may not do. Name a file.")
-    if kind or name.startswith(("/", "~/")):
+    is_absolute = kind or name.startswith(("/", "~/"))
+    if not name.isascii() and not (kind if is_absolute else beside):
+        # The file system's encoding may not be UTF-8.
+        name = os.fsdecode(name.encode(errors="surrogateescape"))
+    if is_absolute:
         return normalised(name)
-    if not has_siblings:
+    if beside is None:
         raise ValueError(f"{name!r} is relative, and nothing can be beside a link. Pass root=.")
     return RELATIVE + name.replace("\\", "/").removeprefix(RELATIVE)
 
