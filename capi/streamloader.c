@@ -59,10 +59,9 @@ static const char* python_path(void) {
 
 static void refuse_start(const char* reason) {
   snprintf(start_error, sizeof start_error,
-           "streamloader cannot start with %s: %s. Set STREAMLOADER_PYTHON to a Python %d.%d that "
-           "has it installed, or build the library again.",
-           python_path(), reason ? reason : "no reason was given", PY_MAJOR_VERSION,
-           PY_MINOR_VERSION);
+           "streamloader cannot start with %s: %s. Build the library with the Python that has it "
+           "installed, or set STREAMLOADER_PYTHON to a virtual environment of this Python %s.",
+           python_path(), reason ? reason : "no reason was given", PY_VERSION);
 }
 
 /* Leaves the program's locale, arguments and standard streams as they are. */

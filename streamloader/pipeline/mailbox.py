@@ -5,10 +5,13 @@ parts are. The other copies them out before it answers, so nothing ever points i
 """
 
 import contextlib
+import itertools
 import os
 import pickle
 import socket
 import tempfile
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -19,6 +22,9 @@ from ..arguments import readable_bytes
 
 # An object's pickle, and then the contents of its arrays.
 Parcel = list[NDArray[np.uint8]]
+
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the application may not be ignoring it
+_PARTS_PER_CALL = 1024  # IOV_MAX
 
 
 def shared_memory() -> int:
@@ -47,12 +53,9 @@ class Mailbox:
         """Copies `value` at once. If that fails, the mailbox is as it was."""
         buffers: list[pickle.PickleBuffer] = []
         pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        parts, end = [memoryview(pickled), *(buffer.raw() for buffer in buffers)], self._end
+        parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
         try:
-            for part in parts:
-                while part:
-                    written = os.pwrite(self._memory, part, end)
-                    part, end = part[written:], end + written
+            end = _transfer(os.pwritev, self._memory, parts, self._end)
         except OSError as error:
             needed = readable_bytes(self._end + sum(map(len, parts)))
             raise MemoryError(
@@ -66,18 +69,12 @@ class Mailbox:
     def send(self) -> None:
         """Hands over all that was added."""
         sizes, self._sizes, self._end = self._sizes, [], 0
-        self._link.sendall(pickle.dumps(sizes))
+        self._link.sendall(pickle.dumps(sizes), _NO_SIGPIPE)
 
     def receive(self) -> list[Parcel]:
         """Blocks. Raises EOFError or ConnectionError if the other side has gone."""
-        parcels, at = [], 0
-        for sizes in pickle.load(self._incoming):
-            parcels.append([np.empty(size, np.uint8) for size in sizes])
-            for part in parcels[-1]:
-                rest = part.data
-                while rest:
-                    count = os.preadv(self._memory, [rest], at)
-                    rest, at = rest[count:], at + count
+        parcels = [[np.empty(n, np.uint8) for n in sizes] for sizes in pickle.load(self._incoming)]
+        _transfer(os.preadv, self._memory, [p.data for parcel in parcels for p in parcel], 0)
         return parcels
 
     def hang_up(self) -> None:
@@ -91,3 +88,20 @@ class Mailbox:
             self._link.close()
             os.close(self._memory)
             self._memory = -1
+
+
+def _transfer(
+    move: Callable[[int, list[memoryview], int], int], memory: int, parts: list[memoryview], at: int
+) -> int:
+    """Reads or writes all of `parts` in few system calls, and gives where they end."""
+    left = deque(filter(len, parts))
+    while left:
+        count = move(memory, list(itertools.islice(left, _PARTS_PER_CALL)), at)
+        if not count:
+            raise EOFError("The shared memory ends early.")
+        at += count
+        while left and count >= len(left[0]):
+            count -= len(left.popleft())
+        if count:
+            left[0] = left[0][count:]
+    return at

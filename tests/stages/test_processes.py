@@ -61,6 +61,12 @@ def test_processes_give_what_threads_give(data):
         assert np.array_equal(batch.pop("big"), other.pop("big")) and plain(batch) == plain(other)
 
 
+def test_a_result_may_have_more_arrays_than_one_system_call_takes(data):
+    stages = spawned(lambda s: {"many": [np.full(n % 3, n) for n in range(2000)]})
+    many = epoch(data, stages=stages, batch_size=None, batches_per_epoch=1)[0]["many"]
+    assert [array.tolist() for array in many] == [[n] * (n % 3) for n in range(2000)]
+
+
 def test_workers_run_at_once_last_from_epoch_to_epoch_and_leave_nothing(data, tmp_path):
     def meet(sample):
         (tmp_path / f"{os.getpid()}.pid").touch()
