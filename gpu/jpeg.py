@@ -1,5 +1,6 @@
 """Runs the JPEG kernels over a batch of files, on anything that can act as a lane."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -7,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import layout
-from .layout import ALIGNMENT, Ints, Records, Views
+from .layout import Ints, Records, Views
 from .records import FILE, HEADER, OK, REGIONS, STREAM_THREADS
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
-GROUP_BYTES = 512 * 2**20  # working memory; a batch that needs more is decoded in turns
+GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
 
 
 class Lane(Protocol):
@@ -19,6 +20,12 @@ class Lane(Protocol):
 
     def scratch(self, name: str, size: int) -> int:
         """The address of `size` bytes, good until `name` is next asked for."""
+
+    def regions(self, sizes: Sequence[int]) -> list[int]:
+        """The address of each of several blocks, good until this is next called."""
+
+    def gather(self, addresses: Ints, sizes: Ints) -> Ints:
+        """Queues copies of spans of host memory. Their addresses hold until the next call."""
 
     def upload(self, address: int, values: NDArray[Any]) -> None:
         """Queues a copy. `values` may be changed as soon as this returns."""
@@ -43,7 +50,7 @@ class Rendering:
 class JpegBatch:
     """Files on their way through the kernels. Making one reads their headers.
 
-    `addresses` point into pinned host memory, and are read only until the constructor returns.
+    `addresses` point into host memory, and are read only until the constructor returns.
     With `upright_only`, a file whose metadata asks for it to be turned or mirrored is not covered.
     """
 
@@ -53,15 +60,10 @@ class JpegBatch:
         self._lane = lane
         self._count = count = len(sizes)
         self._sizes = sizes = np.where(sizes <= MAX_FILE_BYTES, sizes, 0)
-        skew = addresses % ALIGNMENT
-        room = layout.aligned(sizes + skew)
-        ends = np.cumsum(room)
         files = np.empty(count, FILE)
-        files["host"], files["size"] = addresses, sizes
-        files["device"] = lane.scratch("contents", int(ends[-1])) + ends - room + skew
+        files["device"], files["size"] = lane.gather(addresses, sizes), sizes
         self._files = self._put("files", files)
         self._headers = lane.scratch("headers", count * HEADER.itemsize)
-        lane.launch("gather", _grid(sizes // ALIGNMENT, 128 * 64), 128, self._files)
         lane.launch("read_header", (count, 1), 1, self._files, self._headers, int(upright_only))
         self._known = lane.download(self._headers, count, HEADER)
         self._started = np.zeros(count, bool)
@@ -99,7 +101,7 @@ class JpegBatch:
         lane, count, channels = self._lane, len(jobs), len(rendering.levels)
         ends = np.cumsum(sizes, axis=0)
         totals = dict(zip(REGIONS, ends[-1].tolist(), strict=True))
-        starts = {region: lane.scratch(region, total) for region, total in totals.items()}
+        starts = dict(zip(REGIONS, lane.regions(list(totals.values())), strict=True))
         jobs["regions"] = ends - sizes + list(starts.values())
         queued = self._put("jobs", jobs)
         work = dict(zip(REGIONS, sizes.T, strict=True))

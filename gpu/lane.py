@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -12,9 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import kernels
+from .layout import Ints
 from .memory import DeviceBlock, pinned
+from .uploader import Rows, Uploader
 
 _MAILBOX_BYTES = 2**20
+_LEAST_SCRATCH = 2**19  # growing one waits for the whole device
+_REGION_ALIGNMENT = 256
 _compiling = threading.Lock()
 # Streams are never destroyed: PyTorch's allocator remembers those that a stage has run on.
 _idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
@@ -34,14 +39,15 @@ def _kernel(name: str, device: int) -> Any:
 
 def load_kernels(device: int) -> None:
     """Compiles them, or finds them in CuPy's cache."""
-    _kernel("gather", device)
+    _kernel("entropy", device)
 
 
 class CudaLane:
     """Implements `jpeg.Lane`. Make and use it with its device current."""
 
-    def __init__(self) -> None:
+    def __init__(self, uploader: Uploader | None = None) -> None:
         self._device: int = cupy.cuda.Device().id
+        self._uploader = uploader or Uploader(self._device)
         try:
             self.stream = _idle_streams[self._device].pop()
         except IndexError:
@@ -75,6 +81,7 @@ class CudaLane:
     def close(self) -> None:
         self.settle()
         self._scratch.clear()
+        del self._uploader
         self._mailbox = self._staging = np.empty(0, np.uint8)
         cupy.get_default_memory_pool().free_all_blocks(self.stream)
         _idle_streams[self._device].append(self.stream)
@@ -83,8 +90,21 @@ class CudaLane:
         if name not in self._scratch or self._scratch[name].size < size:
             self.settle()
             self._scratch.pop(name, None)
-            self._scratch[name] = DeviceBlock(size + size // 4)
+            self._scratch[name] = DeviceBlock(max(size + size // 4, _LEAST_SCRATCH))
         return self._scratch[name].address
+
+    def regions(self, sizes: Sequence[int]) -> list[int]:
+        rooms = (-(-size // _REGION_ALIGNMENT) * _REGION_ALIGNMENT for size in sizes)
+        *starts, total = itertools.accumulate(rooms, initial=0)
+        address = self.scratch("regions", total)
+        return [address + start for start in starts]
+
+    def gather(self, addresses: Ints, sizes: Ints) -> Ints:
+        rows = Rows.covering(addresses, sizes)
+        address = self.scratch("gathered", rows.nbytes)
+        self._busy = True
+        self._uploader.upload(address, rows, self.stream)
+        return address + rows.offsets
 
     def upload(self, address: int, values: NDArray[Any]) -> None:
         content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)

@@ -29,14 +29,14 @@ class DeviceBlock:
 
 
 def pinned(size: int) -> NDArray[np.uint8]:
-    """Host memory that kernels can read in place."""
-    flags = cupy.cuda.runtime.hostAllocPortable | cupy.cuda.runtime.hostAllocMapped
+    """Host memory that the device copies from and to at full speed."""
+    flags = cupy.cuda.runtime.hostAllocPortable
     try:
         memory = cupy.cuda.PinnedMemory(size, flags)
     except cupy.cuda.runtime.CUDARuntimeError as error:
         if error.status != _CUDA_OUT_OF_MEMORY:
             raise
         raise MemoryError(
-            f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower memory and shuffle_window."
+            f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower batch_size."
         ) from error
     return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)

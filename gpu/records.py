@@ -5,7 +5,7 @@ import numpy as np
 STREAM_THREADS = 512
 OK = 0
 
-FILE = np.dtype([("host", "i8"), ("device", "i8"), ("size", "i8")])
+FILE = np.dtype([("device", "i8"), ("size", "i8")])
 
 # Pairs are (x, y).
 HEADER = np.dtype(

@@ -33,10 +33,8 @@ struct alignas(16) Bytes16 {
   u8 at[16];
 };
 
-// An encoded file. `host` and `device` are equal modulo 16, and the device's copy has room out to
-// the 16-byte boundaries around the file.
+// An encoded file. It can be read out to the 16-byte boundaries around it.
 struct File {
-  const u8* host;
   u8* device;
   i64 size;
 };

@@ -81,10 +81,8 @@ class Workbench(Protocol):
 class Backend(Protocol):
     name: str
     lanes: int  # how many threads are worth making batches on
-    reads_maps: bool  # whether it can decode straight from a mapped file
-
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        """Host memory that it can decode from."""
+    samples_together: int  # under load, a lane makes batches with up to so many in one go
+    prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
 
     def workbench(self) -> AbstractContextManager[Workbench]:
         """When the block ends, every array is ready to read."""

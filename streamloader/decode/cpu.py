@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,7 +23,8 @@ class CpuBackend:
 
     name = "cpu"
     lanes = 2
-    reads_maps = True
+    samples_together = 256
+    prefetch_bytes = 2**29
 
     def __init__(self, output: str, threads: int) -> None:
         self._torch = importlib.import_module("torch") if output == "torch" else None
@@ -33,10 +33,6 @@ class CpuBackend:
             importlib.import_module("jax").devices("cpu")[0] if self.converts else None
         )
         self.pillow = PillowPool(threads)
-
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        # Straight from the kernel: pages cost nothing until used, and really go back when freed.
-        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
 
     def workbench(self) -> AbstractContextManager["CpuBackend"]:
         return contextlib.nullcontext(self)

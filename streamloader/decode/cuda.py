@@ -13,39 +13,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..fields import Image
-from ..gpu import arrays, handoff, memory
+from ..gpu import arrays, handoff
 from ..gpu.lane import CudaLane, load_kernels
 from ..gpu.normalise import normalise
+from ..gpu.uploader import Uploader
 from ..settings import Settings
+from ..threads import Threads
 from . import frameworks
 from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
+_MAX_COPIERS = 4
+_PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _NVTX_COLOUR = 0xFF2A78D6
 
 
 class CudaBackend:
     lanes = 4
+    samples_together = 1024
 
     def __init__(self, device: int, settings: Settings, threads: int) -> None:
         self.name = f"cuda:{device}"
         self.device, self.settings = device, settings
-        # The kernels read pinned memory only.
-        self.reads_maps = not any(isinstance(f, Image) for f in (settings.fields or {}).values())
         self.torch = importlib.import_module("torch") if settings.output == "torch" else None
         self.pool = handoff.OutputPool(device)
         self.pillow = PillowPool(threads)
+        copiers = min(max(threads // 2, 1), _MAX_COPIERS)
+        self._copiers = Threads(copiers, "streamloader-upload")
+        has_images = any(isinstance(field, Image) for field in (settings.fields or {}).values())
         with cupy.cuda.Device(device):
-            self._idle = deque(CudaLane() for _ in range(self.lanes))
-            if not self.reads_maps:
+            self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
+            uploader = Uploader(device, self._copiers, (copiers + 2 * self.lanes) * has_images)
+            self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
+            if has_images:
                 load_kernels(device)
-
-    def allocate(self, size: int) -> NDArray[np.uint8]:
-        if self.reads_maps:
-            return np.empty(size, np.uint8)
-        with cupy.cuda.Device(self.device):
-            return memory.pinned(size)
 
     @contextlib.contextmanager
     def workbench(self) -> Iterator["_Workbench"]:
@@ -70,6 +72,7 @@ class CudaBackend:
         self.pillow.close()
 
     def close(self) -> None:
+        self._copiers.shutdown()
         with cupy.cuda.Device(self.device):
             while self._idle:
                 self._idle.pop().close()

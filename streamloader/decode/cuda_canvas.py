@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..fields import Image, selector
+from ..fields import Image
 from ..gpu import arrays
 from ..gpu.handoff import Lease
 from ..gpu.lane import CudaLane
 from ..gpu.layout import aligned
 from ..order.hashing import Ints
-from ..samples import Buffer, Faults
+from ..samples import Faults
 from . import kernel_images, pixels
 from .backend import Part
 from .pillow_pool import ImageColumn, PillowPool
@@ -36,15 +35,13 @@ class CudaCanvas:
         self._dtype = pixels.stored_dtype(field)
         self._pixel_bytes = len(field.mode) * self._dtype.itemsize
         self._owners = np.repeat(np.arange(len(parts)), [part.length for part in parts])
+        self._roomless = [part for part in reversed(parts) if part.length]
         # For each slot:
         self._leases = np.empty(len(self._owners), object)
         self._addresses = np.zeros(len(self._owners), np.int64)
         self._sizes = np.zeros((len(self._owners), 2), np.int64)
         if isinstance(field.size, tuple):
             self._sizes[:] = field.size[::-1]
-            for part in parts:
-                if part.length:
-                    self._make_room(np.arange(part.start, part.start + part.length))
 
     def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
         def make_room(sizes: Ints) -> Ints:
@@ -52,10 +49,14 @@ class CudaCanvas:
                 self._sizes[slots] = sizes
                 for owner in np.unique(self._owners[slots]).tolist():
                     self._make_room(slots[self._owners[slots] == owner])
+            # Only now, since the lane must wait for the trainer to be done with the memory.
+            while self._field.size is not None and self._roomless:
+                part = self._roomless.pop()
+                self._make_room(np.arange(part.start, part.start + part.length))
             return self._addresses[slots]
 
         bench = self._bench
-        outcome = kernel_images.decode(bench.lane, bench.pillow, self._pinned(images), make_room)
+        outcome = kernel_images.decode(bench.lane, bench.pillow, images, make_room)
         return outcome.sizes, outcome.faults
 
     def cut(self, part: Part) -> Any:
@@ -84,19 +85,3 @@ class CudaCanvas:
         room = aligned(room) if self._field.size is None else room
         self._leases[slots] = lease = self._bench.lease(int(room.sum()))
         self._addresses[slots] = lease.block.address + np.cumsum(room) - room
-
-    def _pinned(self, images: ImageColumn) -> ImageColumn:
-        """Bytes that come from a `Map` or a default are copied to where the kernels can read."""
-        samples, member = images.samples, selector(self._field)
-        rows = [row for row, buffer in enumerate(samples.buffer.tolist()) if not buffer.address]
-        if not rows:
-            return images
-        contents = samples[np.array(rows)].contents(member)
-        room = aligned(np.array([len(content) for content in contents]))
-        staging, starts = self._bench.lane.staging(int(room.sum())), np.cumsum(room) - room
-        for start, content in zip(starts.tolist(), contents, strict=True):
-            staging.data[start : start + len(content)] = content
-        samples = samples.replaced(member, {})
-        samples.buffer[rows] = Buffer(staging.data, staging.ctypes.data)
-        samples.offset[rows, 0] = starts
-        return replace(images, samples=samples)

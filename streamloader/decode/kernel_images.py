@@ -8,7 +8,7 @@ import numpy as np
 from ..fields import selector
 from ..gpu.jpeg import JpegBatch, Lane, Rendering
 from ..order.hashing import Ints
-from ..samples import Faults
+from ..samples import Buffer, Faults
 from . import geometry, pixels
 from .pillow_pool import ImageColumn, PillowPool, collect
 
@@ -29,7 +29,7 @@ def decode(
     """
     field, samples = column.field, column.samples
     offsets, lengths = samples.column(selector(field))
-    addresses = np.array([buffer.address for buffer in samples.buffer.tolist()]) + offsets
+    addresses = np.array([b.address or _address(b) for b in samples.buffer.tolist()]) + offsets
     batch = JpegBatch(lane, addresses, lengths, field.exif)
     sizes = batch.image_sizes
     covered = batch.covered & (sizes[:, 0] * sizes[:, 1] <= pixels.pixel_limit())
@@ -53,3 +53,7 @@ def decode(
             sizes[picture.row] = picture.size
             lane.upload(int(outputs[picture.row]), picture.values)
     return Outcome(sizes, faults, int((~decoded).sum()))
+
+
+def _address(buffer: Buffer) -> int:
+    return int(np.frombuffer(buffer.view, np.uint8).ctypes.data)

@@ -10,18 +10,21 @@ import numpy as np
 
 from ..fields import REQUIRED, Auto, Field, Int, Json, Text, is_heavy, selector, selectors
 from ..formats import npy
+from ..formats.typed_text import text_of
 from ..samples import MISSING, Faults, Samples, Selector
 from . import auto
 
 
 def _integer(content: bytes) -> int:
+    if len(content) < 19 and content.isdigit():
+        return int(content)
     if content.startswith(npy.MAGIC):
         array = npy.load(content)
         if array.size != 1 or array.dtype.kind not in "biu":
             raise ValueError(f"it is {array.dtype} of shape {array.shape}; read it with sl.Array")
         value = int(array.item())
     else:
-        value = int(content.removeprefix(codecs.BOM_UTF8))
+        value = int(text_of(content))
     if not -(2**63) <= value < 2**63:
         raise ValueError("it does not fit 64 bits")
     return value

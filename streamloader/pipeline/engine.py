@@ -30,8 +30,6 @@ from .sample_stages import SampleStages
 
 log = logging.getLogger("streamloader")
 
-_SAMPLES_TOGETHER = 256  # smaller batches share a launch
-
 
 @dataclass(frozen=True)
 class Outfit:
@@ -60,6 +58,7 @@ class Engine:
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self.thread = LoopThread(self._clean_up)
         self._stages = SampleStages(settings, self.thread, meter)
+        self.thread.start()
 
     async def open(self, modes: Sequence[str] | None = None) -> Plan:
         """`modes` are those of a saved state. The plan that they give is not yet the engine's."""
@@ -109,16 +108,16 @@ class Engine:
     def _equip(self, plan: Plan, backend: Backend) -> Outfit:
         settings, thread = self._settings, self.thread
         demands = [source.demand for source in plan.sources]
-        together = max(_SAMPLES_TOGETHER // settings.rows, 1)
-        prefetch = settings.prefetch or memory.default_prefetch(settings, demands)
+        prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend)
+        together = max(min(backend.samples_together // settings.rows, prefetch // backend.lanes), 1)
         allotment = memory.allot(
             settings.memory, demands, min(prefetch, backend.lanes * together + 1)
         )
-        pool = memory.BufferPool(backend.allocate, allotment.total)
+        pool = memory.BufferPool(allotment.total)
         self._pools.append(pool)
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
         supplies = [
-            memory.Supply(pool, budget, buffer_size, backend.reads_maps)
+            memory.Supply(pool, budget, buffer_size)
             for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)
         ]
         drawer = Drawer(plan, supplies, self._stages, self._meter)

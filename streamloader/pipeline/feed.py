@@ -79,7 +79,7 @@ class Feed:
         parts = []
         while count and await self._has(count):
             assert self._window is not None
-            parts.append(self._window.pop(min(count, self._window.ready)))
+            parts.append(self._window.pop(count))
             count -= len(parts[-1])
             self._release(self._window.oldest)
         return parts

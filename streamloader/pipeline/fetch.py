@@ -103,7 +103,7 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 
 async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
     files = reads.located.files or files
-    buffer = await supply.pool.lease(reads.size)
+    buffer = supply.pool.lease(reads.size)
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
     )
@@ -112,7 +112,7 @@ async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Sup
             Read(files[file], start, buffer.view[at : at + length])
             for file, start, length, at in zip(*columns, strict=True)
         ],
-        supply.in_place,
+        in_place=True,
     )
     samples = reads.located.samples
     buffers = np.full(len(samples), buffer)

@@ -39,6 +39,8 @@ class LoopThread:
         self._thread = threading.Thread(
             target=self._main, args=(clean_up,), name="streamloader", daemon=True
         )
+
+    def start(self) -> None:
         _running.add(self)
         self._thread.start()
 

@@ -1,10 +1,10 @@
 """Divides `memory` among the sources, and recycles the buffers that fetched bytes land in."""
 
-import asyncio
-import threading
+import contextlib
+import mmap
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .. import machine
 from ..arguments import readable_bytes
+from ..decode.backend import Backend
 from ..fields import Image
 from ..samples import Buffer
 from ..settings import Settings
@@ -19,9 +20,11 @@ from ..settings import Settings
 SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
 READ_AHEAD = 2**28
+# Mapped samples leave their buffers untouched, so larger steps cost nothing, and save Python time.
+_MAPPED_STRIDE = 4
 
-_PREFETCH_SAMPLES = 2048
-_PREFETCH_BYTES = 2**30
+_MOST_PREFETCHED = 256
+_HUGE_PAGE = 2**21
 _SLACK = 1.25  # buffers are not filled to the brim, and samples differ in size
 
 
@@ -33,6 +36,7 @@ class Demand:
     batch: int  # its part of one
     fraction: float  # of all samples
     fixed: int = 0  # held outside the buffers
+    mapped: bool = False  # whether its samples can stay in their files' maps
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Allotment:
     buffer_sizes: list[int]
 
 
-def default_prefetch(settings: Settings, demands: Sequence[Demand]) -> int:
+def default_prefetch(settings: Settings, demands: Sequence[Demand], backend: Backend) -> int:
     """Enough batches to keep every lane busy, unless they are large."""
     size = sum(demand.batch for demand in demands)
     for field in (settings.fields or {}).values():
@@ -52,9 +56,8 @@ def default_prefetch(settings: Settings, demands: Sequence[Demand]) -> int:
                 20 * size if field.size is None else settings.rows * 3 * int(np.prod(field.size))
             )
             size += sample * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
-    return max(
-        min(max(_PREFETCH_SAMPLES // settings.rows, 6), _PREFETCH_BYTES // max(size, 1), 64), 2
-    )
+    useful = (backend.lanes + 1) * max(backend.samples_together // settings.rows, 1)
+    return max(min(useful, backend.prefetch_bytes // max(size, 1), _MOST_PREFETCHED), 2)
 
 
 def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotment:
@@ -62,7 +65,9 @@ def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotmen
     batch = int(sum(demand.batch for demand in demands) * _SLACK)
     floors = [int((d.window + d.batch) * _SLACK) + 2 * SMALLEST_BUFFER for d in demands]
     least = sum(floors) + batch + sum(demand.fixed for demand in demands)
-    total = memory or max(min(least + lanes * batch + READ_AHEAD, machine.memory() // 2), least)
+    strides = [_MAPPED_STRIDE if demand.mapped else 1 for demand in demands]
+    ahead = READ_AHEAD * min(*strides, 2)
+    total = memory or max(min(least + lanes * batch + ahead, machine.memory() // 2), least)
     if total < least or (memory is None and least > machine.memory()):
         had = f"memory is {readable_bytes(total)}"
         if memory is None:
@@ -81,14 +86,14 @@ def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotmen
         1 + more_batches,
         [floor + extra for floor, extra in zip(floors, extras, strict=True)],
         [
-            _buffer_size(floor // 32 + extra // 8)
-            for floor, extra in zip(floors, extras, strict=True)
+            _buffer_size(min(floor // 32 + extra // 8, LARGEST_BUFFER * stride))
+            for floor, extra, stride in zip(floors, extras, strides, strict=True)
         ],
     )
 
 
 def _buffer_size(most: int) -> int:
-    return min(1 << (max(most, SMALLEST_BUFFER).bit_length() - 1), LARGEST_BUFFER)
+    return 1 << (max(most, SMALLEST_BUFFER).bit_length() - 1)
 
 
 def capacity(size: int) -> int:
@@ -102,17 +107,24 @@ def capacity(size: int) -> int:
 class BufferPool:
     """A buffer comes back by itself when the last view of it dies, and never before."""
 
-    def __init__(self, allocate: Callable[[int], NDArray[np.uint8]], limit: int) -> None:
-        self._allocate, self._limit = allocate, limit
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._free: deque[NDArray[np.uint8]] = deque()  # finalizers append to it, on any thread
-        self._lock = threading.Lock()
-        self.allocated = 0
+        self._allocated = 0
 
-    async def lease(self, size: int) -> Buffer:
+    def lease(self, size: int) -> Buffer:
         size = capacity(size)
         memory = self._reuse(size)
         if memory is None:
-            memory = await asyncio.to_thread(self._make, size)
+            self._allocated += size
+            while self._allocated > self._limit and self._free:
+                self._allocated -= len(self._free.popleft())
+            # Straight from the kernel: pages cost nothing until used, and go back when freed.
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+                with contextlib.suppress(OSError):
+                    pages.madvise(mmap.MADV_HUGEPAGE)
+            memory = np.frombuffer(pages, np.uint8)
         loan = memory[:]
         weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False
         return Buffer(loan.data, loan.ctypes.data)
@@ -121,22 +133,11 @@ class BufferPool:
         self._free = deque(maxlen=0)
 
     def _reuse(self, size: int) -> NDArray[np.uint8] | None:
-        with self._lock:
-            for _ in range(len(self._free)):
-                if len(memory := self._free.popleft()) == size:
-                    return memory
-                self._free.append(memory)
+        for _ in range(len(self._free)):
+            if len(memory := self._free.pop()) == size:
+                return memory
+            self._free.appendleft(memory)
         return None
-
-    def _make(self, size: int) -> NDArray[np.uint8]:
-        dropped = []
-        with self._lock:
-            self.allocated += size
-            while self.allocated > self._limit and self._free:
-                dropped.append(self._free.popleft())
-                self.allocated -= len(dropped[-1])
-        dropped.clear()  # freeing pinned memory is slow, so not under the lock
-        return self._allocate(size)
 
 
 def _give_back(owner: "weakref.ref[BufferPool]", memory: NDArray[np.uint8]) -> None:
@@ -151,4 +152,3 @@ class Supply:
     pool: BufferPool
     budget: int
     buffer_size: int
-    in_place: bool  # whether samples may stay in a mapped file

@@ -1,5 +1,7 @@
 """Holds fetched samples until their turn comes."""
 
+from collections import deque
+
 import numpy as np
 
 from ..order.delay import Delay
@@ -8,14 +10,19 @@ from ..samples import Samples
 
 
 class Window:
-    """Rows live in a ring, by their place. Samples with turns before `next_turn` are dropped."""
+    """Rows wait in a ring, by their place. Samples with turns before `next_turn` are dropped.
+
+    They leave it a chunk's worth at a time, so that a small batch costs no more than a slice.
+    """
 
     def __init__(self, delay: Delay, next_turn: int) -> None:
         self._delay = delay
         self.next_turn = next_turn
         self.ready = 0  # samples that no later arrival can overtake
-        self._turns: Ints = np.empty(0, np.int64)
+        self._turns: Ints = np.empty(0, np.int64)  # of the rows in the ring, in order
         self._ring: Samples | None = None
+        self._lined_up: deque[tuple[Ints, Samples]] = deque()
+        self._out_of_ring = self._chunk = 0
 
     @property
     def oldest(self) -> int:
@@ -28,24 +35,40 @@ class Window:
         if len(turns) and turns.min() < self.next_turn:
             due = turns >= self.next_turn
             places, samples, turns = places[due], samples[due], turns[due]
-        if len(turns):
+        self._chunk = len(turns)
+        if len(turns) and self._delay.window == 1:
+            self._line_up(turns, samples)
+        elif len(turns):
             ring = self._make_room(samples, arrived - self.oldest)
             ring[places % len(ring)] = samples
-            self._turns = np.sort(np.concatenate([self._turns, np.sort(turns)]), kind="stable")
-        self.ready = int(np.searchsorted(self._turns, self._delay.horizon(arrived)))
+            self._turns = np.concatenate([self._turns, np.sort(turns)])
+            self._turns.sort(kind="stable")
+        self.ready = self._out_of_ring + int(self._turns.searchsorted(self._delay.horizon(arrived)))
 
     def end(self) -> None:
-        self.ready = len(self._turns)
+        self.ready = self._out_of_ring + len(self._turns)
 
-    def pop(self, count: int) -> Samples:
-        assert self._ring is not None and 0 < count <= self.ready
-        turns, self._turns = self._turns[:count], self._turns[count:]
-        self.ready -= count
+    def pop(self, most: int) -> Samples:
+        """At least one of the samples that are ready."""
+        if not self._lined_up:
+            assert self._ring is not None and self.ready
+            count = min(max(most, self._chunk), self.ready)
+            turns, self._turns = self._turns[:count], self._turns[count:]
+            rows = self._delay.places(turns) % len(self._ring)
+            self._line_up(turns, self._ring[rows])
+            self._ring.buffer[rows] = self._ring.detail[rows] = None
+        turns, samples = self._lined_up.popleft()
+        if len(turns) > most:
+            self._lined_up.appendleft((turns[most:], samples[most:]))
+            turns, samples = turns[:most], samples[:most]
+        self.ready -= len(turns)
+        self._out_of_ring -= len(turns)
         self.next_turn = int(turns[-1]) + 1
-        rows = self._delay.places(turns) % len(self._ring)
-        samples = self._ring[rows]
-        self._ring.buffer[rows] = None
         return samples
+
+    def _line_up(self, turns: Ints, samples: Samples) -> None:
+        self._lined_up.append((turns, samples))
+        self._out_of_ring += len(turns)
 
     def _make_room(self, samples: Samples, span: int) -> Samples:
         old = self._ring

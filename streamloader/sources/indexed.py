@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -16,10 +16,11 @@ from ..pipeline.feed import Chunk, Feed, FeedStream
 from ..pipeline.memory import Demand, Supply, capacity
 from ..samples import Samples
 from ..storage.files import File
-from ..storage.tasks import on_thread
+from ..storage.tasks import cancel, on_thread
 from .source import INDEXED, Context
 
-_BUFFERS_PER_SPAN = 8
+_BUFFERS_PER_SPAN = 16
+_FIRST_SPAN = 512
 _MIN_SPAN = 256
 _MAX_SPAN = 2**14
 
@@ -75,6 +76,7 @@ class IndexedSource:
             int((min(self.window, mine) - 1) * self._sample_size),
             int(min(context.settings.rows * context.fraction, mine) * self._sample_size),
             context.fraction,
+            mapped=not scattered and all(file.decision.mapped for file in self.files),
         )
 
     def start(self, cycle: int) -> Position:
@@ -129,16 +131,30 @@ class IndexedSource:
             return Chunk(places, await self._read(reads, supply), int(places[-1]) + 1)
 
         await feed.begin(hand.delay, hand.next_turn)
-        span = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size) + 1, _MAX_SPAN)
-        # A chunk's reads are done in turn, so with a read for each sample it must be short.
-        span = _MIN_SPAN if self._scattered else max(span, _MIN_SPAN)
-        for start in range(hand.first_place, hand.count, span):
-            places, numbers = hand.reads(start, start + span)
-            for reads in await self._plan(hand, numbers, supply) if len(places) else ():
-                await feed.put(
-                    capacity(reads.size), functools.partial(chunk, reads, places[reads.rows])
-                )
-            await asyncio.sleep(0)
+        spans = self._spans(hand, supply)
+        coming = asyncio.ensure_future(anext(spans, None))
+        try:
+            while span := await coming:
+                # Index pages may have to be fetched, so the next span is planned meanwhile.
+                coming = asyncio.ensure_future(anext(spans, None))
+                places, plans = span
+                for reads in plans:
+                    start = functools.partial(chunk, reads, places[reads.rows])
+                    await feed.put(capacity(reads.size), start)
+        finally:
+            await cancel([coming])
+
+    async def _spans(
+        self, hand: Hand, supply: Supply
+    ) -> AsyncIterator[tuple[Ints, list[fetch.Reads]]]:
+        """Short at first, for an early first batch. Then long, to share the cost of planning."""
+        start, length = hand.first_place, _FIRST_SPAN
+        longest = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size), _MAX_SPAN)
+        while start < hand.count:
+            places, numbers = hand.reads(start, start + length)
+            if len(places):
+                yield places, await self._plan(hand, numbers, supply)
+            start, length = start + length, max(min(2 * length, longest), _FIRST_SPAN)
 
     async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
         plans = await self._plan(hand, numbers, supply)

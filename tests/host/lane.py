@@ -43,6 +43,20 @@ class HostLane:
         self._scratch[name] = address
         return address
 
+    def regions(self, sizes):
+        return [self.scratch(("region", number), size) for number, size in enumerate(sizes)]
+
+    def gather(self, addresses, sizes):
+        """Each span reaches just to the 16-byte boundaries around it."""
+        copies = []
+        for number, (address, size) in enumerate(
+            zip(addresses.tolist(), sizes.tolist(), strict=True)
+        ):
+            skew = address % 16
+            copies.append(self.scratch(("span", number), (skew + size + 15) & -16) + skew)
+            ctypes.memmove(copies[-1], address, size)
+        return np.array(copies, np.int64)
+
     def upload(self, address, values):
         ctypes.memmove(address, values.tobytes(), values.nbytes)
 

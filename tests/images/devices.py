@@ -1,7 +1,6 @@
 """Runs the kernels over files, on the CPU or on a card."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,23 +14,21 @@ from streamloader.order.hashing import hashed
 @dataclass(frozen=True)
 class Device:
     lane: Lane
-    allocate: Callable  # host memory that the kernels can read
 
 
 @contextlib.contextmanager
 def host_device(**options):
     with contextlib.closing(HostLane(**options)) as lane:
-        yield Device(lane, lambda size: np.empty(size, np.uint8))
+        yield Device(lane)
 
 
 @contextlib.contextmanager
 def cuda_device():
-    from streamloader.gpu import memory
     from streamloader.gpu.lane import CudaLane
 
     lane = CudaLane()
     try:
-        yield Device(lane, memory.pinned)
+        yield Device(lane)
     finally:
         lane.settle()
 
@@ -40,11 +37,10 @@ def seeds(count, seed=0):
     return hashed(seed, np.arange(count))
 
 
-def staged(device, files, skew=0):
+def staged(files, skew=0):
     """A buffer that ends with the last file, and each file's offset and size in it."""
     content = b"\xff" * skew + b"".join(files) or b"\xff"
-    buffer = device.allocate(len(content))
-    buffer[:] = np.frombuffer(content, np.uint8)
+    buffer = np.frombuffer(content, np.uint8)
     sizes = np.array([len(file) for file in files], np.int64)
     return buffer, skew + np.cumsum(sizes) - sizes, sizes
 
@@ -75,7 +71,7 @@ class Outputs:
 
 def by_kernels(device, files, field, seed=0, views=None):
     """Each file's image, or None where the kernels leave it to Pillow. Nothing falls back."""
-    buffer, offsets, sizes = staged(device, files, skew=seed % 16)
+    buffer, offsets, sizes = staged(files, skew=seed % 16)
     batch = JpegBatch(device.lane, buffer.ctypes.data + offsets, sizes, field.exif)
     rows = np.flatnonzero(batch.covered)
     if views is None:

@@ -22,7 +22,7 @@ from .reference import assert_same, expected
 
 def decode(device, files, field):
     """The images of one batch, and how many of them Pillow decoded."""
-    memory, offsets, sizes = staged(device, files)
+    memory, offsets, sizes = staged(files)
     samples = Samples.blank((selector(field),), len(files))
     samples.offset[:, 0], samples.size[:, 0] = offsets, sizes
     samples.buffer[:], samples.url[:] = Buffer(memory.data, memory.ctypes.data), "shard.tar"

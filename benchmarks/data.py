@@ -1,0 +1,64 @@
+"""Writes the shards that the benchmarks read."""
+
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import streamloader as sl
+
+Members = Callable[[int], Iterable[tuple[str, bytes]]]
+
+
+def photos(folder: Path) -> list[bytes]:
+    paths = sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
+    if not paths:
+        raise SystemExit(f"{folder} holds no JPEG files.")
+    return [path.read_bytes() for path in paths]
+
+
+def labelled(pictures: Sequence[bytes]) -> Members:
+    return lambda n: [("cls", b"%03d" % (n % 1000)), ("jpg", pictures[n % len(pictures)])]
+
+
+def shards(folder: Path, count: int, each: int, members: Members, pax: bool = False) -> list[str]:
+    """Keeps those that are there, and leaves all in the page cache and indexed.
+
+    `pax` puts an extended header before each member, as webdataset's writer does.
+    """
+
+    def write(number: int) -> str:
+        path = folder / f"{number:05d}.tar"
+        if not path.exists():
+            pieces = []
+            for n in range(number * each, (number + 1) * each):
+                for extension, content in members(n):
+                    info = tarfile.TarInfo(f"{n:09d}.{extension}")
+                    info.size, info.mtime = len(content), 1.5 if pax else 1
+                    pieces += [info.tobuf(), content, bytes(-len(content) % 512)]
+            with open(f"{path}.partial", "wb", buffering=2**23) as out:
+                out.writelines([*pieces, bytes(1024)])
+            os.rename(f"{path}.partial", path)
+        return str(path)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(8) as threads:
+        paths = list(threads.map(write, range(count)))
+    with sl.Loader(sl.shards(paths), device="cpu"):
+        return paths
+
+
+def dali_index(path: str) -> str:
+    """Writes DALI's index of a shard, so that DALI need not scan either."""
+    target = Path(path).with_suffix(".idx")
+    if not target.exists():
+        samples: dict[str, list[str]] = {}
+        with tarfile.open(path) as archive:
+            for member in archive:
+                key, _, extension = member.name.partition(".")
+                entry = f"{extension} {member.offset_data} {member.size} {member.name}"
+                samples.setdefault(key, []).append(entry)
+        lines = [f"v1.2 {len(samples)}", *map(" ".join, samples.values())]
+        target.write_text("\n".join(lines) + "\n")
+    return str(target)

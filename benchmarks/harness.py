@@ -1,0 +1,81 @@
+"""Runs cases in turn, each time in a fresh process, and prints their rates and ratios."""
+
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+# The servers that the tests use.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+Figures = dict[str, float]
+Case = Callable[[], Figures]
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of the children that it has waited for."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def timed(counts: Iterable[int], seconds: float = 1e9, sync: Callable[[], object] = int) -> Figures:
+    """Consumes `counts`, each the number of samples just taken, for at most `seconds`."""
+    started, cpu, samples, first = time.perf_counter(), cpu_seconds(), 0, None
+    for count in counts:
+        samples += count
+        now = time.perf_counter()
+        first = first or now - started
+        if now - started > seconds:
+            break
+    sync()
+    return {
+        "samples/s": samples / (time.perf_counter() - started),
+        "CPU us/sample": (cpu_seconds() - cpu) / samples * 1e6,
+        "first batch s": first or 0.0,
+    }
+
+
+def private_megabytes() -> float:
+    """Of this process and its children, with shared pages counted once and files' pages not."""
+    children = [
+        p for f in Path("/proc/self/task").glob("*/children") for p in f.read_text().split()
+    ]
+    lines = [
+        line.split()
+        for process in ["self", *children]
+        for line in Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
+    ]
+    return sum(int(line[1]) for line in lines if line[0] in ("Pss_Anon:", "Pss_Shmem:")) / 1024
+
+
+def alone(case: Case) -> Figures:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(case).result()
+
+
+def compare(title: str, cases: Mapping[str, Case], rounds: int) -> dict[str, list[Figures]]:
+    """Ratios are to the first case, round by round: the median, then the least and greatest."""
+    results: dict[str, list[Figures]] = {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, case in cases.items():
+            results[name].append(alone(case))
+    print(f"\n{title}")
+    base = next(iter(results.values()))
+    for name, runs in results.items():
+        ratios = [
+            run["samples/s"] / peer["samples/s"] for run, peer in zip(runs, base, strict=True)
+        ]
+        medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        figures = ", ".join(f"{v:,.{0 if v >= 100 else 2}f} {key}" for key, v in medians.items())
+        spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"  {name:<32}{spread:<28}{figures}", flush=True)
+    if path := os.environ.get("BENCHMARK_JSON"):
+        with open(path, "a") as record:
+            print(json.dumps({"title": title, "results": results}), file=record)
+    return results

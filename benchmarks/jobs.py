@@ -1,0 +1,67 @@
+"""The ImageNet training job: decode, random resized crop to 224, flip, normalise, float16."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from harness import Figures, timed
+
+import streamloader as sl
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BATCH = 256
+
+
+def loader(urls: Sequence[str], image: dict[str, Any] | None = None, **options: Any) -> sl.Loader:
+    usual = {"size": 224, "crop": "random_resized", "flip": 0.5, "mean": MEAN, "std": STD}
+    field = sl.Image("jpg", **usual | {"dtype": "float16"} | (image or {}))
+    fields = {"image": field, "label": sl.Int("cls")}
+    return sl.Loader(
+        sl.shards(urls), fields=fields, **{"batch_size": BATCH, "shuffle": True} | options
+    )
+
+
+def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
+    """A first pass, from the request for its first batch. Opening the loader is not timed."""
+    with loader(urls, device="cuda", **options) as batches:
+        return timed((len(batch["label"]) for batch in batches), seconds)
+
+
+def dali_pipeline(urls: Sequence[str], threads: int, hardware: float, layout: str = "CHW") -> Any:
+    """`hardware` is the share of images that go to the card's JPEG engines."""
+    from nvidia.dali import Pipeline, fn, types
+
+    pipeline = Pipeline(BATCH, threads, device_id=0, prefetch_queue_depth=3)
+    with pipeline:
+        indexes = [url.removesuffix(".tar") + ".idx" for url in urls]
+        content, label = fn.readers.webdataset(
+            paths=list(urls), index_paths=indexes, ext=["jpg", "cls"], random_shuffle=True
+        )
+        image = fn.decoders.image_random_crop(
+            content,
+            device="mixed",
+            hw_decoder_load=hardware,
+            preallocate_width_hint=5980,
+            preallocate_height_hint=6430,
+        )
+        image = fn.resize(image, size=(224, 224), interp_type=types.INTERP_LINEAR, antialias=True)
+        image = fn.crop_mirror_normalize(
+            image,
+            dtype=types.FLOAT16,
+            output_layout=layout,
+            mean=[255 * value for value in MEAN],
+            std=[255 * value for value in STD],
+            mirror=fn.random.coin_flip(),
+        )
+        pipeline.set_outputs(image, label.gpu())
+    pipeline.build()
+    return pipeline
+
+
+def dali(
+    urls: Sequence[str], threads: int, hardware: float, seconds: float, warm: int = 12
+) -> Figures:
+    """Its steady rate: unlike ours, its first batches are not timed."""
+    pipeline = dali_pipeline(urls, threads, hardware)
+    for _ in range(warm):
+        pipeline.run()
+    return timed((len(outputs[0]) for outputs in iter(pipeline.run, None)), seconds)
