@@ -71,6 +71,10 @@ class ObstoreRanges:
             await on_thread(np.copyto, *arrays)
         return True
 
+    def close(self) -> None:
+        """Its connections close with their stores, a moment later."""
+        self._stores.clear()
+
     def _failed(self, message: str, file: HttpFile) -> None:
         """Raises a `Setback` if the server asks for less traffic."""
         if status := _STATUS.search(message):

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 
 from .answers import Answer
@@ -57,6 +57,7 @@ class S3Store:
         self._transport = transport
         self._clients = Clients(transport)
         self._shortcut: Shortcut | None = None
+        self._close_shortcut: Callable[[], None] = lambda: None
 
     async def start(self, url: str) -> None:
         await self._clients.start(url)
@@ -64,7 +65,8 @@ class S3Store:
         if wish != "aiohttp" and importlib.util.find_spec("obstore"):
             from .obstore_ranges import ObstoreRanges
 
-            self._shortcut = ObstoreRanges(self._clients, self._transport).fetch
+            ranges = ObstoreRanges(self._clients, self._transport)
+            self._shortcut, self._close_shortcut = ranges.fetch, ranges.close
         elif wish == "obstore":
             raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
 
@@ -109,6 +111,7 @@ class S3Store:
         return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
+        self._close_shortcut()
         await self._clients.close()
 
     async def _describe_by_listing(self, files: list[File]) -> None:

@@ -58,7 +58,7 @@ class Stores:
         unsure = []
         for url in dict.fromkeys(urls):
             if _names_one_file(url, suffixes):
-                found[url] = [(await self._store(url)).file(url)]
+                found[url] = [(await self.store(url)).file(url)]
             else:
                 unsure.append(url)
         answers = await each(lambda url: self._search(url, suffixes), unsure, at_once=16)
@@ -75,7 +75,7 @@ class Stores:
 
     async def open(self, url: str) -> File:
         """One described file."""
-        store = await self._store(url)
+        store = await self.store(url)
         file = store.file(url)
         await store.describe([file])
         return file
@@ -143,10 +143,10 @@ class Stores:
         return mappings
 
     async def write(self, url: str, content: bytes) -> None:
-        await (await self._store(url)).write(url, content)
+        await (await self.store(url)).write(url, content)
 
     async def writable(self, url: str) -> WritableStore:
-        if not isinstance(store := await self._store(url), WritableStore):
+        if not isinstance(store := await self.store(url), WritableStore):
             raise read_only(redacted(url))
         return store
 
@@ -154,7 +154,7 @@ class Stores:
         """S3's endpoint, and where its credentials come from, in words. Asks S3 nothing."""
         from .s3 import S3Store
 
-        store = await self._store("s3://")
+        store = await self.store("s3://")
         assert isinstance(store, S3Store)
         return await store.identity()
 
@@ -165,7 +165,7 @@ class Stores:
                     closing.push_async_callback(part.close)
 
     async def _search(self, url: str, suffixes: tuple[str, ...]) -> list[File]:
-        store, shown = await self._store(url), redacted(url)
+        store, shown = await self.store(url), redacted(url)
         glob = Glob(shown)
         if scheme(url) in WEB:
             return await store.under(url, True)
@@ -186,7 +186,7 @@ class Stores:
             raise MissingError(f"{shown} {what if glob.is_literal else 'matches no file'}.")
         return sorted(files, key=lambda file: file.url)
 
-    async def _store(self, url: str) -> Store:
+    async def store(self, url: str) -> Store:
         kind = scheme(url)
         async with self._starting:
             if kind not in self._stores:

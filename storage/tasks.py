@@ -10,16 +10,16 @@ R = TypeVar("R")
 
 async def to_the_end(awaitable: Awaitable[R]) -> R:
     """For clean-ups: if the caller is cancelled meanwhile, that is raised only afterwards."""
-    future, cancelled = asyncio.ensure_future(awaitable), None
+    future, cancelled = asyncio.ensure_future(awaitable), False
     while not future.done():
         try:
             await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled is not None:
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled:
         if not future.cancelled():
             future.exception()  # or asyncio would log it
-        raise cancelled
+        raise asyncio.CancelledError
     return future.result()
 
 
@@ -28,7 +28,14 @@ async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
     futures = list(futures)
     for future in futures:
         future.cancel()
-    await to_the_end(asyncio.gather(*futures, return_exceptions=True))
+    outcomes = asyncio.gather(*futures, return_exceptions=True)
+    try:
+        await to_the_end(outcomes)
+    finally:
+        # Tracebacks would keep the tasks' buffers and maps, in cycles, until the next collection.
+        for error in outcomes.result():
+            while isinstance(error, BaseException):
+                error.__traceback__, error = None, error.__context__
 
 
 async def together(awaitables: Iterable[Awaitable[R]]) -> list[R]:

@@ -10,7 +10,6 @@ from ..errors import DataError
 from ..formats import label_list
 from ..formats.typed_text import lines_of
 from ..sources import labelled_files, shard_files
-from ..sources.file_table import store_of
 from ..storage.errors import MissingError
 from ..storage.files import File, read_all
 from ..storage.stores import Stores
@@ -29,7 +28,7 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
     is_folder = source.endswith("/") or os.path.isdir(source)
     if not is_folder and (file := await stores.open_if_there(source)):
         return await _listed(stores, file)
-    root, store = source.rstrip("/") + "/", await store_of(stores, source)
+    root, store = source.rstrip("/") + "/", await stores.store(source)
     if root == destination:
         raise ValueError("The shards need a folder other than the one that is being packed.")
     if scheme(root):
@@ -67,7 +66,8 @@ async def _listed(stores: Stores, file: File) -> Inputs:
         if any(map(_has_label, (line for _, line in lines_of(content)))):
             raise DataError(f"{file.url}, {error}.") from None
         lines += [(n, _unquoted(line), None) for n, line in lines_of(content) if line[:2] != "# "]
-    lines = [line for line in lines if line[1]]
+        if blank := next((n for n, name, _ in lines if name.endswith((",", ";"))), None):
+            raise DataError(f"{file.url}, line {blank}: the label is empty. Fill it in.") from None
     if not lines or any("\0" in name for _, name, _ in lines):
         raise DataError(f"{file.url} must list files, one on each line, with labels or without.")
 
@@ -75,7 +75,7 @@ async def _listed(stores: Stores, file: File) -> Inputs:
         normalised(shard_files.resolved(stores, file, number, name.replace("\\", "/")))
         for number, name, _ in lines
     ]
-    by_url = {url: (await store_of(stores, url)).file(url) for url in urls}
+    by_url = {url: (await stores.store(url)).file(url) for url in urls}
     names = _names(by_url)
     files = {names[url]: found for url, found in by_url.items()}
     try:
@@ -108,6 +108,4 @@ def _has_label(line: str) -> bool:
 
 
 def _unquoted(line: str) -> str:
-    """Spreadsheets add quotes, and separators for empty cells."""
-    line = line.strip(" \t,;")
     return line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..formats.index import Page
 from ..order.streamed import Piece
+from ..sources.shard_bytes import TURN_BYTES
 from ..sources.shard_index import ShardIndex
-from ..sources.shard_stream import TURN_BYTES, Place, ShardStream
+from ..sources.shard_stream import Place, ShardStream
 from ..storage.files import File, read
 from ..storage.tasks import each
 

@@ -15,6 +15,7 @@ class Sample:
     start: int  # of its first header
     members: dict[str, tuple[int, int]] = field(default_factory=dict)  # extension: offset, size
     fault: str = ""  # why it cannot be delivered; follows "<shard> "
+    links: dict[str, Member] = field(default_factory=dict)  # hard links yet to be resolved
 
 
 def split_name(name: bytes) -> tuple[bytes, str] | None:
@@ -69,20 +70,26 @@ class Grouper:
             sample.members[extension] = offset, size
         elif kind == SPARSE:
             sample.fault = f"stores {shown(name)} sparsely at byte {start:,}. Pack it without -S"
-        elif self._places is not None and link in self._places:
+        elif self._places is None:
+            sample.members[extension] = 0, 0
+            sample.links[extension] = member
+        elif link in self._places:
             sample.members[extension] = self._places[link]
         else:
-            cure = "Index the shard, or pack" if self._places is None else "Pack"
-            sample.fault = (
-                f"has {shown(name)} at byte {start:,} as a hard link to {shown(link)}, which is "
-                f"out of reach. {cure} it again with tar --hard-dereference"
-            )
+            sample.fault = out_of_reach(member)
         return complete
 
     def ignored_in_words(self) -> str:
         if self._ignored <= 1:
             return self._first_ignored
         return f"{self._first_ignored} and {self._ignored - 1:,} more"
+
+
+def out_of_reach(link: Member) -> str:
+    return (
+        f"has {shown(link.name)} at byte {link.start:,} as a hard link to {shown(link.link)}, "
+        "which is out of reach. Pack it again with tar --hard-dereference"
+    )
 
 
 def joined(samples: list[Sample]) -> list[Sample]:

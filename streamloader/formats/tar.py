@@ -215,6 +215,25 @@ class TarScanner:
         return TarError(f"has {what} at byte {self.position:,}{after}. Copy or pack it again")
 
 
+class TarWalk:
+    """A `TarScanner` for bytes that come in order, cut anywhere."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+        self._scanner = TarScanner(position)
+        self._tail = b""  # a header that is not whole yet
+
+    def feed(self, data: bytes) -> Iterator[Member]:
+        self.position += len(data)
+        data = self._tail + data if self._tail else data
+        base = self.position - len(data)
+        yield from self._scanner.scan(data, base)
+        self._tail = data[self._scanner.position - base :]
+
+    def finish(self) -> None:
+        self._scanner.finish(self.position, self._tail)
+
+
 def shown(name: bytes) -> str:
     """A name from the data, quoted and safe to print."""
     return repr(name.decode(errors="replace"))

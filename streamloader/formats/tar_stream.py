@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .grouping import Grouper, Sample
-from .tar import MAX_SAMPLE_BYTES, TarScanner, shown
+from .tar import MAX_SAMPLE_BYTES, Member, TarWalk, shown
 
 # If a shard's members lie apart, one of its first keys is all but sure to come back.
 _KEYS_REMEMBERED = 2048
@@ -17,6 +17,7 @@ class Streamed(NamedTuple):
     contents: dict[str, list[memoryview]]  # of the wanted members, in pieces
     size: int  # of those
     fault: str  # follows "<shard> "
+    links: dict[str, Member]  # wanted members that are hard links, and so have no contents yet
 
 
 class TarStream:
@@ -25,14 +26,17 @@ class TarStream:
     def __init__(
         self, position: int, row: int, takes: Callable[[int], bool], wants: Callable[[str], bool]
     ) -> None:
-        self._scanner, self._grouper = TarScanner(position), Grouper(resolve_links=False)
+        self._walk, self._grouper = TarWalk(position), Grouper(resolve_links=False)
         self._takes, self._wants = takes, wants
-        self._start = self.position = position
+        self._start = position
         self.row = row
-        self._tail = b""  # a header that is not whole yet
         self._blocks: list[tuple[int, memoryview]] = []
         self._seen: dict[bytes, tuple[str, ...]] = {}
         self.apart = ""  # says so, if a sample's members have been found apart
+
+    @property
+    def position(self) -> int:
+        return self._walk.position
 
     @property
     def pending(self) -> tuple[int, bytes]:
@@ -46,13 +50,9 @@ class TarStream:
 
     def feed(self, data: bytes) -> Iterator[Streamed]:
         self._blocks.append((self.position, memoryview(data)))
-        self.position += len(data)
-        data = self._tail + data if self._tail else data
-        base = self.position - len(data)
-        for member in self._scanner.scan(data, base):
+        for member in self._walk.feed(data):
             if sample := self._grouper.add(member):
                 yield from self._complete(sample)
-        self._tail = data[self._scanner.position - base :]
         current = self._grouper.current
         spans = self._wanted(current).values() if current and self._takes(self.row) else ()
         if sum(size for _, size in spans) > MAX_SAMPLE_BYTES:
@@ -64,7 +64,7 @@ class TarStream:
         ]
 
     def finish(self) -> Iterator[Streamed]:
-        self._scanner.finish(self.position, self._tail)
+        self._walk.finish()
         if self._grouper.current:
             yield from self._complete(self._grouper.current)
 
@@ -98,7 +98,8 @@ class TarStream:
             ):
                 spans, size = {}, 0
             contents = {name: self._pieces(*span) for name, span in spans.items()}
-            yield Streamed(row, sample.key, extensions, contents, size, fault)
+            links = {name: link for name, link in sample.links.items() if name in spans}
+            yield Streamed(row, sample.key, extensions, contents, size, fault, links)
 
     def _pieces(self, offset: int, size: int) -> list[memoryview]:
         return [

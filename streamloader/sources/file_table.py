@@ -19,10 +19,6 @@ RELATIVE = "./"  # begins each name that is relative, so that none can pass for 
 _TOO_MANY = Decision(False, f"it is one of over {MAX_KEPT_FILES:,} files of one sample")
 
 
-async def store_of(stores: Stores, url: str) -> Store:
-    return await stores._store(url)
-
-
 class FileTable(Sequence[File]):
     """Few files are kept as objects, and mapped as any are. Of many, only the names are kept.
 
@@ -53,7 +49,7 @@ class FileTable(Sequence[File]):
         table = cls(stores, base, names, origin)
         examples = {scheme(name): name for name in names if not name.startswith(RELATIVE)}
         for kind, url in ({scheme(base): base} | examples).items():
-            table._by_scheme[kind] = await store_of(stores, url)
+            table._by_scheme[kind] = await stores.store(url)
         for number, file in enumerate(known):
             if file.remote and file.size != UNKNOWN:
                 table._described[number] = file.size, file.version

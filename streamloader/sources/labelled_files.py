@@ -17,7 +17,7 @@ from ..storage.files import File, read_all
 from ..storage.stores import Stores
 from ..storage.urls import normalised, redacted, scheme, sibling
 from .file_catalog import FileCatalog
-from .file_table import RELATIVE, FileTable, store_of
+from .file_table import RELATIVE, FileTable
 from .files import Files
 from .indexed import IndexedSource
 from .source import Context, Source
@@ -84,7 +84,7 @@ async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) ->
     shown = redacted(root)
     if not scheme(root):
         return await asyncio.to_thread(lambda: _labelled(shown, _local_classes(root), suffixes))
-    listed = await (await store_of(stores, root)).under(root, True)
+    listed = await (await stores.store(root)).under(root, True)
     if not listed:
         raise MissingError(f"Nothing is under {shown}. Check the bucket and the prefix.")
 

@@ -44,7 +44,7 @@ async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
 def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
     """A name in a list, as a URL. A relative one is beside the list."""
     where = f"{list_file.url}, line {number}"
-    if name.startswith("pipe:"):
+    if url_forms.scheme(name) == "pipe":
         raise DataError(f"{where}: a pipe: runs a command, so it counts only as your own argument.")
     if url_forms.scheme(name) or os.path.isabs(name) or name.startswith("~/"):
         return name
@@ -112,6 +112,6 @@ async def _listed(stores: Stores, url: str) -> list[str]:
     file = await stores.open(url)
     lines = [(n, line) for n, line in lines_of(await read_all(file)) if not line.startswith("#")]
     urls = list(url_forms.expand([resolved(stores, file, *line) for line in lines]))
-    if not urls or any(url.startswith("pipe:") for url in urls):
+    if not urls or any(url_forms.scheme(url) == "pipe" for url in urls):
         raise DataError(f"{file.url} must list shards, one on each line, and no pipe: commands.")
     return urls

@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
+import logging
 import zlib
-from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import Damage, DataError
 from ..formats import tar
-from ..formats.compression import CompressionError, Decompressor
+from ..formats.compression import CompressionError
+from ..formats.grouping import out_of_reach
+from ..formats.hard_links import HardLinks
 from ..formats.tar_stream import Streamed, TarStream
 from ..order.streamed import Piece
-from ..storage.files import File, read
+from ..storage.files import File
 from ..storage.tasks import cancel, to_the_end
+from . import shard_bytes
+from .shard_bytes import ShardBytes
 
-# A turn reads this much of a shard, after any decompression. The streamed order rests on it.
-TURN_BYTES = 2**20
+log = logging.getLogger("streamloader")
 
 
 class Place(NamedTuple):
@@ -50,14 +53,19 @@ class ShardStream:
         depth: int,
     ) -> None:
         self.file, self.piece, self.place = file, piece, place
-        self._skip, self._depth = skip, depth
+        self._skip = skip
         self._tar = TarStream(place.start, place.row, piece.takes, wants)
-        self.compressed = bool(place.compressed)
+        self._bytes = ShardBytes(file, depth, bool(place.compressed))
+        self._links: HardLinks | None = None
         self._turns = place.turns
         self._expected = place.check if place.turns else None
         self._told_apart = False
-        self._blocks = self._plain_blocks(place.start)
+        self._blocks = self._bytes.blocks(place.start)
         self._next = asyncio.create_task(self._turn())
+
+    @property
+    def compressed(self) -> bool:
+        return self._bytes.compressed
 
     @property
     def position(self) -> int:
@@ -86,7 +94,7 @@ class ShardStream:
         self._turns += 1
         ended, problem = False, ""
         try:
-            while not ended and stream.position < self._turns * TURN_BYTES:
+            while not ended and stream.position < self._turns * shard_bytes.TURN_BYTES:
                 block = await anext(self._blocks, b"")
                 self._check_resumed()
                 ended = not block
@@ -95,6 +103,9 @@ class ShardStream:
                 )
         except (tar.TarError, CompressionError) as error:
             ended, problem = True, str(error)
+        for number, sample in enumerate(turn.samples):
+            if sample.links:
+                turn.samples[number] = await self._linked(sample)
         if piece.stop is not None and stream.row >= piece.stop:
             ended, problem = True, ""
         elif ended and not problem and piece.count not in (None, stream.row):
@@ -115,7 +126,7 @@ class ShardStream:
         if problem:
             # Stand-ins take the place of what a count promised, so that ranks stay level.
             lost = [row for row in range(stream.row, piece.count or 0) if piece.takes(row)]
-            turn.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem) for row in lost]
+            turn.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem, {}) for row in lost]
             turn.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
         if not ended:
             start, key = stream.pending
@@ -125,7 +136,10 @@ class ShardStream:
         return turn
 
     def _check_resumed(self) -> None:
-        if self._expected is not None and self._tar.position == (self._turns - 1) * TURN_BYTES:
+        if (
+            self._expected is not None
+            and self._tar.position == (self._turns - 1) * shard_bytes.TURN_BYTES
+        ):
             if (
                 zlib.crc32(self._tar.pending[1]) != self._expected
                 or self._tar.row != self.place.row
@@ -136,50 +150,25 @@ class ShardStream:
                 )
             self._expected = None
 
-    async def _plain_blocks(self, start: int) -> AsyncGenerator[bytes, None]:
-        """The archive's bytes from `start`, in blocks that no turn ends inside."""
-        offset = 0 if self.compressed else start
-        async with contextlib.aclosing(self._stored_blocks(offset)) as blocks:
-            block = await anext(blocks, b"")
-            kind = tar.compression(block) if offset == 0 else None
-            self.compressed = kind is not None
-            if kind is None:
-                while block:
-                    yield block
-                    block = await anext(blocks, b"")
-                return
-            decompressor, position = Decompressor(kind), 0
-            while block:
-                decompressor.feed(block)
-                while plain := await asyncio.to_thread(decompressor.read, _to_turns_end(position)):
-                    position += len(plain)
-                    if position > start:
-                        yield plain[max(len(plain) - (position - start), 0) :]
-                block = await anext(blocks, b"")
-            decompressor.finish()
-
-    async def _stored_blocks(self, offset: int) -> AsyncGenerator[bytes, None]:
-        file = self.file
-        if not file.seekable:
-            reader = file.reader(offset)
-            try:
-                while block := await reader.read(_to_turns_end(offset)):
-                    offset += len(block)
-                    yield bytes(block)
-            finally:
-                await to_the_end(reader.close())
-            return
-        ahead: deque[asyncio.Task[bytearray]] = deque()
-        try:
-            while ahead or offset < file.size:
-                while len(ahead) < self._depth and offset < file.size:
-                    ahead.append(asyncio.create_task(read(file, offset, _to_turns_end(offset))))
-                    offset += _to_turns_end(offset)
-                yield bytes(await ahead[0])
-                ahead.popleft()
-        finally:
-            await cancel(ahead)
-
-
-def _to_turns_end(position: int) -> int:
-    return TURN_BYTES - position % TURN_BYTES
+    async def _linked(self, sample: Streamed) -> Streamed:
+        """What a hard link stands for has gone by, so the shard is read twice more to get it."""
+        if self._links is None:
+            log.warning(
+                "%s has hard links, so streaming reads it three times. Index it, or pack it again "
+                "with tar --hard-dereference.",
+                self.file.url,
+            )
+            links = HardLinks()
+            for step in (links.find, links.collect):
+                # Damage further on is met, and reported, by the turns themselves.
+                with contextlib.suppress(tar.TarError, CompressionError):
+                    async with contextlib.aclosing(self._bytes.blocks(0)) as blocks:
+                        while not links.complete and (block := await anext(blocks, b"")):
+                            await asyncio.to_thread(step, block)
+            self._links = links
+        contents, size = dict(sample.contents), sample.size
+        for extension, link in sample.links.items():
+            if (content := self._links.content(link.start)) is None:
+                return sample._replace(contents={}, size=0, fault=out_of_reach(link))
+            contents[extension], size = [memoryview(content)], size + len(content)
+        return sample._replace(contents=contents, size=size)

@@ -21,7 +21,8 @@ from ..pipeline.memory import Demand, Supply, capacity
 from ..samples import Samples
 from ..storage.files import File
 from .interleave import Interleave, Mark, Row, packed
-from .shard_stream import TURN_BYTES, Place, ShardStream
+from .shard_bytes import TURN_BYTES
+from .shard_stream import Place, ShardStream
 from .source import STREAMED, Context
 
 log = logging.getLogger("streamloader")
@@ -223,7 +224,7 @@ class StreamedSource:
             await lanes.close()
 
     async def _pack(self, rows: list[Row], seed: int, supply: Supply) -> Samples:
-        buffer = await supply.pool.lease(sum(row.sample.size for row in rows))
+        buffer = supply.pool.lease(sum(row.sample.size for row in rows))
         return await asyncio.to_thread(packed, rows, buffer, self.files, self._selectors, seed)
 
 
