@@ -1,8 +1,12 @@
 """Says how a loader reads its data."""
 
+import itertools
+
 from .arguments import readable_bytes
 from .pipeline.engine import Outfit
 from .pipeline.plan import Plan
+
+_MOST_FILES = 10_000
 
 
 class _Text(str):
@@ -26,8 +30,10 @@ def explanation(plan: Plan, outfit: Outfit) -> str:
         facts += [f"{weight:.1%} of the mix"] if len(plan.sources) > 1 else []
         facts += [f"a shuffle window of {source.window:,}"] if source.window > 1 else []
         lines.append(f"{source.mode.capitalize()}, as {source.how}: {', '.join(facts)}.")
-        for file in source.files:
+        for file in itertools.islice(source.files, _MOST_FILES):
             way = "map " if file.decision.mapped else "read"
             name = file.url if file.url.isprintable() else repr(file.url)
             lines.append(f"  {way} {name} ({file.decision.reason})")
+        if len(source.files) > _MOST_FILES:
+            lines.append(f"  and {len(source.files) - _MOST_FILES:,} more")
     return _Text("\n".join(lines))

@@ -118,6 +118,10 @@ class Loader:
 
         return Loop(self._started)
 
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        """The same as `iter`, which is how a `webdataset.DataPipeline` starts its first stage."""
+        return iter(self)
+
     def __len__(self) -> int:
         """The batches in a whole epoch, on every rank. A TypeError where that cannot be known."""
         return self._settings.batches_per_epoch or self._started().plan().batches()

@@ -45,6 +45,7 @@ class Session:
         self._progress: Progress | None = None
         self._pinned = True  # whether the next loop goes on from `_progress` itself
         self._epoch_start: Progress | None = None
+        self._from_start = True  # whether the current loop sees its epoch whole
         self._epochs_ended = 0
         self._run: Run | None = None
         self._onward = False  # whether the run goes on past the end of its epoch
@@ -93,7 +94,8 @@ class Session:
             self._onward = plan.endless or (self._epochs_ended > 0 and plan.length is not None)
             self._run = self.engine.start(outfit, start, self._onward)
         self._progress, self._pinned, self.chosen, self._run_is_at = start, False, None, None
-        if start.batch == 0:
+        self._from_start = start.batch == 0
+        if self._from_start:
             self._epoch_start = start
         self.meter.began()
         return self._run, may_be_over
@@ -103,7 +105,7 @@ class Session:
         fill = run.channel.fill
         made = run.channel.take()
         if made.skips or self.settings.on_error == "skip":
-            self.meter.skipped(made.skips, made.samples, made.after.ended)
+            self.meter.skipped(made.skips, made.samples, made.after.ended and self._from_start)
         self.meter.counts["wraps"] += made.wraps
         if made.hand_over is not None:
             made.hand_over()

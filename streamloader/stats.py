@@ -23,7 +23,8 @@ _SKIP_MEMORY = 200_000  # samples; older ones count for less and less
 
 _TRAINER_BOUND_BELOW = 0.05  # of its time spent waiting
 _ADVICE = {  # in the order of the stages
-    "fetch": "Raise Storage(connections=) and memory, or set Storage(cache_dir=).",
+    "fetch": "Raise Storage(connections=) and memory, or set Storage(cache_dir=). For a Python "
+    "source, raise its workers=.",
     "Filter": "Make it cheaper, or filter the data beforehand.",
     "Map": "Raise its workers=, with processes=True if it is plain Python.",
     "decode": 'Decode on a GPU (device="cuda"), or give the process more cores.',
@@ -99,7 +100,7 @@ class Meter:
             self._add("trainer", asked_at - self._last_delivery, queue_fill)
         self._last_delivery = now
 
-    def skipped(self, skips: Sequence[Exception], good: int, at_end: bool) -> None:
+    def skipped(self, skips: Sequence[Exception], good: int, after_whole_epoch: bool) -> None:
         """Raises when nearly everything is being skipped."""
         for skip in skips:
             self.counts["skipped"] += 1
@@ -113,7 +114,9 @@ class Meter:
         self._recent_good += good
         self._recent_bad += sum(not isinstance(skip, Damage) for skip in skips)
         seen = self._recent_good + self._recent_bad
-        if (at_end or seen >= _FEWEST_TO_JUDGE) and self._recent_bad > _MOST_SKIPPED * seen:
+        if (
+            after_whole_epoch or seen >= _FEWEST_TO_JUDGE
+        ) and self._recent_bad > _MOST_SKIPPED * seen:
             raise DataError(
                 f"{self._recent_bad / seen:.0%} of the samples are being skipped, so the data or "
                 f"the fields are wrong. The last: {self._skips[-1]}"

@@ -21,10 +21,13 @@ def key(*parts: int | str) -> int:
 
 def hashed(keys: int | Hashes, counters: Ints | Hashes) -> Hashes:
     """Output number `counters` of the SplitMix64 generator that `keys` seeds."""
-    x = (counters.astype(np.uint64) + np.uint64(1)) * _GOLDEN + np.asarray(keys, np.uint64)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(x ^ (x >> np.uint64(31)))
+    x: Hashes = (counters.astype(np.uint64) + 1) * _GOLDEN + np.asarray(keys, np.uint64)
+    x ^= x >> 30
+    x *= 0xBF58476D1CE4E5B9
+    x ^= x >> 27
+    x *= 0x94D049BB133111EB
+    x ^= x >> 31
+    return x
 
 
 def uniform(keys: int | Hashes, counters: Ints) -> NDArray[np.float64]:
@@ -37,6 +40,8 @@ def permuted(seed: int, size: int, places: Ints) -> Ints:
     if size <= _SORT_UP_TO:
         # A Feistel network over so few bits would favour some permutations.
         return np.argsort(hashed(seed, np.arange(size)), kind="stable")[places]
+    if len(places) > 1 and not (differs := np.diff(places, prepend=-1) != 0).all():
+        return np.asarray(permuted(seed, size, places[differs])[differs.cumsum() - 1])
     bits = (size - 1).bit_length()
     round_keys = hashed(seed, np.arange(_ROUNDS)).tolist()
     values = _feistel(places.astype(np.uint64), bits, round_keys)

@@ -35,18 +35,21 @@ class Pieces:
         order = np.arange(shards)
         if seed is not None:
             order = permuted(key(seed, cycle, "shards"), shards, order)
-        # Seats move round with each pass, so that no rank is left with nothing for ever.
-        self._seats, self._seat = seats, (rank + cycle) % seats
+        self._seats = seats
         self._order, self._counts = order, None if counts is None else counts[order]
         if self._counts is None:
+            # Seats move round with each pass, so that no rank is left with nothing for ever.
+            self._seat = (rank + cycle) % seats
             self._mine = np.arange(self._seat % shards, shards, seats)
             return
         self._ends = np.cumsum(self._counts)
         starts, total = self._ends - self._counts, int(self._ends[-1])
+        # With fewer samples than ranks, the rest have another's, for epochs that never run dry.
+        self._seat = rank % total
         low, high = (shares_before(total, seats, seat) for seat in (self._seat, self._seat + 1))
-        overlaps = (starts < high) & (self._ends > low) & (high > low)
+        overlaps = (starts < high) & (self._ends > low)
         # Someone must see that a shard said to be empty really is.
-        checks = (self._counts == 0) & (np.arange(shards) % seats == self._seat)
+        checks = (self._counts == 0) & (np.arange(shards) % seats == rank)
         self._mine = np.flatnonzero((overlaps & (self._counts > 0)) | checks)
 
     def __len__(self) -> int:

@@ -92,7 +92,7 @@ def _each_array(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) is dict:
         return {name: _each_array(item, change) for name, item in value.items()}
     if type(value) in (list, tuple):
-        if not value or not hasattr(value[0], "__dlpack__"):
+        if not hasattr(next((item for item in value if item is not None), None), "__dlpack__"):
             return value
         return type(value)(_each_array(item, change) for item in value)
     return change(value) if hasattr(value, "__dlpack__") else value

@@ -18,6 +18,7 @@ from .plan import Plan, Progress
 from .sample_stages import SampleStages
 
 _FEWEST_SPARES = 16
+_SEARCHES = 6  # each at another place in the data, and twice as long as the last
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,10 @@ class Maker:
 
         if draw.spares is not None:
             yield unseen(draw.spares)
-        if others := self._fetch_spares(seed, len(draw.samples) + 2 * needed + _FEWEST_SPARES):
+        count = len(draw.samples) + 2 * needed + _FEWEST_SPARES
+        for attempt in range(_SEARCHES):
+            if not (others := self._fetch_spares(key(seed, attempt), count << attempt)):
+                return
             yield unseen(self._stages.sift(others)[0] if self._settings.filters else others)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import traceback
 from collections import deque
 from collections.abc import AsyncGenerator
 from concurrent.futures import Executor, Future
@@ -37,6 +38,7 @@ class Run:
     def cancel(self, reason: str) -> None:
         """Returns at once, on any thread. Whoever waits for a batch is told `reason`."""
         self.channel.close(reason)
+        self._waiting.clear()
         call_soon(self._loop, self._cancelled.set)
 
     async def _supervise(self, draws: AsyncGenerator[Draw, None]) -> None:
@@ -54,7 +56,7 @@ class Run:
                     pass
         except Exception as error:
             failed: Future[Made] = Future()
-            failed.set_exception(error)
+            _publish([failed], [error])
             self.channel.put(failed)
 
     async def _start_next(self, draws: AsyncGenerator[Draw, None]) -> bool:
@@ -70,31 +72,51 @@ class Run:
 
     def _make_some(self) -> None:
         """On a lane. Under load it finds several draws waiting, and shares its costs among them."""
-        lanes, futures, taken = self._lanes, [], 0
+        waiting = len(self._waiting) / min(self._lanes.prefetch, self._lanes.decoding)
+        draws, futures, taken = self._take_waiting()
+        try:
+            _publish(futures, [*self._lanes.maker.make(draws, waiting)] if draws else [])
+        except BaseException as error:
+            _publish(futures, [error])
+        draws.clear()  # an error's traceback keeps this frame
+        if taken:
+            call_soon(self._loop, lambda: self._release(taken))
+
+    def _take_waiting(self) -> tuple[list[Draw], list[Future[Made]], int]:
+        """Also counts those that were cancelled."""
         draws: list[Draw] = []
-        waiting = len(self._waiting) / min(lanes.prefetch, lanes.decoding)
+        futures, taken = [], 0
         with contextlib.suppress(IndexError):
-            while len(draws) < lanes.together:
+            while len(draws) < self._lanes.together:
                 draw, future = self._waiting.popleft()
                 taken += 1
                 if future.set_running_or_notify_cancel():
                     draws.append(draw)
                     futures.append(future)
-        try:
-            results: list[Made | BaseException] = (
-                [*lanes.maker.make(draws, waiting)] if draws else []
-            )
-        except BaseException as error:
-            results = [error]
-        for number, future in enumerate(futures):
-            result = results[min(number, len(results) - 1)]
-            if isinstance(result, Made):
-                future.set_result(result)
-            else:
-                future.set_exception(result)
-        if taken:
-            call_soon(self._loop, lambda: self._release(taken))
+        return draws, futures, taken
 
     def _release(self, count: int) -> None:
         for _ in range(count):
             self._decoding.release()
+
+
+def _publish(futures: list[Future[Made]], results: list[Made | BaseException]) -> None:
+    """The last result stands for any that are missing. It leaves both lists empty."""
+    for number, future in enumerate(futures):
+        result = results[min(number, len(results) - 1)]
+        if isinstance(result, Made):
+            future.set_result(result)
+        else:
+            _let_go(result)
+            future.set_exception(result)
+    futures.clear()
+    results.clear()
+
+
+def _let_go(error: BaseException) -> None:
+    """Or our own frames would keep maps and buffers for as long as the error lasts."""
+    for link in (error, error.__cause__, error.__context__):
+        for frame, _ in traceback.walk_tb(link.__traceback__) if link else ():
+            if frame.f_globals.get("__name__", "").startswith("streamloader."):
+                with contextlib.suppress(RuntimeError):  # it is still running
+                    frame.clear()

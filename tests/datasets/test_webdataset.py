@@ -96,7 +96,7 @@ def test_a_loader_is_the_first_stage_of_a_pipeline(written):
     stages = [wds.decode(), wds.to_tuple("__key__", "json.gz"), wds.batched(4)]
     expected = list(wds.DataPipeline(theirs(written), *stages))
     with sl.Loader(sl.shards(written), device="cpu") as loader:
-        pipeline = wds.DataPipeline(loader.__iter__, *stages)
+        pipeline = wds.DataPipeline(loader, *stages)
         assert len(expected) == 2 and list(pipeline) == list(pipeline) == expected
 
 

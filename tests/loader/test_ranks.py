@@ -37,6 +37,7 @@ def test_ranks_are_level_disjoint_and_cover_the_data(
     for rank in range(world_size):
         options = {"shuffle": shuffle, "last_batch": last_batch}
         with labelled(data, rank=rank, world_size=world_size, **options) as loader:
+            loader.set_epoch(len(mode))
             batches = list(loader)
             lengths |= {len(loader), len(batches)}
         seen += valid_labels(batches)

@@ -13,7 +13,7 @@ import streamloader as sl
 from rig.proxy import Proxy
 from rig.reading import labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, pictured, write_shards
-from streamloader.sources import shard_stream
+from streamloader.sources import shard_bytes
 
 FIELDS = {"label": sl.Int("cls"), "image": sl.Image("jpg", size=2, crop="random_resized", flip=0.5)}
 COUNTS = [13, 0, 17, 7]
@@ -27,7 +27,7 @@ def paths(tmp_path_factory):
 @pytest.fixture
 def short_turns(monkeypatch):
     """So that small shards take many turns, which end inside headers and members."""
-    monkeypatch.setattr(shard_stream, "TURN_BYTES", 5000)
+    monkeypatch.setattr(shard_bytes, "TURN_BYTES", 5000)
 
 
 def dataset(kind, paths):
@@ -78,7 +78,7 @@ ODD = [sl.Filter(lambda sample: sample["label"] % 2)]
     ],
 )
 def test_resuming_at_any_batch_gives_those_of_the_unbroken_run(paths, short_turns, kind, options):
-    options = {"fields": FIELDS, "prefetch": 3, "memory": "1MB"} | options
+    options = {"fields": FIELDS, "prefetch": 3, "memory": "13MB" if kind == "pipe" else "1MB"} | options
     with labelled(dataset(kind, paths), **options) as loader:
         start = saved(loader)
         unbroken = steps(loader, 24)

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamloader.order.hashing import key, permuted
+from streamloader.order.indexed import Order, Position, default_window, share
+
+
+@st.composite
+def orders(draw):
+    samples = draw(st.integers(1, 40) | st.integers(1, 9000))
+    shuffle = draw(st.sampled_from([False, True, "full"]))
+    window = draw(st.integers(1, 3 * samples)) if shuffle is True else 1
+    size = samples * draw(st.sampled_from([100, 110_000, 10**8]))
+    return Order(samples, size, shuffle, draw(st.integers(0, 9)), window)
+
+
+def dealt(order, position, seats, rank, count=None):
+    """What a rank gets in what is left of the pass."""
+    left = share(order.samples - sum(cards for _, cards in position.deals), seats, rank)
+    count = left if count is None else min(count, left)
+    return order.hand(position, seats, rank).deliveries(count).tolist() if count else []
+
+
+@given(orders(), st.integers(1, 9))
+def test_ranks_are_disjoint_level_and_cover_the_data(order, seats):
+    hands = [dealt(order, Position(), seats, rank) for rank in range(seats)]
+    assert sorted(sum(hands, [])) == list(range(order.samples))
+    assert max(map(len, hands)) - min(map(len, hands)) <= 1
+
+
+@given(orders(), st.integers(1, 9), st.data())
+def test_any_position_gives_the_rest_of_the_unbroken_order(order, seats, data):
+    rank = data.draw(st.integers(0, seats - 1))
+    rows = data.draw(st.integers(0, (order.samples - 1) // seats))
+    position = order.advance(Position(), seats, rows * seats)
+    assert dealt(order, position, seats, rank) == dealt(order, Position(), seats, rank)[rows:]
+
+
+@given(orders(), st.lists(st.tuples(st.integers(1, 9), st.floats(0, 0.99)), min_size=1, max_size=4))
+def test_any_changes_of_ranks_see_each_sample_once(order, stints):
+    position, seen = Position(), []
+    for seats, part in stints[:-1]:
+        rows = int((order.samples - len(seen) - 1) // seats * part)
+        seen += [n for rank in range(seats) for n in dealt(order, position, seats, rank, rows)]
+        position = order.advance(position, seats, rows * seats)
+    seats = stints[-1][0]
+    seen += [n for rank in range(seats) for n in dealt(order, position, seats, rank)]
+    assert sorted(seen) == list(range(order.samples))
+
+
+@pytest.mark.parametrize("seats", [1, 8, 64])
+def test_shards_of_one_class_each_are_mixed_well_in_few_reads(seats):
+    samples, size = 1000 * 1280, 1000 * 1280 * 110_000
+    order = Order(samples, size, True, 0, default_window(samples, size, 1.0))
+    for rank in {0, seats // 2, seats - 1}:
+        hand = order.hand(Position(), seats, rank)
+        batches = hand.deliveries(hand.count)[: hand.count // 256 * 256].reshape(-1, 256)
+        classes = [len(set(batch)) for batch in (batches // 1280).tolist()]
+        assert np.mean(classes) >= 180
+        reads = np.count_nonzero(np.diff(hand.reads(0, hand.count)[1]) != 1)
+        assert hand.count * 110_000 / reads > 2**20
+
+
+@pytest.mark.parametrize("size", [4, 5000])
+def test_a_full_shuffle_is_uniform(size):
+    """Where two neighbours go, in quarters of the range, over many seeds."""
+    pairs = np.array([permuted(key(seed), size, np.arange(2)) for seed in range(3000)]) * 4 // size
+    counts = np.bincount(pairs[:, 0] * 4 + pairs[:, 1], minlength=16)
+    counts = counts[np.arange(16) % 5 != 0] if size == 4 else counts
+    assert counts.sum() == 3000
+    assert ((counts - counts.mean()) ** 2 / counts.mean()).sum() < 38  # p = 0.001 for 15 degrees
+
+
+def test_epochs_and_seeds_differ():
+    firsts = {
+        tuple(Order(10_000, 10**9, shuffle, seed, window).hand(Position(cycle), 2, 1).deliveries(9))
+        for shuffle, window in ((True, 500), ("full", 1))
+        for seed in range(3)
+        for cycle in range(3)
+    }
+    assert len(firsts) == 18
+
+
+# Saved states rest on these. A change here breaks every one of them.
+GOLDEN = [
+    (Order(100, 10**6, True, 0, 20), Position(), 1, [91, 38, 16, 15, 63]),
+    (Order(100, 10**6, "full", 1, 1), Position(3), 2, [61, 34, 16, 20, 11]),
+    (
+        Order(1_280_000, 140 * 10**9, True, 7, 9800),
+        Position(2, ((8, 800_000),)),
+        8,
+        [331693, 433344, 505691, 375637, 95780],
+    ),
+    (
+        Order(1_280_000, 140 * 10**9, True, 7, 9800),
+        Position(2, ((8, 8000), (7, 700))),
+        3,
+        [697615, 1140015, 853268, 853267, 758078],
+    ),
+    (
+        Order(10**10, 10**15, True, 0, 10_000),
+        Position(0, ((4096, 4096 * 10**6),)),
+        4096,
+        [45024853, 8747031689, 1910359371, 5764080550, 7831851818],
+    ),
+    (
+        Order(10**10, 10**15, "full", 0, 1),
+        Position(1),
+        64,
+        [9919643253, 4929676811, 6343089215, 3640629287, 4218792957],
+    ),
+    (Order(1000, 10**6, False, 0, 1), Position(0, ((4, 400),)), 3, [700, 701, 702, 703, 704]),
+]
+
+
+@pytest.mark.parametrize(("order", "position", "seats", "expected"), GOLDEN)
+def test_golden_orders(order, position, seats, expected):
+    assert order.hand(position, seats, seats - 1).deliveries(5).tolist() == expected
