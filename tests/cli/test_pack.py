@@ -138,7 +138,11 @@ def test_a_bare_list_chooses_among_files(tmp_path):
     result = report("pack", tmp_path / "list", tmp_path / "out")
     assert samples(tmp_path / "out") == {k: {"jpg": f"{k}.jpg", "txt": f"{k}.txt"} for k in "ab"}
     assert "listed more than once" in result["notes"][0]
-    for text, words in {"a.jpg 1\nb.jpg": "line 2", "a.jpg\nz.jpg": "z.jpg does not exist"}.items():
+    for text, words in {
+        "a.jpg 1\nb.jpg": "line 2",
+        "a.jpg,\nb.jpg,": "line 1: the label is empty",
+        "a.jpg\nz.jpg": "z.jpg does not exist",
+    }.items():
         (root / "list").write_text(text)
         assert words in failure("pack", root / "list", tmp_path / "other")
 

@@ -68,7 +68,7 @@ def test_what_only_an_index_can_join_is_sound_if_there_can_be_one(tmp_path):
             info.size = int(info.isfile())
             archive.addfile(info, io.BytesIO(b"7"))
     assert report("verify", tmp_path, "--decode")["samples"] == 2
-    assert "hard link" in str(faults_of(f"pipe:cat {tmp_path}/a.tar"))
+    assert "apart from each other" in str(faults_of(f"pipe:cat {tmp_path}/a.tar"))
 
 
 def test_an_index_or_count_that_no_longer_holds_is_found(tmp_path):
