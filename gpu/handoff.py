@@ -4,6 +4,7 @@ Every view of a lent block, in any framework, keeps its `Lease` alive. When the 
 event goes on each stream known to have had the block, and its next writer waits for those events.
 """
 
+import contextlib
 import os
 import sys
 import threading
@@ -30,7 +31,13 @@ _on_loan: dict[int, "weakref.ref[Lease]"] = {}  # by address
 @dataclass(frozen=True, eq=False)
 class _Returned:
     block: DeviceBlock
-    events: list[Any]
+    events: list[Any]  # those that have not been seen to pass
+    spare_events: deque[Any]
+
+    def passed(self) -> bool:
+        while self.events and self.events[-1].done:
+            self.spare_events.append(self.events.pop())
+        return not self.events
 
 
 class Lease:
@@ -70,6 +77,7 @@ class OutputPool:
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
         self._free: list[_Returned] = []
+        self._spare_events: deque[Any] = deque()
         self._lock = threading.Lock()
         self._closed = False
 
@@ -108,7 +116,7 @@ class OutputPool:
             while self._returned:
                 self._free.append(self._returned.popleft())
             fitting = [free for free in self._free if size <= free.block.size <= 2 * size]
-            taken = next((free for free in fitting if all(e.done for e in free.events)), None)
+            taken = next((free for free in fitting if free.passed()), None)
             if taken is None and len(fitting) >= PENDING_BLOCKS:
                 taken = fitting[0]
             if taken is not None:
@@ -121,11 +129,15 @@ class OutputPool:
         if self._closed or os.getpid() != self._process:
             return
         events = []
-        with cupy.cuda.Device(self._device):
+        is_current = cupy.cuda.runtime.getDevice() == self._device
+        with contextlib.nullcontext() if is_current else cupy.cuda.Device(self._device):
             for stream in streams:
-                events.append(cupy.cuda.Event(disable_timing=True))
+                try:
+                    events.append(self._spare_events.pop())
+                except IndexError:
+                    events.append(cupy.cuda.Event(disable_timing=True))
                 cupy.cuda.runtime.eventRecord(events[-1].ptr, stream)
-        self._returned.append(_Returned(block, events))
+        self._returned.append(_Returned(block, events, self._spare_events))
 
 
 def _rounded(size: int) -> int:

@@ -1,18 +1,25 @@
-"""Runs the JPEG kernels over a batch of files, on anything that can act as a lane."""
+"""Runs the JPEG kernels over a batch of files, on anything that can act as a lane.
+
+numpy lets go of the GIL in every step over a batch, and getting it back is slow while other
+threads want it. So all that is worked out for each image is left to the device.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import layout
-from .layout import Ints, Records, Views
-from .records import FILE, HEADER, OK, REGIONS, STREAM_THREADS
+from .records import FILE, HEADER, JOB, OK, REGIONS, STREAM_THREADS, Ints
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
+
+_BLOCKS = REGIONS.index("blocks")
+_PIXELS = 256 * 8  # for each thread block
+_MAX_BLOCKS = 1024  # for each image
 
 
 class Lane(Protocol):
@@ -39,102 +46,101 @@ class Lane(Protocol):
 
 
 @dataclass(frozen=True)
-class Rendering:
-    """How pixels become output values."""
+class Recipe:
+    """What to make of each image."""
 
-    radius: int  # of the resize filter: 1 is bilinear, 2 bicubic
+    framing: NDArray[Any]  # one record of FRAMING
     levels: NDArray[Any]  # [channel, 8-bit level] -> value; one channel means grey
     channels_last: bool
+    upright_only: bool  # leaves out files whose metadata asks for them to be turned or mirrored
 
 
 class JpegBatch:
     """Files on their way through the kernels. Making one reads their headers.
 
     `addresses` point into host memory, and are read only until the constructor returns.
-    With `upright_only`, a file whose metadata asks for it to be turned or mirrored is not covered.
     """
 
     def __init__(
-        self, lane: Lane, addresses: Ints, sizes: Ints, upright_only: bool = False
+        self, lane: Lane, addresses: Ints, sizes: Ints, seeds: NDArray[np.uint64], recipe: Recipe
     ) -> None:
-        self._lane = lane
-        self._count = count = len(sizes)
-        self._sizes = sizes = np.where(sizes <= MAX_FILE_BYTES, sizes, 0)
+        self._lane, self._recipe, count = lane, recipe, len(sizes)
         files = np.empty(count, FILE)
-        files["device"], files["size"] = lane.gather(addresses, sizes), sizes
+        files["size"] = sizes = sizes * (sizes <= MAX_FILE_BYTES)
+        files["device"], files["seed"] = lane.gather(addresses, sizes), seeds
         self._files = self._put("files", files)
         self._headers = lane.scratch("headers", count * HEADER.itemsize)
-        lane.launch("read_header", (count, 1), 1, self._files, self._headers, int(upright_only))
-        self._known = lane.download(self._headers, count, HEADER)
-        self._started = np.zeros(count, bool)
+        jobs = lane.scratch("framed", count * JOB.itemsize)
+        framing = self._put("framing", recipe.framing)
+        upright_only = int(recipe.upright_only)
+        lane.launch("read_header", (count, 1), 1, self._files, self._headers, upright_only)
+        lane.launch("frame", (count, 1), 1, jobs, self._files, self._headers, framing)
+        self._jobs = lane.download(jobs, count, JOB)
+        headers = lane.download(self._headers, count, HEADER)
+        # Which files the kernels can take, to judge by their headers.
+        self.covered: NDArray[np.bool_] = headers["status"] == OK
+        # Rows of (width, height), which mean something only where `covered`.
+        self.image_sizes: Ints = headers["size"].astype(np.int64)
 
-    @property
-    def covered(self) -> NDArray[np.bool_]:
-        """Which files the kernels can take, to judge by their headers."""
-        return np.asarray(self._known["status"] == OK)
-
-    @property
-    def image_sizes(self) -> Ints:
-        """Rows of (width, height), which mean something only where `covered`."""
-        return np.asarray(self._known["size"], np.int64)
-
-    def start(self, images: Ints, views: Views, outputs: Ints, rendering: Rendering) -> None:
-        """Queues the decoding of some covered images, each to its address in `outputs`."""
-        jobs, sizes = layout.plan(self._known[images], self._sizes[images], views, rendering.radius)
-        jobs["image"], jobs["output"] = images, outputs
-        fits = layout.addressable(sizes)
-        if not fits.all():
-            jobs, sizes = jobs[fits], sizes[fits]
+    def start(self, outputs: Ints) -> None:
+        """Queues the decoding of each covered image, to its address in `outputs`."""
+        jobs = self._jobs
+        jobs["output"] = outputs
+        if False in self.covered.tolist():
+            jobs = jobs[self.covered]
         if not len(jobs):
             return
-        self._started[jobs["image"]] = True
-        levels = self._put("levels", rendering.levels)
-        for group in layout.groups(sizes, GROUP_BYTES):
-            self._run(jobs[group], sizes[group], rendering, levels)
+        levels = self._put("levels", self._recipe.levels)
+        sizes = jobs["regions"].copy()
+        ends, largest = sizes.cumsum(axis=0), sizes.max(axis=0).tolist()
+        starts, cuts = ends - sizes, []
+        if (turns := sum(ends[-1].tolist()) // GROUP_BYTES + 1) > 1:
+            # Even turns, of at most GROUP_BYTES and their first job's memory.
+            so_far = ends.sum(axis=1)
+            cuts = so_far.searchsorted(so_far[-1] // turns * np.arange(1, turns)).tolist()
+        for first, stop in pairwise(sorted({0, *cuts, len(jobs)})):
+            totals = (ends[stop - 1] - starts[first]).tolist()
+            addresses = self._lane.regions(totals)
+            jobs["regions"][first:stop] = starts[first:stop] + (addresses - starts[first])
+            self._lane.clear(addresses[_BLOCKS], totals[_BLOCKS])
+            self._run(jobs[first:stop], totals, largest, levels)
 
     def finish(self) -> NDArray[np.bool_]:
         """Waits, and tells which images were decoded. The others' outputs hold nothing useful."""
-        headers = self._lane.download(self._headers, self._count, HEADER)
-        return np.asarray(self._started & (headers["status"] == OK))
+        headers = self._lane.download(self._headers, len(self.covered), HEADER)
+        return np.asarray(headers["status"] == OK)
 
-    def _run(self, jobs: Records, sizes: Ints, rendering: Rendering, levels: int) -> None:
-        lane, count, channels = self._lane, len(jobs), len(rendering.levels)
-        ends = np.cumsum(sizes, axis=0)
-        totals = dict(zip(REGIONS, ends[-1].tolist(), strict=True))
-        starts = dict(zip(REGIONS, lane.regions(list(totals.values())), strict=True))
-        jobs["regions"] = ends - sizes + list(starts.values())
+    def _run(self, jobs: NDArray[Any], totals: list[int], largest: list[int], levels: int) -> None:
+        lane, recipe, count = self._lane, self._recipe, len(jobs)
+        channels, framing = len(recipe.levels), recipe.framing[0]
+
+        def grid(region: str, bytes_per_block: int) -> tuple[int, int]:
+            """Blocks for the average image, and for a far larger one not to trail for long."""
+            number = REGIONS.index(region)
+            share = max(totals[number] // count, largest[number] // 16)
+            return count, min(share // bytes_per_block + 1, _MAX_BLOCKS)
+
         queued = self._put("jobs", jobs)
-        work = dict(zip(REGIONS, sizes.T, strict=True))
-        windows = jobs["axes"]["window_length"]
         tables = queued, self._files, self._headers
-
-        lane.clear(starts["blocks"], totals["blocks"])
         lane.launch("unstuff", (count, 1), STREAM_THREADS, *tables)
         lane.launch("entropy", (count, 1), STREAM_THREADS, *tables)
-        lane.launch("idct", _grid(work["blocks"] // 128, 128 * 2), 128, *tables)
-        lane.launch(
-            "colour", _grid(work["decoded"] // 4, 256 * 8), 256, queued, self._headers, channels
-        )
-        lane.launch("make_taps", (count, 2), 256, queued, rendering.radius)
-        lane.launch("resize_across", _grid(work["narrowed"] // 4, 256 * 8), 256, queued)
+        lane.launch("idct", grid("blocks", 128 * 128 * 2), 128, *tables)
+        lane.launch("colour", grid("decoded", 4 * _PIXELS), 256, queued, self._headers, channels)
+        lane.launch("make_taps", (count, 2), 256, queued, int(framing["radius"]))
+        lane.launch("resize_across", grid("narrowed", 4 * _PIXELS), 256, queued)
+        pixels = int(framing["width"]) * int(framing["height"])
+        down = (count, min(pixels // _PIXELS + 1, _MAX_BLOCKS))
+        form = recipe.levels.itemsize, channels, int(recipe.channels_last)
         lane.launch(
             "resize_down",
-            _grid(windows[:, 0] * windows[:, 1], 256 * 8),
+            down if pixels else grid("decoded", 4 * _PIXELS),
             256,
             queued,
             levels,
-            rendering.levels.itemsize,
-            channels,
-            int(rendering.channels_last),
+            *form,
         )
 
     def _put(self, name: str, values: NDArray[Any]) -> int:
         address = self._lane.scratch(name, values.nbytes)
         self._lane.upload(address, values)
         return address
-
-
-def _grid(items: Ints, per_block: int) -> tuple[int, int]:
-    """Blocks enough for the average image, and for a far larger one not to trail for long."""
-    share = max(int(items.sum()) // len(items), int(items.max()) // 16)
-    return len(items), min(share // per_block + 1, 1024)

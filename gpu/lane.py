@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import kernels
-from .layout import Ints
 from .memory import DeviceBlock, pinned
+from .records import Ints
 from .uploader import Rows, Uploader
 
 _MAILBOX_BYTES = 2**20

@@ -1,11 +1,25 @@
 """The structs of kernels/records.cuh, as numpy types. A test holds the two together."""
 
 import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
 
 STREAM_THREADS = 512
 OK = 0
 
-FILE = np.dtype([("device", "i8"), ("size", "i8")])
+FILE = np.dtype([("device", "i8"), ("size", "i8"), ("seed", "u8")])
+
+CROPS = ("WHOLE", "STRETCHED", "CENTRE", "RANDOM", "RANDOM_RESIZED")
+
+FRAMING = np.dtype(
+    [(name, "i4") for name in ("crop", "width", "height", "resize")]
+    + [("radius", "i8")]
+    + [
+        (name, "f8")
+        for name in ("flip", "least", "most", "narrowest", "widest", "log_ratios", "max_pixels")
+    ]
+)
 
 # Pairs are (x, y).
 HEADER = np.dtype(

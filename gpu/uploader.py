@@ -5,6 +5,7 @@ more than copying it. So spans are widened to whole *rows*, and one numpy call p
 of rows out of the address space. A row never crosses a page, so it is readable if its span is.
 """
 
+import bisect
 import queue
 import types
 from concurrent.futures import Executor, wait
@@ -15,13 +16,14 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from .layout import Ints
 from .memory import pinned
+from .records import Ints
 
-SLAB_BYTES = 2**23
+SLAB_BYTES = 2**24
 
 _SHORT_ROW, _LONG_ROW = 512, 4096
 _LONG_ROWS_FROM = 2**16  # bytes in the mean span
+_ADDRESS_SPACE = 2**57
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,17 @@ class Rows:
 
     @classmethod
     def covering(cls, addresses: Ints, sizes: Ints) -> "Rows":
-        size = _LONG_ROW if sizes.sum() >= _LONG_ROWS_FROM * len(sizes) else _SHORT_ROW
-        order = np.argsort(addresses)
-        firsts, skews = np.divmod(addresses[order], size)
-        counts = (skews + sizes[order] + (size - 1)) // size * (sizes[order] > 0)
-        ends, offsets = np.cumsum(counts), np.empty_like(addresses)
-        offsets[order] = (ends - counts) * size + skews * (counts > 0)
-        return cls(size, np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1]), offsets)
+        size = _LONG_ROW if sum(sizes.tolist()) >= _LONG_ROWS_FROM * len(sizes) else _SHORT_ROW
+        order = addresses.argsort()
+        sizes, (firsts, skews) = sizes[order], np.divmod(addresses[order], size)
+        if 0 in sizes.tolist():
+            skews[sizes == 0] = 0
+        counts = (skews + sizes + (size - 1)) // size
+        starts, offsets = counts.cumsum() - counts, np.empty_like(addresses)
+        offsets[order] = starts * size + skews
+        numbers = (firsts - starts).repeat(counts)
+        numbers += np.arange(len(numbers))
+        return cls(size, numbers, offsets)
 
     @property
     def nbytes(self) -> int:
@@ -58,7 +64,7 @@ class Uploader:
 
     def upload(self, address: int, rows: Rows, stream: Any) -> None:
         """Queues the copies on `stream`. Host memory is not read after this returns."""
-        step = SLAB_BYTES // rows.size
+        step = len(rows.numbers) // (rows.nbytes // SLAB_BYTES + 1) + 1
         jobs = [
             (address + start * rows.size, rows.numbers[start : start + step], rows.size, stream)
             for start in range(0, len(rows.numbers), step)
@@ -76,26 +82,31 @@ class Uploader:
 
     def _send(self, address: int, numbers: Ints, size: int, stream: Any) -> None:
         runtime = cupy.cuda.runtime
-        runtime.setDevice(self._device)
+        if runtime.getDevice() != self._device:
+            runtime.setDevice(self._device)
         slab, sent = self._slabs.get()
         try:
             sent.synchronize()
             out = slab[: len(numbers) * size].reshape(-1, size)
-            start = out.ctypes.data
-            # numpy would copy twice if the slab lay between the rows.
-            below = int(np.count_nonzero(numbers < start // size))
-            _take(numbers[:below], out[:below])
-            _take(numbers[below:], out[below:])
-            runtime.memcpyAsync(address, start, out.nbytes, runtime.memcpyHostToDevice, stream.ptr)
+            take(numbers, out)
+            kind = runtime.memcpyHostToDevice
+            runtime.memcpyAsync(address, out.ctypes.data, out.nbytes, kind, stream.ptr)
             sent.record(stream)
         finally:
             self._slabs.put((slab, sent))
 
 
-def _take(numbers: Ints, out: NDArray[np.uint8]) -> None:
-    if len(numbers):
-        low, size = int(numbers.min()), out.shape[1]
-        shape = int(numbers.max()) - low + 1, size
-        interface = {"version": 3, "data": (low * size, True), "typestr": "|u1", "shape": shape}
-        memory = np.asarray(types.SimpleNamespace(__array_interface__=interface))
-        memory.take(numbers - low, 0, out, "clip")
+def take(numbers: Ints, out: NDArray[np.uint8]) -> None:
+    """numpy copies twice if `out` lies within its source, so each side of it is taken apart."""
+    size = out.shape[1]
+    before, after = out.ctypes.data // size, -(-(out.ctypes.data + out.nbytes) // size)
+    below = bisect.bisect_left(numbers.data, before)
+    for part, first, stop in (
+        (slice(below), 1, before),
+        (slice(below, None), after, _ADDRESS_SPACE // size),
+    ):
+        if len(some := numbers[part]):
+            shape = stop - first, size
+            about = {"version": 3, "data": (first * size, True), "typestr": "|u1", "shape": shape}
+            memory = np.asarray(types.SimpleNamespace(__array_interface__=about))
+            memory.take(some - first, 0, out[part], "clip")

@@ -9,6 +9,7 @@ import contextlib
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from .files import UNKNOWN, Decision, File, RangeReader
 from .mounts import unreliable_mounts
 from .tasks import each, on_thread
 
+_TRUST_SECONDS = 0.5
 _STATS_PER_JOB = 256
 
 
@@ -45,6 +47,7 @@ class LocalFile:
         self.version = ""
         self.decision = Decision(False, "it is read once")
         self._device = 0
+        self._checked_at = 0.0
         self._ticket: maps.Ticket | None = None
         self._mapping: maps.Mapping | None = None
         self._lock = threading.Lock()
@@ -74,6 +77,16 @@ class LocalFile:
                 if offset + size > self.size:
                     raise changed(self.url, f"it ends before byte {offset + size:,}")
                 mapping.touch(offset, size)
+            except OSError as error:
+                raise _failure(self.url, error) from None
+        return mapping
+
+    def trusted_map(self) -> maps.Mapping | None:
+        """Its map, if it has one, checked unless that was done a moment ago."""
+        mapping = self._mapping or (self._map() if self._ticket else None)
+        if mapping is not None and time.monotonic() - self._checked_at > _TRUST_SECONDS:
+            try:
+                self._check(os.stat(self.url))
             except OSError as error:
                 raise _failure(self.url, error) from None
         return mapping
@@ -137,6 +150,7 @@ class LocalFile:
             raise changed(self.url, f"from {self.size:,} bytes to {status.st_size:,}")
         if _version(status) != self.version:
             raise changed(self.url, "it was rewritten or replaced")
+        self._checked_at = time.monotonic()
 
 
 class LocalStore:

@@ -8,9 +8,11 @@ import errno
 import functools
 import mmap
 import os
+import resource
 import threading
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ import numpy as np
 from .files import Decision
 
 _POPULATE_READ = 22  # Linux 5.14 and later
+_MOST_VECTORS = 1024
 _DEFAULT_MAX_MAP_COUNT = 65_530
 _COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst")
 
@@ -105,6 +108,7 @@ class Mapping:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self.address: int = address + skip
         self._ticket = ticket
+        self._array: weakref.ref[Any] | None = None
         self.__array_interface__ = {
             "version": 3,
             "shape": (size - skip,),
@@ -115,7 +119,9 @@ class Mapping:
         weakref.finalize(self, _libc().munmap, address, size).atexit = False
 
     def view(self) -> memoryview:
-        return np.asarray(self).data
+        if (array := self._array and self._array()) is None:
+            self._array = weakref.ref(array := np.asarray(self))
+        return array.data
 
     def touch(self, offset: int, size: int) -> None:
         """Brings pages in without the GIL. Raises where touching them would be a SIGBUS."""
@@ -130,3 +136,23 @@ class Mapping:
     def copy(self, offset: int, destination: memoryview) -> None:
         target = ctypes.byref(ctypes.c_char.from_buffer(destination))
         ctypes.memmove(target, self.address + offset, len(destination))
+
+
+def all_in_memory(ranges: Sequence[tuple[Mapping, int, int]]) -> bool:
+    """Whether the last byte of each range, by offset and size, is there without a read from disk.
+
+    It takes one system call for all of them, and a file that has shrunk is no SIGBUS.
+    """
+    if not hasattr(os, "memfd_create") or len(ranges) > _MOST_VECTORS:
+        return False
+    ends = [mapping.view()[offset + size - 1 : offset + size] for mapping, offset, size in ranges]
+    faults = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+    try:
+        sink = os.memfd_create("streamloader")
+        try:
+            count = os.writev(sink, ends)
+        finally:
+            os.close(sink)
+    except OSError:
+        return False
+    return count == len(ranges) and resource.getrusage(resource.RUSAGE_THREAD).ru_majflt == faults

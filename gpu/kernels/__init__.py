@@ -3,7 +3,7 @@
 import re
 from importlib import resources
 
-STAGES = ("header", "unstuff", "entropy", "idct", "colour", "taps", "resize")
+STAGES = ("header", "frame", "unstuff", "entropy", "idct", "colour", "taps", "resize")
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 

@@ -1,8 +1,6 @@
 // Samples to RGB pixels, with libjpeg's triangle upsampling of chroma and its fixed-point colours.
 #include "records.cuh"
 
-constexpr int BLOCK_BYTES = BLOCK_VALUES * sizeof(short);
-
 // One component's samples, by their position in the whole image.
 struct Plane {
   const u8* first_block;  // in the first MCU kept

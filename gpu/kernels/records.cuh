@@ -15,6 +15,9 @@ constexpr int MAX_COMPONENTS = 3;
 constexpr int MAX_BLOCKS_PER_MCU = 10;
 constexpr int BLOCK_SIDE = 8;
 constexpr int BLOCK_VALUES = BLOCK_SIDE * BLOCK_SIDE;
+constexpr int BLOCK_BYTES = BLOCK_VALUES * sizeof(short);
+// Zero bytes after the unstuffed stream, for the decoder's look-ahead.
+constexpr int STREAM_PADDING = 16;
 
 // Anything but OK sends the image to Pillow.
 enum Status : int {
@@ -37,6 +40,21 @@ struct alignas(16) Bytes16 {
 struct File {
   u8* device;
   i64 size;
+  u64 seed;
+};
+
+enum Crop : int { WHOLE, STRETCHED, CENTRE, RANDOM, RANDOM_RESIZED };
+
+// How a field's images are cropped and resized.
+struct Framing {
+  int crop;
+  int width, height;  // 0 for WHOLE
+  int resize;         // the short side's length; 0 for just enough to cover the output
+  i64 radius;         // of the filter: 1 is bilinear, 2 bicubic
+  double flip;
+  double least, most;                    // shares of the area
+  double narrowest, widest, log_ratios;  // of width to height; the log of widest / narrowest
+  double max_pixels;
 };
 
 // Table positions are offsets into the file, checked by read_header.

@@ -6,9 +6,6 @@
 constexpr int FIRST_RESTART = 0xD0, RESTART_CYCLE = 8, END_OF_IMAGE = 0xD9;
 constexpr int NO_END = 0x7FFFFFFF;
 
-// Zero bytes after the stream, for the decoder's look-ahead. gpu/layout.py makes room for them.
-constexpr int STREAM_PADDING = 16;
-
 // Words are little-endian, and the stream is not.
 __device__ inline void put_byte(u32* words, int at, int value) { ((u8*)words)[at ^ 3] = value; }
 

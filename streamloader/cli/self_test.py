@@ -2,16 +2,14 @@
 
 import contextlib
 import io
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import PIL.Image
-from numpy.typing import NDArray
 
-from ..decode import geometry, pixels
+from ..decode import geometry, kernel_images, pixels
 from ..fields import Image
-from ..gpu.jpeg import JpegBatch, Lane, Rendering
+from ..gpu.jpeg import JpegBatch, Lane
 from ..order.hashing import hashed
 
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -30,24 +28,22 @@ _FIELDS = (
 
 def on_gpu() -> list[str]:
     from ..gpu.lane import CudaLane
-    from ..gpu.memory import pinned
 
     with contextlib.closing(CudaLane()) as lane:
-        return faults(lane, pinned)
+        return faults(lane)
 
 
-def faults(lane: Lane, allocate: Callable[[int], NDArray[np.uint8]]) -> list[str]:
-    """`allocate` gives host memory that the lane's kernels can read."""
+def faults(lane: Lane) -> list[str]:
     files = [_jpeg(number, *kind) for number, kind in enumerate(_KINDS.values())]
     sizes = np.array([len(file) for file in files], np.int64)
-    staged = allocate(int(sizes.sum()))
-    staged[:] = np.frombuffer(b"".join(files), np.uint8)
+    staged = np.frombuffer(b"".join(files), np.uint8)
     rows, wrong = np.arange(len(files)), set()
     for field in _FIELDS:
-        batch = JpegBatch(lane, staged.ctypes.data + np.cumsum(sizes) - sizes, sizes)
+        addresses, seeds = staged.ctypes.data + np.cumsum(sizes) - sizes, hashed(0, rows)
+        batch = JpegBatch(lane, addresses, sizes, seeds, kernel_images.recipe(field))
         if not batch.covered.all():
             return ["the kernels refuse a plain JPEG"]
-        views = geometry.views(field, batch.image_sizes, hashed(0, rows))
+        views = geometry.views(field, batch.image_sizes, seeds)
         shape = pixels.shape(field, *views.window_length[0].tolist())
         expected = np.empty((len(files), *shape), pixels.stored_dtype(field))
         for row, file in enumerate(files):
@@ -55,9 +51,7 @@ def faults(lane: Lane, allocate: Callable[[int], NDArray[np.uint8]]) -> list[str
 
         address = lane.scratch("self-test", expected.nbytes)
         lane.clear(address, expected.nbytes)
-        radius, levels = pixels.RADIUS[field.interpolation], pixels.levels(field)
-        rendering = Rendering(radius, levels, field.layout == "NHWC")
-        batch.start(rows, views, address + rows * expected[0].nbytes, rendering)
+        batch.start(address + rows * expected[0].nbytes)
         decoded = batch.finish()
         found = lane.download(address, expected.size, expected.dtype).reshape(expected.shape)
         wrong |= {r for r in rows.tolist() if not decoded[r] or (found[r] != expected[r]).any()}

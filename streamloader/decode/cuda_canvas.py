@@ -10,12 +10,13 @@ from ..fields import Image
 from ..gpu import arrays
 from ..gpu.handoff import Lease
 from ..gpu.lane import CudaLane
-from ..gpu.layout import aligned
 from ..order.hashing import Ints
 from ..samples import Faults
 from . import kernel_images, pixels
 from .backend import Part
 from .pillow_pool import ImageColumn, PillowPool
+
+_ALIGNMENT = 256  # of an image that is an array of its own
 
 
 class Bench(Protocol):
@@ -82,6 +83,6 @@ class CudaCanvas:
 
     def _make_room(self, slots: Ints) -> None:
         room = self._sizes[slots].prod(axis=1) * self._pixel_bytes
-        room = aligned(room) if self._field.size is None else room
+        room = -(-room // _ALIGNMENT) * _ALIGNMENT if self._field.size is None else room
         self._leases[slots] = lease = self._bench.lease(int(room.sum()))
         self._addresses[slots] = lease.block.address + np.cumsum(room) - room

@@ -1,4 +1,7 @@
-"""Each image's crop, resize and flip, by torchvision's rules. CPU and GPU both follow it."""
+"""Each image's crop, resize and flip, by torchvision's rules.
+
+gpu/kernels/frame.cu makes the same choices on the device.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,15 +1,18 @@
 """Shares a batch's images between the JPEG kernels and Pillow."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..fields import selector
-from ..gpu.jpeg import JpegBatch, Lane, Rendering
+from ..fields import Image, selector
+from ..gpu.jpeg import JpegBatch, Lane, Recipe
+from ..gpu.records import CROPS, FRAMING
 from ..order.hashing import Ints
 from ..samples import Buffer, Faults
-from . import geometry, pixels
+from . import pixels
 from .pillow_pool import ImageColumn, PillowPool, collect
 
 
@@ -30,29 +33,53 @@ def decode(
     field, samples = column.field, column.samples
     offsets, lengths = samples.column(selector(field))
     addresses = np.array([b.address or _address(b) for b in samples.buffer.tolist()]) + offsets
-    batch = JpegBatch(lane, addresses, lengths, field.exif)
-    sizes = batch.image_sizes
-    covered = batch.covered & (sizes[:, 0] * sizes[:, 1] <= pixels.pixel_limit())
-    sizes[~covered] = 1
-    rows = np.flatnonzero(covered)
-    jobs = pillow.start(column, np.flatnonzero(~covered))
-    views = geometry.views(field, sizes[rows], column.seeds[rows])
+    batch = JpegBatch(lane, addresses, lengths, column.seeds, recipe(field))
+    sizes, uncovered = batch.image_sizes, _false(batch.covered)
+    sizes[uncovered] = 1
+    jobs = pillow.start(column, uncovered)
     for picture in collect(jobs)[0] if field.size is None else ():
         sizes[picture.row] = picture.size
-    outputs = make_room(sizes)
-
-    radius = pixels.RADIUS[field.interpolation]
-    rendering = Rendering(radius, pixels.levels(field), field.layout == "NHWC")
-    batch.start(rows, views, outputs[rows], rendering)
-    decoded = batch.finish()
-    pictures, faults = collect(jobs + pillow.start(column, np.flatnonzero(covered & ~decoded)))
+    batch.start(outputs := make_room(sizes))
+    undecoded = _false(batch.finish())
+    if len(undecoded) > len(uncovered):
+        jobs += pillow.start(column, np.setdiff1d(undecoded, uncovered))
+    pictures, faults = collect(jobs)
     for picture in pictures:
         if field.size is None and picture.size != tuple(sizes[picture.row]):
             faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
         else:
             sizes[picture.row] = picture.size
             lane.upload(int(outputs[picture.row]), picture.values)
-    return Outcome(sizes, faults, int((~decoded).sum()))
+    return Outcome(sizes, faults, len(undecoded))
+
+
+def recipe(field: Image) -> Recipe:
+    crops = {
+        None: "STRETCHED",
+        "center": "CENTRE",
+        "random": "RANDOM",
+        "random_resized": "RANDOM_RESIZED",
+    }
+    height, width = field.size if isinstance(field.size, tuple) else (0, 0)
+    framing = (
+        CROPS.index(crops[field.crop] if field.size else "WHOLE"),
+        width,
+        height,
+        field.resize or 0,
+        pixels.RADIUS[field.interpolation],
+        field.flip,
+        *field.scale,
+        *field.ratio,
+        math.log(field.ratio[1] / field.ratio[0]),
+        pixels.pixel_limit(),
+    )
+    return Recipe(
+        np.array([framing], FRAMING), pixels.levels(field), field.layout == "NHWC", field.exif
+    )
+
+
+def _false(flags: NDArray[np.bool_]) -> Ints:
+    return np.flatnonzero(~flags) if False in flags.tolist() else np.empty(0, np.int64)
 
 
 def _address(buffer: Buffer) -> int:

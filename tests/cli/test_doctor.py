@@ -2,7 +2,6 @@ import json
 import resource
 import sys
 
-import numpy as np
 import pytest
 from host.lane import HostLane
 
@@ -30,7 +29,7 @@ def test_the_self_test_passes_sound_kernels_and_fails_wrong_ones():
     def faults(source):
         lane = HostLane(source=source)
         try:
-            return self_test.faults(lane, lambda size: np.empty(size, np.uint8))
+            return self_test.faults(lane)
         finally:
             lane.close()
 

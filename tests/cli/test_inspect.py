@@ -14,6 +14,8 @@ from rig.reading import labelled
 from rig.shards import encoded, numbered, picture, tar_bytes, write_shards
 from streamloader.cli import survey
 from streamloader.cli.kernel_share import why_left_to_pillow
+from streamloader.decode.kernel_images import recipe
+from streamloader.fields import Image
 from streamloader.gpu.jpeg import JpegBatch
 from streamloader.sources import shard_modes
 
@@ -96,7 +98,13 @@ def _assert_the_kernels_agree(files):
     buffer = np.frombuffer(b"".join(files.values()), np.uint8)
     sizes = np.array([len(file) for file in files.values()])
     with contextlib.closing(HostLane()) as lane:
-        covered = JpegBatch(lane, buffer.ctypes.data + np.cumsum(sizes) - sizes, sizes).covered
+        covered = JpegBatch(
+            lane,
+            buffer.ctypes.data + np.cumsum(sizes) - sizes,
+            sizes,
+            sizes,
+            recipe(Image("jpg", size=8)),
+        ).covered
     foreseen = {name: why_left_to_pillow(file) is None for name, file in files.items()}
     assert foreseen == dict(zip(files, covered.tolist(), strict=True))
     assert 0 < np.count_nonzero(covered) < len(files)

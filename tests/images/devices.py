@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from host.lane import JUNK, HostLane
 
-from streamloader.decode import geometry, pixels
-from streamloader.gpu.jpeg import JpegBatch, Lane, Rendering
+from streamloader.decode import kernel_images, pixels
+from streamloader.gpu.jpeg import JpegBatch, Lane
 from streamloader.order.hashing import hashed
 
 
@@ -69,17 +69,19 @@ class Outputs:
         return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
 
-def by_kernels(device, files, field, seed=0, views=None):
+def by_kernels(device, files, field, seed=0):
     """Each file's image, or None where the kernels leave it to Pillow. Nothing falls back."""
     buffer, offsets, sizes = staged(files, skew=seed % 16)
-    batch = JpegBatch(device.lane, buffer.ctypes.data + offsets, sizes, field.exif)
-    rows = np.flatnonzero(batch.covered)
-    if views is None:
-        views = geometry.views(field, batch.image_sizes[rows], seeds(len(files), seed)[rows])
-    outputs = Outputs(device.lane, field)
-    radius, levels = pixels.RADIUS[field.interpolation], pixels.levels(field)
-    addresses = outputs.make_room(views.window_length)
-    batch.start(rows, views, addresses, Rendering(radius, levels, field.layout == "NHWC"))
+    recipe = kernel_images.recipe(field)
+    batch = JpegBatch(
+        device.lane, buffer.ctypes.data + offsets, sizes, seeds(len(files), seed), recipe
+    )
+    rows, outputs = np.flatnonzero(batch.covered), Outputs(device.lane, field)
+    shapes, addresses = batch.image_sizes[rows], np.zeros(len(files), np.int64)
+    addresses[rows] = outputs.make_room(
+        np.full_like(shapes, field.size[::-1]) if field.size else shapes
+    )
+    batch.start(addresses)
     decoded = batch.finish()
     images = dict(zip(rows.tolist(), outputs.images(), strict=True))
     return [images[row] if decoded[row] else None for row in range(len(files))]

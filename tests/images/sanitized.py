@@ -8,7 +8,7 @@ import itertools
 from host import build
 
 from streamloader.fields import Image
-from streamloader.gpu import layout
+from streamloader.gpu import kernels
 
 from . import damage, jpegs
 from .devices import host_device
@@ -43,12 +43,18 @@ def damaged_files(count=100, first_seed=0):
             damage.check_damaged(device, [file], damage.FIELDS[seed % len(damage.FIELDS)], seed)
 
 
+def _spoil(right, wrong):
+    source = kernels.source()
+    assert right in source
+    kernels.source = lambda: source.replace(right, wrong)
+
+
 def with_a_region_too_small():
-    layout._BLOCK_BYTES -= 16
+    _spoil("header.blocks_per_mcu * BLOCK_BYTES);", "header.blocks_per_mcu * (BLOCK_BYTES - 16));")
     sound_files()
 
 
 def with_misaligned_regions():
-    layout.aligned = lambda sizes: sizes | 1
+    _spoil("REGION_ALIGNMENT = sizeof(Bytes16)", "REGION_ALIGNMENT = 17")
     with host_device(flags=build.SANITIZED) as device:
         check(device, [jpegs.saved(0, 8, 8)] * 2, Image("jpg"))

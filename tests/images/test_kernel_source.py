@@ -7,11 +7,12 @@ from importlib import resources
 import pytest
 from host import build
 
-from streamloader.gpu import kernels, layout, records
+from streamloader.gpu import kernels, records
 
 # Each numpy field, and the members that it spans.
 STRUCTS = {
     "File": (records.FILE, {}),
+    "Framing": (records.FRAMING, {}),
     "Axis": (records.AXIS, {}),
     "Header": (
         records.HEADER,
@@ -29,9 +30,7 @@ def test_records_match_the_structs():
     facts = [
         f"STREAM_THREADS == {records.STREAM_THREADS}",
         f"OK == {records.OK}",
-        f"alignof(Bytes16) == {layout.ALIGNMENT}",
-        f"BLOCK_BYTES == {layout._BLOCK_BYTES}",
-        f"STREAM_PADDING + sizeof(u32) == {layout._STREAM_PADDING}",
+        *(f"{crop} == {number}" for number, crop in enumerate(records.CROPS)),
     ]
     for struct, (dtype, spans) in STRUCTS.items():
         facts.append(f"sizeof({struct}) == {dtype.itemsize}")
