@@ -72,7 +72,7 @@ class _Wish:
 
     def __init__(self, settings: Settings) -> None:
         self.selectors: tuple[Selector, ...] = settings.selectors or (("npy",),)
-        self.columns = [n for n, selector in enumerate(self.selectors) if "npy" in selector]
+        self.columns = [n for n, wanted in enumerate(self.selectors) if "npy" in wanted]
         readers = [field for field in (settings.fields or {}).values() if "npy" in selector(field)]
         regions = [field.region if isinstance(field, Array) else None for field in readers]
         # `Filter` and `Map` are shown whole arrays.
