@@ -1,0 +1,67 @@
+# Everything is installed inside the checkout: Python packages in .venv, and MinIO in .tools.
+
+PYTHON ?= python3
+# Arguments for pytest.
+ARGS ?= -n auto --maxprocesses 8 --dist worksteal
+# More extras of pyproject.toml to test with, such as "frameworks".
+EXTRAS ?=
+
+BIN := $(CURDIR)/.venv/bin
+MINIO := .tools/minio
+# gpu/ and storage/ are inside the package only once it is installed, so mypy and mkdocs read a copy.
+COPY := build/installed
+
+# The extra with the CuPy that suits the NVIDIA driver, if there is one.
+CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
+	c.CDLL("libcuda.so.1").cuDriverGetVersion(c.byref(v)); \
+	print(f"cuda{min(v.value // 1000, 13)}" if v.value >= 12000 else "")' 2>/dev/null)
+
+# The stamp of a venv that has these extras.
+with = .venv/with-$(shell echo $(1) | tr ' ' ,)
+
+export PATH := $(PATH):$(CURDIR)/$(MINIO)/bin
+
+.PHONY: help demo test lint docs minio $(COPY)
+.NOTPARALLEL:
+
+help:
+	@echo "make demo   read generated shards from disk and S3, and save a contact sheet"
+	@echo "make test   run the tests (ARGS=... for pytest, EXTRAS=frameworks for the trainers too)"
+	@echo "make lint   run ruff, clang-format and mypy"
+	@echo "make docs   build the manual into site/"
+
+demo: $(call with,demo $(CUDA))
+	"$(BIN)/python" examples/demo.py
+
+test: $(call with,test $(CUDA) $(EXTRAS)) minio
+	PATH="$(BIN):$$PATH" pytest $(ARGS)
+
+lint: $(call with,lint) $(COPY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 "$(BIN)/clang-format" --dry-run -Werror
+	cd $(COPY) && "$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p streamloader
+
+docs: $(call with,docs) $(COPY)
+	"$(BIN)/mkdocs" build --strict
+
+minio:
+	@command -v minio >/dev/null \
+		|| { command -v micromamba >/dev/null && echo "Installing MinIO in $(MINIO)." \
+			&& micromamba create -q -y -p "$(CURDIR)/$(MINIO)" -c conda-forge minio-server; } \
+		|| echo "MinIO is not on PATH and micromamba could not install it, so S3 tests use moto."
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | .venv/bin/pip
+	@echo "Installing streamloader[$*] in .venv."
+	@"$(BIN)/python" -m pip install -q -e ".[$*]"
+	@touch $@
+
+# setuptools would also install what an earlier build left in build/lib.
+$(COPY): | .venv/bin/pip
+	rm -rf $(COPY) build/lib
+	"$(BIN)/python" -m pip install -q --no-deps --no-compile --target $(COPY) .

@@ -1,0 +1,114 @@
+"""The package as a user gets it: installed away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rig import child
+from rig.reading import epoch
+from rig.shards import pictured, write_shards
+from streamloader import Image, Int
+from streamloader.gpu import kernels
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = {name: Path("streamloader", name) for name in ("gpu", "storage")}
+PACKAGES["streamloader"] = Path("streamloader")
+IMAGE = {"size": 16, "crop": "random_resized", "flip": 0.5, "mean": 0.5, "dtype": "float16"}
+
+MAIN_JOB = """
+import asyncio, json, sys
+import streamloader as sl
+from streamloader.gpu import kernels
+
+async def main(device, image, *urls):
+    fields = {"image": sl.Image("jpg", **json.loads(image)), "label": sl.Int("cls")}
+    options = dict(fields=fields, batch_size=4, shuffle=True, device=device)
+    async with sl.Loader(sl.shards(urls), **options) as loader:
+        return [[batch[name].tolist() for name in fields] async for batch in loader]
+
+batches = asyncio.run(main(*sys.argv[1:]))
+files = [m.__file__ for name, m in sys.modules.items() if name.startswith("streamloader")]
+print(json.dumps([batches, files, kernels.source()]))
+"""
+
+
+def source_files():
+    """Each at the path where it is installed."""
+    return {
+        Path(package, path.relative_to(ROOT / folder))
+        for folder, package in PACKAGES.items()
+        for path in (ROOT / folder).rglob("[!.]*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def pip(verb, *arguments):
+    offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+    run(sys.executable, "-m", "pip", "--disable-pip-version-check", verb, *offline, *arguments)
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    project = folder / "project"
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, project)
+    if request.param == "wheel":
+        pip("wheel", "--wheel-dir", folder, project)
+        (origin,) = folder.glob("streamloader-*-py3-none-any.whl")
+    else:
+        if not shutil.which("git"):
+            pytest.skip("needs git")
+        git = "git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+            run(*git, *step, cwd=project)
+        origin = f"git+{project.as_uri()}"
+    pip("install", "--no-compile", "--target", folder / "site", origin)
+    shutil.rmtree(project)
+    return folder / "site"
+
+
+def test_every_sub_package_is_listed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {".".join(path.parent.parts) for path in source_files()}
+
+
+def test_every_file_is_installed_and_no_other(installed):
+    found = {path.relative_to(installed) for path in installed.rglob("*") if path.is_file()}
+    ours = {p for p in found if not p.parts[0].endswith("-info") and "__pycache__" not in p.parts}
+    assert ours == source_files() | {Path("bin/streamloader")}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_runs_the_main_job(installed, device, tmp_path, bucket, monkeypatch):
+    local, remote = write_shards(tmp_path, [5, 6], pictured)
+    urls = [local, *bucket.upload([remote])]
+    monkeypatch.chdir(tmp_path)
+    printed = child.run(MAIN_JOB, device, json.dumps(IMAGE), *urls, PYTHONPATH=str(installed))
+    batches, files, kernel_source = json.loads(printed)
+
+    fields = {"image": Image("jpg", **IMAGE), "label": Int("cls")}
+    expected = epoch(urls, fields=fields, shuffle=True)
+    assert batches == [[batch[name].tolist() for name in fields] for batch in expected]
+    assert all(Path(file).is_relative_to(installed) for file in files)
+    assert kernel_source == kernels.source()
+
+
+def test_its_command_runs(installed, tmp_path):
+    (shard,) = write_shards(tmp_path, [5], pictured)
+    variables = child.environment(PYTHONPATH=str(installed))
+    printed = run(installed / "bin/streamloader", "inspect", shard, cwd=tmp_path, env=variables)
+    assert "jpg" in printed and "cls" in printed
