@@ -1,0 +1,47 @@
+# Build with `make docs`, which first installs the copy that the API reference is read from.
+site_name: streamloader
+site_description: Streams WebDataset shards from disk and S3 to the GPU.
+use_directory_urls: false # so that site/ opens without a server
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks: [docs/source_links.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/installed]
+          options:
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            filters: ["!^_", "^__len__$"]
+
+nav:
+  - index.md
+  - promises.md
+  - Data: [shards.md, datasets.md, storage.md]
+  - Batches: [order.md, fields.md, images.md, stages.md, gpu.md]
+  - Use: [trainers.md, cli.md, migrating.md, benchmarks.md, sizing.md]
+  - Reference: [api.md, pipelines.md, c-api.md, formats.md, architecture.md]
