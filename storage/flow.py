@@ -5,7 +5,7 @@ import contextlib
 import resource
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 from .counters import Counters
 from .errors import StorageError
@@ -17,6 +17,7 @@ MEASURE_SECONDS = 0.5
 LEAST_PATIENCE = 1.0
 
 _STEP = 1.5
+_SHORT_BYTES = 2**15
 _RESTS = 4  # measurements between two trials
 _HEDGED_SHARE = 0.04
 _FREE_HEDGES = 4
@@ -67,7 +68,8 @@ class Flow:
         self._tuner = None if connections else Tuner(self.most)
         self._counters = counters
         self._busy = 0
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._short: deque[asyncio.Future[None]] = deque()
+        self._long: deque[asyncio.Future[None]] = deque()
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._finished = 0
         self._patience = 2 * LEAST_PATIENCE
@@ -78,15 +80,18 @@ class Flow:
     def limit(self) -> int:
         return self._tuner.limit if self._tuner else self.most
 
-    @contextlib.asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        """First come, first served, so the range that is needed soonest goes first."""
+    async def in_turn(self, size: int, request: Callable[[], Awaitable[None]]) -> None:
+        """Runs a request for `size` bytes once a connection is free.
+
+        First come, first served, so the range that is needed soonest goes first. But short
+        requests have a queue ahead of that, since they are what an index is opened with.
+        """
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        (self._short if size <= _SHORT_BYTES else self._long).append(turn)
         self._admit()
         try:
             await turn
-            yield
+            await request()
         except Setback as setback:
             if setback.busy:
                 self._throttled()
@@ -131,8 +136,8 @@ class Flow:
         self._note(time.monotonic() - began)
 
     def _admit(self) -> None:
-        while self._waiting and self._busy < self.limit:
-            if not (turn := self._waiting.popleft()).done():
+        while (waiting := self._short or self._long) and self._busy < self.limit:
+            if not (turn := waiting.popleft()).done():
                 self._busy += 1
                 turn.set_result(None)
 
@@ -153,7 +158,7 @@ class Flow:
             usual = sorted(self._durations)[len(self._durations) * 9 // 10]
             self._patience = max(3 * usual, LEAST_PATIENCE)
 
-        self._unqueued += not self._waiting
+        self._unqueued += not (self._short or self._long)
         began, fetched, finished = self._spell
         elapsed, count = time.monotonic() - began, self._finished - finished
         if self._tuner and elapsed >= MEASURE_SECONDS and count >= 4 * self.limit:

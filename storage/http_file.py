@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .files import UNSIZED, Reader
 from .http_stream import HttpStream
+from .landing import receive
 from .remote import RemoteFile
 from .retry import Attempts, Setback
 from .tasks import each
@@ -43,20 +44,22 @@ class HttpFile(RemoteFile):
         """Asks for the first byte: unlike HEAD, that works on a signed link and explains errors."""
 
         async def attempt() -> None:
-            asking = self.transport.ask(self.route, {"Range": "bytes=0-0"})
-            async with self.transport.flow.slot(), asking as (answer, body):
+            async with self.transport.ask(self.route, {"Range": "bytes=0-0"}) as (answer, response):
                 size = 0 if answer.status == 416 else answer.extent(self.url)[1]
                 if answer.status == 206:
-                    await body.readany()  # so that the connection can be used again
+                    await response.content.readany()  # so that the connection can be used again
             self.seekable = size == 0 or (answer.status == 206 and size != UNSIZED)
             self.size, self.version = size, answer.version
 
-        await Attempts(self.route.server, self.url).persist(attempt)
+        flow = self.transport.flow
+        await Attempts(self.route.server, self.url).persist(lambda: flow.in_turn(1, attempt))
 
     def stream(self, offset: int) -> Reader:
         return HttpStream(self, offset)
 
     async def fetch(self, offset: int, destination: memoryview) -> None:
+        if 0 < len(destination) <= PART_BYTES:
+            return await self._fetch_part(offset, destination)
         await each(
             lambda at: self._fetch_part(offset + at, destination[at : at + PART_BYTES]),
             range(0, len(destination), PART_BYTES),
@@ -75,29 +78,29 @@ class HttpFile(RemoteFile):
         async def attempt() -> None:
             if part.attempts.failures >= 2:
                 self.route.start_over()
-            async with flow.slot():
-                await server.turn()
-                await flow.hedged(request(), lambda: self._receive(part), server)
+            await server.turn()
+            await flow.hedged(request(), lambda: self._receive(part), server)
 
-        await part.attempts.persist(attempt)
+        await part.attempts.persist(lambda: flow.in_turn(len(destination), attempt))
 
     async def _receive(self, part: _Part) -> None:
         """Takes the part up at the byte where earlier requests broke off."""
-        destination, counters = part.destination, self.transport.counters
-        size = len(destination)
+        transport, size = self.transport, len(part.destination)
+
+        def progress(count: int) -> None:
+            nonlocal at
+            at += count
+            transport.counters.bytes_fetched += count
+            if at > part.done:
+                part.done = at
+                part.attempts.progressed()
+
         while (at := part.done) < size:
             start = part.offset + at
             span = {"Range": f"bytes={start}-{part.offset + size - 1}"}
-            async with self.transport.ask(self.route, span) as (answer, body):
+            async with transport.ask(self.route, span) as (answer, response):
                 if answer.check(self, self.route.pinned) != start:
                     raise Setback("the server sent other bytes than the range asked for")
-                while at < size and (piece := await body.readany()):
-                    count = min(len(piece), size - at)
-                    destination[at : at + count] = memoryview(piece)[:count]
-                    at += count
-                    counters.bytes_fetched += count
-                    if at > part.done:
-                        part.done = at
-                        part.attempts.progressed()
+                await receive(response, part.destination[at:], progress, transport.settings.timeout)
             if part.offset + at == start:
                 raise Setback("the answer was empty")

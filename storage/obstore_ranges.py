@@ -12,18 +12,16 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from .answers import Answer
+from .copier import Copier
 from .http_file import HttpFile
 from .s3_clients import Clients, split
-from .tasks import on_thread
 from .transport import CONNECT_SECONDS, Transport, proxy_for
 
-_COPY_ON_LOOP = 2**17  # bytes that take less time to copy than to hand to a thread
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
 _REST_SECONDS = 60.0
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -38,6 +36,7 @@ class ObstoreRanges:
         self._settings, self._counters = transport.settings, transport.counters
         self._stores: dict[str, tuple[S3Store | None, float]] = {}
         self._making = asyncio.Lock()
+        self._copier = Copier()
         self._failures = 0
         self._rest_until = 0.0
 
@@ -63,12 +62,7 @@ class ObstoreRanges:
             return False
         self._failures, file.route.server.answered = 0, True
         self._counters.bytes_fetched += len(destination)
-        # numpy lets go of the GIL while it copies.
-        arrays = np.frombuffer(destination, np.uint8), np.frombuffer(memoryview(content), np.uint8)
-        if len(destination) <= _COPY_ON_LOOP:
-            np.copyto(*arrays)
-        else:
-            await on_thread(np.copyto, *arrays)
+        await self._copier.copy(destination, memoryview(content))
         return True
 
     def close(self) -> None:
@@ -87,11 +81,15 @@ class ObstoreRanges:
             self._failures, self._rest_until = 0, time.monotonic() + _REST_SECONDS
 
     async def _store(self, bucket: str) -> S3Store | None:
-        async with self._making:
-            if bucket not in self._stores or self._clients.outdated(self._stores[bucket][1]):
-                now = time.monotonic()
-                self._stores[bucket] = await self._make(bucket), now
-            return self._stores[bucket][0]
+        if self._lacks(bucket):
+            async with self._making:
+                if self._lacks(bucket):
+                    now = time.monotonic()
+                    self._stores[bucket] = await self._make(bucket), now
+        return self._stores[bucket][0]
+
+    def _lacks(self, bucket: str) -> bool:
+        return bucket not in self._stores or self._clients.outdated(self._stores[bucket][1])
 
     async def _make(self, bucket: str) -> S3Store | None:
         """Takes the address and region from a link that botocore signs, so that both agree."""

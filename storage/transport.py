@@ -68,7 +68,8 @@ class Transport:
             auto_decompress=False,
             headers={"Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=2**20,
+            # Small, so that aiohttp stops early and leaves a range's bytes to `landing`.
+            read_bufsize=2**14,
         )
 
     def server(self, url: URL) -> Server:
@@ -84,19 +85,19 @@ class Transport:
         """The whole of a short answer."""
 
         async def attempt() -> tuple[Answer, bytes]:
-            async with self.ask(route, {}) as (answer, body):
-                return answer, await body.read()
+            async with self.ask(route, {}) as (answer, response):
+                return answer, await response.content.read()
 
         return await Attempts(route.server, route.url).persist(attempt)
 
     @contextlib.asynccontextmanager
     async def ask(
         self, route: Route, headers: Mapping[str, str]
-    ) -> AsyncIterator[tuple[Answer, aiohttp.StreamReader]]:
+    ) -> AsyncIterator[tuple[Answer, aiohttp.ClientResponse]]:
         """An answer of 200, 206 or 416. A passing fault, also in its body, is a `Setback`."""
         response = await self.open(route, headers)
         try:
-            yield Answer(response.status, response.headers), response.content
+            yield Answer(response.status, response.headers), response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise setback_of(error) from None
         finally:

@@ -1,0 +1,86 @@
+"""Lets the socket write the rest of a body straight into its destination.
+
+aiohttp copies a body three times, holding the GIL, and wakes a task and sets a timer for each
+piece. So once it has read the headers, its connection is borrowed until the body's last byte.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import aiohttp
+
+Progress = Callable[[int], None]  # is told of each further count of bytes
+
+
+async def receive(
+    response: aiohttp.ClientResponse, destination: memoryview, progress: Progress, timeout: float
+) -> None:
+    """Until `destination` is full or the body ends. Raises what reading from aiohttp would."""
+    body, at, size = response.content, 0, len(destination)
+    is_exact = response.content_length == size and "transfer-encoding" not in response.headers
+    while at < size:
+        if not (piece := body.read_nowait()):
+            # aiohttp now holds nothing back, so the socket's next byte belongs at `at`.
+            transport = response.connection.transport if response.connection else None
+            if is_exact and transport and not transport.is_closing() and not body.is_eof():
+                await _Landing(transport, destination[at:], progress, timeout).run()
+                body.feed_eof()  # which gives the connection back to the pool
+                return
+            if not (piece := await body.readany()):
+                return
+        count = min(len(piece), size - at)
+        destination[at : at + count] = memoryview(piece)[:count]
+        at += count
+        progress(count)
+
+
+class _Landing(asyncio.BufferedProtocol):
+    def __init__(
+        self, transport: asyncio.Transport, room: memoryview, progress: Progress, timeout: float
+    ) -> None:
+        self._transport, self._owner = transport, transport.get_protocol()
+        self._room, self._progress, self._timeout = room, progress, timeout
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[type[Exception] | None] = self._loop.create_future()
+        self._heard_at = time.monotonic()
+        self._timer = self._loop.call_later(timeout, self._check_silence)
+
+    async def run(self) -> None:
+        """Nothing writes to the destination once this has returned, however it does."""
+        try:
+            self._transport.set_protocol(self)
+            failure = await self._ended
+        finally:
+            self._timer.cancel()
+            self._room = memoryview(b"")
+            if not self._transport.is_closing():
+                self._transport.set_protocol(self._owner)
+        if failure:
+            raise failure
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._room or memoryview(bytearray(1))
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if not self._room:
+            self._transport.abort()  # the server sends more than it said, so it is not asked again
+            return
+        self._room, self._heard_at = self._room[nbytes:], time.monotonic()
+        self._progress(nbytes)
+        if not self._room:
+            self._end(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end(aiohttp.ClientPayloadError)
+        self._owner.connection_lost(exc)
+
+    def _check_silence(self) -> None:
+        if (left := self._heard_at + self._timeout - time.monotonic()) > 0:
+            self._timer = self._loop.call_later(left, self._check_silence)
+        else:
+            self._end(TimeoutError)
+
+    def _end(self, failure: type[Exception] | None) -> None:
+        if not self._ended.done():
+            self._ended.set_result(failure)
