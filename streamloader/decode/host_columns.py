@@ -10,7 +10,7 @@ import numpy as np
 from ..fields import Bytes, Field, Int, is_heavy, selector
 from ..order.hashing import Ints
 from ..samples import Faults, Samples
-from . import values
+from . import decimals, values
 from .backend import Part
 
 
@@ -30,6 +30,8 @@ class Slots:
     def cut(self, part: Part) -> list[Any]:
         """Padding is copied, so that no two slots share a value that can be changed."""
         real = self._values[part.start : part.start + part.samples]
+        if part.length == part.samples:
+            return real
         return real + [copy.deepcopy(real[-1]) for _ in range(part.length - part.samples)]
 
 
@@ -38,6 +40,11 @@ class LightColumn:
         self._name, self._field, self._slots = name, field, Slots(count)
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
+        if isinstance(self._field, Int) and len(samples) >= decimals.FEWEST:
+            plain = decimals.plain_decimals(samples, selector(self._field))
+            if plain is not None:
+                self._slots.put(slots, plain.tolist())
+                return {}
         new, faults = values.parsed(self._name, self._field, samples)
         self._slots.put(slots, new)
         return faults
@@ -80,8 +87,12 @@ class RawColumns:
         return {}
 
     def cut(self, part: Part) -> dict[str, Any]:
-        columns = ((name, slots.cut(part)) for name, slots in sorted(self._columns.items()))
-        return {n: c for n, c in columns if n in self._always or c.count(None) < len(c)}
+        columns = {}
+        for name in sorted(self._columns):
+            column = self._columns[name].cut(part)
+            if name in self._always or column.count(None) < len(column):
+                columns[name] = column
+        return columns
 
 
 class MappedColumns:

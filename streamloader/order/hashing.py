@@ -1,5 +1,6 @@
 """Counter-based randomness. numpy's generators are free to change between its releases."""
 
+import functools
 import hashlib
 
 import numpy as np
@@ -11,6 +12,7 @@ Hashes = NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = 8
 _SORT_UP_TO = 4096
+_TABLE_UP_TO = 2**15  # worked out whole and kept, which changes no result
 
 
 def key(*parts: int | str) -> int:
@@ -37,11 +39,23 @@ def uniform(keys: int | Hashes, counters: Ints) -> NDArray[np.float64]:
 
 def permuted(seed: int, size: int, places: Ints) -> Ints:
     """Some entries of a random permutation of range(size), at a cost that is free of `size`."""
+    if size <= _TABLE_UP_TO:
+        return _table(seed, size)[places]
+    if len(places) > 1 and not (differs := np.diff(places, prepend=-1) != 0).all():
+        return np.asarray(_walked(seed, size, places[differs])[differs.cumsum() - 1])
+    return _walked(seed, size, places)
+
+
+@functools.lru_cache(32)
+def _table(seed: int, size: int) -> Ints:
     if size <= _SORT_UP_TO:
         # A Feistel network over so few bits would favour some permutations.
-        return np.argsort(hashed(seed, np.arange(size)), kind="stable")[places]
-    if len(places) > 1 and not (differs := np.diff(places, prepend=-1) != 0).all():
-        return np.asarray(permuted(seed, size, places[differs])[differs.cumsum() - 1])
+        return np.argsort(hashed(seed, np.arange(size)), kind="stable")
+    return _walked(seed, size, np.arange(size))
+
+
+def _walked(seed: int, size: int, places: Ints) -> Ints:
+    """Goes through a permutation of the next power of two until it lands below `size`."""
     bits = (size - 1).bit_length()
     round_keys = hashed(seed, np.arange(_ROUNDS)).tolist()
     values = _feistel(places.astype(np.uint64), bits, round_keys)

@@ -76,15 +76,17 @@ class TarCatalog:
         shards = np.searchsorted(self._starts, numbers, side="right") - 1
         pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
         pages += shards << _PAGE_BITS
-        bounds = [0, *(np.flatnonzero(np.diff(pages)) + 1).tolist(), len(numbers)]
+        breaks = np.flatnonzero(np.diff(pages) | (np.diff(rows) - 1)) + 1
+        bounds = [0, *breaks.tolist(), len(numbers)]
         wanted = pages[bounds[:-1]].tolist()
         tables = await self._load(set(wanted))
 
         samples = Samples.blank(self._selectors, len(numbers))
         places, keys = [], []
-        for page, (start, stop) in zip(wanted, pairwise(bounds), strict=True):
-            table, some = tables[page], rows[start:stop]
-            places.append(table.places.take(some, 0))
+        firsts = rows[bounds[:-1]].tolist()
+        for page, first, (start, stop) in zip(wanted, firsts, pairwise(bounds), strict=True):
+            table, some = tables[page], slice(first, first + stop - start)
+            places.append(table.places[some])
             keys += table.keys[some].tolist()
             if table.notes is not None:
                 samples.detail[start:stop] = table.notes[some]
