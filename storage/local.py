@@ -19,7 +19,7 @@ from .files import UNKNOWN, Decision, File, RangeReader
 from .mounts import unreliable_mounts
 from .tasks import each, on_thread
 
-_TRUST_SECONDS = 0.5
+_TRUST_SECONDS = 1.0
 _STATS_PER_JOB = 256
 
 

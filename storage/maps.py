@@ -12,16 +12,17 @@ import resource
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .files import Decision
 
 _POPULATE_READ = 22  # Linux 5.14 and later
-_MOST_VECTORS = 1024
+_FIRST_PROBES, _MOST_VECTORS = 8, 1024
 _DEFAULT_MAX_MAP_COUNT = 65_530
 _COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst")
 
@@ -34,6 +35,8 @@ def _libc() -> ctypes.CDLL:
     libc.mmap.restype = ctypes.c_ssize_t
     libc.munmap.argtypes = span
     libc.madvise.argtypes = [*span, ctypes.c_int]
+    libc.writev.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int]
+    libc.writev.restype = ctypes.c_ssize_t
     return libc
 
 
@@ -108,7 +111,6 @@ class Mapping:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self.address: int = address + skip
         self._ticket = ticket
-        self._array: weakref.ref[Any] | None = None
         self.__array_interface__ = {
             "version": 3,
             "shape": (size - skip,),
@@ -119,9 +121,7 @@ class Mapping:
         weakref.finalize(self, _libc().munmap, address, size).atexit = False
 
     def view(self) -> memoryview:
-        if (array := self._array and self._array()) is None:
-            self._array = weakref.ref(array := np.asarray(self))
-        return array.data
+        return np.asarray(self).data
 
     def touch(self, offset: int, size: int) -> None:
         """Brings pages in without the GIL. Raises where touching them would be a SIGBUS."""
@@ -138,21 +138,28 @@ class Mapping:
         ctypes.memmove(target, self.address + offset, len(destination))
 
 
-def all_in_memory(ranges: Sequence[tuple[Mapping, int, int]]) -> bool:
-    """Whether the last byte of each range, by offset and size, is there without a read from disk.
+def all_in_memory(addresses: NDArray[np.int64]) -> bool:
+    """Whether each of these mapped bytes is there without a read from disk.
 
-    It takes one system call for all of them, and a file that has shrunk is no SIGBUS.
+    The kernel reads them, many in one call, so a file that has shrunk is no SIGBUS.
     """
-    if not hasattr(os, "memfd_create") or len(ranges) > _MOST_VECTORS:
+    if not hasattr(os, "memfd_create"):
         return False
-    ends = [mapping.view()[offset + size - 1 : offset + size] for mapping, offset, size in ranges]
+    vectors = np.ones((len(addresses), 2), np.int64)
+    vectors[:, 0] = addresses
     faults = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
     try:
         sink = os.memfd_create("streamloader")
-        try:
-            count = os.writev(sink, ends)
-        finally:
-            os.close(sink)
     except OSError:
         return False
-    return count == len(ranges) and resource.getrusage(resource.RUSAGE_THREAD).ru_majflt == faults
+    try:
+        # A few first, since each byte that is not there is waited for.
+        for start, stop in pairwise([0, *range(_FIRST_PROBES, len(vectors), _MOST_VECTORS), None]):
+            some = vectors[start:stop]
+            if _libc().writev(sink, some.ctypes.data, len(some)) != len(some):
+                return False
+            if resource.getrusage(resource.RUSAGE_THREAD).ru_majflt != faults:
+                return False
+        return True
+    finally:
+        os.close(sink)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -14,7 +13,7 @@ from .errors import ForbiddenError, MissingError, read_only
 from .files import UNKNOWN, File, Store, WritableStore
 from .flow import MOST
 from .local import LocalFile, LocalStore
-from .maps import Mapping, all_in_memory
+from .maps import Mapping
 from .redaction import has_query
 from .remote import RemoteFile
 from .settings import Storage
@@ -23,9 +22,6 @@ from .urls import WEB, Glob, redacted, scheme, sibling
 
 if TYPE_CHECKING:
     from .transport import Transport
-
-_MANY_READS = 16
-_COLD_SECONDS = 1.0  # for which each range is brought in by itself, once one was not in memory
 
 
 class Read(NamedTuple):
@@ -42,7 +38,6 @@ class Stores:
         self.counters = Counters()
         self._local = LocalStore(settings.mmap)
         self._stores: dict[str, Store] = {"": self._local}
-        self._cold_until = 0.0
         self._starting = asyncio.Lock()
         self._transport: Transport | None = None
         self._cache = Cache(settings, self.counters) if settings.cache_dir else None
@@ -121,9 +116,6 @@ class Stores:
                 on_disk[place] = file.cached
 
         def read_disk() -> None:
-            if in_place and (warm := self._warm_maps(reads)):
-                mappings[:] = warm
-                return
             for place, file in on_disk.items():
                 _, offset, destination = reads[place]
                 if in_place:
@@ -149,20 +141,6 @@ class Stores:
         jobs = [disk_then_misses()] if on_disk else []
         await together([*jobs, each(fetch, direct, at_once)] if direct else jobs)
         return mappings
-
-    def _warm_maps(self, reads: Sequence[Read]) -> Sequence[Mapping]:
-        """The maps of many reads, if all are in memory: two calls for each would slow the GIL."""
-        if len(reads) < _MANY_READS or time.monotonic() < self._cold_until:
-            return ()
-        ranges = []
-        for file, offset, destination in reads:
-            if not isinstance(file, LocalFile) or (mapping := file.trusted_map()) is None:
-                return ()
-            ranges.append((mapping, offset, len(destination)))
-        if all_in_memory(ranges):
-            return [mapping for mapping, _, _ in ranges]
-        self._cold_until = time.monotonic() + _COLD_SECONDS
-        return ()
 
     async def write(self, url: str, content: bytes) -> None:
         await (await self.store(url)).write(url, content)

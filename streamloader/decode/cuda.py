@@ -44,7 +44,7 @@ class CudaBackend:
         has_images = any(isinstance(field, Image) for field in (settings.fields or {}).values())
         with cupy.cuda.Device(device):
             self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
-            uploader = Uploader(device, self._copiers, (copiers + self.lanes + 2) * has_images)
+            uploader = Uploader(device, self._copiers, (copiers + 2) * has_images)
             self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
             if has_images:
                 load_kernels(device)

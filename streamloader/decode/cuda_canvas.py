@@ -53,7 +53,12 @@ class CudaCanvas:
             # Only now, since the lane must wait for the trainer to be done with the memory.
             while self._field.size is not None and self._roomless:
                 part = self._roomless.pop()
-                self._make_room(np.arange(part.start, part.start + part.length))
+                span, size = (
+                    slice(part.start, part.start + part.length),
+                    self._image_bytes(part.start),
+                )
+                self._leases[span] = lease = self._bench.lease(part.length * size)
+                self._addresses[span] = lease.block.address + np.arange(part.length) * size
             return self._addresses[slots]
 
         bench = self._bench
@@ -66,7 +71,7 @@ class CudaCanvas:
         if len(padding) and field.size is None:
             self._sizes[padding] = self._sizes[last]
             self._make_room(padding)
-        size = math.prod(self._sizes[last].tolist()) * self._pixel_bytes
+        size = self._image_bytes(last)
         for address in self._addresses[padding].tolist():
             bench.lane.copy(address, int(self._addresses[last]), size)
 
@@ -81,8 +86,12 @@ class CudaCanvas:
             return [view(slot) for slot in range(part.start, part.start + part.length)]
         return view(part.start, part.length)
 
+    def _image_bytes(self, slot: int) -> int:
+        return int(math.prod(self._sizes[slot].tolist()) * self._pixel_bytes)
+
     def _make_room(self, slots: Ints) -> None:
+        """For images of their own sizes."""
         room = self._sizes[slots].prod(axis=1) * self._pixel_bytes
-        room = -(-room // _ALIGNMENT) * _ALIGNMENT if self._field.size is None else room
+        room = -(-room // _ALIGNMENT) * _ALIGNMENT
         self._leases[slots] = lease = self._bench.lease(int(room.sum()))
         self._addresses[slots] = lease.block.address + np.cumsum(room) - room

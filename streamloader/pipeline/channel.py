@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -23,11 +24,15 @@ class Channel(Generic[T]):
         self._futures: deque[Future[T]] = deque()
         self._wakers: list[Callable[[], object]] = []
         self._closed_because: str | None = None
+        self.on_room: Callable[[], None] | None = None  # called on the loop, after each take
+
+    def __len__(self) -> int:
+        return len(self._futures)
 
     @property
     def fill(self) -> float:
         """How full of finished results it is."""
-        return sum(future.done() for future in self._futures.copy()) / self._size
+        return sum(1 for _ in itertools.takewhile(Future.done, self._futures.copy())) / self._size
 
     async def reserve(self) -> None:
         await self._room.acquire()
@@ -71,11 +76,16 @@ class Channel(Generic[T]):
             raise RuntimeError(self._closed_because or "Two loops share one iterator.") from None
         if self._closed_because:
             raise RuntimeError(self._closed_because)
-        call_soon(self._loop, self._room.release)
+        call_soon(self._loop, self._make_room)
         try:
             return future.result()
         finally:
             del future  # or an error's traceback would hold it in a cycle
+
+    def _make_room(self) -> None:
+        self._room.release()
+        if self.on_room is not None:
+            self.on_room()
 
     def _ready(self) -> bool:
         try:

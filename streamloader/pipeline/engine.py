@@ -127,7 +127,13 @@ class Engine:
 
         self._lanes = self._lanes or Threads(backend.lanes, "streamloader-lane")
         maker = Maker(plan, backend, self._stages, self._meter, fetch_spares)
-        lanes = Lanes(self._lanes, maker, prefetch, allotment.decoding, together)
+        lanes = Lanes(
+            self._lanes,
+            maker,
+            prefetch,
+            allotment.decoding,
+            max(min(together, allotment.decoding // 2), 1),
+        )
         return Outfit(backend, allotment, drawer, lanes)
 
     async def _clean_up(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import traceback
-from collections import deque
 from collections.abc import AsyncGenerator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
@@ -31,23 +30,26 @@ class Run:
         self._loop, self._lanes = thread.loop, lanes
         self.channel: Channel[Made] = Channel(thread.loop, lanes.prefetch)
         self._decoding = asyncio.Semaphore(lanes.decoding)
-        self._waiting: deque[tuple[Draw, Future[Made]]] = deque()
+        self._waiting: list[tuple[Draw, Future[Made]]] = []
+        self._with_lanes = 0  # batches that have been given to a lane, and are not made yet
         self._cancelled = asyncio.Event()
         thread.call(lambda: self._supervise(draws))
 
     def cancel(self, reason: str) -> None:
         """Returns at once, on any thread. Whoever waits for a batch is told `reason`."""
         self.channel.close(reason)
-        self._waiting.clear()
         call_soon(self._loop, self._cancelled.set)
 
     async def _supervise(self, draws: AsyncGenerator[Draw, None]) -> None:
         pump = asyncio.create_task(self._pump(draws))
         pump.add_done_callback(lambda _: self._cancelled.set())
+        self.channel.on_room = self._dispatch
         try:
             await self._cancelled.wait()
         finally:
+            self.channel.on_room = None
             await cancel([pump])
+            self._waiting.clear()
 
     async def _pump(self, draws: AsyncGenerator[Draw, None]) -> None:
         try:
@@ -58,6 +60,7 @@ class Run:
             failed: Future[Made] = Future()
             _publish([failed], [error])
             self.channel.put(failed)
+        self._dispatch(at_once=True)
 
     async def _start_next(self, draws: AsyncGenerator[Draw, None]) -> bool:
         await self.channel.reserve()
@@ -67,35 +70,33 @@ class Run:
         future: Future[Made] = Future()
         self.channel.put(future)
         self._waiting.append((draw, future))
-        self._lanes.executor.submit(self._make_some)
+        self._dispatch()
         return True
 
-    def _make_some(self) -> None:
-        """On a lane. Under load it finds several draws waiting, and shares its costs among them."""
-        waiting = len(self._waiting) / min(self._lanes.prefetch, self._lanes.decoding)
-        draws, futures, taken = self._take_waiting()
+    def _dispatch(self, at_once: bool = False) -> None:
+        """Draws wait to share a lane's costs, for as long as the trainer has enough before them."""
+        waiting, together = len(self._waiting), self._lanes.together
+        if waiting and (at_once or waiting >= together or len(self.channel) - waiting < together):
+            fill = self._with_lanes / min(self._lanes.prefetch, self._lanes.decoding)
+            self._with_lanes += waiting
+            self._lanes.executor.submit(self._make, self._waiting, fill)
+            self._waiting = []
+
+    def _make(self, group: list[tuple[Draw, Future[Made]]], fill: float) -> None:
+        """On a lane."""
+        count = len(group)
+        group[:] = [pair for pair in group if pair[1].set_running_or_notify_cancel()]
+        draws, futures = [pair[0] for pair in group], [pair[1] for pair in group]
+        group.clear()
         try:
-            _publish(futures, [*self._lanes.maker.make(draws, waiting)] if draws else [])
+            _publish(futures, [*self._lanes.maker.make(draws, fill)] if draws else [])
         except BaseException as error:
             _publish(futures, [error])
         draws.clear()  # an error's traceback keeps this frame
-        if taken:
-            call_soon(self._loop, lambda: self._release(taken))
+        call_soon(self._loop, lambda: self._made(count))
 
-    def _take_waiting(self) -> tuple[list[Draw], list[Future[Made]], int]:
-        """Also counts those that were cancelled."""
-        draws: list[Draw] = []
-        futures, taken = [], 0
-        with contextlib.suppress(IndexError):
-            while len(draws) < self._lanes.together:
-                draw, future = self._waiting.popleft()
-                taken += 1
-                if future.set_running_or_notify_cancel():
-                    draws.append(draw)
-                    futures.append(future)
-        return draws, futures, taken
-
-    def _release(self, count: int) -> None:
+    def _made(self, count: int) -> None:
+        self._with_lanes -= count
         for _ in range(count):
             self._decoding.release()
 

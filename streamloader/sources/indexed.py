@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from ..order.hashing import Ints
 from ..order.indexed import Hand, Order, Position, share
 from ..pipeline import fetch
 from ..pipeline.feed import Chunk, Feed, FeedStream
+from ..pipeline.in_maps import InMaps
 from ..pipeline.memory import Demand, Supply, capacity
 from ..samples import Samples
 from ..storage.files import File
@@ -23,6 +25,9 @@ _BUFFERS_PER_SPAN = 16
 _FIRST_SPAN = 512
 _MIN_SPAN = 256
 _MAX_SPAN = 2**14
+
+# A chunk that is yet to be fetched: its bytes, and what fetches it.
+_Coming = tuple[int, Callable[[], Coroutine[Any, Any, Chunk]]]
 
 
 class Catalog(Protocol):
@@ -127,47 +132,56 @@ class IndexedSource:
         return Position(arguments.integer("cycle", saved["cycle"], 0), deals)
 
     async def _produce(self, hand: Hand, feed: Feed, supply: Supply) -> None:
-        async def chunk(reads: fetch.Reads, places: Ints) -> Chunk:
-            return Chunk(places, await self._read(reads, supply), int(places[-1]) + 1)
-
         await feed.begin(hand.delay, hand.next_turn)
         spans = self._spans(hand, supply)
         coming = asyncio.ensure_future(anext(spans, None))
         try:
-            while span := await coming:
+            while chunks := await coming:
                 # Index pages may have to be fetched, so the next span is planned meanwhile.
                 coming = asyncio.ensure_future(anext(spans, None))
-                places, plans = span
-                for reads in plans:
-                    start = functools.partial(chunk, reads, places[reads.rows])
-                    await feed.put(capacity(reads.size), start)
+                while chunks:
+                    await feed.put(*chunks.popleft())
         finally:
             await cancel([coming])
 
-    async def _spans(
-        self, hand: Hand, supply: Supply
-    ) -> AsyncIterator[tuple[Ints, list[fetch.Reads]]]:
+    async def _spans(self, hand: Hand, supply: Supply) -> AsyncIterator[deque[_Coming]]:
         """Short at first, for an early first batch. Then long, to share the cost of planning."""
+
+        async def chunk(places: Ints, content: fetch.Reads | Samples) -> Chunk:
+            samples = content if isinstance(content, Samples) else await self._read(content, supply)
+            return Chunk(places, samples, int(places[-1]) + 1)
+
+        in_maps = InMaps(self.files) if self.demand.mapped and not self._unpack else None
         start, length = hand.first_place, _FIRST_SPAN
         longest = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size), _MAX_SPAN)
         while start < hand.count:
             places, numbers = hand.reads(start, start + length)
-            if len(places):
-                yield places, await self._plan(hand, numbers, supply)
             start, length = start + length, max(min(2 * length, longest), _FIRST_SPAN)
+            if not len(places):
+                continue
+            located = await self._locate(hand, numbers)
+            if in_maps and (samples := await on_thread(in_maps.samples, located, numbers)):
+                size = int(len(samples) * self._sample_size)
+                yield deque([(size, functools.partial(chunk, places, samples))])
+            else:
+                plans = fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size)
+                yield deque(
+                    (capacity(reads.size), functools.partial(chunk, places[reads.rows], reads))
+                    for reads in plans
+                )
 
     async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
-        plans = await self._plan(hand, numbers, supply)
+        located = await self._locate(hand, numbers)
+        plans = fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size)
         return Samples.joined([await self._read(reads, supply) for reads in plans])
 
     async def _read(self, reads: fetch.Reads, supply: Supply) -> Samples:
         samples = await fetch.fetch(reads, self.files, self._stores, supply)
         return await on_thread(self._unpack, samples) if self._unpack else samples
 
-    async def _plan(self, hand: Hand, numbers: Ints, supply: Supply) -> list[fetch.Reads]:
+    async def _locate(self, hand: Hand, numbers: Ints) -> fetch.Located:
         located = await self._catalog.locate(np.asarray(numbers))
-        located = replace(located, samples=replace(located.samples, seed=hand.seeds(numbers)))
-        return list(fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size))
+        return replace(located, samples=replace(located.samples, seed=hand.seeds(numbers)))
 
 
 class _Stream(FeedStream):
