@@ -85,7 +85,7 @@ class HttpFile(RemoteFile):
 
     async def _receive(self, part: _Part) -> None:
         """Takes the part up at the byte where earlier requests broke off."""
-        transport, size = self.transport, len(part.destination)
+        transport, size, at = self.transport, len(part.destination), part.done
 
         def progress(count: int) -> None:
             nonlocal at

@@ -1,5 +1,6 @@
 """The seam between sources and everything after them: encoded samples, as a table."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ Selector = tuple[str, ...]
 MISSING = -1
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
+_arrays = operator.attrgetter(*_ARRAYS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +70,26 @@ class Samples:
     def joined(cls, parts: Sequence["Samples"]) -> "Samples":
         if len(parts) == 1:
             return parts[0]
-        selectors = tuple(dict.fromkeys(s for part in parts for s in part.selectors))
-        parts = [part.widened(selectors) for part in parts]
-        return cls(selectors, *(np.concatenate([getattr(p, a) for p in parts]) for a in _ARRAYS))
+        kinds = dict.fromkeys([part.selectors for part in parts])
+        selectors = tuple(dict.fromkeys(selector for kind in kinds for selector in kind))
+        if len(kinds) > 1:
+            parts = [part.widened(selectors) for part in parts]
+        return cls(selectors, *map(np.concatenate, zip(*map(_arrays, parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.key)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Samples":
-        return Samples(self.selectors, *(getattr(self, name)[rows] for name in _ARRAYS))
+        return Samples(
+            self.selectors,
+            self.buffer[rows],
+            self.offset[rows],
+            self.size[rows],
+            self.key[rows],
+            self.url[rows],
+            self.detail[rows],
+            self.seed[rows],
+        )
 
     def __setitem__(self, rows: slice | NDArray[Any], other: "Samples") -> None:
         other = other.widened(self.selectors)

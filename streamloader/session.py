@@ -24,6 +24,8 @@ log = logging.getLogger("streamloader")
 T = TypeVar("T")
 Batch = dict[str, Any]
 
+_LOOK_EVERY = 0.005  # seconds; counting a long queue costs more than taking a sample from it
+
 _SUPERSEDED = (
     "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
     "Make a second Loader to have two loops at once."
@@ -47,6 +49,7 @@ class Session:
         self._epoch_start: Progress | None = None
         self._from_start = True  # whether the current loop sees its epoch whole
         self._epochs_ended = 0
+        self._fill = self._next_look = 0.0
         self._run: Run | None = None
         self._onward = False  # whether the run goes on past the end of its epoch
         self._run_is_at: Progress | None = None  # the next epoch, if the run has gone on into it
@@ -102,7 +105,8 @@ class Session:
 
     def take(self, run: Run, asked_at: float) -> tuple[Batch | None, bool]:
         """Call after a wait on the run's channel. Also tells whether the epoch has ended."""
-        fill = run.channel.fill
+        if asked_at >= self._next_look:
+            self._fill, self._next_look = run.channel.fill, asked_at + _LOOK_EVERY
         made = run.channel.take()
         if made.skips or self.settings.on_error == "skip":
             self.meter.skipped(made.skips, made.samples, made.after.ended and self._from_start)
@@ -116,7 +120,7 @@ class Session:
                 self._run_is_at = self.plan().following(made.after)
         if made.batch is None:
             return None, True
-        self.meter.delivered(asked_at, made.samples, made.size, fill)
+        self.meter.delivered(asked_at, made.samples, made.size, self._fill)
         return made.batch if self.settings.batch_size else _sample(made.batch), made.after.ended
 
     def check(self) -> None:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -75,14 +75,8 @@ class Meter:
         self._skip_logged_at = 0.0
         self._recent_good = self._recent_bad = 0.0
 
-    @contextlib.contextmanager
-    def busy(self, stage: str, queue_fill: float | None = None) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            with self.mark(stage):
-                yield
-        finally:
-            self._add(stage, time.perf_counter() - started, queue_fill)
+    def busy(self, stage: str, queue_fill: float | None = None) -> AbstractContextManager[None]:
+        return _Spell(self, stage, queue_fill)
 
     def began(self) -> None:
         """Time between loops is nobody's, and the wait for a first batch is counted apart."""
@@ -90,7 +84,9 @@ class Meter:
 
     def delivered(self, asked_at: float, samples: int, size: int, queue_fill: float) -> None:
         now = time.perf_counter()
-        self.counts.update(batches=1, samples=samples, bytes=size)
+        self.counts["batches"] += 1
+        self.counts["samples"] += samples
+        self.counts["bytes"] += size
         if self._last_delivery is None:
             self._start_up += now - asked_at
             self._seconds += now - asked_at
@@ -173,6 +169,24 @@ class Meter:
             if queue_fill is not None:
                 total, count = self._fills.get(stage, (0.0, 0))
                 self._fills[stage] = total + queue_fill, count + 1
+
+
+class _Spell:
+    """A class, since a generator would cost more than some of the work that is timed."""
+
+    __slots__ = ("_fill", "_mark", "_meter", "_stage", "_started")
+
+    def __init__(self, meter: Meter, stage: str, queue_fill: float | None) -> None:
+        self._meter, self._stage, self._fill = meter, stage, queue_fill
+        self._mark = meter.mark(stage)
+
+    def __enter__(self) -> None:
+        self._started = time.perf_counter()
+        self._mark.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._mark.__exit__(None, None, None)
+        self._meter._add(self._stage, time.perf_counter() - self._started, self._fill)
 
 
 def _kind(stage: str) -> str:

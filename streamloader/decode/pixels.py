@@ -103,7 +103,10 @@ def render(
         out[...] = np.atleast_3d(np.asarray(picture))
         return
     planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
-    bands = [np.asarray(band) for band in picture.split()]
+    bands = [
+        np.frombuffer(picture.tobytes("raw", band), np.uint8).reshape(picture.size[::-1])
+        for band in picture.getbands()
+    ]
     for channel, (plane, table) in enumerate(zip(planes, levels(field), strict=True)):
         band = bands[channel % len(bands)]
         plane[...] = band if field.dtype == "uint8" else table.take(band)

@@ -85,7 +85,8 @@ class Sheet:
             made |= column.cut(part)
         batch = {name: made[name] for name in self._settings.fields or () if name in made} | made
         if self._settings.metadata:
-            rows = part.rows
+            is_padded = part.samples < part.length
+            rows = part.rows if is_padded else slice(part.start, part.start + part.length)
             batch["__key__"] = key_texts(self._keys[rows])
             batch["__url__"] = self._urls[rows].tolist()
             batch["__valid__"] = valid

@@ -30,6 +30,10 @@ def _integer(content: bytes) -> int:
     return value
 
 
+def _are_plain_integers(contents: list[bytes]) -> bool:
+    return all(contents) and b"".join(contents).isdigit() and max(map(len, contents)) < 19
+
+
 def _text(content: bytes) -> str:
     return content.removeprefix(codecs.BOM_UTF8).decode()
 
@@ -61,6 +65,8 @@ def parsed(name: str, field: Field, samples: Samples) -> tuple[list[Any], Faults
         if isinstance(field, Auto)
         else samples.contents(selector(field))
     )
+    if type(field) is Int and not missing and _are_plain_integers(values):
+        return list(map(int, values)), faults
     if type(field) in _PARSERS:
         parse, expected = _PARSERS[type(field)]
         absent = set(missing)

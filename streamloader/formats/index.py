@@ -47,11 +47,23 @@ class Summary:
 class Page:
     """Members are listed sample by sample, `counts` of each."""
 
-    keys: list[bytes]
+    joined_keys: bytes  # each followed by a zero byte
     counts: NDArray[np.int64]
     extensions: NDArray[np.int64]
     offsets: NDArray[np.int64]
     sizes: NDArray[np.int64]
+
+    @property
+    def keys(self) -> list[bytes]:
+        return self.joined_keys.split(b"\0")[:-1]
+
+    def key_array(self) -> NDArray[np.bytes_]:
+        """Keys that are equally long, as most are, need no splitting."""
+        count, joined = len(self.counts), self.joined_keys
+        width, rest = divmod(len(joined), count)
+        if not rest and joined[width - 1 :: width] == bytes(count):
+            return np.frombuffer(joined, f"S{width}")
+        return np.array(self.keys, bytes)
 
 
 def edge_hash(first: bytes | bytearray, last: bytes | bytearray) -> str:
@@ -139,12 +151,10 @@ def decode_page(summary: Summary, number: int, packed: bytes | bytearray) -> Pag
             raise ValueError
         members = int(counts.sum())
         code, step, size = np.frombuffer(raw, "<i8", 3 * members, 8 * samples).reshape(3, members)
-        page = Page(
-            raw[8 * (samples + 3 * members) :].split(b"\0"), counts, code, step.cumsum(), size
-        )
+        page = Page(raw[8 * (samples + 3 * members) :] + b"\0", counts, code, step.cumsum(), size)
         sound = (code >= 0) & (code < len(summary.extensions)) & (page.offsets >= 0)
         sound &= (size >= 0) & (size <= summary.shard_size - page.offsets)
-        if len(page.keys) != samples or not sound.all():
+        if page.joined_keys.count(b"\0") != samples or not sound.all():
             raise ValueError
     except (ValueError, OverflowError, zlib.error):
         raise BadIndex("is damaged") from None

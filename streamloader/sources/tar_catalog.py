@@ -4,7 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -48,18 +48,20 @@ class TarCatalog:
         selectors: tuple[Selector, ...] | None,
     ) -> None:
         self.files, self._open_index = files, open_index
-        self._starts = np.cumsum([0, *(entry.samples for entry in entries)])
-        self._urls = np.array([file.url for file in files], object)
+        self._starts = np.fromiter(accumulate((e.samples for e in entries), initial=0), np.int64)
+        self._urls = np.fromiter((file.url for file in files), object, len(files))
         self.length = int(self._starts[-1])
         self.size = sum(entry.size for entry in entries)
         kinds = {entry.extensions for entry in entries}
         self.extensions: Sequence[str] = sorted({name for kind in kinds for name in kind})
-        digest = hashlib.sha256("".join(entry.digest for entry in entries).encode()).hexdigest()
+        digest = hashlib.sha256()
+        for entry in entries:
+            digest.update(entry.digest.encode())
         self.identity: dict[str, Any] = {
             "shards": len(files),
             "samples": self.length,
             "bytes": self.size,
-            "content": digest[:32],
+            "content": digest.hexdigest()[:32],
         }
         if selectors is None and len(self.extensions) > MAX_RAW_COLUMNS:
             raise DataError(
@@ -93,12 +95,8 @@ class TarCatalog:
         samples.offset[:], samples.size[:] = np.concatenate(places).swapaxes(0, 1)
         samples.key[:] = keys
         samples.url[:] = self._urls[shards]
-        for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
-            problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
-            samples.detail[row], samples.size[row] = (
-                Detail(fault=samples.error(row, problem)),
-                MISSING,
-            )
+        if int(samples.size.max(initial=0)) * len(self._selectors) > MAX_SAMPLE_BYTES:
+            _refuse_oversized(samples)
         return Located(samples, shards)
 
     async def _load(self, pages: set[int]) -> dict[int, _Table]:
@@ -120,21 +118,27 @@ class TarCatalog:
         return tables
 
     def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
-        count = len(page.keys)
+        count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
         places = np.zeros((count, 2, len(self._selectors)), np.int64)
         places[:, 1] = MISSING
         for column, selector in enumerate(self._selectors):
             for extension in reversed(selector):
                 if extension in extensions:
-                    chosen = page.extensions == extensions.index(extension)
-                    places[owners[chosen], 0, column] = page.offsets[chosen]
-                    places[owners[chosen], 1, column] = page.sizes[chosen]
+                    chosen = np.flatnonzero(page.extensions == extensions.index(extension))
+                    rows = owners[chosen]
+                    places[:, 0, column][rows] = page.offsets[chosen]
+                    places[:, 1, column][rows] = page.sizes[chosen]
         notes = None
-        incomplete = np.flatnonzero((places[:, 1] == MISSING).any(axis=1))
-        if self._wants_notes and len(incomplete):
+        if self._wants_notes and (missing := places[:, 1] == MISSING).any():
             notes = np.empty(count, object)
             codes = np.split(page.extensions, np.cumsum(page.counts))
-            for row in incomplete.tolist():
+            for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
-        return _Table(places, np.array(page.keys, bytes), notes)
+        return _Table(places, page.key_array(), notes)
+
+
+def _refuse_oversized(samples: Samples) -> None:
+    problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
+    for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
+        samples.detail[row], samples.size[row] = Detail(fault=samples.error(row, problem)), MISSING
