@@ -11,6 +11,9 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+# Waking the loop costs more than a small batch does, so a long queue is refilled in so many steps.
+_TELLINGS = 8
+
 
 class Channel(Generic[T]):
     """Gives out results in the order that their futures were put, and holds `size` at most.
@@ -22,9 +25,10 @@ class Channel(Generic[T]):
         self._loop, self._size = loop, size
         self._room = asyncio.Semaphore(size)
         self._futures: deque[Future[T]] = deque()
+        self._taken = 0  # that the loop has not been told of
         self._wakers: list[Callable[[], object]] = []
         self._closed_because: str | None = None
-        self.on_room: Callable[[], None] | None = None  # called on the loop, after each take
+        self.on_room: Callable[[], None] | None = None  # called on the loop, after takes
 
     def __len__(self) -> int:
         return len(self._futures)
@@ -53,6 +57,7 @@ class Channel(Generic[T]):
 
     def wait(self) -> None:
         while not self._ready():
+            self._tell_taken()
             woken = threading.Event()
             self._wakers.append(woken.set)
             if not self._ready():
@@ -63,6 +68,7 @@ class Channel(Generic[T]):
         if self._ready():
             await asyncio.sleep(0)  # the trainer's other tasks get a turn even when we are ahead
         while not self._ready():
+            self._tell_taken()
             woken = asyncio.Event()
             self._wakers.append(lambda woken=woken: call_soon(loop, woken.set))  # type: ignore[misc]
             if not self._ready():
@@ -76,14 +82,22 @@ class Channel(Generic[T]):
             raise RuntimeError(self._closed_because or "Two loops share one iterator.") from None
         if self._closed_because:
             raise RuntimeError(self._closed_because)
-        call_soon(self._loop, self._make_room)
+        self._taken += 1
+        if self._taken * _TELLINGS >= self._size:
+            self._tell_taken()
         try:
             return future.result()
         finally:
             del future  # or an error's traceback would hold it in a cycle
 
-    def _make_room(self) -> None:
-        self._room.release()
+    def _tell_taken(self) -> None:
+        count, self._taken = self._taken, 0
+        if count:
+            call_soon(self._loop, lambda: self._make_room(count))
+
+    def _make_room(self, count: int) -> None:
+        for _ in range(count):
+            self._room.release()
         if self.on_room is not None:
             self.on_room()
 
