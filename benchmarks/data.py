@@ -1,12 +1,16 @@
 """Writes the shards that the benchmarks read."""
 
+import multiprocessing
 import os
 import tarfile
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import harness  # noqa: F401 (it puts the tests' rig on the path)
+
 import streamloader as sl
+from rig.indexes import dali_index
 
 Members = Callable[[int], Iterable[tuple[str, bytes]]]
 
@@ -49,16 +53,15 @@ def shards(folder: Path, count: int, each: int, members: Members, pax: bool = Fa
         return paths
 
 
-def dali_index(path: str) -> str:
-    """Writes DALI's index of a shard, so that DALI need not scan either."""
-    target = Path(path).with_suffix(".idx")
-    if not target.exists():
-        samples: dict[str, list[str]] = {}
-        with tarfile.open(path) as archive:
-            for member in archive:
-                key, _, extension = member.name.partition(".")
-                entry = f"{extension} {member.offset_data} {member.size} {member.name}"
-                samples.setdefault(key, []).append(entry)
-        lines = [f"v1.2 {len(samples)}", *map(" ".join, samples.values())]
-        target.write_text("\n".join(lines) + "\n")
-    return str(target)
+def dali_indexes(paths: Sequence[str]) -> None:
+    """Writes DALI's index beside each shard, so that DALI need not scan either."""
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as processes:
+        list(
+            processes.map(
+                _write_dali_index, [p for p in paths if not Path(p).with_suffix(".idx").exists()]
+            )
+        )
+
+
+def _write_dali_index(path: str) -> None:
+    Path(path).with_suffix(".idx").write_bytes(dali_index(path))

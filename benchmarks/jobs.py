@@ -65,3 +65,7 @@ def dali(
     for _ in range(warm):
         pipeline.run()
     return timed((len(outputs[0]) for outputs in iter(pipeline.run, None)), seconds)
+
+
+def dali_sweep(urls: Sequence[str], settings: Sequence[tuple[int, float]]) -> list[Figures]:
+    return [dali(urls, *setting, seconds=1.2) for setting in settings]

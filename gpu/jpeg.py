@@ -17,7 +17,7 @@ from .records import FILE, HEADER, JOB, OK, REGIONS, STREAM_THREADS, Ints
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
 
-_BLOCKS = REGIONS.index("blocks")
+_WORDS, _BLOCKS = REGIONS.index("words"), REGIONS.index("blocks")
 _PIXELS = 256 * 8  # for each thread block
 _MAX_BLOCKS = 1024  # for each image
 
@@ -90,6 +90,8 @@ class JpegBatch:
             jobs = jobs[self.covered]
         if not len(jobs):
             return
+        # A launch lasts as long as its longest stream, so those begin first, and share a turn.
+        jobs = jobs.take(jobs["regions"][:, _WORDS].argsort()[::-1])
         levels = self._put("levels", self._recipe.levels)
         sizes = jobs["regions"].copy()
         ends, largest = sizes.cumsum(axis=0), sizes.max(axis=0).tolist()

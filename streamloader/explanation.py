@@ -28,7 +28,8 @@ def explanation(plan: Plan, outfit: Outfit) -> str:
         facts = [f"{len(source.files):,} files"]
         facts += [f"{source.length:,} samples"] if source.length is not None else []
         facts += [f"{weight:.1%} of the mix"] if len(plan.sources) > 1 else []
-        facts += [f"a shuffle window of {source.window:,}"] if source.window > 1 else []
+        window = min(source.window, source.length or source.window)
+        facts += [f"a shuffle window of {window:,}"] if window > 1 else []
         lines.append(f"{source.mode.capitalize()}, as {source.how}: {', '.join(facts)}.")
         for file in itertools.islice(source.files, _MOST_FILES):
             way = "map " if file.decision.mapped else "read"

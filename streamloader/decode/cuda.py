@@ -39,7 +39,7 @@ class CudaBackend:
         self.torch = importlib.import_module("torch") if settings.output == "torch" else None
         self.pool = handoff.OutputPool(device)
         self.pillow = PillowPool(threads)
-        copiers = min(max(threads // 2, 1), _MAX_COPIERS)
+        copiers = min(max(threads * 2 // 3, 1), _MAX_COPIERS)
         self._copiers = Threads(copiers, "streamloader-upload")
         has_images = any(isinstance(field, Image) for field in (settings.fields or {}).values())
         with cupy.cuda.Device(device):

@@ -16,8 +16,6 @@ import pytest
 from rig.s3 import free_port
 from rig.shards import encoded, picture
 
-from . import offline
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
 

@@ -38,11 +38,12 @@ def descriptors():
 
 def held():
     lines = Path("/proc/self/maps").read_text().splitlines()
+    lists = Path("/proc/self/task").glob("*/children")
     return {
         "threads": sorted(thread.name for thread in threading.enumerate()),
         "descriptors": descriptors(),
         "maps": [line for line in lines if ".tar" in line or "/dev/shm" in line],
-        "children": [p for f in Path("/proc/self/task").glob("*/children") for p in f.read_text().split()],
+        "children": [p for f in lists for p in f.read_text().split()],
     }
 
 def wait_for_threads():
@@ -213,7 +214,8 @@ def test_exit_with_full_queues_slow_stages_and_requests_in_flight(urls, bucket, 
     code = """
 kept = [iter(make(batches_per_epoch=10**9))]
 next(kept[0])
-kept.append(iter(make(stages=[sl.Map(lambda s: time.sleep(s["label"] > 3 and 0.2) or s)], batches_per_epoch=10**9)))
+slow = sl.Map(lambda sample: time.sleep(0.2 * (sample["label"] > 3)) or sample)
+kept.append(iter(make(stages=[slow], batches_per_epoch=10**9)))
 next(kept[1])
 stalling = make(storage=sl.Storage(endpoint_url=os.environ["STALLING"], timeout=3600))
 if os.environ["ENDING"] == "ctrl-c":
@@ -317,7 +319,7 @@ async def test_the_callers_loop_runs_while_the_loader_starts_and_waits(urls, buc
 
 async def test_fetching_goes_on_while_the_trainer_blocks_its_loop(urls):
     reached = threading.Event()
-    stages = [sl.Map(lambda sample: sample["label"] == 79 and reached.set() or sample)]
+    stages = [sl.Map(lambda sample: (sample["label"] == 79 and reached.set()) or sample)]
     async with labelled(list(urls), stages=stages, prefetch=20) as loader:
         assert labels([await anext(aiter(batches := aiter(loader)))]) == [[0, 1, 2, 3]]
         assert reached.wait(30) and batches

@@ -75,6 +75,5 @@ def test_a_mix_with_no_length_needs_batches_per_epoch(sets, tmp_path):
 def test_a_state_with_other_weights_is_refused(sets):
     with labelled(sl.mix({sets[0]: 1, sets[1]: 1})) as loader:
         state = saved(loader)
-    with labelled(sl.mix({sets[0]: 3, sets[1]: 1})) as loader:
-        with pytest.raises(ValueError, match=r"dataset 1 had weight 0\.5, and has 0\.75"):
-            loader.load_state_dict(state)
+    with pytest.raises(ValueError, match=r"dataset 1 had weight 0\.5, and has 0\.75"):
+        labelled(sl.mix({sets[0]: 3, sets[1]: 1})).load_state_dict(state)

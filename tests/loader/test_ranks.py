@@ -1,14 +1,13 @@
 import os
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import streamloader as sl
-from rig import child
+from rig import child, offline
 from rig.proxy import Proxy
 from rig.reading import epoch, labelled, labels, valid_labels
 from rig.s3 import free_port
@@ -149,7 +148,12 @@ def test_torchrun_killed_on_three_ranks_resumes_on_two(tmp_path):
     write_shards(tmp_path / "data", [100, 100, 37])
 
     def torchrun(processes, kill_at):
-        command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        command = [
+            *offline.python(),
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={processes}",
+        ]
         command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
         command += [Path(__file__).with_name("all_reduce_trainer.py"), tmp_path, str(kill_at)]
         return subprocess.run(

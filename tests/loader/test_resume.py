@@ -78,7 +78,11 @@ ODD = [sl.Filter(lambda sample: sample["label"] % 2)]
     ],
 )
 def test_resuming_at_any_batch_gives_those_of_the_unbroken_run(paths, short_turns, kind, options):
-    options = {"fields": FIELDS, "prefetch": 3, "memory": "13MB" if kind == "pipe" else "1MB"} | options
+    options = {
+        "fields": FIELDS,
+        "prefetch": 3,
+        "memory": "13MB" if kind == "pipe" else "1MB",
+    } | options
     with labelled(dataset(kind, paths), **options) as loader:
         start = saved(loader)
         unbroken = steps(loader, 24)

@@ -50,7 +50,7 @@ def test_a_stale_index_is_never_trusted(tmp_path, bucket, change, remote):
 
     store_index(write())
     urls = write(count=40) if change == "size" else write(renamed=0 if change == "first" else 29)
-    with pytest.raises(sl.DataError, match="is not the shard that .* describes"):
+    with pytest.raises(sl.DataError, match=r"is not the shard that .* describes"):
         epoch(urls, on_error="skip")
     assert store_index(urls).scanned == 1
     assert valid_labels(epoch(urls)) == valid_labels(epoch(sl.shards(urls, index=False)))
@@ -96,7 +96,8 @@ def test_dali_indexes_beside_remote_shards_stand_in_for_a_scan(tmp_path, bucket,
     for path in paths:
         bucket.put(Path(path).stem + ".idx", dali_index(path))
     with Proxy(bucket.endpoint) as proxy:
-        with labelled(urls, storage=sl.Storage(endpoint_url=proxy.url), shuffle=True) as loader:
+        storage = sl.Storage(endpoint_url=proxy.url)
+        with labelled(urls, storage=storage, shuffle=True) as loader:
             assert len(loader) == 13 and proxy.sent(".tar") < 60_000
             state = saved(loader)
             batches = list(loader)

@@ -210,7 +210,8 @@ def test_a_typed_list_of_shards(tmp_path, bucket, encoding, end):
 
 
 @pytest.mark.parametrize(
-    "line", ["pipe:touch {}", "PIPE://x; touch {}", "/a.tar::pipe:touch {}", "{{pipe:,pipe:}}touch {}"]
+    "line",
+    ["pipe:touch {}", "PIPE://x; touch {}", "/a.tar::pipe:touch {}", "{{pipe:,pipe:}}touch {}"],
 )
 def test_a_list_cannot_run_a_command(tmp_path, line):
     (tmp_path / "list.txt").write_text(line.format(tmp_path / "ran"))

@@ -48,7 +48,7 @@ def test_without_counts_there_is_no_length_and_ranks_need_batches_per_epoch(tmp_
     data = sl.shards(write_shards(tmp_path, [5, 9]), index=False)
     with (
         labelled(data) as loader,
-        pytest.raises(TypeError, match="Pass batches_per_epoch=.*counts="),
+        pytest.raises(TypeError, match=r"Pass batches_per_epoch=.*counts="),
     ):
         len(loader)
     for rank in range(2):

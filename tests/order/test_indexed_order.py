@@ -1,3 +1,6 @@
+import functools
+import operator
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -26,7 +29,7 @@ def dealt(order, position, seats, rank, count=None):
 @given(orders(), st.integers(1, 9))
 def test_ranks_are_disjoint_level_and_cover_the_data(order, seats):
     hands = [dealt(order, Position(), seats, rank) for rank in range(seats)]
-    assert sorted(sum(hands, [])) == list(range(order.samples))
+    assert sorted(functools.reduce(operator.iadd, hands, [])) == list(range(order.samples))
     assert max(map(len, hands)) - min(map(len, hands)) <= 1
 
 

@@ -1,3 +1,6 @@
+import functools
+import operator
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +29,7 @@ def test_streaming_ranks_are_disjoint_and_cover_the_data(counts, known, seed, cy
     if known:
         assert all(rows)
         rows[sum(counts) :] = [[]] * (seats - sum(counts))
-    assert sorted(sum(rows, [])) == [
+    assert sorted(functools.reduce(operator.iadd, rows, [])) == [
         (s, row) for s, count in enumerate(counts) for row in range(count)
     ]
     read_to_the_end = {p[n].shard for p in pieces for n in range(len(p)) if p[n].stop is None}

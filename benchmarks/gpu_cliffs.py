@@ -1,0 +1,108 @@
+"""The usual job on data and trainers that are not usual."""
+
+import io
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import data
+import jobs
+import PIL.Image
+from harness import Case, Figures, private_megabytes, timed
+
+BUSY_SECONDS = 0.02  # of each step, for the trainer that holds the GIL
+
+
+def cases(
+    photos: Sequence[bytes], usual: Sequence[str], scratch: Path, seconds: float
+) -> dict[str, Case]:
+    def shards(name: str, pictures: Sequence[bytes], samples: int) -> list[str]:
+        return data.shards(scratch / name, 8, samples // 8, data.labelled(pictures))
+
+    def changed(
+        change: Callable[[PIL.Image.Image], PIL.Image.Image], count: int, **options: Any
+    ) -> list[bytes]:
+        def one(content: bytes) -> bytes:
+            picture = change(PIL.Image.open(io.BytesIO(content)).convert("RGB"))
+            picture.save(out := io.BytesIO(), "JPEG", quality=90, **options)
+            return out.getvalue()
+
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(one, photos[:count]))
+
+    def tiled(picture: PIL.Image.Image) -> PIL.Image.Image:
+        """Enlarging would leave it with far less detail than a camera's."""
+        large = PIL.Image.new("RGB", (4000, 3000))
+        for left in range(0, large.width, picture.width):
+            for top in range(0, large.height, picture.height):
+                large.paste(picture, (left, top))
+        return large
+
+    tiny, small = (changed(lambda p, side=side: p.resize((side, side)), 200) for side in (32, 256))
+    large = changed(tiled, 8)
+    progressive = changed(lambda picture: picture, len(photos) // 10, progressive=True)
+    ordinary = (list(photos) * 255)[:255]
+    run = partial(_measure, seconds=seconds)
+    return {
+        "usual": partial(run, usual),
+        "32 px, to 32": partial(run, shards("32", tiny, 2**16), image={"size": 32}),
+        "256 px": partial(run, shards("256", small, 2**15)),
+        "12 megapixels": partial(run, shards("12mp", large, 2**9)),
+        "one in 256 of 12 megapixels": partial(run, shards("one", ordinary + large[:1], 2**14)),
+        "10% progressive": partial(
+            run, shards("progressive", [*progressive, *photos[len(progressive) :]], 2**13)
+        ),
+        "batches of 32": partial(run, usual, batch_size=32),
+        f"GIL held, at best {jobs.BATCH / BUSY_SECONDS:,.0f}/s": partial(
+            run, usual, busy=BUSY_SECONDS
+        ),
+        "ten times the data": partial(run, _linked(usual, scratch / "links", 10)),
+        "cold page cache": partial(run, usual[-16:], cold=True),
+    }
+
+
+def _linked(paths: Sequence[str], folder: Path, times: int) -> list[str]:
+    """Other files to the loader, with indexes and maps of their own, in no more page cache."""
+    folder.mkdir(exist_ok=True)
+    links = [str(folder / f"{copy}-{Path(path).name}") for copy in range(times) for path in paths]
+    for link, path in zip(links, list(paths) * times, strict=True):
+        if not os.path.exists(link):
+            os.link(path, link)
+    return links
+
+
+def _measure(
+    urls: Sequence[str], seconds: float, busy: float = 0, cold: bool = False, **options: Any
+) -> Figures:
+    def step(batch: dict[str, Any]) -> int:
+        until = time.perf_counter() + busy
+        while time.perf_counter() < until:
+            pass
+        return len(batch["label"])
+
+    if not cold:
+        options["batches_per_epoch"] = 10**6
+    with jobs.loader(urls, device="cuda", **options) as loader:
+        for url in urls if cold else ():
+            with open(url, "rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        figures = timed(map(step, loader), 1e9 if cold else seconds)
+        stats = loader.stats()
+        return figures | {
+            "GB/s": stats["bytes_per_second"] / 1e9,
+            "host MB": private_megabytes(),
+            "device MB": _device_megabytes(),
+        }
+
+
+def _device_megabytes() -> float:
+    """Of the whole card, CUDA's own context included."""
+    import cupy
+
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return (total - free) / 2**20

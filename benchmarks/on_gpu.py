@@ -1,0 +1,141 @@
+"""The benchmarks that need a card: streamloader beside NVIDIA DALI, on the same shards.
+
+Without DALI installed, streamloader runs alone.
+"""
+
+import argparse
+import importlib.util
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import data
+import gpu_cliffs
+import gpu_training
+import host_servers
+import jobs
+from harness import Case, alone, compare, publish
+
+import streamloader as sl
+from rig.indexes import store_index
+
+SHARD_SAMPLES = 2048
+S3_SHARDS = 16
+# DALI's threads, and the share of images that it gives to the card's JPEG engines.
+DALI_SETTINGS = ((4, 1.0), (8, 0.9), (14, 0.65), (14, 0.8), (14, 0.9))
+
+
+@dataclass
+class Bench:
+    photos: list[bytes]
+    scratch: Path
+    gigabytes: float
+    rounds: int
+    seconds: float
+
+    @cached_property
+    def shards(self) -> list[str]:
+        shard_bytes = SHARD_SAMPLES * sum(map(len, self.photos)) / len(self.photos)
+        count = int(self.gigabytes * 1e9 / shard_bytes) + 1
+        return data.shards(
+            self.scratch / "photos", count, SHARD_SAMPLES, data.labelled(self.photos)
+        )
+
+    @cached_property
+    def dali(self) -> dict[str, Case]:
+        """At its fastest, and at its least CPU, of the settings tried."""
+        if not has_dali():
+            return {}
+        data.dali_indexes(self.shards)
+        tried = dict(
+            zip(
+                DALI_SETTINGS,
+                alone(partial(jobs.dali_sweep, self.shards, DALI_SETTINGS)),
+                strict=True,
+            )
+        )
+        publish("DALI's settings", {str(setting): [run] for setting, run in tried.items()})
+        fastest = max(tried, key=lambda setting: tried[setting]["samples/s"])
+        leanest = min(tried, key=lambda setting: tried[setting]["CPU us/sample"])
+        return {
+            f"DALI, {name} {setting}": partial(jobs.dali, self.shards, *setting, self.seconds)
+            for name, setting in (("fastest", fastest), ("leanest", leanest))
+        }
+
+
+def has_dali() -> bool:
+    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
+
+
+def local(bench: Bench) -> None:
+    cases = bench.dali | {"streamloader": partial(jobs.ours, bench.shards)}
+    size = sum(map(os.path.getsize, bench.shards))
+    compare(f"Local shards to float16 batches, {size / 1e9:.1f} GB", cases, bench.rounds)
+
+
+def s3(bench: Bench) -> None:
+    import botocore.session
+
+    def upload(path: str) -> None:
+        client.put_object(Bucket="photos", Key=Path(path).name, Body=Path(path).read_bytes())
+
+    with host_servers.minio(bench.scratch / "minio") as endpoint:
+        os.environ.update(host_servers.environment(endpoint))
+        client = botocore.session.Session().create_client("s3")
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket="photos")
+            with ThreadPoolExecutor(8) as threads:
+                list(threads.map(upload, bench.shards[:S3_SHARDS]))
+            store_index(bench.shards[:S3_SHARDS], "s3://photos/streamloader-index")
+        cases = dict(list(bench.dali.items())[:1])
+        for transport in ("aiohttp", "obstore")[: 1 + bool(importlib.util.find_spec("obstore"))]:
+            options = {"storage": sl.Storage(transport=transport), "batches_per_epoch": 10**6}
+            cases[f"streamloader, {transport}"] = partial(
+                jobs.ours, ["s3://photos"], 2 * bench.seconds, **options
+            )
+        compare("From MinIO, against DALI from local disk", cases, bench.rounds)
+
+
+def training(bench: Bench) -> None:
+    data.dali_indexes(bench.shards if has_dali() else ())
+    work = partial(gpu_training.measure, bench.shards, has_dali(), bench.rounds, bench.seconds)
+    for model, results in alone(work).items():
+        publish(f"Training {model}, against a fixed tensor", results)
+
+
+def cliffs(bench: Bench) -> None:
+    cases = gpu_cliffs.cases(bench.photos, bench.shards, bench.scratch, bench.seconds)
+    compare("Other data and trainers, against the usual job", cases, bench.rounds)
+
+
+BENCHMARKS = {"local": local, "s3": s3, "training": training, "cliffs": cliffs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default, all")
+    parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEG files")
+    parser.add_argument("--scratch", type=Path, help="keeps the shards for the next run")
+    parser.add_argument("--gigabytes", type=float, default=20)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--seconds", type=float, default=2.5, help="of a case that is not a whole pass"
+    )
+    given = parser.parse_args()
+    if unknown := set(given.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (given.scratch or Path(temporary)).resolve()
+        os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
+        bench = Bench(
+            data.photos(given.photos), scratch, given.gigabytes, given.rounds, given.seconds
+        )
+        for name in given.names or BENCHMARKS:
+            BENCHMARKS[name](bench)
+
+
+if __name__ == "__main__":
+    main()
