@@ -13,6 +13,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from rig import offline
 from rig.s3 import free_port
 from rig.shards import encoded, picture
 
