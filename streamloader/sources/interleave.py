@@ -1,6 +1,7 @@
 """Reads a rank's shards several at a time, each taking its turn, and packs their samples."""
 
 import asyncio
+import mmap
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ def packed(
     )
     samples = Samples.blank(columns, len(rows))
     view, end = buffer.view, 0
+    # numpy takes a new buffer's page faults without the GIL, which the copies below would hold.
+    np.frombuffer(view, np.uint8)[: sum(row.sample.size for row in rows) : mmap.PAGESIZE] = 0
     for number, (shard, sample) in enumerate(rows):
         spans = {}
         for extension, pieces in sample.contents.items():

@@ -5,9 +5,11 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator
 
+import numpy as np
+
 from ..formats import tar
 from ..formats.compression import Decompressor
-from ..storage.files import File, read
+from ..storage.files import File
 from ..storage.tasks import cancel, to_the_end
 
 # A turn reads this much of a shard, after any decompression. The streamed order rests on it.
@@ -53,13 +55,22 @@ class ShardBytes:
             finally:
                 await to_the_end(reader.close())
             return
-        ahead: deque[asyncio.Task[bytearray]] = deque()
+        ahead: deque[asyncio.Task[bytes]] = deque()
+        spare: list[memoryview] = []  # used again, since fresh memory costs more than a copy
+
+        async def fetch(start: int) -> bytes:
+            room = spare.pop() if spare else np.empty(TURN_BYTES, np.uint8).data
+            block = room[: min(_to_turns_end(start), file.size - start)]
+            await file.read_into(start, block)
+            spare.append(room)
+            return block.tobytes()
+
         try:
             while ahead or offset < file.size:
                 while len(ahead) < self._depth and offset < file.size:
-                    ahead.append(asyncio.create_task(read(file, offset, _to_turns_end(offset))))
+                    ahead.append(asyncio.create_task(fetch(offset)))
                     offset += _to_turns_end(offset)
-                yield bytes(await ahead[0])
+                yield await ahead[0]
                 ahead.popleft()
         finally:
             await cancel(ahead)
