@@ -10,10 +10,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 # The servers that the tests use.
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+T = TypeVar("T")
 Figures = dict[str, float]
 Case = Callable[[], Figures]
 
@@ -54,7 +56,7 @@ def private_megabytes() -> float:
     return sum(int(line[1]) for line in lines if line[0] in ("Pss_Anon:", "Pss_Shmem:")) / 1024
 
 
-def alone(case: Case) -> Figures:
+def alone(case: Callable[[], T]) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(case).result()
 
@@ -65,6 +67,11 @@ def compare(title: str, cases: Mapping[str, Case], rounds: int) -> dict[str, lis
     for _ in range(rounds):
         for name, case in cases.items():
             results[name].append(alone(case))
+    publish(title, results)
+    return results
+
+
+def publish(title: str, results: Mapping[str, list[Figures]]) -> None:
     print(f"\n{title}")
     base = next(iter(results.values()))
     for name, runs in results.items():
@@ -78,4 +85,19 @@ def compare(title: str, cases: Mapping[str, Case], rounds: int) -> dict[str, lis
     if path := os.environ.get("BENCHMARK_JSON"):
         with open(path, "a") as record:
             print(json.dumps({"title": title, "results": results}), file=record)
-    return results
+
+
+def report(title: str, cases: Mapping[str, Case], rounds: int) -> None:
+    """For cases without a peer: each figure's median, then its least and greatest."""
+    results = {name: [alone(case) for _ in range(rounds)] for name, case in cases.items()}
+    print(f"\n{title}")
+    for name, runs in results.items():
+        figures = []
+        for key in runs[0]:
+            values = [run[key] for run in runs]
+            spread = f" ({min(values):,.2f} to {max(values):,.2f})" if rounds > 1 else ""
+            figures.append(f"{statistics.median(values):,.2f} {key}{spread}")
+        print(f"  {name:<32}{', '.join(figures)}", flush=True)
+    if path := os.environ.get("BENCHMARK_JSON"):
+        with open(path, "a") as record:
+            print(json.dumps({"title": title, "results": results}), file=record)

@@ -1,0 +1,182 @@
+"""streamloader and webdataset doing the same jobs. Each call is meant for a fresh process."""
+
+import asyncio
+import contextlib
+import importlib
+import io
+import itertools
+import mmap
+import os
+import random
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jobs
+import numpy as np
+import PIL.Image
+from harness import Figures, private_megabytes, timed
+
+import streamloader as sl
+from streamloader.decode.host_columns import keep_freed_memory
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Some shards, and the conditions under which they are read."""
+
+    urls: Sequence[str]
+    sample_bytes: float  # as stored
+    seconds: float  # the most that is spent
+    one_core: bool = False
+    cold: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def set_up(self) -> None:
+        os.environ.update(self.environment)
+        if self.one_core:
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        for path in self.urls if self.cold else ():
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())  # or pages that are not yet written would stay
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def with_bytes(self, figures: Figures) -> Figures:
+        return figures | {
+            "MB/s": figures["samples/s"] * self.sample_bytes / 1e6,
+            "CPU s/GB": figures["CPU us/sample"] * 1e3 / self.sample_bytes,
+        }
+
+
+def ours(
+    reading: Reading,
+    index: bool | None = None,
+    loop: str = "uvloop",
+    again: bool = False,
+    **options: Any,
+) -> Figures:
+    """One epoch, with every member copied into a `bytes`. Opening the loader is timed too.
+
+    `again` adds the figures of a second epoch, whose memory and connections are there already.
+    """
+    reading.set_up()
+    # Neither side's imports are timed.
+    importlib.import_module("streamloader.session")
+    importlib.import_module("streamloader.sources.shard_modes")
+    if reading.urls[0].startswith("s3:"):
+        importlib.import_module("streamloader.storage.s3")
+    if loop == "asyncio":
+        importlib.import_module("uvloop").new_event_loop = asyncio.new_event_loop
+    options = {"batch_size": jobs.BATCH, "device": "cpu", "output": "numpy"} | options
+
+    loader = sl.Loader(sl.shards(reading.urls, index=index), **options)
+
+    def epoch() -> Figures:
+        counts = (len(batch["__key__"]) if options["batch_size"] else 1 for batch in loader)
+        return reading.with_bytes(timed(counts, reading.seconds))
+
+    with contextlib.closing(loader):
+        figures = epoch()
+        later = epoch() if again else {}
+    return figures | {f"{key} in epoch 2": later[key] for key in ("MB/s", "CPU s/GB") if again}
+
+
+def plain_copies(reading: Reading, held: int) -> Figures:
+    """The ceiling: no index, names or order. It copies pieces of maps, `held` at a time."""
+    reading.set_up()
+    keep_freed_memory()
+    size = int(reading.sample_bytes)
+
+    def counts() -> Iterator[int]:
+        batch: list[bytes] = []
+        for path in reading.urls:
+            with open(path, "rb") as file:
+                pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            for at in range(0, len(pages) - size, size):
+                batch.append(pages[at : at + size])
+                if len(batch) == held:
+                    yield held
+                    # As in any `for` loop, a batch lives until the next one is there.
+                    _previous, batch = batch, []
+
+    return reading.with_bytes(timed(counts(), reading.seconds))
+
+
+def webdataset(reading: Reading, shuffle: bool = False) -> Figures:
+    """Sample by sample, which is its fastest. From S3 it reads signed links through curl."""
+    reading.set_up()
+    import webdataset as wds
+
+    urls = list(reading.urls)
+    if urls[0].startswith("s3:"):
+        urls = [f"pipe:curl -sf '{link}'" for link in _signed(urls)]
+    samples = wds.WebDataset(urls, shardshuffle=len(urls) if shuffle else False)
+    samples = iter(samples.shuffle(1000) if shuffle else samples)
+    counts = iter(lambda: sum(1 for _ in itertools.islice(samples, jobs.BATCH)), 0)
+    return reading.with_bytes(timed(counts, reading.seconds))
+
+
+def _signed(urls: Sequence[str]) -> list[str]:
+    import botocore.config
+    import botocore.session
+
+    config = botocore.config.Config(signature_version="s3v4")
+    client = botocore.session.Session().create_client("s3", config=config)
+    names = (url.removeprefix("s3://").split("/", 1) for url in urls)
+    return [client.generate_presigned_url("get_object", {"Bucket": b, "Key": k}) for b, k in names]
+
+
+def our_images(urls: Sequence[str]) -> Figures:
+    """Random resized crops and flips, as uint8 tensors."""
+    importlib.import_module("torch")
+    plain = {"mean": None, "std": None, "dtype": "uint8"}
+    with jobs.loader(urls, plain, device="cpu", output="torch") as loader:
+        return _with_memory(len(batch["label"]) for batch in loader)
+
+
+def webdataset_images(urls: Sequence[str]) -> Figures:
+    """A worker on each core. It makes torchvision's calls to Pillow, without their wrappers."""
+    import torch
+    import webdataset as wds
+
+    warnings.simplefilter("ignore")
+
+    def decode(sample: dict[str, bytes]) -> tuple[Any, int]:
+        picture = PIL.Image.open(io.BytesIO(sample["jpg"]))
+        picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+        picture = picture.crop(_random_box(*picture.size))
+        picture = picture.resize((224, 224), PIL.Image.Resampling.BILINEAR)
+        if random.random() < 0.5:
+            picture = picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
+        return torch.from_numpy(np.array(picture)).permute(2, 0, 1), int(sample["cls"])
+
+    data = wds.WebDataset(list(urls), shardshuffle=len(urls)).shuffle(1000).map(decode)
+    workers = min(len(os.sched_getaffinity(0)), len(urls))
+    loader = torch.utils.data.DataLoader(
+        data, jobs.BATCH, num_workers=workers, multiprocessing_context="fork"
+    )
+    return _with_memory(len(labels) for _, labels in loader)
+
+
+def _random_box(width: int, height: int) -> tuple[int, int, int, int]:
+    for _ in range(10):
+        area, ratio = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+        across, down = round((area * ratio) ** 0.5), round((area / ratio) ** 0.5)
+        if 0 < across <= width and 0 < down <= height:
+            left, top = random.randint(0, width - across), random.randint(0, height - down)
+            return left, top, left + across, top + down
+    return 0, 0, width, height
+
+
+def _with_memory(counts: Iterable[int]) -> Figures:
+    peak = 0.0
+
+    def watched() -> Iterator[int]:
+        nonlocal peak
+        for count in counts:
+            with contextlib.suppress(OSError):  # a worker has just ended
+                peak = max(peak, private_megabytes())
+            yield count
+
+    return timed(watched()) | {"peak MB": peak}

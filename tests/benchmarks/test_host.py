@@ -1,0 +1,60 @@
+"""Each benchmark that needs no GPU runs, on tiny data. Its figures are not judged."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import PIL.Image
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc")
+
+
+def run(script, record, *arguments):
+    command = [sys.executable, BENCHMARKS / script, "--rounds", "1", *arguments]
+    environment = os.environ | {"BENCHMARK_JSON": str(record)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    tables = [json.loads(line) for line in record.read_text().splitlines()]
+    assert tables and all(table["title"] in done.stdout for table in tables)
+    return tables
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("benchmarks")
+    PIL.Image.effect_noise((64, 48), 50).convert("RGB").save(folder / "photo.jpg")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [
+        ("jpeg", "webdataset"),
+        ("text", "webdataset"),
+        ("s3", "webdataset minio curl"),
+        ("tls", "webdataset minio curl openssl"),
+        ("loops", "minio"),
+        ("images", "webdataset torch"),
+        ("cold", "webdataset"),
+        ("tenfold", ""),
+        ("memory", "minio"),
+        ("stopping", "minio"),
+    ],
+)
+def test_a_host_benchmark_runs(scratch, tmp_path, name, needs):
+    for need in needs.split():
+        if not (shutil.which(need) or importlib.util.find_spec(need)):
+            pytest.skip(f"needs {need}")
+    options = ["--photos", scratch, "--scratch", scratch, "--scale", "0.002"]
+    run("host.py", tmp_path / "figures", *options, name)
+
+
+def test_the_plan_benchmarks_run(tmp_path):
+    assert len(run("plan.py", tmp_path / "figures", "--shards", "100", "--ranks", "4")) == 3
