@@ -63,7 +63,7 @@ def _versions() -> Check:
 
 def _gpu() -> Iterator[Check]:
     version = devices.driver_version()
-    count, why_not = devices._count_gpus("cupy")
+    count, why_not = devices.count_gpus("cupy")
     if version is None:
         yield Check("driver", "note", f"{why_not}, so images are decoded on the CPU")
         yield Check("cupy", "note", "not tried, for want of a card")

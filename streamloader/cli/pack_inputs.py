@@ -47,7 +47,7 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
 
 
 def _walked(root: str) -> tuple[list[str], set[str]]:
-    listing = list(labelled_files._walk(root, ".", frozenset()))
+    listing = list(labelled_files.walk(root, ".", frozenset()))
     names = [f"{folder}/{name}".removeprefix("./") for folder, some in listing for name in some]
     return names, {folder.split("/")[1] for folder, _ in listing if "/" in folder}
 

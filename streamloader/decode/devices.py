@@ -45,7 +45,7 @@ def make_backend(settings: Settings, current: int) -> Backend:
     device, output = settings.device, settings.output
     if device == "cpu":
         return CpuBackend(output, cores())
-    count, why_not = _count_gpus(output)
+    count, why_not = count_gpus(output)
     if not count:
         if device != "auto" or output == "cupy":
             wish = 'output="cupy"' if device == "auto" else f'device="{device}"'
@@ -66,7 +66,7 @@ def make_backend(settings: Settings, current: int) -> Backend:
     return CudaBackend(number, settings, cores())
 
 
-def _count_gpus(output: str) -> tuple[int, str]:
+def count_gpus(output: str) -> tuple[int, str]:
     version = driver_version()
     if version is None:
         return 0, "this machine has no NVIDIA card with a driver"

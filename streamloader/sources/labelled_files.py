@@ -141,21 +141,21 @@ def _labelled(
 def _local_classes(root: str) -> Iterator[tuple[str, dict[str, list[str]]]]:
     try:
         for title in sorted(_listing(root)[0]):
-            yield title, dict(_walk(root, title, frozenset([os.path.realpath(root)])))
+            yield title, dict(walk(root, title, frozenset([os.path.realpath(root)])))
     except (FileNotFoundError, NotADirectoryError) as error:
         raise MissingError(f"{error.filename} is not a folder. Check the path.") from None
     except OSError as error:
         raise StorageError(f"{error.filename} cannot be listed: {error.strerror}.") from None
 
 
-def _walk(root: str, folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
+def walk(root: str, folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
     """Follows links, but not in circles."""
     real = os.path.realpath(root + folder)
     if real not in ancestors:
         folders, names = _listing(root + folder)
         yield folder, names
         for name in folders:
-            yield from _walk(root, f"{folder}/{name}", ancestors | {real})
+            yield from walk(root, f"{folder}/{name}", ancestors | {real})
 
 
 def _listing(path: str) -> tuple[list[str], list[str]]:
