@@ -49,8 +49,8 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure the rate that these shards reach on this machine, and name the bottleneck."""
-    if decode and not image:
-        image = trial.image_extension(asyncio.run(_extensions(storage, list(expand(urls)))))
+    if decode:
+        image = asyncio.run(_image_extension(storage, list(expand(urls)), image))
     fields: dict[str, Field] | None = None
     if decode and image:
         fields = {"image": trial.image_field(image, size, crop, flip, dtype=dtype.value)}
@@ -115,6 +115,8 @@ def _measure(
     }
 
 
-async def _extensions(storage: Storage, urls: list[str]) -> list[str]:
+async def _image_extension(storage: Storage, urls: list[str], given: str | None) -> str | None:
     async with Stores(storage) as stores:
-        return await trial.first_extensions(stores, urls)
+        extensions = await trial.first_extensions(stores, urls)
+        await trial.require_members(stores, urls, {"--image": given}, extensions)
+    return given or trial.image_extension(extensions)

@@ -32,6 +32,10 @@ _REWORDINGS = {
     r"Storage\(retries=\.\.\.\)": "--retries",
     r"\bendpoint_url\b(?![/.])": "--endpoint-url",
     r', or pass on_error="skip"': "",
+    r"(is not a tar archive: .*)\. Check the file": (
+        r"\1. The command reads only tar shards; in Python, sl.arrays, sl.records and sl.files "
+        "read other formats"
+    ),
 }
 
 
@@ -96,8 +100,8 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
         except (OSError, ValueError, ImportError, MemoryError, Failure) as error:
             terminal.warn(f"Error: {reworded(str(error)) or type(error).__name__}")
             raise typer.Exit(1) from None
-        except KeyboardInterrupt:
-            terminal.warn("Stopped.")
+        except (KeyboardInterrupt, Stopped) as stop:
+            terminal.warn(f"Stopped. {stop}".rstrip())
             raise typer.Exit(_INTERRUPTED) from None
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
@@ -108,6 +112,10 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
 
 class Failure(Exception):
     """Ends a command with its text, and exit status 1."""
+
+
+class Stopped(Exception):
+    """Ends an interrupted command with its text, which says what is left behind."""
 
 
 def reworded(message: str) -> str:

@@ -14,7 +14,7 @@ from ..sources.scan import scan
 from ..storage.settings import Storage
 from ..storage.stores import Stores
 from ..storage.urls import expand, normalised, redacted
-from .commands import AsJson, Failure, Urls
+from .commands import AsJson, Failure, Urls, reworded
 from .ray_scans import RayScans
 from .terminal import counted, say, say_json, say_some
 
@@ -54,7 +54,7 @@ async def index(
 
     entries = [(shard, written.entries[shard]) for shard in dict.fromkeys(shards)]
     samples = sum(entry.samples for _, entry in entries)
-    faults = [f"{shard.url} {fault}." for shard, entry in entries for fault in entry.faults]
+    faults = [reworded(f"{shard.url} {fault}.") for shard, e in entries for fault in e.faults]
     if as_json:
         counts = {"shards": len(entries), "scanned": written.scanned, "samples": samples}
         say_json(counts | {"bytes": size, "manifests": written.manifests, "faults": faults})

@@ -8,9 +8,9 @@ from ..arguments import readable_bytes
 from ..storage.settings import Storage
 from ..storage.stores import Stores
 from ..storage.urls import expand, normalised
-from .commands import AsJson, Urls
+from .commands import AsJson, Failure, Urls
 from .survey import survey
-from .terminal import counted, say, say_json, say_some, say_table
+from .terminal import counted, say, say_json, say_some, say_table, warn
 
 _MOST_FIELDS = 20
 
@@ -30,10 +30,19 @@ async def inspect(
     async with Stores(storage) as stores:
         places = [normalised(index)] if index else []
         found = await survey(stores, list(expand(urls)), places, full)
+    is_readable = found["samples"] or found["examined"]["samples"]
     if as_json:
         say_json(found)
-    else:
+    elif is_readable:
         _show(found)
+    if missing := found["missing"]:
+        warn(
+            f"Warning: The set is partial. It lacks {counted(len(missing), 'shard')} that "
+            f"sizes.json or the manifest lists, such as {missing[0]}. Copy or pack it again."
+        )
+    if not is_readable:
+        why = [*found["faults"], *found["ignored"]][:1]
+        raise Failure(" ".join(["No shard holds a sample.", *why]))
 
 
 def _show(found: dict[str, Any]) -> None:

@@ -1,7 +1,10 @@
 """`streamloader pack`."""
 
+import asyncio
+import contextlib
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,9 +16,10 @@ from ..order.hashing import key, permuted
 from ..progress import progress_bar
 from ..storage.settings import Storage
 from ..storage.stores import Stores
-from ..storage.urls import normalised
+from ..storage.urls import normalised, redacted
 from . import pack_inputs, pack_layout
-from .commands import AsJson, Failure
+from .commands import AsJson, Failure, Stopped
+from .members import is_image
 from .pack_layout import Arrangement, Layout, Sample
 from .pack_writer import ShardSet, cut
 from .terminal import counted, say, say_json, say_some
@@ -40,6 +44,9 @@ async def pack(
     label: Annotated[
         str | None, typer.Option(help="A regular expression that finds the class in a file's name.")
     ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Another set's classes.json, to number labels as it does.")
+    ] = None,
     name: Annotated[str, typer.Option(help="What the shards' names begin with.")] = "shard",
     shard_size: Annotated[str, typer.Option(help="The most in one shard.")] = "256MiB",
     shard_samples: Annotated[int | None, typer.Option(help="The most in one shard.", min=1)] = None,
@@ -61,7 +68,8 @@ async def pack(
     async with Stores(storage) as stores:
         shard_set = ShardSet(stores, await stores.writable(folder), folder, name)
         inputs = await pack_inputs.find(stores, normalised(source), folder)
-        found = _arranged(inputs, layout, first_dot, label)
+        known = await pack_inputs.classes(stores, normalised(classes)) if classes else None
+        found = _arranged(inputs, layout, first_dot, label, known)
         await shard_set.claim(found.classes, overwrite)
         samples, files = found.samples, inputs.files
         used = [files[name] for sample in samples for name in sample.files.values()]
@@ -77,7 +85,7 @@ async def pack(
 
         shards = cut(samples, stored_size, most_bytes, shard_samples)
         size = sum(max(file.size, 0) for file in used)
-        with progress_bar("Packing", size, None) as advance:
+        with progress_bar("Packing", size, None) as advance, _owning_up(shard_set, folder):
             await shard_set.write(shards, files, advance)
 
     fields = Counter(extension for sample in samples for extension in sample.files)
@@ -90,14 +98,32 @@ async def pack(
         "layout": found.layout.value,
         "fields": dict(fields.most_common()),
         "classes": found.classes,
-        "notes": found.notes,
+        "notes": [*found.class_notes, *found.notes],
         "left_out": found.left_out,
     }
     (say_json if as_json else _show)(result)
 
 
+@contextlib.contextmanager
+def _owning_up(shard_set: ShardSet, folder: str) -> Iterator[None]:
+    """Whatever ends the writing early says that the set is partial."""
+    words = f"The set in {redacted(folder)} is partial: pack it again, with --overwrite."
+    try:
+        yield
+    except (asyncio.CancelledError, OSError, ValueError) as error:
+        if not shard_set.is_partial:
+            raise
+        if isinstance(error, asyncio.CancelledError):
+            raise Stopped(words) from None
+        raise Failure(f"{str(error).rstrip('.')}. {words}") from None
+
+
 def _arranged(
-    inputs: pack_inputs.Inputs, layout: Layout, first_dot: bool, label: str | None
+    inputs: pack_inputs.Inputs,
+    layout: Layout,
+    first_dot: bool,
+    label: str | None,
+    classes: list[str] | None,
 ) -> Arrangement:
     if inputs.labelled:
         if layout not in (Layout.auto, Layout.listed) or first_dot or label:
@@ -122,7 +148,11 @@ def _arranged(
             raise ValueError(f"--label is not a regular expression: {error}.") from None
         found.layout = Layout.images if found.layout is Layout.classes else found.layout
         pack_layout.label_by_pattern(found, pattern)
+    if classes:
+        pack_layout.renumber(found, classes)
     pack_layout.give_keys(found)
+    if all(s.label is None and all(map(is_image, s.files)) for s in found.samples):
+        found.notes.append(f"The samples have no labels. {pack_layout.CURES}")
     return found
 
 

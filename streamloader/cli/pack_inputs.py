@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 import os
 from collections import Counter
 from dataclasses import dataclass, field
 
 from ..errors import DataError
 from ..formats import label_list
-from ..formats.typed_text import lines_of
+from ..formats.typed_text import lines_of, text_of
 from ..sources import labelled_files, shard_files
 from ..storage.errors import MissingError
 from ..storage.files import File, read_all
@@ -44,6 +45,18 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
         files = {name: file for name, file in files.items() if not name.startswith(inner)}
         folders.discard(inner.partition("/")[0])
     return Inputs(files, folders | _top_folders(files))
+
+
+async def classes(stores: Stores, url: str) -> list[str]:
+    """Those of a classes.json, in the order of their numbers."""
+    file = await stores.open(url)
+    content = await read_all(file)
+    with contextlib.suppress(ValueError, RecursionError):
+        names = json.loads(text_of(content))
+        are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        if are_names and 0 < len(names) == len(set(names)):
+            return list(names)
+    raise DataError(f'{file.url} must be a JSON list of distinct names, like ["cat", "dog"].')
 
 
 def _walked(root: str) -> tuple[list[str], set[str]]:

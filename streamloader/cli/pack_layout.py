@@ -8,6 +8,12 @@ from dataclasses import dataclass, field
 
 from .commands import Failure
 from .members import is_image
+from .terminal import counted
+
+CURES = (
+    "For labels, put each class in a folder of its own, take it from the file's name with "
+    "--label REGEX, or pack a list with lines like 'cat/1.jpg 0'."
+)
 
 _RESERVED = re.compile(r"__[^/]*__/")  # readers pass over such folders
 _FEW_STRAYS = 16  # files, such as a README, that do not make a folder one of other data
@@ -36,6 +42,7 @@ class Arrangement:
     classes: list[str] | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # name: why
     notes: list[str] = field(default_factory=list)
+    class_notes: list[str] = field(default_factory=list)  # void once labels are given anew
 
 
 Stems = dict[str, list[tuple[str, str]]]  # each one's extensions and names
@@ -100,6 +107,28 @@ def label_by_pattern(result: Arrangement, pattern: re.Pattern[str]) -> None:
             raise Failure(f"--label finds no class in the name of {name}. Correct one of them.")
         titles.append(title)
     _label(result, titles, sorted(set(titles)))
+
+
+def renumber(result: Arrangement, classes: list[str]) -> None:
+    """Gives each class its number in another set. A list's labels are numbers already."""
+    labels = [sample.label for sample in result.samples if sample.label is not None]
+    if not labels:
+        raise Failure(f"--classes numbers the labels that pack gives, and it gives none. {CURES}")
+    if result.classes is None:
+        if beyond := [label for label in labels if not 0 <= label < len(classes)]:
+            raise Failure(
+                f"The list has the label {beyond[0]}, and --classes names only 0 to "
+                f"{len(classes) - 1}. Correct one of them."
+            )
+        result.classes = classes
+        return
+    titles = [result.classes[label] for label in labels]
+    if unknown := sorted(set(titles) - set(classes)):
+        raise Failure(
+            f"--classes lacks {counted(len(unknown), 'class')} of these files: "
+            f"{', '.join(unknown[:5])}. Add to the end of its list, or leave those files out."
+        )
+    _label(result, titles, classes)
 
 
 def give_keys(result: Arrangement) -> None:
@@ -169,16 +198,16 @@ def _label_by_folder(result: Arrangement, folders: Iterable[str]) -> None:
     classes = sorted(folder for folder in folders if not _is_hidden(folder))
     _label(result, titles, classes)
     if empty := sorted(set(classes) - set(titles)):
-        result.notes.append(
+        result.class_notes.append(
             f"Class folders without images keep their numbers: {', '.join(empty[:5])}."
         )
     if hidden := sorted(folders - set(classes)):
-        result.notes.append(f"{hidden[0]} is not a class, though ImageFolder would count it.")
+        result.class_notes.append(f"{hidden[0]} is not a class, though ImageFolder would count it.")
 
 
 def _label(result: Arrangement, titles: Sequence[str], classes: list[str]) -> None:
     numbers = {title: number for number, title in enumerate(classes)}
-    result.classes = classes
+    result.classes, result.class_notes = classes, []
     for sample, title in zip(result.samples, titles, strict=True):
         sample.label = numbers[title]
 

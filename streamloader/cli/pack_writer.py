@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
-from ..formats import counts
+from ..formats import counts, manifest
 from ..sources.index_writer import write_index
 from ..sources.scan import scan
 from ..sources.shard_index import ShardIndex
+from ..sources.stored_index import manifest_url, read_manifest
 from ..storage.files import File, WritableStore, read_all
 from ..storage.stores import Stores
 from ..storage.tasks import each, on_thread
@@ -54,7 +55,8 @@ class ShardSet:
         self._counts: dict[str, int] = {}
         self._indexes: dict[str, bytes] = {}  # by the shard's name
         self._classes: list[str] | None = None
-        self._had_classes = self._shares_folder = False
+        self._had_classes = self._shares_folder = self._was_begun = False
+        self.is_partial = False
 
     def pattern(self, count: int) -> str:
         numbers = f"{{{0:06d}..{count - 1:06d}}}" if count > 1 else f"{0:06d}"
@@ -78,13 +80,14 @@ class ShardSet:
             except counts.BadCounts as error:
                 raise DataError(f"{shown}{SIZES} {error}. Move it away.") from None
             self._counts = {name: count for name, count in pairs if not self._own.fullmatch(name)}
+            self._was_begun = len(self._counts) < len(pairs)
         if classes and self._had_classes and (self._shares_folder or not overwrite):
             with contextlib.suppress(ValueError):
                 if json.loads(await self._read(CLASSES)) == classes:
                     return
             raise Failure(
                 f"{shown}{CLASSES} lists other classes, so one label would have two meanings. "
-                "Give each set the same class folders, empty if need be, or pack to another folder."
+                f"Pass --classes {shown}{CLASSES}, or pack to another folder."
             )
 
     async def write(
@@ -93,14 +96,25 @@ class ShardSet:
         files: Mapping[str, File],
         advance: Callable[[int], None],
     ) -> None:
+        """Until the last shard is there, sizes.json lists one that is not, so a kill shows."""
         # All go first: old and new shards together would repeat some samples and lack others.
+        self.is_partial = bool(self._old)
         await each(lambda name: self._store.remove(self._folder + name), self._old, _READS_AT_ONCE)
         names = [f"{self._name}-{number:06d}.tar" for number in range(len(shards))]
+        self._counts |= {name: len(shard) for name, shard in zip(names, shards, strict=True)}
+        await self._write_json(SIZES, dict(sorted(self._counts.items())))
+        self.is_partial = True
+        await self._unlist_old_indexes()
+        if self._classes:
+            await self._write_json(CLASSES, self._classes)
+        elif self._had_classes and (self._old or self._was_begun) and not self._shares_folder:
+            await self._store.remove(self._folder + CLASSES)
         await each(
             lambda n: self._write_one(names[n], shards[n], files, advance),
             range(len(shards)),
             _SHARDS_AT_ONCE,
         )
+        self.is_partial = False
 
         async def made_already(shard: File, _: object) -> bytes:
             return self._indexes.pop(shard.url.rpartition("/")[2])
@@ -108,12 +122,13 @@ class ShardSet:
         written = [self._store.file(self._folder + name) for name in names]
         await self._stores.describe(written)
         await write_index(self._stores, written, None, lambda _: None, made_already, force=True)
-        self._counts |= {name: len(shard) for name, shard in zip(names, shards, strict=True)}
-        await self._write_json(SIZES, dict(sorted(self._counts.items())))
-        if self._classes:
-            await self._write_json(CLASSES, self._classes)
-        elif self._had_classes and self._old and not self._shares_folder:
-            await self._store.remove(self._folder + CLASSES)
+
+    async def _unlist_old_indexes(self) -> None:
+        url = manifest_url(self._folder + manifest.FOLDER)
+        if file := await self._stores.open_if_there(url):
+            entries = await read_manifest(file)
+            others = {name: e for name, e in entries.items() if not self._own.fullmatch(name)}
+            await self._stores.write(url, manifest.encode(others))
 
     async def _write_one(
         self,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,7 +52,10 @@ def preview(
     index: trial.IndexOption = None,
 ) -> None:
     """Draw a contact sheet of augmented samples, with their labels and keys."""
-    extensions, classes = asyncio.run(_look(storage, list(expand(urls))))
+    if PIL.Image.registered_extensions().get(output.suffix.lower()) not in PIL.Image.SAVE:
+        raise Failure(f"--output {output} names no format of picture. End it in .png or .jpg.")
+    options = {"--image": image, "--label": label, "--mask": mask}
+    extensions, classes = asyncio.run(_look(storage, list(expand(urls)), options))
     if not (image := image or trial.image_extension(extensions)):
         raise Failure(f"The samples have {', '.join(extensions[:20])}, and no image. Pass --image.")
     fields: dict[str, Field] = {"image": trial.image_field(image, size, crop, flip, layout="NHWC")}
@@ -83,7 +86,11 @@ def preview(
     tiles = _tinted(batch["image"], batch["mask"]) if mask else batch["image"]
     words = [_caption(content, classes) for content in batch.get("label", [b""] * count)]
     captions = [(words[row], batch["__key__"][row]) for row in rows]
-    contact_sheet(tiles[rows], captions).save(output)
+    try:
+        contact_sheet(tiles[rows], captions).save(output)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise Failure(f"{output} cannot be written: {why}. Choose another --output.") from None
     say(f"Wrote {output}: {counted(len(rows), 'sample')}.")
 
 
@@ -102,10 +109,13 @@ def contact_sheet(tiles: NDArray[np.uint8], captions: Sequence[tuple[str, str]])
     return sheet
 
 
-async def _look(storage: Storage, urls: list[str]) -> tuple[list[str], dict[str, str]]:
+async def _look(
+    storage: Storage, urls: list[str], options: Mapping[str, str | None]
+) -> tuple[list[str], dict[str, str]]:
     """The first samples' extensions, and the class names that `pack` stored, by number."""
     async with Stores(storage) as stores:
         extensions = await trial.first_extensions(stores, urls)
+        await trial.require_members(stores, urls, options, extensions)
         first, *_ = await shard_files.find(stores, urls)
         names: Any = None
         if file := await shard_files.sidecar(stores, first, CLASSES):

@@ -18,7 +18,8 @@ from ..storage.files import UNKNOWN, File
 from ..storage.stores import Stores
 from ..storage.tasks import each
 from ..storage.urls import scheme
-from . import reading
+from . import absent, reading
+from .commands import reworded
 from .kernel_share import why_left_to_pillow
 from .members import is_image
 
@@ -69,7 +70,7 @@ async def survey(
     files = await shard_files.find(stores, urls)
     stored = await stored_index.find(stores, files, places)
     entries = {files[number]: entry for number, entry in stored.entries.items()}
-    chosen = files if full else _spread(files, READ_SHARDS)
+    chosen = files if full else spread(files, READ_SHARDS)
     await stores.describe([*chosen, *(files if full else _worth_describing(files, entries))])
     described = [file for file in files if file.size != UNKNOWN]
     sizes = {file: file.size for file in described if file.size >= 0}
@@ -138,11 +139,12 @@ async def survey(
             "by_pillow": dict(tally.verdicts.most_common()),
         },
         "ignored": sorted(tally.ignored),
-        "faults": sorted(set(tally.faults)),
+        "faults": sorted(set(map(reworded, tally.faults))),
+        "missing": list(await absent.find(stores, urls, files)),
     }
 
 
-def _spread(items: Sequence[T], count: int) -> list[T]:
+def spread(items: Sequence[T], count: int) -> list[T]:
     count = min(count, len(items))
     return [items[place * len(items) // count] for place in range(count)]
 
@@ -150,7 +152,7 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
 def _worth_describing(files: Sequence[File], indexed: dict[File, Any]) -> list[File]:
     rest = [file for file in files if not (file.remote and file in indexed)]
     in_bulk = all(scheme(file.url) in ("", "s3") for file in rest)
-    return rest if in_bulk and len(rest) <= DESCRIBED_IN_BULK else _spread(rest, DESCRIBED_SINGLY)
+    return rest if in_bulk and len(rest) <= DESCRIBED_IN_BULK else spread(rest, DESCRIBED_SINGLY)
 
 
 async def _mode(
@@ -167,7 +169,7 @@ async def _mode(
     size = _total(remote, sizes) or 0
     if size <= shard_modes.MAX_SCANNED_BYTES:
         return INDEXED, "the shards can be scanned, which each machine does once"
-    tried = _spread(remote, READ_SHARDS)
+    tried = spread(remote, READ_SHARDS)
     if len(await dali_index.find(stores, tried, ())) == len(tried):
         return INDEXED, "DALI's .idx files are beside the shards"
     return STREAMED, (

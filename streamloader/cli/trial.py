@@ -3,20 +3,22 @@
 import contextlib
 import enum
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 
-from ..fields import Image
+from ..fields import Bytes, Image, selector
 from ..loader import Loader
 from ..sources import shard_files
 from ..storage.stores import Stores
 from . import reading
 from .commands import Failure
 from .members import is_image
+from .survey import spread
 
 _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")
+_SEARCHED_SHARDS, _SEARCHED_PORTIONS = 16, 4
 
 
 class Crop(enum.Enum):
@@ -49,6 +51,35 @@ async def first_extensions(stores: Stores, urls: Sequence[str]) -> list[str]:
                 if found := Counter(name for _, sample in portion.samples for name in sample):
                     return [name for name, _ in found.most_common()]
     raise Failure(f"No shard holds a sample. {' '.join(faults[:1])}".rstrip())
+
+
+async def require_members(
+    stores: Stores, urls: Sequence[str], options: Mapping[str, str | None], first: Sequence[str]
+) -> None:
+    """Raises if an option names a member that is neither among `first` nor in other shards."""
+    present = dict.fromkeys(name.lower() for name in first)
+
+    def unmet() -> list[str]:
+        return [
+            f"{option} {value}"
+            for option, value in options.items()
+            if value and present.keys().isdisjoint(selector(Bytes(value)))
+        ]
+
+    if not unmet():
+        return
+    for shard in spread(await shard_files.find(stores, urls), _SEARCHED_SHARDS):
+        await stores.describe([shard])
+        async with contextlib.aclosing(reading.streamed(shard, ahead=1)) as portions:
+            for _ in range(_SEARCHED_PORTIONS):
+                if portion := await anext(portions, None):
+                    present |= {n.lower(): None for _, sample in portion.samples for n in sample}
+                if not unmet():
+                    return
+    raise Failure(
+        f"{unmet()[0]} names no member of the first samples. They have "
+        f"{', '.join(list(present)[:20])}: pass one of those."
+    )
 
 
 def image_extension(extensions: Sequence[str]) -> str | None:

@@ -21,8 +21,8 @@ from ..storage.settings import Storage
 from ..storage.stores import Stores
 from ..storage.tasks import each
 from ..storage.urls import expand, normalised
-from . import members, reading
-from .commands import AsJson, Failure, Urls
+from . import absent, members, reading
+from .commands import AsJson, Failure, Urls, reworded
 from .terminal import counted, say, say_json, say_some
 
 
@@ -49,9 +49,11 @@ async def verify(
     jobs: Annotated[int, typer.Option(help="Shards at once.", min=1)] = 8,
     as_json: AsJson = False,
 ) -> None:
-    """Read every byte, and list each damaged shard and sample, and any stale index or count."""
+    """Read every byte, and list each missing or damaged shard and sample, and what is stale."""
     async with Stores(storage) as stores:
-        shards = await shard_files.find(stores, list(expand(urls)))
+        named = list(expand(urls))
+        shards = await shard_files.find(stores, named)
+        missing = await absent.find(stores, named, shards)
         with contextlib.suppress(MissingError):  # each missing shard is reported in its turn
             await stores.describe(shards)
         stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])
@@ -69,7 +71,7 @@ async def verify(
                     f"{shards[number].url} holds {counted(found.samples, 'sample')}, and "
                     f"sizes.json says {counts[number]:,}. Correct that."
                 )
-            found.faults += found.undecodable
+            found.faults = [*map(reworded, found.faults), *found.undecodable]
             return found
 
         with (
@@ -78,7 +80,7 @@ async def verify(
         ):
             checker = _Checker(decoder if decode else None, advance)
             results = await each(check, range(len(shards)), jobs)
-    _report(list(zip(shards, results, strict=True)), decoder if decode else None, as_json)
+    _report(list(zip(shards, results, strict=True)), missing, decoder if decode else None, as_json)
 
 
 @dataclass(frozen=True)
@@ -151,13 +153,17 @@ async def _outline_of(index: ShardIndex) -> int:
 
 
 def _report(
-    results: Sequence[tuple[File, _Findings]], decoder: members.Decoder | None, as_json: bool
+    results: Sequence[tuple[File, _Findings]],
+    missing: Mapping[str, str],
+    decoder: members.Decoder | None,
+    as_json: bool,
 ) -> None:
     samples = sum(found.samples for _, found in results)
     size = sum(max(shard.size, 0) for shard, _ in results)
     damaged = [{"url": shard.url, "faults": f.faults} for shard, f in results if f.faults]
+    damaged += [{"url": url, "faults": [fault]} for url, fault in missing.items()]
     ignored = [f"{shard.url}: {found.ignored}" for shard, found in results if found.ignored]
-    faults = [fault for _, found in results for fault in found.faults]
+    faults = [fault for _, found in results for fault in found.faults] + [*missing.values()]
     decoded = sorted(decoder.decoded) if decoder else []
     if as_json:
         counts = {"shards": len(results), "samples": samples, "bytes": size}
@@ -174,7 +180,7 @@ def _report(
             + ("" if faults else " No damage.")
         )
     if faults:
-        where = f"{len(damaged):,} of {counted(len(results), 'shard')}"
+        where = f"{len(damaged):,} of {counted(len(results) + len(missing), 'shard')}"
         raise Failure(f"{counted(len(faults), 'fault')} in {where}.")
     if not samples:
         raise Failure("No shard holds a sample.")

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from rig import child
@@ -79,3 +80,9 @@ def test_a_signed_link_is_never_shown(tmp_path, bucket):
     shown = run("verify", link, "--json").output + failure("index", link)
     shown += run("index", link, "--to", tmp_path / "index").output
     assert "shard-0000.tar" in shown and "Signature" not in shown
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_another_format_is_refused_as_such(tmp_path, name):
+    np.save(tmp_path / "a.npy", np.ones(1000))
+    assert "reads only tar shards" in run(name, tmp_path / "a.npy", status=1).output

@@ -170,3 +170,32 @@ def test_real_photos_come_back_through_webdataset(tmp_path, photos):
     pattern = shown.splitlines()[0].rpartition(" ")[2]
     found = {s["__key__"]: s["jpg"] for s in webdataset.WebDataset(pattern, shardshuffle=False)}
     assert found == {Path(photo).stem: photo.read_bytes() for photo in photos}
+
+
+@pytest.mark.parametrize("options", [[], ["--label", r"^(\w+)\."]])
+def test_another_sets_classes_keep_their_numbers(tmp_path, pack, options):
+    (tmp_path / "train.json").write_text('["dog", "ant", "cat"]')
+    names = ["cat/cat.1.jpg", "dog/dog.1.jpg"]
+    found, _ = pack(names, "--classes", tmp_path / "train.json", *options)
+    assert {key: s["cls"] for key, s in found.items()} == {"cat/cat_1": "2", "dog/dog_1": "0"}
+    assert json.loads((tmp_path / "out/classes.json").read_text()) == ["dog", "ant", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "words"),
+    [
+        ("cat/1.jpg", '["dog"]', "lacks 1 class of these files: cat"),
+        ("cat/1.jpg", '["cat", "cat"]', "list of distinct names"),
+        ("cat/1.jpg", "cat", "must be a JSON list"),
+        ("1.jpg", '["cat"]', "it gives none"),
+    ],
+)
+def test_classes_that_do_not_fit_are_refused(tmp_path, name, classes, words):
+    (path := tmp_path / "classes.json").write_text(classes)
+    assert words in failure("pack", folder(tmp_path, [name]), tmp_path / "out", "--classes", path)
+
+
+def test_it_says_when_there_are_no_labels(pack):
+    (note,) = pack(["a.jpg", "b.jpg"])[1]["notes"]
+    assert "no labels" in note and "--label" in note
+    assert not pack(["a.jpg", "b.jpg"], "--label", ".", "--overwrite")[1]["notes"]

@@ -89,10 +89,9 @@ def test_a_failed_read_leaves_no_part_of_a_shard(tmp_path, bucket):
     bucket.upload(sorted(numbered_files(tmp_path / "in", 6).iterdir()))
     with Proxy(bucket.endpoint) as proxy:
         proxy.inject(Refuse(403), None, lambda request: request.path.endswith("004.bin"))
-        assert "004.bin" in failure(
-            "pack", bucket.url, tmp_path / "out", "--endpoint-url", proxy.url
-        )
-    assert not list((tmp_path / "out").iterdir())
+        said = failure("pack", bucket.url, tmp_path / "out", "--endpoint-url", proxy.url)
+    assert "004.bin" in said and "is partial" in said
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["sizes.json"]
 
 
 def is_second_part(request):
@@ -115,15 +114,15 @@ def test_a_large_shard_goes_up_in_parts_that_are_retried_singly(tmp_path, bucket
     assert found == {path.stem: path.read_bytes() for path in source.glob("*.bin")}
 
 
-def test_a_refused_upload_leaves_nothing(tmp_path, bucket):
+def test_a_refused_upload_leaves_no_part_of_a_shard(tmp_path, bucket):
     source = numbered_files(tmp_path / "in", 3, s3_upload.PART_BYTES // 2)
     with Proxy(bucket.endpoint) as proxy:
         proxy.inject(Refuse(403), None, is_completion)
         assert "s3:PutObject" in failure("pack", source, bucket.url, "--endpoint-url", proxy.url)
-    assert keys(bucket) == uploads(bucket) == []
+    assert keys(bucket) == ["sizes.json"] and not uploads(bucket)
 
 
-def test_being_stopped_leaves_nothing(tmp_path, bucket, monkeypatch):
+def test_being_stopped_leaves_no_part_of_a_shard(tmp_path, bucket, monkeypatch):
     source = numbered_files(tmp_path / "in", 3, s3_upload.PART_BYTES // 2)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     reached = threading.Event()
@@ -132,8 +131,30 @@ def test_being_stopped_leaves_nothing(tmp_path, bucket, monkeypatch):
         with start("pack", source, bucket.url, "--endpoint-url", proxy.url) as process:
             assert reached.wait(120)
             process.send_signal(signal.SIGTERM)
-            assert (process.communicate()[1], process.returncode) == ("Stopped.\n", 130)
-    assert keys(bucket) == uploads(bucket) == list(tmp_path.glob(".*")) == []
+            said = process.communicate()[1]
+    assert (
+        said.startswith(f"Stopped. The set in {bucket.url}/ is partial")
+        and process.returncode == 130
+    )
+    assert keys(bucket) == ["sizes.json"] and uploads(bucket) == list(tmp_path.glob(".*")) == []
+
+
+def test_what_a_killed_run_leaves_does_not_pass_for_whole(tmp_path, bucket):
+    arguments = "pack", numbered_files(tmp_path / "in", 6), bucket.url, "--overwrite"
+    run(*arguments, "--shard-samples", 6)
+    reached = threading.Event()
+
+    def is_last(request):
+        return request.path.endswith("000005.tar") and not reached.set()
+
+    with Proxy(bucket.endpoint) as proxy:
+        proxy.inject(Delay(600), None, is_last)
+        with start(*arguments, "--shard-samples", 1, "--endpoint-url", proxy.url) as process:
+            assert reached.wait(120)
+            process.kill()
+    assert "shard-000005.tar is missing" in run("verify", bucket.url, status=1).stdout
+    run(*arguments, "--shard-samples", 3)
+    assert report("verify", bucket.url)["samples"] == 6
 
 
 def test_a_store_that_only_reads_is_refused_first(tmp_path):

@@ -93,3 +93,24 @@ def test_bench_fetches_data_without_images(tmp_path):
 def test_a_missing_card_is_one_line(tmp_path):
     write_shards(tmp_path, [3], pictured)
     assert "no NVIDIA card" in failure("bench", tmp_path, "--device", "cuda")
+
+
+@pytest.mark.parametrize(
+    "words", ["preview --label", "preview --mask", "preview --image", "bench --image"]
+)
+def test_a_member_that_no_sample_has_is_named_with_those_present(tmp_path, words):
+    write_shards(tmp_path, [3], pictured)
+    name, option = words.split()
+    said = failure(name, tmp_path, option, "png")
+    assert f"{option} png names no member" in said and "cls" in said and "jpg" in said
+
+
+def test_a_member_that_only_a_later_shard_has_is_taken(tmp_path):
+    write_shards(tmp_path, [2, 2], lambda n: pictured(n) if n > 1 else [(f"{n}.txt", b"a")])
+    assert (
+        "2 samples" in run("preview", tmp_path, "--image", "JPG", "-o", tmp_path / "a.png").stdout
+    )
+
+
+def test_an_output_of_no_known_format_is_refused_first(tmp_path):
+    assert "End it in .png" in failure("preview", tmp_path, "-o", tmp_path / "x.foo")

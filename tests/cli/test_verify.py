@@ -1,10 +1,12 @@
 import gzip
 import io
+import json
 import os
 import tarfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from rig.proxy import Proxy
 from rig.shards import encoded, numbered, picture, pictured, tar_bytes, write_shards
@@ -89,3 +91,20 @@ def test_an_index_or_count_that_no_longer_holds_is_found(tmp_path):
 def test_shards_without_samples_are_a_failure(tmp_path):
     (tmp_path / "a.tar").write_bytes(tar_bytes([("README", b"")]))
     assert failure("verify", tmp_path) == "Error: No shard holds a sample."
+
+
+@pytest.mark.parametrize("lister", ["sizes.json", "manifest.json"])
+def test_a_shard_that_a_folder_lists_and_lacks_is_a_fault(tmp_path, lister):
+    paths = write_shards(tmp_path / "train", [3, 3, 3])
+    if lister == "sizes.json":
+        (tmp_path / "train/sizes.json").write_text(json.dumps(dict.fromkeys(paths, 3)))
+    else:
+        run("index", *paths)
+    assert not run("inspect", tmp_path).stderr
+    os.remove(paths[1])
+    for folder in (tmp_path, tmp_path / "train"):
+        ((name, (fault,)),) = faults_of(folder).items()
+        assert name == "shard-0001.tar" and f"{lister} lists it" in fault
+        assert report("inspect", folder)["missing"] == [paths[1]]
+    assert "It lacks 1 shard that" in run("inspect", tmp_path).stderr
+    assert report("verify", paths[0], paths[2])["samples"] == 6
