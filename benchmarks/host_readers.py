@@ -49,6 +49,12 @@ class Reading:
         }
 
 
+class _DefaultLoop(asyncio.SelectorEventLoop):
+    def set_default_executor(self, executor: Any) -> None:
+        """asyncio's own takes only a `ThreadPoolExecutor`, which the loader's pool is not."""
+        self._default_executor = executor
+
+
 def ours(
     reading: Reading,
     index: bool | None = None,
@@ -67,7 +73,7 @@ def ours(
     if reading.urls[0].startswith("s3:"):
         importlib.import_module("streamloader.storage.s3")
     if loop == "asyncio":
-        importlib.import_module("uvloop").new_event_loop = asyncio.new_event_loop
+        importlib.import_module("uvloop").new_event_loop = _DefaultLoop
     options = {"batch_size": jobs.BATCH, "device": "cpu", "output": "numpy"} | options
 
     loader = sl.Loader(sl.shards(reading.urls, index=index), **options)
