@@ -106,7 +106,7 @@ class Settings:
                 raise TypeError(f"Field {name!r} must be one of {kinds}, not {field!r}.")
             if isinstance(field, Mask) and not isinstance(self.fields.get(field.like), Image):
                 raise ValueError(f"Field {name!r} is like={field.like!r}, which is no sl.Image.")
-            for added in _added_columns(name, field):
+            for added in added_columns(name, field):
                 if added in self.fields:
                     raise ValueError(f"Field {name!r} adds a column {added!r}: rename that field.")
 
@@ -140,7 +140,7 @@ class Settings:
         object.__setattr__(self, name, arguments.integer(name, getattr(self, name), *bounds))
 
 
-def _added_columns(name: str, field: Field) -> list[str]:
+def added_columns(name: str, field: Field) -> list[str]:
     if isinstance(field, Image) and field.geometry:
         return [f"{name}_size", f"{name}_box", f"{name}_flip"]
     if isinstance(field, Array) and field.pad:

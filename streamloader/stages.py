@@ -27,7 +27,7 @@ class _Call:
 class Filter(_Call):
     """Keeps the samples for which `fn(sample)` is true, and fills batches up with later ones.
 
-    The sample is a dict of its fields, with images and arrays still encoded.
+    The sample is a dict of its fields, with images and arrays still encoded. None is an error.
     """
 
 
@@ -35,7 +35,8 @@ class Filter(_Call):
 class Map(_Call):
     """Replaces each sample with the dict `fn(sample)`, in order. `fn` may be `async`.
 
-    Images and arrays are still encoded, and must stay so. New entries become new columns.
+    Images and arrays are still encoded, and must stay so. New entries become new columns:
+    numbers and arrays are stacked, and must agree in dtype and shape; the rest become lists.
 
     Args:
         workers: How many samples are worked on at once.
@@ -55,8 +56,8 @@ class Map(_Call):
 class MapBatch(_Call):
     """Replaces a batch's host columns with the dict `fn(columns)`, one batch at a time.
 
-    Numeric columns are numpy arrays here, and go to the loader's device afterwards. Images that a
-    GPU has decoded are not among them.
+    Numeric columns are numpy arrays here, and go to the loader's device afterwards. `Image` columns
+    are not among them on any device, so with one the rows must keep their order and number.
     """
 
 

@@ -7,6 +7,7 @@ on another thread, and at exit it works through its whole queue before anything 
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
@@ -49,6 +50,14 @@ class Threads(Executor):
             self._jobs.put(None)
         for thread in self._threads if wait else ():
             thread.join()
+
+    def abandon(self, grace: float) -> bool:
+        """Shuts down, but waits for only `grace` seconds. True if a thread is left running."""
+        self.shutdown(wait=False)
+        deadline = time.monotonic() + grace
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        return any(thread.is_alive() for thread in self._threads)
 
     def _work(self) -> None:
         while job := self._jobs.get():

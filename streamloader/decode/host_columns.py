@@ -1,17 +1,17 @@
 """Columns that are put together from Python objects."""
 
 import copy
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..fields import Bytes, Field, Int, is_heavy, selector
+from ..fields import Auto, Bytes, Field, Int, Json, is_heavy, selector
 from ..order.hashing import Ints
 from ..samples import Faults, Samples
 from . import decimals, values
 from .backend import Part
+from .collation import collated, is_array
 
 
 def keep_freed_memory() -> None:
@@ -111,37 +111,30 @@ class MappedColumns:
     def __init__(self, fields: Mapping[str, Field], count: int, collate: bool) -> None:
         self._fields, self._slots, self._collate = fields, Slots(count), collate
         self._elsewhere = {name for name, field in fields.items() if is_heavy(field)}
+        self._keys, self._urls = np.empty(count, object), np.empty(count, object)
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
+        self._keys[slots], self._urls[slots] = samples.key, samples.url
         self._slots.put(slots, [detail.values for detail in samples.detail.tolist()])
         return {}
 
     def cut(self, part: Part) -> dict[str, Any]:
+        def sample_name(row: int) -> str:
+            slot = part.rows[row]
+            return f"{self._urls[slot]}, sample {self._keys[slot].decode(errors='replace')!r}"
+
         dicts = self._slots.cut(part)
         columns = {}
         for name in dict.fromkeys(name for sample in dicts for name in sample):
             if name not in self._elsewhere and name not in ("__key__", "__url__"):
                 column = [sample.get(name) for sample in dicts]
-                # JSON values may be numbers in one batch and not in the next.
-                keep = not self._collate or not isinstance(
-                    self._fields.get(name), Int | Bytes | None
-                )
-                columns[name] = column if keep and not _are_arrays(column) else collated(column)
+                stays = self._stays_a_list(name, column)
+                columns[name] = column if stays else collated(name, column, sample_name)
         return columns
 
-
-def collated(column: list[Any]) -> Any:
-    """Numbers, and arrays of one shape, become one array. Anything else stays a list."""
-    if all(isinstance(value, numbers.Number | np.bool_) for value in column):
-        array = np.array(column)
-        return column if array.dtype == object else array
-    if _are_arrays(column):
-        arrays = [np.asarray(value) for value in column]
-        if len({array.shape for array in arrays}) == 1:
-            return np.stack(arrays)
-        return [np.array(array) for array in arrays]
-    return column
-
-
-def _are_arrays(column: list[Any]) -> bool:
-    return all(hasattr(value, "__dlpack__") for value in column)
+    def _stays_a_list(self, name: str, column: list[Any]) -> bool:
+        """What `Auto` and `Json` decode may be of any type, so it is a list, as without a `Map`."""
+        field = self._fields.get(name)
+        if isinstance(field, Auto):
+            return True
+        return (isinstance(field, Json) or not self._collate) and not any(map(is_array, column))

@@ -16,6 +16,8 @@ from .plan import Plan, Progress
 from .sample_stages import SampleStages
 
 _MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
+_FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
+_FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class _Streams:
                 plan.sources, progress.positions, supplies, strict=True
             )
         ]
+
+    @property
+    def cycles(self) -> list[int]:
+        return [stream.position.cycle for stream in self.each]
 
     async def take(self, count: int) -> list[Samples]:
         start, self.row = self.row, self.row + count
@@ -134,6 +140,7 @@ class Drawer:
         It never draws more than the batch lacks, so the position after it is exact.
         """
         lacking, taken, rejected = self._plan.settings.rows, 0, 0
+        last_kept = streams.cycles if self._plan.settings.filters else []
         kept: list[Samples] = []
         skips: list[Exception] = []
         while wanted := lacking if most is None else min(lacking, most - taken):
@@ -144,7 +151,9 @@ class Drawer:
                 passed, bad = await asyncio.to_thread(self._stages.sift, Samples.joined(parts))
                 parts, skips = [passed] if len(passed) else [], skips + bad
                 rejected = 0 if parts else rejected + count
-                self._check_rejected(rejected, skips)
+                last_kept = streams.cycles if parts else last_kept
+                wraps = min(now - then for now, then in zip(streams.cycles, last_kept, strict=True))
+                self._check_rejected(rejected, wraps, skips)
             kept += parts
             taken += count
             lacking -= sum(map(len, parts))
@@ -152,9 +161,12 @@ class Drawer:
                 break
         return kept, taken, skips
 
-    def _check_rejected(self, rejected: int, skips: list[Exception]) -> None:
+    def _check_rejected(self, rejected: int, wraps: int, skips: list[Exception]) -> None:
+        """Since a sample was last kept, every source has begun again `wraps` times or more."""
         plan = self._plan
         limit = _MAX_REJECTED_IN_A_ROW if plan.length is None else 2 * plan.length + 64
+        if wraps > _FRUITLESS_PASSES:
+            limit = min(limit, _FEWEST_REJECTED)
         if plan.settings.batches_per_epoch is not None and rejected > limit:
             raise ValueError(
                 f"None of the last {rejected:,} samples got through the Filter, so the batch "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..decode.backend import Backend, Part
+from ..decode.collation import KindWatch
 from ..decode.sheet import Sheet
 from ..errors import DataError
 from ..order.hashing import key
@@ -46,6 +47,7 @@ class Maker:
         self._plan, self._settings, self._backend = plan, plan.settings, backend
         self._stages, self._meter, self._fetch_spares = stages, meter, fetch_spares
         self._batch_stages = BatchStages(plan.settings, meter)
+        self._kinds = KindWatch(plan.settings.fields or {})
         self._extensions = sorted({name for s in plan.sources for name in s.extensions})
 
     def make(self, draws: Sequence[Draw], waiting: float) -> list[Made | Exception]:
@@ -91,7 +93,9 @@ class Maker:
                 )
         with self._meter.busy("decode"):
             batch = sheet.cut(part, valid)
-        batch = self._batch_stages.run(sheet.bench, batch, seed)
+        if self._settings.maps and self._settings.batch_size is not None:
+            self._kinds.watch(batch)
+        batch = self._batch_stages.run(sheet.bench, batch, part.length, seed)
         size = int(np.maximum(draw.samples.size, 0).sum())
         skips = [*draw.skips, *(faults[slot] for slot in bad if draw.real)]
         hand_over = sheet.bench.hand_over()

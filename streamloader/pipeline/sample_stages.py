@@ -1,6 +1,8 @@
 """Runs `Filter` and `Map`, which see one sample at a time. Every method blocks."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +13,12 @@ from ..errors import DataError
 from ..fields import is_heavy
 from ..order.hashing import hashed, key
 from ..samples import Detail, Faults, Samples
-from ..settings import Settings
-from ..stages import Filter, Map, name_of, takes_seed
+from ..settings import Settings, added_columns
+from ..stages import Filter, Map, is_async, name_of, takes_seed
 from ..stats import Meter
 from .loop_thread import LoopThread
-from .workers import Raised, Workers, make_workers
+from .snapshot import snapshot
+from .workers import Raised, Workers, make_workers, sample_fault
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,18 @@ class SampleStages:
 
     def __init__(self, settings: Settings, thread: LoopThread, meter: Meter) -> None:
         self._settings, self._meter = settings, meter
+        fields = (settings.fields or {}).items()
+        self._reserved = {"__valid__", *(c for n, field in fields for c in added_columns(n, field))}
         steps, sifting = [], 0
         for number, stage in enumerate(settings.stages):
             if isinstance(stage, Filter | Map):
                 count, processes = (
                     (stage.workers, stage.processes) if isinstance(stage, Map) else (1, False)
                 )
-                workers = make_workers(stage.fn, count, processes, thread)
+                fn = stage.fn
+                if isinstance(stage, Map) and not processes:  # whose results are copies anyway
+                    fn = functools.partial(_copying_async if is_async(fn) else _copying, fn)
+                workers = make_workers(fn, count, processes, thread)
                 steps.append(
                     _Step(stage, workers, key("stage", number) if takes_seed(stage.fn) else None)
                 )
@@ -62,6 +70,7 @@ class SampleStages:
     def _run(self, steps: list[_Step], samples: Samples) -> tuple[Samples, list[int], Faults]:
         values, faults = sample_dicts(self._settings.fields, samples)
         rows = [row for row in range(len(samples)) if row not in faults]
+        keys = samples.keys()
         for step in steps:
             calls: list[Any] = [(values[row], {}) for row in rows]
             if step.seed is not None:
@@ -72,7 +81,8 @@ class SampleStages:
                 results = step.workers.map(calls)
             kept = []
             for row, result in zip(rows, results, strict=True):
-                if (fault := self._fault(step.stage, result, samples, row)) is not None:
+                fault = self._fault(step.stage, result, samples, row, keys[row])
+                if fault is not None:
                     faults[row] = fault
                 elif isinstance(step.stage, Map):
                     values[row] = result
@@ -88,20 +98,10 @@ class SampleStages:
         return replace(samples, detail=detail), rows, faults
 
     def _fault(
-        self, stage: Filter | Map, result: Any, samples: Samples, row: int
+        self, stage: Filter | Map, result: Any, samples: Samples, row: int, sample_key: str
     ) -> Exception | None:
         if isinstance(result, Raised):
-            error = result.error
-            if isinstance(error, DataError):
-                named = samples.error(row, str(error))
-                named.__cause__ = error
-                return named
-            if isinstance(error, StopIteration | StopAsyncIteration):
-                # Raised as it is, it would end the trainer's loop in silence.
-                error = RuntimeError(f"{name_of(stage)} raised {type(error).__name__}.")
-                error.__cause__ = result.error
-            error.add_note(f"In {name_of(stage)}, on {samples.name(row)}.")
-            return error
+            return sample_fault(result.error, name_of(stage), samples, row)
         if inspect.iscoroutine(result):
             result.close()
             return TypeError(
@@ -109,6 +109,11 @@ class SampleStages:
                 "function itself, or a functools.partial of it."
             )
         if isinstance(stage, Filter):
+            if result is None:
+                return TypeError(
+                    f"{name_of(stage)} must return True or False, not None ({samples.name(row)}). "
+                    "Add the missing return, or wrap the result in bool()."
+                )
             try:
                 bool(result)
             except Exception:
@@ -128,4 +133,29 @@ class SampleStages:
                     f"{name_of(stage)} must leave {name!r} in the sample as encoded bytes "
                     f"({samples.name(row)}). To decode it yourself, make the field sl.Bytes."
                 )
+        if not self._reserved.isdisjoint(result):
+            return ValueError(
+                f"{name_of(stage)} returned {min(self._reserved & result.keys())!r}, a column that "
+                f"the loader adds itself ({samples.name(row)}). Choose another name."
+            )
+        for name, own in (("__key__", sample_key), ("__url__", samples.url[row])):
+            if not isinstance(given := result.get(name, own), str) or given != own:
+                return ValueError(
+                    f"{name_of(stage)} changed {name!r}, which always names the sample's source "
+                    f"({samples.name(row)}). Put the new value under another name."
+                )
         return None
+
+
+def _copying(fn: Callable[..., Any], sample: dict[str, Any], **keywords: Any) -> Any:
+    given = list(sample.values())
+    return _copied(fn(sample, **keywords), given)
+
+
+async def _copying_async(fn: Callable[..., Any], sample: dict[str, Any], **keywords: Any) -> Any:
+    given = list(sample.values())
+    return _copied(await fn(sample, **keywords), given)
+
+
+def _copied(result: Any, given: list[Any]) -> Any:
+    return snapshot(dict(result), set(map(id, given))) if isinstance(result, dict) else result

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from ..errors import DataError
+from ..samples import Samples
 from ..stages import is_async
 from ..storage.tasks import each, together
 from ..threads import Threads
@@ -61,6 +63,25 @@ def contained(error: BaseException) -> Exception:
     wrapper = RuntimeError(f"The function raised {error!r}.")
     wrapper.__cause__ = error
     return wrapper
+
+
+def reported(error: Exception, who: str, where: str = "") -> Exception:
+    """The error of the user's function `who`, as the trainer's loop is to raise it."""
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        # Raised as it is, it would end that loop in silence.
+        cause, error = error, RuntimeError(f"{who} raised {type(error).__name__}.")
+        error.__cause__ = cause
+    error.add_note(f"In {who}, {where}." if where else f"In {who}.")
+    return error
+
+
+def sample_fault(error: Exception, who: str, samples: Samples, row: int) -> Exception:
+    """`reported`, for one sample. A `DataError` names it in its text, as a skip has no notes."""
+    if not isinstance(error, DataError):
+        return reported(error, who, f"on {samples.name(row)}")
+    named = samples.error(row, str(error))
+    named.__cause__ = error
+    return named
 
 
 def _is_being_cancelled() -> bool:

@@ -85,8 +85,8 @@ def external(
     """Samples from Python. Each is a dict from extension to value, and is read like a tar's.
 
     Bytes stay as they are, `str` becomes UTF-8, ints decimal text, arrays npy, and floats, dicts
-    and lists JSON. None is a missing member, and any other value is a TypeError. `__key__` names
-    the sample.
+    and lists JSON. Numbers and lists that an `Array` field reads become npy. None is a missing
+    member, and any other value is a TypeError. `__key__` names the sample.
 
     Args:
         fn: A plain or `async` function that makes sample number `info.idx_in_epoch`. `info` also

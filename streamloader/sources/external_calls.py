@@ -16,7 +16,7 @@ from ..samples import Samples
 from ..stages import is_async
 from ..storage.tasks import cancel, on_thread
 from .external import External, SampleInfo
-from .external_samples import Encoded, encoding, encoding_async, size_of, table
+from .external_samples import Encoded, array_extensions, encoding, encoding_async, size_of, table
 from .source import Context
 
 Results = list[Encoded | Raised]
@@ -37,7 +37,9 @@ class Caller:
     def __init__(self, dataset: External, context: Context) -> None:
         self._name, self._settings = dataset.name, context.settings
         self._count = dataset.workers
-        fn = functools.partial(encoding_async if is_async(dataset.fn) else encoding, dataset.fn)
+        self.arrays = array_extensions(context.settings.fields or {})
+        encode = encoding_async if is_async(dataset.fn) else encoding
+        fn = functools.partial(encode, dataset.fn, self.arrays)
         self._workers = make_workers(fn, dataset.workers, dataset.processes, context.thread)
 
     async def call(self, cycle: int, numbers: Sequence[int]) -> Results:

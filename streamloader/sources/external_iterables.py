@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import itertools
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -19,8 +19,8 @@ _ITEMS_PER_TURN = 256  # of an async iterable that never waits, before other tas
 class Reader:
     """A sync iterable is opened, read and closed on `thread` alone, as databases ask."""
 
-    def __init__(self, dataset: External, thread: Executor) -> None:
-        self._dataset, self._thread = dataset, thread
+    def __init__(self, dataset: External, thread: Executor, arrays: frozenset[str]) -> None:
+        self._dataset, self._thread, self._arrays = dataset, thread, arrays
         self._iterator: Any = None
         self._closing = False
         self.seen = 0  # items so far, of all ranks
@@ -32,11 +32,11 @@ class Reader:
         try:
             if self._iterator is None:
                 self._claim()
-                self._iterator = await self._on_thread(self._open)
+                await self._on_thread(self._open)
             if isinstance(self._iterator, AsyncIterator):
                 await self._read_async(numbers, results)
-            else:
-                await self._on_thread(self._read, numbers, results)
+            elif self.error is None:
+                await self._on_thread(lambda: self._read(numbers, results))
         except BaseException as error:
             self.error = contained(error)
         return results
@@ -46,7 +46,8 @@ class Reader:
         if inspect.isasyncgen(self._iterator):
             await to_the_end(self._iterator.aclose())
         elif inspect.isgenerator(self._iterator):
-            await to_the_end(self._on_thread(self._iterator.close))
+            # Not waited for, since the thread may be in a read that never ends.
+            self._thread.submit(self._iterator.close)
 
     def _claim(self) -> None:
         if self._dataset.is_one_shot and not self._dataset.claim.acquire(blocking=False):
@@ -55,10 +56,10 @@ class Reader:
                 "function itself, or an iterable that begins again."
             )
 
-    def _open(self) -> Any:
+    def _open(self) -> None:
         fn = self._dataset.fn
         items = fn() if self._dataset.is_generator_function else fn
-        return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        self._iterator = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
 
     def _read(self, numbers: range, results: Results) -> None:
         for item in itertools.islice(self._iterator, numbers[-1] + 1 - self.seen):
@@ -78,13 +79,10 @@ class Reader:
 
     def _keep(self, item: object, numbers: range, results: Results) -> None:
         if self.seen in numbers:
-            results.append(attempt(encoded, (item, {})))
+            results.append(attempt(encoded, (item, {"arrays": self._arrays})))
         self.seen += 1
 
-    async def _on_thread(self, function: Any, *arguments: Any) -> Any:
-        future = self._thread.submit(attempt, lambda _: function(*arguments), (None, {}))
-        result = await asyncio.wrap_future(future)
-        if isinstance(result, Raised):
-            stopped = isinstance(result.error, StopIteration | StopAsyncIteration)
-            raise RuntimeError("The iterable raised StopIteration.") if stopped else result.error
-        return result
+    async def _on_thread(self, function: Callable[[], None]) -> None:
+        future = self._thread.submit(attempt, lambda _: function(), (None, {}))
+        if isinstance(result := await asyncio.wrap_future(future), Raised):
+            self.error = result.error

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError
+from ..fields import Array, Field, Int, selector
 from ..order.hashing import Hashes
-from ..pipeline.workers import Raised
+from ..pipeline.workers import Raised, sample_fault
 from ..samples import Buffer, Detail, Samples, Selector, lacking
 
 _ROW_OVERHEAD = 512  # bytes of Python objects, which are all that a tiny sample costs
@@ -28,7 +28,18 @@ class Encoded:
     content: NDArray[np.uint8]
 
 
-def encoded(sample: object) -> Encoded:
+def array_extensions(fields: Mapping[str, Field]) -> frozenset[str]:
+    """Those that an `Array` reads, and no field that cannot read npy."""
+    arrays: set[str] = set()
+    others: set[str] = set()
+    for field in fields.values():
+        if not isinstance(field, Int):
+            (arrays if isinstance(field, Array) else others).update(selector(field))
+    return frozenset(arrays - others)
+
+
+def encoded(sample: object, arrays: frozenset[str]) -> Encoded:
+    """Under the extensions `arrays`, numbers and lists of them are encoded as arrays too."""
     if not isinstance(sample, Mapping):
         raise TypeError(
             f'A sample must be a dict like {{"cls": 3, "jpg": ...}}, not {type(sample).__name__}.'
@@ -43,7 +54,7 @@ def encoded(sample: object) -> Encoded:
         extension = name.lstrip(".").lower()
         if extension in spans:
             raise ValueError(f"The sample has {extension!r} twice: extensions ignore case.")
-        contents.append(_member(name, value))
+        contents.append(_member(name, value, extension in arrays))
         spans[extension] = end, len(contents[-1])
         end += len(contents[-1])
     key, url = sample.get("__key__"), sample.get("__url__")
@@ -57,12 +68,14 @@ def encoded(sample: object) -> Encoded:
     )
 
 
-def _member(name: str, value: Any) -> bytes:
+def _member(name: str, value: Any, as_array: bool) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, numbers.Integral | np.bool_):
-        return b"%d" % int(value)
     try:
+        if as_array and isinstance(value, numbers.Number | np.bool_ | list | tuple):
+            value = np.asarray(value)
+        if isinstance(value, numbers.Integral | np.bool_):
+            return b"%d" % int(value)
         if isinstance(value, str):
             return value.encode()
         if isinstance(value, float | np.floating | dict | list | tuple):
@@ -85,13 +98,13 @@ def _plain_number(value: object) -> object:
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
 
-def encoding(fn: Callable[[Any], Any], info: Any) -> Encoded:
-    return encoded(fn(info))
+def encoding(fn: Callable[[Any], Any], arrays: frozenset[str], info: Any) -> Encoded:
+    return encoded(fn(info), arrays)
 
 
-async def encoding_async(fn: Callable[[Any], Any], info: Any) -> Encoded:
+async def encoding_async(fn: Callable[[Any], Any], arrays: frozenset[str], info: Any) -> Encoded:
     try:
-        return encoded(await fn(info))
+        return encoded(await fn(info), arrays)
     except RuntimeError as error:
         # Python puts this in the place of a StopIteration that leaves a coroutine.
         if str(error) == "coroutine raised StopIteration":
@@ -126,25 +139,16 @@ def table(
         samples.key[row], samples.url[row] = b"%d" % number, name
         if isinstance(result, Raised):
             samples.buffer[row] = Buffer(memoryview(b""))
-            samples.detail[row] = Detail(fault=_named(result.error, samples, row))
+            samples.detail[row] = Detail(fault=sample_fault(result.error, name, samples, row))
             continue
         samples.buffer[row] = Buffer(result.content.data)
         if result.key is not None:
             samples.key[row] = result.key
         if result.url is not None:
             samples.url[row] = result.url
-        for column, selector in enumerate(columns):
-            if span := next((result.spans[e] for e in selector if e in result.spans), None):
+        for column, extensions in enumerate(columns):
+            if span := next((result.spans[e] for e in extensions if e in result.spans), None):
                 samples.offset[row, column], samples.size[row, column] = span
             elif selectors:
                 samples.detail[row] = lacking(list(result.spans))
     return samples
-
-
-def _named(error: Exception, samples: Samples, row: int) -> Exception:
-    if isinstance(error, DataError):
-        named = samples.error(row, str(error))
-        named.__cause__ = error
-        return named
-    error.add_note(f"In {samples.name(row)}.")
-    return error

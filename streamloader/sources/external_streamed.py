@@ -12,6 +12,7 @@ from ..order.delay import Delay
 from ..order.hashing import hashed, key
 from ..pipeline.feed import Feed, FeedStream
 from ..pipeline.memory import Demand, Supply
+from ..pipeline.workers import reported
 from ..samples import Samples
 from ..storage.files import File
 from ..storage.tasks import on_thread
@@ -27,6 +28,7 @@ log = logging.getLogger("streamloader")
 DEFAULT_WINDOW = 1000  # samples, since their size is not known. The order rests on it.
 
 _DISCARDED_AT_ONCE = 256
+_GRACE_SECONDS = 1.0  # for a sync iterable's last read, which nothing can interrupt
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,18 @@ class StreamedExternal:
 
     async def close(self) -> None:
         await self._caller.close()
-        await on_thread(self._thread.shutdown)
+        if await on_thread(self._thread.abandon, _GRACE_SECONDS):
+            log.warning(
+                "%s is still waiting for its next sample, so its thread is left behind, and will "
+                "drop that sample. End the iterable before closing the loader, or make it async.",
+                self._dataset.name,
+            )
 
     async def _produce(self, at: Position, feed: Feed, supply: Supply) -> None:
         name, seed, ranks = self._dataset.name, self._context.seed, self._context.ranks
-        reader = Reader(self._dataset, self._thread) if self._dataset.is_iterable else None
+        reader = None
+        if self._dataset.is_iterable:
+            reader = Reader(self._dataset, self._thread, self._caller.arrays)
 
         def number(place: int) -> int:
             return place * ranks.world_size + ranks.rank
@@ -129,8 +138,7 @@ class StreamedExternal:
             if reader is not None:
                 await reader.close()
         if reader is not None and reader.error is not None:
-            reader.error.add_note(f"In {name}, after {reader.seen:,} samples of pass {at.cycle}.")
-            raise reader.error
+            raise reported(reader.error, name, f"after {reader.seen:,} samples of pass {at.cycle}")
         if reader is not None and first and reader.seen <= number(first - 1):
             raise RuntimeError(
                 f"{name} ended after {reader.seen:,} samples, short of where the loader stood. To "

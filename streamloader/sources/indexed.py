@@ -62,7 +62,7 @@ class IndexedSource:
                 then costs no more than one by blocks, and needs no window.
             unpack: Finds the members within fetched samples, on a thread.
         """
-        self._unpack, self._scattered = unpack, scattered
+        self._unpack = unpack
         self._catalog, self._stores, self._damage = catalog, context.stores, damage
         self._rank, self._seats = context.ranks.rank, context.ranks.world_size
         self.files, self.extensions, self.how = catalog.files, catalog.extensions, how

@@ -2,6 +2,9 @@ import asyncio
 import dataclasses
 import io
 import itertools
+import queue
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -354,6 +357,56 @@ def test_an_async_iterable_that_waits_gives_what_it_has_and_can_be_closed():
 
     with labelled(sl.external(live)) as loader:
         assert labels([next(iter(loader))]) == TEN[:1]
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("is_generator", [False, True])
+def test_an_idle_iterable_is_left_behind_with_a_warning(is_generator, caplog):
+    items, idle, threads = queue.Queue(), threading.Event(), []
+
+    def get():
+        threads.append(threading.current_thread())
+        if len(threads) <= 4:
+            return {"cls": len(threads) - 1}
+        idle.set()
+        return items.get()
+
+    def live():
+        yield from iter(get, None)
+
+    data = sl.external(live if is_generator else iter(get, None))
+    with labelled(data) as loader:
+        batches = iter(loader)
+        assert labels([next(batches)]) == TEN[:1] and idle.wait(20)
+    assert f"{data.name} is still waiting" in caplog.text
+    items.put({"cls": 4})
+    threads[0].join()
+    assert len(threads) == 5
+
+
+def test_an_idle_iterable_does_not_hold_up_the_exit():
+    script = """
+import threading
+import streamloader as sl
+idle = threading.Event()
+def live():
+    yield {"cls": 0}
+    idle.set()
+    threading.Event().wait()
+batches = iter(sl.Loader(sl.external(live), batch_size=1, device="cpu"))
+next(batches)
+idle.wait()
+"""
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30)
+    assert child.returncode == 0 and b"external(live) is still waiting" in child.stderr
+
+
+@pytest.mark.parametrize("value", [np.float32(1.5), np.int16(3), 0.25, 7, True, [1.5, 2.0]])
+def test_an_array_field_reads_numbers_and_lists(value):
+    fields, expected = {"x": sl.Array("x")}, np.asarray([value])
+    for data in (sl.external(lambda info: {"x": value}, length=1), sl.external([{"X": value}])):
+        (batch,) = epoch(data, fields=fields)
+        assert batch["x"].dtype == expected.dtype and np.array_equal(batch["x"], expected)
 
 
 def test_it_mixes_with_shards(tmp_path):

@@ -34,7 +34,7 @@ def test_each_stage_sees_what_the_one_before_made(data):
         return sample | {"twice": sample["label"] * 2}
 
     def on_batch(columns):
-        assert columns["image"].shape[1:] == (3, 4, 4) and columns.pop("label").dtype == np.int64
+        assert "image" not in columns and columns.pop("label").dtype == np.int64
         return columns | {"sum": columns["twice"] + columns["next"]}
 
     stages = [
@@ -82,9 +82,24 @@ def test_filter_on_several_ranks_needs_batches_per_epoch(data):
     assert ranks == [[1, 3, 5, 7], [15, 17, 19, 21]]
 
 
-def test_a_filter_that_keeps_nothing_is_no_endless_wait(data):
-    with pytest.raises(ValueError, match="got through the Filter"):
-        epoch(data, stages=[sl.Filter(lambda sample: False)], batches_per_epoch=1)
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("kind", ["indexed", "streamed", "iterable", "mix"])
+def test_a_filter_that_keeps_nothing_is_no_endless_wait(data, kind):
+    streamed, iterable = sl.shards(data, index=False), sl.external([{"cls": 1}] * 50)
+    datasets = {
+        "streamed": streamed,
+        "iterable": iterable,
+        "mix": sl.mix({streamed: 1, iterable: 2}),
+    }
+    stages = [sl.Filter(lambda sample: False)]
+    with pytest.raises(ValueError, match=r"last (1,0\d\d|\d+) samples got through the Filter"):
+        epoch(datasets.get(kind, data), stages=stages, batches_per_epoch=1, batch_size=16)
+
+
+def test_a_filter_may_keep_one_sample_in_a_long_pass():
+    data = sl.external([{"cls": n} for n in range(1500)])
+    stages = [sl.Filter(lambda sample: sample["label"] == 7)]
+    assert labels(epoch(data, stages=stages, batches_per_epoch=1, batch_size=2)) == [[7, 7]]
 
 
 @pytest.mark.parametrize("index", [True, False])
@@ -177,7 +192,7 @@ def test_map_batch_is_never_called_twice_at_once(data):
 def test_what_map_adds_is_collated(data):
     def add(sample):
         n = sample["label"]
-        return {"real": n / 2, "same": np.full(2, n), "ragged": np.zeros(n), "text": str(n)}
+        return {"real": n / 2, "same": np.full(2, n), "ragged": [0] * n, "text": str(n)}
 
     batch = epoch(data, stages=[sl.Map(add)], batch_size=2)[0]
     assert batch["real"].dtype == np.float64 and batch["same"].tolist() == [[0, 0], [1, 1]]
@@ -223,7 +238,7 @@ def test_an_error_comes_with_its_traceback_after_the_batches_before_it(data, kin
 
 
 @pytest.mark.timeout(30)
-@pytest.mark.parametrize("kind", ["Filter", "Map", "async"])
+@pytest.mark.parametrize("kind", ["Filter", "Map", "async", "MapBatch", "OnDevice"])
 @pytest.mark.parametrize("error", [StopIteration, SystemExit, asyncio.CancelledError])
 def test_no_error_passes_for_the_end_of_the_epoch_or_stops_the_loop(data, kind, error):
     with pytest.raises(RuntimeError, match=error.__name__):
@@ -271,6 +286,7 @@ def test_a_stand_in_for_a_bad_image_has_been_through_the_stages(tmp_path, index)
         (sl.Map(lambda s: s | {"image": np.zeros(3)}), "leave 'image' in the sample as encoded"),
         (sl.Filter(lambda s: asyncio.sleep(0)), "returned a coroutine"),
         (sl.Filter(lambda s: np.ones(2)), "must return True or False"),
+        (sl.Filter(lambda s: None), "not None .*Add the missing return"),
         (sl.MapBatch(list), "must return a dict, not list"),
     ],
 )
