@@ -49,9 +49,9 @@ def cases(
     run = partial(_measure, seconds=seconds)
     return {
         "usual": partial(run, usual),
-        "32 px, to 32": partial(run, shards("32", tiny, 2**16), image={"size": 32}),
-        "256 px": partial(run, shards("256", small, 2**15)),
-        "12 megapixels": partial(run, shards("12mp", large, 2**9)),
+        "32 px, to 32": partial(run, shards("32", tiny, 2**14), image={"size": 32}),
+        "256 px": partial(run, shards("256", small, 2**14)),
+        "12 megapixels": partial(run, shards("12mp", large, 2**8)),
         "one in 256 of 12 megapixels": partial(run, shards("one", ordinary + large[:1], 2**14)),
         "10% progressive": partial(
             run, shards("progressive", [*progressive, *photos[len(progressive) :]], 2**13)
@@ -60,19 +60,9 @@ def cases(
         f"GIL held, at best {jobs.BATCH / BUSY_SECONDS:,.0f}/s": partial(
             run, usual, busy=BUSY_SECONDS
         ),
-        "ten times the data": partial(run, _linked(usual, scratch / "links", 10)),
-        "cold page cache": partial(run, usual[-16:], cold=True),
+        "a tenth of the data": partial(run, usual[: len(usual) // 10 + 1]),
+        "cold page cache": partial(run, usual[-8:], cold=True),
     }
-
-
-def _linked(paths: Sequence[str], folder: Path, times: int) -> list[str]:
-    """Other files to the loader, with indexes and maps of their own, in no more page cache."""
-    folder.mkdir(exist_ok=True)
-    links = [str(folder / f"{copy}-{Path(path).name}") for copy in range(times) for path in paths]
-    for link, path in zip(links, list(paths) * times, strict=True):
-        if not os.path.exists(link):
-            os.link(path, link)
-    return links
 
 
 def _measure(

@@ -76,7 +76,8 @@ sl_status sl_load_state(sl_loader* loader, const char* state);
 const sl_output* sl_find(const sl_batch* batch, const char* name);
 
 /* Copies an output into `size` bytes of the caller's, on `device`. `flags` is 0 or
- * SL_NON_BLOCKING. Either way the batch may be released at once. */
+ * SL_NON_BLOCKING, with which the stream must outlive the batch. Either way the batch may be
+ * released at once. */
 sl_status sl_copy(const sl_batch* batch, const char* name, void* destination, size_t size,
                   int device, void* stream, unsigned flags);
 

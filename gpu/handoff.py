@@ -19,7 +19,7 @@ from .memory import DeviceBlock
 
 # How many blocks of a size may await the trainer's streams before a lane queues behind them.
 PENDING_BLOCKS = 4
-_MAX_FREE_BLOCKS = 256
+_FEWEST_KEPT, _MOST_KEPT = 16, 1024  # blocks
 _SMALLEST_BLOCK = 4096
 
 # Stream handles, and the objects that keep those streams alive.
@@ -71,8 +71,9 @@ def record(address: int, streams: Streams) -> bool:
 class OutputPool:
     """The blocks behind one loader's batches. Blocks on loan outlive it."""
 
-    def __init__(self, device: int) -> None:
-        self._device = device
+    def __init__(self, device: int, keep: int) -> None:
+        """It keeps up to `keep` bytes that are not on loan, and a few blocks of any size."""
+        self._device, self._keep = device, keep
         self._process = os.getpid()
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
@@ -121,7 +122,9 @@ class OutputPool:
                 taken = fitting[0]
             if taken is not None:
                 self._free.remove(taken)
-            del self._free[:-_MAX_FREE_BLOCKS]
+            idle = sum(free.block.size for free in self._free)
+            while len(self._free) > (_FEWEST_KEPT if idle > self._keep else _MOST_KEPT):
+                idle -= self._free.pop(0).block.size
             return taken
 
     def _give_back(self, block: DeviceBlock, streams: Streams) -> None:

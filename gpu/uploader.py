@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from .memory import pinned
 from .records import Ints
 
-SLAB_BYTES = 2**25
+SLAB_BYTES = 2**24
 
 _SHORT_ROW, _LONG_ROW = 512, 4096
 _LONG_ROWS_FROM = 2**16  # bytes in the mean span

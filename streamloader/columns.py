@@ -88,7 +88,9 @@ def _copy_on_device(
                     to.address, source.address, source.size, runtime.memcpyDefault, handle
                 )
                 # Nothing would keep memory that is not the loader's from reuse.
-                non_blocking &= source.device is not None and _record(source, stream)
+                non_blocking = (
+                    non_blocking and source.device is not None and _record(source, stream)
+                )
         if not non_blocking:
             runtime.streamSynchronize(handle)
 

@@ -3,4 +3,4 @@ class DataError(ValueError):
 
 
 class Damage(DataError):
-    """A fault of a shard as a whole, which takes up no sample's slot."""
+    """A fault of a shard as a whole, which says nothing of the samples that are left."""

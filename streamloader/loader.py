@@ -191,7 +191,7 @@ class Loader:
         """Chooses the epoch of the next loop. A state just loaded within that epoch is kept."""
         self._chosen = arguments.integer("epoch", epoch, 0)
         if self._session is not None:
-            self._session.chosen = self._chosen
+            self._session.choose(self._chosen)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands after the batches delivered so far, as a little JSON."""
@@ -253,7 +253,7 @@ class Loader:
                     raise RuntimeError("The loader is closed.")
                 if self._session is None:
                     self._session = Session(self._dataset, self._settings)
-                    self._session.chosen = self._chosen
+                    self._session.choose(self._chosen)
         return self._session
 
 

@@ -46,6 +46,7 @@ class Session:
         self.engine = Engine(dataset, settings, self.ranks, self.meter)
         weakref.finalize(self, self.engine.thread.stop).atexit = False
         self.chosen: int | None = None  # the epoch that set_epoch asked for
+        self._delivered_since_choice = False  # by a loop that was already under way
         self._progress: Progress | None = None
         self._pinned = True  # whether the next loop goes on from `_progress` itself
         self._epoch_start: Progress | None = None
@@ -71,10 +72,12 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         plan = self.plan()
-        is_current = self.chosen is None and self._progress is not None
-        return state.dump(
-            plan, self._progress if is_current and self._progress else self._next(plan)
-        )
+        if self._progress is not None and (self.chosen is None or self._delivered_since_choice):
+            return state.dump(plan, self._progress)
+        return state.dump(plan, self._next(plan))
+
+    def choose(self, epoch: int | None) -> None:
+        self.chosen, self._delivered_since_choice = epoch, False
 
     def load(self, given: object) -> None:
         saved = state.own(given, self.ranks)
@@ -111,11 +114,15 @@ class Session:
             self._fill, self._next_look = run.channel.fill, asked_at + _LOOK_EVERY
         made = run.channel.take()
         if made.skips or self.settings.on_error == "skip":
-            self.meter.skipped(made.skips, made.samples, made.after.ended and self._from_start)
+            length = self.plan().length
+            mine = length and length // self.ranks.world_size + 1
+            self.meter.skipped(
+                made.skips, made.samples, mine, made.after.ended and self._from_start
+            )
         self.meter.counts["wraps"] += made.wraps
         if made.hand_over is not None:
             made.hand_over()
-        self._progress = made.after
+        self._progress, self._delivered_since_choice = made.after, True
         if made.after.ended:
             self._epochs_ended += 1
             if self._onward:
@@ -169,6 +176,7 @@ class Loop:
         self._run: Run | None = None
         self._may_be_over = self._ended = False
         self._abandon: Any = None
+        self._turn = asyncio.Lock()  # among tasks that share the loop
 
     def __iter__(self) -> "Loop":
         return self
@@ -189,13 +197,16 @@ class Loop:
 
     async def __anext__(self) -> Batch:
         asked_at = time.perf_counter()
-        while not self._ended:
-            session = self._session()
-            run = self._run or self._begin(session, await asyncio.wrap_future(session.prepare()))
-            session.check()
-            await run.channel.wait_async()
-            if (batch := self._take(session, run, asked_at)) is not None:
-                return batch
+        async with self._turn:
+            while not self._ended:
+                session = self._session()
+                run = self._run or self._begin(
+                    session, await asyncio.wrap_future(session.prepare())
+                )
+                session.check()
+                await run.channel.wait_async()
+                if (batch := self._take(session, run, asked_at)) is not None:
+                    return batch
         raise StopAsyncIteration
 
     def _begin(self, session: Session, outfit: Outfit) -> Run:

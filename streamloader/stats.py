@@ -19,6 +19,8 @@ _SKIP_LOG_SECONDS = 30.0
 _SKIPS_KEPT = 100
 _MOST_SKIPPED = 0.9
 _FEWEST_TO_JUDGE = 1000
+_FEWEST_IN_AN_EPOCH = 50
+_USUAL_EPOCH = 40_000  # where its length is not known
 _SKIP_MEMORY = 200_000  # samples; older ones count for less and less
 
 _TRAINER_BOUND_BELOW = 0.05  # of its time spent waiting
@@ -56,6 +58,8 @@ class Stats(dict[str, Any]):
             f"retries {storage['retries']:,}, "
             f"from the cache {readable_bytes(storage['cache_hit_bytes'])}."
         )
+        if self["left_to_pillow"]:
+            lines.append(f"The GPU's kernels left {self['left_to_pillow']:,} images to Pillow.")
         return "\n".join([*lines, f"Bottleneck: {self['bottleneck']}. {self['advice']}"])
 
 
@@ -66,6 +70,7 @@ class Meter:
         self.on_gpu = False
         self.mark: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
         self.counts: Counter[str] = Counter()
+        self.device_counts: Mapping[str, int] = {}
         self._lock = threading.Lock()
         self._busy: dict[str, float] = {}
         self._fills: dict[str, tuple[float, int]] = {}
@@ -96,8 +101,14 @@ class Meter:
             self._add("trainer", asked_at - self._last_delivery, queue_fill)
         self._last_delivery = now
 
-    def skipped(self, skips: Sequence[Exception], good: int, after_whole_epoch: bool) -> None:
-        """Raises when nearly everything is being skipped."""
+    def skipped(
+        self,
+        skips: Sequence[Exception],
+        good: int,
+        epoch_samples: int | None,
+        after_whole_epoch: bool,
+    ) -> None:
+        """Raises when nearly everything is being skipped. `epoch_samples` are this rank's."""
         for skip in skips:
             self.counts["skipped"] += 1
             self._skips = [*self._skips[1 - _SKIPS_KEPT :], str(skip)]
@@ -110,9 +121,11 @@ class Meter:
         self._recent_good += good
         self._recent_bad += sum(not isinstance(skip, Damage) for skip in skips)
         seen = self._recent_good + self._recent_bad
-        if (
-            after_whole_epoch or seen >= _FEWEST_TO_JUDGE
-        ) and self._recent_bad > _MOST_SKIPPED * seen:
+        # A bad stretch must not stop a run, so the verdict waits for half an epoch.
+        enough = min(max(_FEWEST_TO_JUDGE, (epoch_samples or _USUAL_EPOCH) // 2), _SKIP_MEMORY // 2)
+        if after_whole_epoch:
+            enough = _FEWEST_IN_AN_EPOCH
+        if seen >= enough and self._recent_bad > _MOST_SKIPPED * seen:
             raise DataError(
                 f"{self._recent_bad / seen:.0%} of the samples are being skipped, so the data or "
                 f"the fields are wrong. The last: {self._skips[-1]}"
@@ -145,6 +158,7 @@ class Meter:
             stages=stages,
             skipped=self.counts["skipped"],
             last_skips=list(self._skips),
+            left_to_pillow=self.device_counts.get("left_to_pillow", 0),
             wraps=self.counts["wraps"],
             storage=dict(storage),
             bottleneck=bottleneck,

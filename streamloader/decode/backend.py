@@ -1,5 +1,6 @@
 """What the CPU and a GPU each provide for making batches."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -81,6 +82,7 @@ class Workbench(Protocol):
 class Backend(Protocol):
     name: str
     lanes: int  # how many threads are worth making batches on
+    counts: Counter[str]  # for `stats`
     samples_together: int  # under load, a lane makes batches with up to so many in one go
     prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
 

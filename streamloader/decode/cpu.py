@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -33,6 +34,7 @@ class CpuBackend:
             importlib.import_module("jax").devices("cpu")[0] if self.converts else None
         )
         self.pillow = PillowPool(threads)
+        self.counts: Counter[str] = Counter()
 
     def workbench(self) -> AbstractContextManager["CpuBackend"]:
         return contextlib.nullcontext(self)

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import math
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +24,7 @@ from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
-_MAX_COPIERS = 6
+_MAX_COPIERS = 10
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _NVTX_COLOUR = 0xFF2A78D6
 
@@ -37,13 +37,14 @@ class CudaBackend:
         self.name = f"cuda:{device}"
         self.device, self.settings = device, settings
         self.torch = importlib.import_module("torch") if settings.output == "torch" else None
-        self.pool = handoff.OutputPool(device)
+        self.counts: Counter[str] = Counter()
         self.pillow = PillowPool(threads)
         copiers = min(max(threads * 2 // 3, 1), _MAX_COPIERS)
         self._copiers = Threads(copiers, "streamloader-upload")
         has_images = any(isinstance(field, Image) for field in (settings.fields or {}).values())
         with cupy.cuda.Device(device):
             self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
+            self.pool = handoff.OutputPool(device, self.prefetch_bytes)
             uploader = Uploader(device, self._copiers, (copiers + 2) * has_images)
             self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
             if has_images:
@@ -81,7 +82,7 @@ class CudaBackend:
 
 class _Workbench:
     def __init__(self, backend: CudaBackend, lane: CudaLane) -> None:
-        self.lane, self.pillow = lane, backend.pillow
+        self.lane, self.pillow, self.counts = lane, backend.pillow, backend.counts
         self._pool, self._device, self._torch = backend.pool, backend.device, backend.torch
         settings = backend.settings
         self._output = settings.output

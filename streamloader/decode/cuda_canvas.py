@@ -1,6 +1,7 @@
 """The device memory of one image field."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ _ALIGNMENT = 256  # of an image that is an array of its own
 class Bench(Protocol):
     lane: CudaLane
     pillow: PillowPool
+    counts: Counter[str]
 
     def lease(self, size: int) -> Lease: ...
     def claim(self, lease: Lease) -> None: ...
@@ -63,6 +65,7 @@ class CudaCanvas:
 
         bench = self._bench
         outcome = kernel_images.decode(bench.lane, bench.pillow, images, make_room)
+        bench.counts["left_to_pillow"] += outcome.by_pillow
         return outcome.sizes, outcome.faults
 
     def cut(self, part: Part) -> Any:

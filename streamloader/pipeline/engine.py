@@ -116,6 +116,7 @@ class Engine:
         pool = memory.BufferPool(allotment.total)
         self._pools.append(pool)
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
+        self._meter.device_counts = backend.counts
         supplies = [
             memory.Supply(pool, budget, buffer_size)
             for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)

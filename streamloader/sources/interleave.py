@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import Damage, DataError
 from ..formats.tar_stream import Streamed
 from ..order.hashing import hashed
 from ..order.streamed import Piece, Pieces
@@ -119,7 +119,9 @@ def packed(
                 if selectors:
                     samples.detail[number] = lacking(sample.extensions, _APART)
         if sample.fault:
-            samples.detail[number] = Detail(fault=DataError(f"{files[shard].url} {sample.fault}."))
+            # One with no members stands in for what a damaged shard's count promised.
+            kind = DataError if sample.extensions else Damage
+            samples.detail[number] = Detail(fault=kind(f"{files[shard].url} {sample.fault}."))
     shards = np.array([row.shard for row in rows], np.int64)
     samples.buffer[:] = buffer
     samples.key[:] = [row.sample.key for row in rows]

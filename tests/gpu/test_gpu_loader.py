@@ -88,6 +88,9 @@ def test_odd_images_take_their_slots_and_bad_ones_are_replaced(tmp_path, size, b
     on_both(data, on_error="skip", last_batch="pad", **options)
     with pytest.raises(sl.DataError, match="sample '7'"):
         epoch(data, device="cuda", **options)
+    with labelled(data, device="cuda", on_error="skip", **options) as loader:
+        list(loader)
+    assert loader.stats()["left_to_pillow"] >= 5
 
 
 def test_masks_defaults_and_mapped_images(tmp_path):

@@ -169,6 +169,17 @@ def test_device_memory_is_steady_and_comes_back(shards, cupy):
     assert used() - before < batch_bytes / 2
 
 
+def test_the_memory_of_many_dropped_batches_goes_back_to_the_card(shards, cupy, monkeypatch):
+    monkeypatch.setattr("streamloader.decode.cuda._PREFETCH_SHARE", 10**6)
+    with on_gpu(shards, fields={"x": sl.Image("jpg", size=1024)}, output="cupy") as loader:
+        kept = [batch for _ in range(3) for batch in loader]
+        free = cupy.cuda.runtime.memGetInfo()[0]
+        size = kept.pop()["x"].nbytes
+        del kept
+        list(map(len, loader))
+        assert cupy.cuda.runtime.memGetInfo()[0] > free + 60 * size
+
+
 def test_running_out_of_device_memory_says_what_to_lower(shards):
     fields = {"x": sl.Image("jpg", size=16384, dtype="float32")}
     with pytest.raises(MemoryError, match="Lower prefetch or batch_size"):

@@ -252,3 +252,10 @@ def test_bad_datasets_fail_at_construction():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             make()
+
+
+async def test_several_tasks_can_share_one_loop(ten):
+    async with labelled(ten) as loader:
+        batches = aiter(loader)
+        taken = await asyncio.gather(*(anext(batches, None) for _ in range(4)))
+    assert sorted(labels(filter(None, taken))) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]

@@ -296,3 +296,25 @@ def test_a_full_shuffle_gives_the_same_global_batches_on_any_ranks(paths):
     first, state = run_ranks(paths, None, 3, 2, batch_size=2, shuffle="full")
     rest, _ = run_ranks(paths, state, 2, None, batch_size=3, shuffle="full")
     assert first + rest == alone
+
+
+@pytest.mark.parametrize("chosen", [0, 1])
+def test_set_epoch_during_a_loop_leaves_its_state_true(paths, chosen):
+    with labelled(paths) as loader:
+        batches = iter(loader)
+        next(batches)
+        loader.set_epoch(chosen)
+        assert (saved(loader)["epoch"], saved(loader)["batch"]) == (chosen, 0)
+        next(batches)
+        assert (saved(loader)["epoch"], saved(loader)["batch"]) == (0, 2)
+
+
+def test_set_epoch_alone_on_streamed_shards_goes_past_those_that_were_open(
+    tmp_path, short_turns, caplog
+):
+    data, seen = sl.shards(write_shards(tmp_path, [10] * 200), index=False), []
+    for chosen in range(3):
+        with labelled(data, batches_per_epoch=20, **WINDOWED) as loader:
+            loader.set_epoch(chosen)
+            seen += valid_labels(loader)
+    assert len(set(seen)) == 240 and "cannot tell where epoch 2 begins" in caplog.text

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +82,25 @@ def test_a_long_bad_stretch_does_not_stop_a_run(tmp_path, index):
     )
     batches = epoch(sl.shards(paths, index=index), on_error="skip")
     assert valid_labels(batches) == [*range(100), *range(700, 900)]
+
+
+def test_a_run_that_resumes_in_a_bad_stretch_goes_on(tmp_path, index):
+    paths = write_shards(
+        tmp_path, [3000], lambda n: [(f"{n}.cls", b"?" if 500 <= n < 1700 else b"%d" % n)]
+    )
+    data = sl.shards(paths, index=index, counts={paths[0]: 3000})
+    with labelled(data, on_error="skip", batch_size=100) as loader:
+        list(itertools.islice(loader, 5))
+        state = saved(loader)
+    with labelled(data, on_error="skip", batch_size=100) as loader:
+        loader.load_state_dict(state)
+        assert valid_labels(loader) == list(range(1700, 3000))
+
+
+def test_a_rank_whose_only_samples_are_bad_keeps_step(tmp_path, index):
+    paths = write_shards(tmp_path, [60, 60])
+    Path(paths[1]).write_bytes(b"<html>")
+    data = sl.shards(paths, index=index, counts=dict.fromkeys(paths, 60))
+    assert len({len(epoch(data, on_error="skip", rank=r, world_size=2)) for r in range(2)}) == 1
+    data = sl.shards(write_shards(tmp_path / "b", [2], lambda n: [(f"{n}.cls", [b"0", b"?"][n])]))
+    assert labels(epoch(data, on_error="skip", rank=1, world_size=2)) == [[0]]
