@@ -2,7 +2,7 @@
 
 import itertools
 
-from .arguments import readable_bytes
+from .arguments import counted, readable_bytes
 from .pipeline.engine import Outfit
 from .pipeline.plan import Plan
 
@@ -22,11 +22,11 @@ def explanation(plan: Plan, outfit: Outfit) -> str:
         f"Rank {ranks.rank} of {ranks.world_size} ({ranks.origin}), on {outfit.backend.name}.",
         f"Batches in an epoch: {'unknown' if batches is None else f'{batches:,}'}. "
         f"Up to {readable_bytes(outfit.allotment.total)} fetched, and "
-        f"{outfit.lanes.prefetch} batches made ahead.",
+        f"{counted(outfit.lanes.prefetch, 'batch')} made ahead.",
     ]
     for source, weight in zip(plan.sources, plan.weights, strict=True):
-        facts = [f"{len(source.files):,} files"]
-        facts += [f"{source.length:,} samples"] if source.length is not None else []
+        facts = [counted(len(source.files), "file")]
+        facts += [counted(source.length, "sample")] if source.length is not None else []
         facts += [f"{weight:.1%} of the mix"] if len(plan.sources) > 1 else []
         window = min(source.window, source.length or source.window)
         facts += [f"a shuffle window of {window:,}"] if window > 1 else []

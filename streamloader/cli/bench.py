@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..arguments import readable_bytes
+from ..arguments import counted, readable_bytes
 from ..fields import Field
 from ..loader import Loader
 from ..sources.shards import shards
@@ -17,7 +17,7 @@ from ..storage.stores import Stores
 from ..storage.urls import expand
 from . import trial
 from .commands import AsJson, Urls
-from .terminal import counted, say, say_json
+from .terminal import say, say_json
 
 _ENDLESS = 2**31
 

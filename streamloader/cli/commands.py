@@ -32,6 +32,7 @@ _REWORDINGS = {
     r"Storage\(retries=\.\.\.\)": "--retries",
     r"\bendpoint_url\b(?![/.])": "--endpoint-url",
     r', or pass on_error="skip"': "",
+    r"(NoSuchBucket\)\. Check the name and endpoint)": r"\1, or create the bucket (aws s3 mb)",
     r"(is not a tar archive: .*)\. Check the file": (
         r"\1. The command reads only tar shards; in Python, sl.arrays, sl.records and sl.files "
         "read other formats"

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import typer
 
 from .. import machine
-from ..arguments import readable_bytes
+from ..arguments import counted, readable_bytes
 from ..decode import devices
 from ..sources import shard_files
 from ..storage import flow, maps
@@ -21,7 +21,7 @@ from ..storage.stores import Stores
 from ..storage.urls import expand
 from . import self_test, trial
 from .commands import AsJson, Failure, reworded
-from .terminal import counted, say_json, say_table
+from .terminal import say_json, say_table
 
 # A connection is a descriptor, and the trainer needs some of its own.
 _DESCRIPTORS_FOR_THE_REST = 256

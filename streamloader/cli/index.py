@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..arguments import readable_bytes
+from ..arguments import counted, readable_bytes
 from ..progress import progress_bar
 from ..sources import shard_files
 from ..sources.index_cache import Builder
@@ -16,7 +16,7 @@ from ..storage.stores import Stores
 from ..storage.urls import expand, normalised, redacted
 from .commands import AsJson, Failure, Urls, reworded
 from .ray_scans import RayScans
-from .terminal import counted, say, say_json, say_some
+from .terminal import say, say_json, say_some
 
 _JOBS = 8
 

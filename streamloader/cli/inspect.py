@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ..arguments import readable_bytes
+from ..arguments import counted, readable_bytes
 from ..storage.settings import Storage
 from ..storage.stores import Stores
 from ..storage.urls import expand, normalised
 from .commands import AsJson, Failure, Urls
 from .survey import survey
-from .terminal import counted, say, say_json, say_some, say_table, warn
+from .terminal import say, say_json, say_some, say_table, warn
 
 _MOST_FIELDS = 20
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from ..arguments import byte_count, readable_bytes
+from ..arguments import byte_count, counted, readable_bytes
 from ..formats.tar import BLOCK
 from ..order.hashing import key, permuted
 from ..progress import progress_bar
@@ -22,7 +22,7 @@ from .commands import AsJson, Failure, Stopped
 from .members import is_image
 from .pack_layout import Arrangement, Layout, Sample
 from .pack_writer import ShardSet, cut
-from .terminal import counted, say, say_json, say_some
+from .terminal import say, say_json, say_some
 
 _MOST_FIELDS = 20
 _LAYOUTS = {

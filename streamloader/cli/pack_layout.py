@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..arguments import counted
 from .commands import Failure
 from .members import is_image
-from .terminal import counted
 
 CURES = (
     "For labels, put each class in a folder of its own, take it from the file's name with "
@@ -151,7 +151,8 @@ def give_keys(result: Arrangement) -> None:
         taken[sample.key] = 1
     if renamed := [sample for sample in result.samples if sample.key != sample.stem]:
         result.notes.append(
-            f"Keys must be unique and have no dot, so {len(renamed):,} differ from their stems: "
+            f"Keys must be unique and have no dot, so some differ from their stems "
+            f"({len(renamed):,}): "
             f"{next(iter(renamed[0].files.values()))} has the key {renamed[0].key}."
         )
 

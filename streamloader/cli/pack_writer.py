@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..arguments import counted
 from ..errors import DataError
 from ..formats import counts, manifest
 from ..sources.index_writer import write_index
@@ -21,7 +22,6 @@ from ..storage.tasks import each, on_thread
 from ..storage.urls import redacted, scheme
 from .commands import Failure
 from .pack_layout import Sample
-from .terminal import counted
 
 SIZES, CLASSES = "sizes.json", "classes.json"
 

@@ -15,6 +15,7 @@ import PIL.ImageFont
 import typer
 from numpy.typing import NDArray
 
+from ..arguments import counted
 from ..fields import Bytes, Field, Int, Mask, Text
 from ..loader import Loader
 from ..sources import shard_files
@@ -27,7 +28,7 @@ from . import trial
 from .commands import Failure, Urls
 from .members import kind_of
 from .pack_writer import CLASSES
-from .terminal import counted, printable, say
+from .terminal import printable, say
 
 _GAP, _LINE, _FONT_SIZE = 6, 16, 12
 _WINDOW_PER_TILE = 32  # the usual window would fetch a gigabyte

@@ -42,10 +42,6 @@ def say_json(document: object) -> None:
     print(json.dumps(document, indent=2), flush=True)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warn(f"Warning: {record.getMessage()}")

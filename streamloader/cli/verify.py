@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ..arguments import readable_bytes
+from ..arguments import counted, readable_bytes
 from ..errors import DataError
 from ..progress import progress_bar
 from ..sources import shard_files, stored_index
@@ -23,7 +23,7 @@ from ..storage.tasks import each
 from ..storage.urls import expand, normalised
 from . import absent, members, reading
 from .commands import AsJson, Failure, Urls, reworded
-from .terminal import counted, say, say_json, say_some
+from .terminal import say, say_json, say_some
 
 
 @dataclass

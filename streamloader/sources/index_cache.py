@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from .. import machine
+from ..arguments import counted
 from ..formats.index import VERSION, BadIndex
 from ..progress import progress_bar
 from ..storage.errors import StorageError
@@ -69,7 +70,7 @@ async def _build(
 
     log.info("Indexing %d shards.", len(shards))
     total = sum(shard.size for shard, _ in shards.values())
-    with progress_bar(f"Indexing {len(shards):,} shards", total, progress) as advance:
+    with progress_bar(f"Indexing {counted(len(shards), 'shard')}", total, progress) as advance:
         made = await each(make, list(shards), _BUILDS_AT_ONCE)
     if unsaved:
         log.warning(

@@ -159,3 +159,8 @@ def test_what_a_killed_run_leaves_does_not_pass_for_whole(tmp_path, bucket):
 
 def test_a_store_that_only_reads_is_refused_first(tmp_path):
     assert "its store only reads" in failure("pack", tmp_path, "http://127.0.0.1:1/shards")
+
+
+def test_a_bucket_that_does_not_exist_is_to_be_created(tmp_path, bucket):
+    source = numbered_files(tmp_path / "in", 1)
+    assert "create the bucket" in failure("pack", source, f"s3://{bucket.name}-absent/")

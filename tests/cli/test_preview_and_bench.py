@@ -114,3 +114,9 @@ def test_a_member_that_only_a_later_shard_has_is_taken(tmp_path):
 
 def test_an_output_of_no_known_format_is_refused_first(tmp_path):
     assert "End it in .png" in failure("preview", tmp_path, "-o", tmp_path / "x.foo")
+
+
+def test_a_count_of_one_is_singular(tmp_path):
+    write_shards(tmp_path, [1])
+    shown = run("bench", tmp_path, "--batches", 1, "--batch-size", 1, "--device", "cpu").stdout
+    assert ": 1 file, 1 sample." in shown
