@@ -6,6 +6,7 @@ python examples/ddp.py shards/ --device cpu
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -72,6 +73,8 @@ def train(args: argparse.Namespace) -> None:
             saved = torch.load(args.checkpoint, map_location="cpu")
             for name, part in parts.items():
                 part.load_state_dict(saved[name])
+            if is_first:
+                print(f"resumed from {args.checkpoint} after step {saved['step']}", flush=True)
         step = saved["step"]
         for epoch in range(saved["epoch"], args.epochs):
             loader.set_epoch(epoch)  # a position that was loaded within this epoch is kept
@@ -109,4 +112,8 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=32, help="on each rank")
     parser.add_argument("--checkpoint", type=Path, default=Path("ddp.pt"))
     parser.add_argument("--save-every", type=int, default=10)
-    train(parser.parse_args())
+    try:
+        train(parser.parse_args())
+    except (sl.DataError, sl.StorageError) as error:
+        cure = " Pack with class folders, or with --label." if "no 'cls'" in str(error) else ""
+        sys.exit(f"Error: {error}{cure}")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from rig.shards import write_shards
 
 from .local_ray import ray_variables
-from .running import Example, coloured, each_once, has_fallen, losses, needs, scores
+from .running import EXAMPLES, Example, coloured, each_once, has_fallen, losses, needs, scores
 
 SAMPLES = 61
 
@@ -54,8 +56,18 @@ def test_ddp_resumes_and_evaluates_each_sample_once(tmp_path, data, val):
 def test_ddp_runs_alone_and_resumes_at_the_end_of_an_epoch(tmp_path, data):
     example = Example("ddp", tmp_path, *data, "--epochs", 2, "--batch-size", 8, "--save-every", 8)
     example.run(kill_after=9, dies=True)
-    assert list(losses(example.run())) == list(range(9, 17))
+    assert list(losses(printed := example.run())) == list(range(9, 17))
+    assert printed.startswith("resumed from ddp.pt after step 8\n")
     assert example.trained_on() == each_once(SAMPLES, 2)
+
+
+@needs("torch")
+def test_ddp_says_in_one_line_that_the_labels_are_missing(tmp_path):
+    urls = write_shards(tmp_path, [3], lambda number: coloured(number)[1:])
+    command = [sys.executable, EXAMPLES / "ddp.py", *urls, "--device", "cpu"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "no 'cls'" in line and "--label" in line
 
 
 @pytest.mark.gpu
