@@ -43,6 +43,7 @@ def cycles(reading: Reading, count: int) -> Figures:
         with _loader(reading, batch_size=16, shuffle_window=64) as loader:
             next(iter(loader))
         if cycle in (count // 10, count - 1):
+            time.sleep(0.5)  # obstore closes its connections on threads of its own
             held = len(os.listdir("/proc/self/fd")), threading.active_count()
             marks.append((private_megabytes(), *held))
     before, after = marks
@@ -54,7 +55,7 @@ def slow_trainer(reading: Reading, step: float) -> Figures:
     """Gives the most memory held in each quarter of the run, over as many epochs as fit."""
     reading.set_up()
     peaks, batches = [0.0] * 4, 0
-    with _loader(reading, batches_per_epoch=2**40) as loader:
+    with _loader(reading, batches_per_epoch=2**40, batch_size=32, shuffle_window=512) as loader:
         began = time.monotonic()
         for _ in loader:
             time.sleep(step)

@@ -19,7 +19,6 @@ import PIL.Image
 from harness import Figures, private_megabytes, timed
 
 import streamloader as sl
-from streamloader.decode.host_columns import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,6 @@ def ours(
 def plain_copies(reading: Reading, held: int) -> Figures:
     """The ceiling: no index, names or order. It copies pieces of maps, `held` at a time."""
     reading.set_up()
-    keep_freed_memory()
     size = int(reading.sample_bytes)
 
     def counts() -> Iterator[int]:

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from . import ranks, state
 from .decode.devices import framework_device
-from .decode.host_columns import keep_freed_memory
 from .pipeline.engine import Engine, Outfit
 from .pipeline.loop_thread import CLOSED
 from .pipeline.plan import Plan, Progress
@@ -42,7 +41,6 @@ class Session:
         self.ranks = ranks.find(settings.rank, settings.world_size)
         log.info("Rank %d of %d (%s).", *dataclasses.astuple(self.ranks))
         self.meter = Meter()
-        keep_freed_memory()
         self.engine = Engine(dataset, settings, self.ranks, self.meter)
         weakref.finalize(self, self.engine.thread.stop).atexit = False
         self.chosen: int | None = None  # the epoch that set_epoch asked for

@@ -14,16 +14,6 @@ from .backend import Part
 from .collation import collated, is_array
 
 
-def keep_freed_memory() -> None:
-    """Spares each batch of `bytes` a page fault for every 4 KB, which costs as much as its copy.
-
-    glibc gives freed memory back to the kernel once there is twice as much as the largest block
-    that it has seen freed, counting those up to 32 MiB. So it is shown one, which is never touched.
-    A process that has set malloc's thresholds itself is not affected.
-    """
-    np.empty(31 * 2**20, np.uint8)
-
-
 class Slots:
     """A value for each slot."""
 
