@@ -23,6 +23,13 @@ _SECRET_LETTERS = "HubdpUEF"
 _SECRET_OPTION = re.compile(r"header|user|cookie|token|secret|pass|key|auth|cred|bearer|data|sig")
 _PLAIN_WORD = re.compile(r"[a-z][a-z0-9-]{0,11}|\d{1,5}|-|[|&;<>]{1,2}")
 _PATH = re.compile(r"[\w@%+,./~:|-]*\.[A-Za-z]\w{0,6};?")
+_LOGIN = re.compile(r"(?:[^/]*|[^/]*:.*)@")
+_SLASHED_PASSWORD = re.compile(r"[^/]*//[^/@\[]*:(?!\d+/)[^/@]*/.*@")
+_SECRET_IN_PATH = re.compile(
+    r"""(?:^|[/\s"'<])(?:[a-z][\w+.-]+:/+(?:[^/]*@|[^?]*\?[\w.-]+=)|(?<!/)[\w.-]+:[^/]+@[\w.-]+[:/])"""
+    r"""|\?(?:.*&)?[\w.-]*(?:sig|token|key|credential)[\w.-]*=|^[\s"']+pipe:""",
+    flags=re.IGNORECASE,
+)
 _PROGRAM = re.compile(r"[\w./~-]+")
 _SECRET_HEADER = re.compile(r"(?i)((?:authorization|cookie|token|api-key):).*")
 
@@ -36,6 +43,13 @@ def redacted(url: str) -> str:
 
 def has_query(url: str) -> bool:
     return bool(_parts(url)[2])
+
+
+def mistaken_for_path(path: str) -> str | None:
+    """What can be shown of a path that looks like a URL or command with a secret; else None."""
+    if not _SECRET_IN_PATH.search(path):
+        return None
+    return re.sub(r"(?s)(?<=pipe:).*|(?<=\?).*", HIDDEN, re.sub(r"^[^?]*@", f"{HIDDEN}@", path))
 
 
 def identity(url: str) -> str:
@@ -100,7 +114,10 @@ def _harmless_words(command: str) -> list[str]:
             secret_follows = letters[0] == word and word[-1] in _SECRET_LETTERS
             shown = word if letters[0] == word else word[:2] + HIDDEN
         elif _URL_IN_TEXT.fullmatch(word):
-            shown = redacted(word).partition("?")[0]
+            shown = HIDDEN if _SLASHED_PASSWORD.match(word) else redacted(word).partition("?")[0]
+        elif login := _LOGIN.match(word):
+            place = word[login.end() :]
+            shown = f"{HIDDEN}@{place}" if _PATH.fullmatch(place) and "@" not in place else HIDDEN
         else:
             harmless = (_PLAIN_WORD, _PATH, _PROGRAM) if is_program else (_PLAIN_WORD, _PATH)
             shown = word if any(form.fullmatch(word) for form in harmless) else HIDDEN

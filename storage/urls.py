@@ -2,12 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote
 
 from braceexpand import braceexpand
 
-from .redaction import has_query
+from .redaction import has_query, mistaken_for_path
 from .redaction import redacted as redacted
 
 Urls = str | os.PathLike[str] | Iterable["Urls"]
@@ -34,6 +35,7 @@ def expand(urls: Urls) -> Iterator[str]:
     """Opens lists, `::`, `${NAME}` and braces, and makes paths absolute. Globs stay."""
     if isinstance(urls, os.PathLike):
         # A Path may come from a listing, so no part of it may pass for a command or a URL.
+        require_path(os.fspath(urls))
         path = os.path.abspath(os.path.expanduser(urls))
         yield from _braces(re.sub(r"\$\{(\w+)\}", _variable, path))
     elif isinstance(urls, str):
@@ -54,6 +56,7 @@ def normalised(url: str) -> str:
     if not url:
         raise ValueError("A path or URL is empty.")
     if not kind:
+        require_path(url)
         return os.path.abspath(os.path.expanduser(url))
     if kind == "pipe":
         if not url.removeprefix("pipe:").strip():
@@ -73,6 +76,34 @@ def normalised(url: str) -> str:
             f"An {kind}:// URL has no valid host and port. Percent-encode any password in it."
         )
     return url
+
+
+def require_path(path: str) -> None:
+    """Errors show a path whole, so a signed link must not pass for one."""
+    if (shown := mistaken_for_path(path)) and not os.path.lexists(path):
+        raise ValueError(
+            f"{shown!r} looks like a URL or a command, but would be read as a path. Give it as a "
+            "str that begins with its scheme, with no space or quote before it."
+        )
+
+
+def decoded(url: str) -> str:
+    """With a web URL's names as a file system has them."""
+    return unquote(url, errors="surrogateescape") if scheme(url) in WEB else url
+
+
+def names(url: str) -> list[str]:
+    """What a list of files may call this one, likeliest first. Not to be shown."""
+    shown = redacted(url)
+    if scheme(url) != "pipe":
+        return [decoded(shown), shown]
+    lexer = shlex.shlex(url.removeprefix("pipe:"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = [re.sub(r"^[\w-]+=", "", word) for word in lexer]
+    except ValueError:
+        words = []
+    return [shown, *(name for word in words if scheme(word) != "pipe" for name in names(word))]
 
 
 def sibling(url: str, name: str) -> str | None:
@@ -118,6 +149,8 @@ def _braces(pattern: str) -> Iterable[str]:
         return list(braceexpand(pattern))
     except ValueError:
         pass  # its text is the pattern, secrets and all
+    if not scheme(pattern):
+        require_path(pattern)
     raise ValueError(f"The braces in {redacted(pattern)} are unbalanced.")
 
 

@@ -58,6 +58,10 @@ def test_a_path_object_is_never_a_command():
         ("pipe:curl -H 'Key: SECRET' -su me:SECRET.x a.tar", "pipe:curl -H *** -su *** a.tar"),
         ("pipe:curl -HKey:SECRET --header=SECRET -ume:pw", "pipe:curl -H*** --header=*** -u***"),
         ("pipe:KEY=SECRET get --token abc hf_SECRET", "pipe:KEY=*** get --token *** ***"),
+        ("pipe:curl -x me:SECRET@proxy.com a.tar", "pipe:curl -x ***@proxy.com a.tar"),
+        ("pipe:get me:SECRET/x@h/a.tar SECRET@h/a.tar", "pipe:get ***@h/a.tar ***@h/a.tar"),
+        ("pipe:curl http://me:SECRET/x@h/a.tar", "pipe:curl ***"),
+        ("pipe:cat data/a@2x.tar http://h:80/a@2x.tar", None),
         ("pipe:sh -c 'curl -u SECRET'", "pipe:sh -c ***"),
         ("pipe:curl -u 'SECRET", "pipe:***"),
     ],
@@ -91,7 +95,12 @@ def test_siblings(url, expected):
 
 @pytest.mark.parametrize(
     "url",
-    ["", "pipe: ", "s3:///a", "s3://k:SECRET@b/a", "http://me:SECRET/x@h/a", "http://h/{?s=SECRET"],
+    [
+        *["", "pipe: ", "s3:///a", "s3://k:SECRET@b/a", "http://me:SECRET/x@h/a"],
+        *["http://h/{?s=SECRET", " http://h/a?s=SECRET", "'http://h/{?s=SECRET'"],
+        *["h/a.tar?X-Amz-Signature=SECRET", "me:SECRET@h/a.tar", " pipe:curl -u SECRET"],
+        *[Path("https://h/a.tar?s=SECRET"), Path("https://me:SECRET@h/a.tar")],
+    ],
 )
 def test_a_bad_name_is_refused_without_its_secret(url):
     with pytest.raises(ValueError) as caught:
