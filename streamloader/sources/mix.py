@@ -1,7 +1,9 @@
 """Several datasets as one."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 from .. import arguments
 from .source import Dataset, Leaf
@@ -17,7 +19,13 @@ class Mix(Dataset):
         for dataset, weight in self.weights:
             for leaf, share in dataset._parts() if weight else ():
                 shares[leaf] = shares.get(leaf, 0.0) + share * weight / total
-        return list(shares.items())
+        return [(leaf, _exact(share)) for leaf, share in shares.items()]
+
+
+def _exact(share: float) -> float:
+    """Undoes rounding, which would break ties in the order one way for 1:7, another for 0.1:0.7."""
+    simple = float(Fraction(share).limit_denominator(10**6))
+    return simple if math.isclose(simple, share, rel_tol=1e-14) else share
 
 
 def mix(weights: Mapping[Dataset, float]) -> Dataset:
