@@ -7,10 +7,13 @@ from typing import Any
 from . import arguments
 from .pipeline.plan import Plan, Progress
 from .ranks import Ranks
+from .sources.source import Incomparable, Movable, Source
 
 FORMAT, VERSION = "streamloader-state", 1
 
 State = Mapping[str, Any]
+
+_NUMBERED = "numbered keys"
 
 
 def dump(plan: Plan, progress: Progress) -> dict[str, Any]:
@@ -98,16 +101,28 @@ def _differences(state: State, plan: Plan) -> Iterator[str]:
         data = f"dataset {number + 1}" if len(plan.sources) > 1 else "the data"
         if was["mode"] != source.mode:
             yield f"{data} was {was['mode']}, and can now only be {source.mode}"
-        elif changes := [
-            f"{name} was {was['identity'].get(name)}, and is {value}"
-            for name, value in source.identity.items()
-            if was["identity"].get(name) != value
-        ]:
-            yield f"{data} is not the same ({'; '.join(changes)})"
+        elif change := _change(was["identity"], source):
+            yield f"{data} {change}"
         elif was["weight"] != plan.weights[number]:
-            yield f"{data} had weight {was['weight']:g}, and has {plan.weights[number]:g}"
+            yield f"{data} had weight {was['weight']}, and has {plan.weights[number]}"
         elif was["window"] != source.window and state["shuffle"] == plan.settings.shuffle:
             yield f"the shuffle_window of {data} was {was['window']}, and is {source.window}"
+
+
+def _change(was: Mapping[str, Any], source: Source) -> str:
+    try:
+        now = source.identity_beside(was) if isinstance(source, Movable) else source.identity
+    except Incomparable as reason:
+        return str(reason)
+    changed = [name for name, value in now.items() if was.get(name) != value]
+    if was.get(_NUMBERED) != now.get(_NUMBERED) and set(changed) <= {"content", _NUMBERED}:
+        return (
+            f"{'was' if was.get(_NUMBERED) else 'is now'} read through DALI's index of version "
+            "1.1, which has no names, so its keys differ and its content cannot be compared. "
+            "Use the same index for both runs: index= names the .idx files"
+        )
+    changes = "; ".join(f"{name} was {was.get(name)}, and is {now[name]}" for name in changed)
+    return changes and f"is not the same ({changes})"
 
 
 class _Refused(Exception):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
+from urllib.parse import unquote
 
 from .typed_text import text_of
 
@@ -69,9 +70,15 @@ class ByName(Generic[T]):
         self._by_base: dict[str, list[tuple[str, T]]] = {}
         for name, value in pairs:
             name = name.partition("?")[0] if "://" in name else name
+            if name.lower().startswith(("http://", "https://")):
+                name = unquote(name, errors="surrogateescape")
             self._by_base.setdefault(name.rpartition("/")[2], []).append((name, value))
 
-    def get(self, url: str) -> T | None:
+    def get(self, *urls: str) -> T | None:
+        """By the first of a shard's names that is known."""
+        return next((value for value in map(self._get, urls) if value is not None), None)
+
+    def _get(self, url: str) -> T | None:
         """Of names with the same last part, the one that shares most with `url`, if one does."""
         candidates = self._by_base.get(url.rpartition("/")[2], [])
         if len(candidates) <= 1:

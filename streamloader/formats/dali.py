@@ -34,5 +34,6 @@ def parse(content: bytes | bytearray, stem: bytes) -> list[Sample]:
                 int(offset),
                 int(size),
             )
+        sample.start = min(offset for offset, _ in sample.members.values()) - BLOCK
         samples.append(sample)
     return samples

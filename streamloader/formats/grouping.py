@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .tar import FILE, HARD_LINK, OTHER, SPARSE, Member, shown
 
@@ -92,19 +93,49 @@ def out_of_reach(link: Member) -> str:
     )
 
 
-def joined(samples: list[Sample]) -> list[Sample]:
+def repeat_in_words(later: Sample) -> str:
+    name = later.key + b"." + next(iter(later.members)).encode(errors="surrogateescape")
+    return (
+        f"repeats {shown(name)} at byte {later.start:,}, apart from the rest of its sample, as "
+        "tar -r leaves it. Unpack it and pack it again with tar --sort=name"
+    )
+
+
+def return_in_words(later: Sample) -> str:
+    return f"{shown(later.key)} comes back at byte {later.start:,}"
+
+
+class Joined(NamedTuple):
+    samples: list[Sample]  # the sound ones
+    faults: list[str]
+    returned: str  # the first key that is two samples, in words
+
+
+def joined(runs: list[Sample]) -> Joined:
     """Joins runs of one key that lie apart, as `tar cf x.tar folder` leaves them.
 
-    A key that comes back with an extension that it already has is another sample.
+    A key that comes back with an extension that it already has is another sample. If it brings
+    only some of its extensions, those are repeated members, and neither copy can be trusted.
     """
     latest: dict[bytes, Sample] = {}
-    result = []
-    for sample in samples:
-        earlier = latest.get(sample.key)
-        if earlier is not None and earlier.members.keys().isdisjoint(sample.members):
-            earlier.members |= sample.members
-            earlier.fault = earlier.fault or sample.fault
+    samples = []
+    for run in runs:
+        earlier = latest.get(run.key)
+        if earlier is not None and earlier.members.keys().isdisjoint(run.members):
+            earlier.members |= run.members
+            earlier.fault = earlier.fault or run.fault
         else:
-            latest[sample.key] = sample
-            result.append(sample)
-    return result
+            latest[run.key] = run
+            samples.append(run)
+    whole: dict[bytes, Sample] = {}
+    kept, returned = [], ""
+    for sample in samples:
+        earlier = whole.get(sample.key)
+        if earlier is not None and sample.members.keys() < earlier.members.keys():
+            earlier.fault = earlier.fault or sample.fault or repeat_in_words(sample)
+            continue
+        if earlier is not None:
+            returned = returned or return_in_words(sample)
+        whole[sample.key] = sample
+        kept.append(sample)
+    return Joined([s for s in kept if not s.fault], [s.fault for s in kept if s.fault], returned)

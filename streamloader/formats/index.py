@@ -35,12 +35,14 @@ class Summary:
     shard_size: int
     samples: int
     extensions: tuple[str, ...]
-    last_header: int  # offset of the header of the shard's last member
+    last_header: int  # offset of the header of the shard's last member, or just before damage
     edges: str  # see edge_hash
     digest: str  # of all that the index says
     page_ends: tuple[int, ...]  # counted from the end of the summary
     faults: tuple[str, ...]  # what is wrong with the shard; the index leaves out those samples
     ignored: str  # members that belong to no sample, in words
+    returned: str = ""  # a key that is two samples, in words
+    broken_at: int | None = None  # from where on damage makes the shard unreadable
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def encode(
     edges: str,
     faults: Sequence[str] = (),
     ignored: str = "",
+    returned: str = "",
+    broken_at: int | None = None,
 ) -> bytes:
     extensions = sorted({extension for sample in samples for extension in sample.members})
     codes = {extension: code for code, extension in enumerate(extensions)}
@@ -104,8 +108,13 @@ def encode(
         tuple(accumulate(map(len, pages))),
         tuple(faults),
         ignored,
+        returned,
+        broken_at,
     )
-    text = json.dumps(asdict(summary), separators=(",", ":")).encode()
+    fields = asdict(summary)
+    if not returned and broken_at is None:
+        del fields["returned"], fields["broken_at"]
+    text = json.dumps(fields, separators=(",", ":")).encode()
     return b"".join([_PREAMBLE.pack(_MAGIC, VERSION, len(text), zlib.crc32(text)), text, *pages])
 
 

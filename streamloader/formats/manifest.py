@@ -24,6 +24,8 @@ class Entry:
     extensions: tuple[str, ...]
     faults: tuple[str, ...] = ()
     ignored: str = ""
+    returned: str = ""
+    broken_at: int | None = None
 
     @property
     def file_name(self) -> str:
@@ -34,7 +36,8 @@ def encode(entries: Mapping[str, Entry]) -> bytes:
     kinds = {kind: n for n, kind in enumerate(sorted({e.extensions for e in entries.values()}))}
     shards = {
         name: [e.size, e.samples, e.digest, e.index_size, kinds[e.extensions]]
-        + ([e.faults, e.ignored] if e.faults or e.ignored else [])
+        + ([e.faults, e.ignored] if e.faults or e.ignored or e.returned else [])
+        + ([e.returned, e.broken_at] if e.returned or e.broken_at is not None else [])
         for name, e in sorted(entries.items())
     }
     document = {"format": FORMAT, "version": VERSION, "extensions": list(kinds), "shards": shards}
@@ -59,10 +62,12 @@ def decode(content: bytes | bytearray) -> dict[str, Entry]:
                 and _DIGEST.fullmatch(digest)
             ):
                 raise ValueError
-            faults, ignored = rest or ((), "")
-            entries[name] = Entry(
-                size, samples, digest, index_size, kinds[kind], tuple(faults), ignored
-            )
+            faults, ignored = rest[:2] or ((), "")
+            returned, broken_at = rest[2:] or ("", None)
+            if broken_at is not None and not 0 <= broken_at <= size:
+                raise ValueError
+            notes = tuple(faults), ignored, returned, broken_at
+            entries[name] = Entry(size, samples, digest, index_size, kinds[kind], *notes)
         return entries
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise BadIndex("is damaged, or is not a streamloader manifest") from None

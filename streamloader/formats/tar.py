@@ -16,8 +16,8 @@ MAX_SAMPLE_BYTES = 2**32  # of the members that are read into memory
 FILE, HARD_LINK, SYMBOLIC_LINK, SPARSE, OTHER = "file", "hard link", "symlink", "sparse", "other"
 
 _END_MARK = 2 * BLOCK
-_USUAL_RECORD = 20 * BLOCK
-_LARGEST_RECORD = 2**20
+_RECORD = 20 * BLOCK
+_TEXT_SUFFIXES = (b".json", b".txt")  # not .cls, which some write as a binary number
 _ZEROS = bytes(BLOCK)
 _KINDS = {
     **dict.fromkeys(b"0\x007", FILE),
@@ -58,16 +58,25 @@ def compression(start: bytes) -> str | None:
 
 
 class TarScanner:
-    """Call `scan` with at least `needed` bytes from `position` on, until there are no more."""
+    """Call `scan` with at least `needed` bytes from `position` on, until there are no more.
 
-    def __init__(self, position: int = 0) -> None:
+    Given the block before `position` too, it sees zeros that begin inside a member.
+    """
+
+    def __init__(self, position: int = 0, archive: int = 0) -> None:
         self.position = position
+        self.archive = archive  # where the present one began, of several laid end to end
         self.needed = BLOCK
         self._start = position
         self._overrides: dict[bytes, bytes] = {}
         self._zeros_from: int | None = None
         self._sparse_map_goes_on = False
         self._last: Member | None = None
+
+    @property
+    def stopped_at(self) -> int:
+        """After a `TarError`, where the damage begins."""
+        return self.position if self._zeros_from is None else self._zeros_from
 
     def scan(self, data: bytes, base: int) -> Iterator[Member]:
         """Yields each member whose headers are in `data`, which holds the bytes from `base` on."""
@@ -80,7 +89,7 @@ class TarScanner:
                 self._pass_zeros(data, at)
                 continue
             if self._zeros_from is not None:
-                self._check_zeros(self.position, at_end=False)
+                self._check_zeros(self.position)
             if not _checksum_holds(header):
                 raise self._bad_header(header)
             size, flag = self._number(header[124:136]), header[156]
@@ -101,7 +110,12 @@ class TarScanner:
         if size == 0:
             raise TarError("is an empty file, not a tar archive. Copy it again")
         if self._zeros_from is not None and not rest.strip(b"\0"):
-            self._check_zeros(size, at_end=True)
+            if size - self._zeros_from < _END_MARK:
+                raise TarError(
+                    f"ends inside its end mark at byte {size:,}: the file is cut short. "
+                    "Copy it again"
+                )
+            self._check_zeros(size)
             return
         if self.position == 0 and rest[257:262] != b"ustar":
             raise self._bad_header(rest)
@@ -166,25 +180,40 @@ class TarScanner:
             if self._start != self.position:
                 raise self._error("zeros where a member's header should be")
             self._zeros_from = self.position
-        ahead = data[at : at + _LARGEST_RECORD]
+            if at >= BLOCK and data[at - BLOCK : at] == _ZEROS and (text := self._text_before()):
+                raise TarError(
+                    f"has zeros in place of data from inside {shown(text.name)}, before byte "
+                    f"{self.position:,}, as an unfinished download does. Copy it again"
+                )
+        ahead = data[at : at + _END_MARK + _RECORD]
         self.position += (len(ahead) - len(ahead.lstrip(b"\0"))) // BLOCK * BLOCK
         self._start = self.position
-        if self.position - self._zeros_from > _END_MARK + _LARGEST_RECORD:
-            raise self._too_many_zeros()
+        if self.position - self._zeros_from >= _END_MARK + _RECORD:
+            raise self._stray_zeros()
 
-    def _check_zeros(self, end: int, at_end: bool) -> None:
-        """Zeros end an archive, and fill its last record. Another archive may follow."""
+    def _text_before(self) -> Member | None:
+        """The member that ends here, if it is text. Any other may really end in zeros."""
+        last = self._last
+        if last and last.kind == FILE and last.offset + _padded(last.size) == self.position:
+            return last if last.name.lower().endswith(_TEXT_SUFFIXES) else None
+        return None
+
+    def _check_zeros(self, end: int) -> None:
+        """Writers end an archive with a mark, and some fill its last record. Another may follow.
+
+        Padding to any other record size is refused, since a zeroed page or tail looks the same.
+        """
         assert self._zeros_from is not None
-        padding = end - self._zeros_from - _END_MARK
-        largest_record = max(end & -end, _USUAL_RECORD)
-        if padding >= largest_record or (padding < 0 and not at_end):
-            raise self._too_many_zeros()
-        self._zeros_from = None
+        marked = self._zeros_from + _END_MARK
+        if end not in (marked, marked + (self.archive - marked) % _RECORD):
+            raise self._stray_zeros()
+        self._zeros_from, self.archive = None, end
 
-    def _too_many_zeros(self) -> TarError:
+    def _stray_zeros(self) -> TarError:
         return TarError(
             f"has zeros in place of data from byte {self._zeros_from:,}, as an unfinished "
-            "download does. Copy it again"
+            "download does: they are neither an end mark nor the usual padding. Copy it again. "
+            "If it is whole, and was padded by tar -b or the like, pack it again with tar -b 20"
         )
 
     def _number(self, field: bytes, base: int = 8) -> int:
@@ -218,20 +247,25 @@ class TarScanner:
 class TarWalk:
     """A `TarScanner` for bytes that come in order, cut anywhere."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, position: int, archive: int = 0) -> None:
         self.position = position
-        self._scanner = TarScanner(position)
-        self._tail = b""  # a header that is not whole yet
+        self._scanner = TarScanner(position, archive)
+        self._tail = b""  # a header that is not whole yet, and the block before it
+
+    @property
+    def archive(self) -> int:
+        return self._scanner.archive
 
     def feed(self, data: bytes) -> Iterator[Member]:
         self.position += len(data)
         data = self._tail + data if self._tail else data
         base = self.position - len(data)
         yield from self._scanner.scan(data, base)
-        self._tail = data[self._scanner.position - base :]
+        self._tail = data[max(self._scanner.position - BLOCK - base, 0) :]
 
     def finish(self) -> None:
-        self._scanner.finish(self.position, self._tail)
+        base = self.position - len(self._tail)
+        self._scanner.finish(self.position, self._tail[self._scanner.position - base :])
 
 
 def shown(name: bytes) -> str:

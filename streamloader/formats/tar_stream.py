@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .grouping import Grouper, Sample
+from .grouping import Grouper, Sample, repeat_in_words, return_in_words
 from .tar import MAX_SAMPLE_BYTES, Member, TarWalk, shown
 
 # If a shard's members lie apart, one of its first keys is all but sure to come back.
@@ -24,15 +24,23 @@ class TarStream:
     """Begins at `position`, where sample number `row` does. It holds one sample at a time."""
 
     def __init__(
-        self, position: int, row: int, takes: Callable[[int], bool], wants: Callable[[str], bool]
+        self,
+        position: int,
+        row: int,
+        takes: Callable[[int], bool],
+        wants: Callable[[str], bool],
+        archive: int = 0,
     ) -> None:
-        self._walk, self._grouper = TarWalk(position), Grouper(resolve_links=False)
+        self._walk, self._grouper = TarWalk(position, archive), Grouper(resolve_links=False)
         self._takes, self._wants = takes, wants
         self._start = position
         self.row = row
+        self.archive = archive  # where the archive that holds sample number `row` begins
         self._blocks: list[tuple[int, memoryview]] = []
         self._seen: dict[bytes, tuple[str, ...]] = {}
-        self.apart = ""  # says so, if a sample's members have been found apart
+        # These change no row, because a resumed stream has not seen the earlier keys.
+        self.apart = ""  # says so, if a sample's members have been found apart, or repeated
+        self.returned = ""  # says so, if a key has come back as another sample
 
     @property
     def position(self) -> int:
@@ -51,7 +59,10 @@ class TarStream:
     def feed(self, data: bytes) -> Iterator[Streamed]:
         self._blocks.append((self.position, memoryview(data)))
         for member in self._walk.feed(data):
-            if sample := self._grouper.add(member):
+            sample = self._grouper.add(member)
+            if self._grouper.current and self._grouper.current.start == member.start:
+                self.archive = self._walk.archive
+            if sample:
                 yield from self._complete(sample)
         current = self._grouper.current
         spans = self._wanted(current).values() if current and self._takes(self.row) else ()
@@ -88,7 +99,11 @@ class TarStream:
                 f"byte {sample.start:,}, so they cannot be streamed together. Index the shard, or "
                 "pack it again with tar --sort=name"
             )
-        if len(self._seen) < _KEYS_REMEMBERED:
+        elif earlier and sample.members.keys() < set(earlier):
+            self.apart = self.apart or repeat_in_words(sample)
+        elif earlier:
+            self.returned = self.returned or return_in_words(sample)
+        elif len(self._seen) < _KEYS_REMEMBERED:
             self._seen[sample.key] = extensions
         if self._takes(row):
             spans = self._wanted(sample)

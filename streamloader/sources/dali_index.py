@@ -3,19 +3,20 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from ..errors import DataError
 from ..formats import dali, index, tar
-from ..formats.grouping import Grouper, Sample
+from ..formats.grouping import Grouper, Sample, joined
 from ..storage.errors import MissingError
 from ..storage.files import File, read, read_all
 from ..storage.stores import Stores
 from ..storage.tasks import each
+from ..storage.urls import decoded, sibling
 from . import shard_files
 from .index_cache import Builder
 from .scan import scan
-from .shard_index import edges
+from .shard_index import ShardIndex, edges
 
 log = logging.getLogger("streamloader")
 
@@ -29,7 +30,7 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
         remote = [shard for shard in shards if shard.remote]
 
         async def look(shard: File) -> File | None:
-            return await shard_files.sidecar(stores, shard, _name(shard))
+            return await shard_files.sidecar(stores, shard, _name(shard.url))
 
         if not remote or not await look(remote[0]):
             return {}
@@ -42,9 +43,9 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
         if len(files) != len(shards):
             raise ValueError(f"index names {len(files):,} .idx files, for {len(shards):,} shards.")
     else:
-        files = await stores.find(
-            [f"{places[0].rstrip('/')}/{_name(s)}" for s in shards], (".idx",)
-        )
+        folder = places[0].rstrip("/") + "/"
+        names = [_name(decoded(shard.url)) for shard in shards]
+        files = await stores.find([sibling(folder, n) or folder + n for n in names], (".idx",))
     try:
         await stores.describe(files)
     except MissingError as error:
@@ -56,25 +57,54 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
 
 
 def builder(idx: File, unasked: bool) -> Builder:
-    async def from_dali(shard: File, advance: Callable[[int], None]) -> bytes:
-        stem = os.fsencode(_name(shard).removesuffix(".idx"))
+    async def from_dali(shard: File) -> bytes:
+        runs = await asyncio.to_thread(dali.parse, await read_all(idx), _stem(shard))
+        last_header = await _check(shard, runs, _stem(shard))
+        hashed = await edges(shard, last_header)
+        samples, faults, returned = await asyncio.to_thread(joined, runs)
+        return await asyncio.to_thread(
+            index.encode, samples, shard.size, last_header, hashed, faults, returned=returned
+        )
+
+    return or_scan(idx, unasked, from_dali, index.BadIndex, scan)
+
+
+def or_scan(
+    idx: File,
+    unasked: bool,
+    convert: Callable[[File], Awaitable[bytes]],
+    bad: type[Exception],
+    scanner: Builder,
+) -> Builder:
+    """Converts `idx`. A `bad` one is an error if it was asked for, or else gives way to a scan."""
+
+    async def build(file: File, advance: Callable[[int], None]) -> bytes:
         try:
-            samples = await asyncio.to_thread(dali.parse, await read_all(idx), stem)
-            last_header = await _check(shard, samples, stem)
-        except index.BadIndex as error:
+            content = await convert(file)
+        except bad as error:
             if not unasked:
                 raise DataError(f"{idx.url} {error}. Make it again, or leave index= out.") from None
-            log.warning("%s %s, so %s is scanned.", idx.url, error, shard.url)
-            return await scan(shard, advance)
-        advance(shard.size)
-        hashed = await edges(shard, last_header)
-        return await asyncio.to_thread(index.encode, samples, shard.size, last_header, hashed)
+            log.warning("%s %s, so %s is scanned.", idx.url, error, file.url)
+            return await scanner(file, advance)
+        advance(file.size)
+        return content
 
-    return from_dali
+    # The name goes into the cache's key, so that a corrected .idx is read anew.
+    build.__name__ = f"{convert.__name__} {idx.identity} {idx.size} {idx.version} {unasked}"
+    return build
 
 
-def _name(shard: File) -> str:
-    return shard.url.rpartition("/")[2].removesuffix(".tar") + ".idx"
+async def lacks_names(shard: File, made: ShardIndex) -> bool:
+    """Whether its keys are those made up for an index of version 1.1."""
+    return bool(made.summary.samples) and (await made.page(0)).keys[0] == _stem(shard) + b"/0"
+
+
+def _name(url: str) -> str:
+    return url.rpartition("/")[2].removesuffix(".tar") + ".idx"
+
+
+def _stem(shard: File) -> bytes:
+    return os.fsencode(_name(decoded(shard.url)).removesuffix(".idx"))
 
 
 async def _check(shard: File, samples: list[Sample], stem: bytes) -> int:

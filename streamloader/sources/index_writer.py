@@ -11,6 +11,7 @@ from ..formats.manifest import Entry
 from ..storage.files import File
 from ..storage.stores import Stores
 from ..storage.tasks import each
+from ..storage.urls import decoded
 from . import shard_files
 from .index_cache import Builder
 from .scan import NotIndexable, require_offsets, scan
@@ -125,8 +126,8 @@ class _Folder:
 
 def _names(shards: Sequence[File], depth: int) -> list[str]:
     """The shortest ends of their URLs that tell the shards apart, of at least `depth` parts."""
-    urls = [shard.url.split("/") for shard in shards]
-    distinct = len({shard.url for shard in shards})
+    urls = [decoded(shard.url).split("/") for shard in shards]
+    distinct = len({decoded(shard.url) for shard in shards})
     while len({tuple(parts[-depth:]) for parts in urls}) < distinct:
         depth += 1
     return ["/".join(parts[-depth:]) for parts in urls]

@@ -1,21 +1,17 @@
 """Builds the index of a TFRecord file, by a scan or from DALI's, in the format of a shard's."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 
-from ..errors import DataError
 from ..formats import index, tfrecord
 from ..formats.grouping import Sample
 from ..storage.files import File, read, read_all
 from ..storage.local import LocalFile
 from ..storage.stores import Stores
 from ..storage.tasks import each
-from . import shard_files, whole_files
+from . import dali_index, shard_files, whole_files
 from .index_cache import Builder
 from .shard_index import edges
-
-log = logging.getLogger("streamloader")
 
 MEMBER = "record"
 
@@ -73,24 +69,15 @@ async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
 
 
 def _from_dali(idx: File, unasked: bool) -> Builder:
-    async def records_from_dali(file: File, advance: Callable[[int], None]) -> bytes:
-        try:
-            spans = await asyncio.to_thread(tfrecord.parse_index, await read_all(idx), file.size)
-            for offset, size in spans[:1] + spans[-1:]:
-                head = await read(file, offset, tfrecord.HEAD_BYTES)
-                if tfrecord.record_size(bytes(head)) != size:
-                    raise tfrecord.BadRecord(f"does not describe {file.url}")
-        except tfrecord.BadRecord as error:
-            if not unasked:
-                raise DataError(f"{idx.url} {error}. Make it again, or leave index= out.") from None
-            log.warning("%s %s, so %s is scanned.", idx.url, error, file.url)
-            return await scan_records(file, advance)
-        advance(file.size)
+    async def records_from_dali(file: File) -> bytes:
+        spans = await asyncio.to_thread(tfrecord.parse_index, await read_all(idx), file.size)
+        for offset, size in spans[:1] + spans[-1:]:
+            head = await read(file, offset, tfrecord.HEAD_BYTES)
+            if tfrecord.record_size(bytes(head)) != size:
+                raise tfrecord.BadRecord(f"does not describe {file.url}")
         return await _encoded(file, spans, [])
 
-    # The name goes into the cache's key, so that a corrected .idx is read anew.
-    records_from_dali.__name__ += f" {idx.identity} {idx.size} {idx.version} {unasked}"
-    return records_from_dali
+    return dali_index.or_scan(idx, unasked, records_from_dali, tfrecord.BadRecord, scan_records)
 
 
 async def _encoded(file: File, spans: list[tfrecord.Span], faults: list[str]) -> bytes:

@@ -57,12 +57,15 @@ class _Scan:
             length = _REMOTE_BYTES
         else:
             length = _HOP_BYTES if self.position > self._members * _HOP_FROM else _LOCAL_BYTES
-        return self.position, min(
-            max(length, self._scanner.needed), self._shard.size - self.position
-        )
+        length = max(length, tar.BLOCK + self._scanner.needed)
+        return self._base, min(length, self._shard.size - self._base)
+
+    @property
+    def _base(self) -> int:
+        return max(self.position - tar.BLOCK, 0)
 
     def feed(self, data: bytes) -> None:
-        base, scanner = self.position, self._scanner
+        base, scanner = self._base, self._scanner
         if base == 0 and (kind := tar.compression(data)):
             raise NotIndexable(
                 f"{self._shard.url} is compressed with {kind}", "Plain tars can be indexed."
@@ -78,6 +81,8 @@ class _Scan:
                 scanner.finish(self._shard.size, data[scanner.position - base :])
         except tar.TarError as error:
             self._damage, self.done = str(error), True
+            # The index's edges then cover the damage, so that a repair in place shows.
+            self.last_header = max(min(scanner.stopped_at, self._shard.size) - tar.BLOCK, 0)
 
     def read_some(self, shard: LocalFile) -> None:
         with shard.plain_reads() as read_into:
@@ -92,15 +97,17 @@ class _Scan:
         grouper = self._grouper
         # The sample next to damage may be cut, or lack members.
         last = [grouper.current] if grouper.current and not self._damage else []
-        samples = joined(self._samples + last)
-        faults = [sample.fault for sample in samples if sample.fault]
+        samples, faults, returned = joined(self._samples + last)
+        broken_at = grouper.current.start if grouper.current else 0
         return index.encode(
-            [sample for sample in samples if not sample.fault],
+            samples,
             self._shard.size,
             self.last_header,
             edge_hash,
             [*faults, self._damage] if self._damage else faults,
             grouper.ignored_in_words(),
+            returned,
+            broken_at if self._damage else None,
         )
 
 

@@ -13,6 +13,7 @@ from ..formats.typed_text import lines_of
 from ..order.hashing import Ints
 from ..storage import urls as url_forms
 from ..storage.files import File, read_all
+from ..storage.remote import RemoteFile
 from ..storage.stores import Stores
 from ..storage.tasks import each
 
@@ -48,6 +49,10 @@ def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
         raise DataError(f"{where}: a pipe: runs a command, so it counts only as your own argument.")
     if url_forms.scheme(name) or os.path.isabs(name) or name.startswith("~/"):
         return name
+    try:
+        url_forms.require_path(name)
+    except ValueError as error:
+        raise DataError(f"{where}: {error}") from None
     if (url := stores.sibling(list_file, name.removeprefix("./"))) is None:
         raise DataError(f"{where}: {name!r} is relative, and nothing can be beside this list.")
     return url
@@ -56,6 +61,13 @@ def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
 async def sidecar(stores: Stores, shard: File, name: str) -> File | None:
     url = stores.sibling(shard, name)
     return None if url is None else await stores.open_if_there(url)
+
+
+def names(file: File) -> list[str]:
+    """What counts and manifests may call it."""
+    if not isinstance(file, RemoteFile):
+        return [file.url]
+    return url_forms.names(file.given_url)
 
 
 def folders(files: Sequence[File]) -> list[list[int]]:
@@ -71,7 +83,7 @@ async def stated_counts(
 ) -> Ints:
     pairs = await _read_counts(await stores.open(given)) if isinstance(given, str) else given
     by_name = counts.ByName(pairs)
-    found = [by_name.get(file.url) for file in files]
+    found = [by_name.get(*names(file)) for file in files]
     if None in found:
         raise ValueError(
             f"counts has no single entry for {files[found.index(None)].url}. "
@@ -88,7 +100,8 @@ async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
         if sizes := await sidecar(stores, files[numbers[0]], "sizes.json"):
             by_name = counts.ByName(await _read_counts(sizes))
             for number in numbers:
-                found[number] = -1 if (count := by_name.get(files[number].url)) is None else count
+                count = by_name.get(*names(files[number]))
+                found[number] = -1 if count is None else count
         return sizes is not None
 
     first, *others = folders(files)

@@ -29,9 +29,8 @@ class ShardIndex:
     @property
     def entry(self) -> Entry:
         s = self.summary
-        return Entry(
-            s.shard_size, s.samples, s.digest, self._size, s.extensions, s.faults, s.ignored
-        )
+        notes = s.faults, s.ignored, s.returned, s.broken_at
+        return Entry(s.shard_size, s.samples, s.digest, self._size, s.extensions, *notes)
 
     async def page(self, number: int) -> index.Page:
         start, length = index.page_span(self.summary, number)

@@ -10,7 +10,10 @@ from ..storage.files import File
 from . import dali_index, index_cache, shard_files, stored_index
 from .indexed import IndexedSource
 from .scan import NotIndexable, require_offsets, scan
+from .shard_absences import warn_of_absent
 from .shard_index import ShardIndex
+from .shard_losses import Remains, require_enough
+from .shard_stream import RETURNED
 from .shards import Shards
 from .source import INDEXED, STREAMED, Context, Source
 from .streamed import open_streamed
@@ -20,11 +23,10 @@ log = logging.getLogger("streamloader")
 
 MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 
-_MOST_RUINED = 0.9
-
 
 async def open_shards(spec: Shards, context: Context) -> Source:
     files = await shard_files.find(context.stores, spec.urls)
+    await warn_of_absent(context.stores, spec.urls, files)
     needs_index = bool(spec.index) or context.settings.shuffle == "full"
     if context.mode == STREAMED and context.settings.shuffle != "full":
         why = "the loaded state says"
@@ -72,6 +74,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
     )
     built = dict(zip(numbers, made, strict=True))
     await stored.describe_local()
+    await stored.check_doubtful()
 
     async def open_index(number: int) -> ShardIndex:
         return built[number] if number in built else await stored.open(number)
@@ -79,6 +82,9 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
     damage = await _judge(spec, context, files, entries)
     catalog = TarCatalog(files, entries, open_index, context.settings.selectors)
+    converted = next((n for n in numbers if files[n] in from_dali), None)
+    if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
+        catalog.identity["numbered keys"] = True
     how = "the shards can be scanned" if len(from_dali) < len(rest) else "the index is stored"
     return IndexedSource(catalog, context, how, damage)
 
@@ -89,19 +95,19 @@ async def _judge(
     """Raises for what is wrong with the shards, or gives this rank's share of it to count."""
     shards = list(zip(files, entries, strict=True))
     faults = [(file, fault) for file, entry in shards for fault in entry.faults]
+    counts: Sequence[int | None] = [None] * len(files)
     if spec.counts is not None:
-        counts = await shard_files.stated_counts(context.stores, files, spec.counts)
+        counts = (await shard_files.stated_counts(context.stores, files, spec.counts)).tolist()
         faults += [
             (file, f"holds {entry.samples:,} samples, and its count is {count:,}. Correct counts=")
-            for (file, entry), count in zip(shards, counts.tolist(), strict=True)
+            for (file, entry), count in zip(shards, counts, strict=True)
             if entry.samples != count and not entry.faults
         ]
     if faults and context.settings.on_error == "raise":
         more = f" There are {len(faults) - 1:,} more faults." if len(faults) > 1 else ""
         raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
-    ruined = sum(bool(entry.faults) and not entry.samples for entry in entries)
-    if ruined > _MOST_RUINED * len(entries):
-        raise DataError(f"Nearly every shard is unreadable: {faults[0][0].url} {faults[0][1]}.")
+    if faults:
+        require_enough(list(map(_remains, files, entries, counts)))
     strays = [(file.url, entry.ignored) for file, entry in shards if entry.ignored]
     if not any(entry.samples for entry in entries):
         hint = " {} has only {}.".format(*strays[0]) if strays else ""
@@ -110,5 +116,13 @@ async def _judge(
         log.warning(
             "%d shards have members that belong to no sample. %s: %s.", len(strays), *strays[0]
         )
+    if returned := next(((f.url, e.returned) for f, e in shards if e.returned), None):
+        log.warning(RETURNED, *returned)
     mine = faults[context.ranks.rank :: context.ranks.world_size]
     return [Damage(f"{file.url} {fault}.") for file, fault in mine]
+
+
+def _remains(file: File, entry: Entry, count: int | None) -> Remains:
+    fault = f"{file.url} {entry.faults[-1]}" if entry.faults else ""
+    left_out = len(entry.faults) - (entry.broken_at is not None)
+    return Remains(entry.size, entry.samples, count, fault, entry.broken_at, left_out)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import Damage, DataError
-from ..formats import tar
+from ..formats import compression, tar
 from ..formats.compression import CompressionError
 from ..formats.grouping import out_of_reach
 from ..formats.hard_links import HardLinks
@@ -19,8 +19,11 @@ from ..storage.files import File
 from ..storage.tasks import cancel, to_the_end
 from . import shard_bytes
 from .shard_bytes import ShardBytes
+from .shard_losses import Remains
 
 log = logging.getLogger("streamloader")
+
+RETURNED = "In %s, key %s. Such keys are read as two samples: if one replaces the other, pack anew."
 
 
 class Place(NamedTuple):
@@ -31,6 +34,7 @@ class Place(NamedTuple):
     check: int = 0  # CRC-32 of its key
     turns: int = 0
     compressed: int = 0  # if so, the way back to `start` is from the file's first byte
+    archive: int = 0  # where the tar that holds `start` begins, of several laid end to end
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Turn:
     samples: list[Streamed] = field(default_factory=list)
     place: Place | None = None  # None once the piece has ended
     damage: list[Exception] = field(default_factory=list)
+    remains: Remains | None = None  # once the piece has ended
 
 
 class ShardStream:
@@ -54,8 +59,10 @@ class ShardStream:
     ) -> None:
         self.file, self.piece, self.place = file, piece, place
         self._skip = skip
-        self._tar = TarStream(place.start, place.row, piece.takes, wants)
-        self._bytes = ShardBytes(file, depth, bool(place.compressed))
+        self._tar = TarStream(place.start, place.row, piece.takes, wants, place.archive)
+        # The place may be from a command that unpacked this file.
+        packed = bool(place.compressed) or file.url.lower().endswith(compression.SUFFIXES)
+        self._bytes = ShardBytes(file, depth, packed)
         self._links: HardLinks | None = None
         self._turns = place.turns
         self._expected = place.check if place.turns else None
@@ -74,6 +81,10 @@ class ShardStream:
     @property
     def ignored(self) -> str:
         return self._tar.ignored
+
+    @property
+    def returned(self) -> str:
+        return self._tar.returned
 
     async def turn(self) -> Turn:
         turn = await self._next
@@ -106,8 +117,9 @@ class ShardStream:
         for number, sample in enumerate(turn.samples):
             if sample.links:
                 turn.samples[number] = await self._linked(sample)
+        damage = problem
         if piece.stop is not None and stream.row >= piece.stop:
-            ended, problem = True, ""
+            ended, problem, damage = True, "", ""
         elif ended and not problem and piece.count not in (None, stream.row):
             problem = (
                 f"holds {stream.row:,} samples, and its count is {piece.count:,}. Correct that"
@@ -128,12 +140,26 @@ class ShardStream:
             lost = [row for row in range(stream.row, piece.count or 0) if piece.takes(row)]
             turn.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem, {}) for row in lost]
             turn.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
-        if not ended:
+        if ended:
+            turn.remains = self._remains(damage)
+        else:
             start, key = stream.pending
             turn.place = Place(
-                start, stream.row, zlib.crc32(key), self._turns, int(self.compressed)
+                start,
+                stream.row,
+                zlib.crc32(key),
+                self._turns,
+                int(self.compressed),
+                stream.archive,
             )
         return turn
+
+    def _remains(self, damage: str) -> Remains:
+        stream, count = self._tar, self.piece.count
+        size = stream.position if self.compressed else max(stream.position, self.file.size)
+        if not damage:
+            return Remains(size, stream.row if count is None else count, count)
+        return Remains(size, stream.row, count, f"{self.file.url} {damage}", stream.pending[0])
 
     def _check_resumed(self) -> None:
         if (

@@ -1,9 +1,9 @@
 """What every kind of dataset becomes when a loader opens it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..order.delay import MAX_WINDOW
 from ..order.indexed import default_window
@@ -101,6 +101,18 @@ class Source(Protocol):
         """Raises ValueError, TypeError or LookupError for anything that `dump` cannot give."""
 
     async def close(self) -> None: ...
+
+
+class Incomparable(Exception):
+    """Why a state cannot serve, though the data may be the same. It follows the data's name."""
+
+
+@runtime_checkable
+class Movable(Protocol):
+    """A source whose identity depends on the way that its data is reached."""
+
+    def identity_beside(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its identity, had it been reached as `saved` was. Raises `Incomparable`."""
 
 
 class Dataset(ABC):

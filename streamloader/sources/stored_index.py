@@ -47,13 +47,18 @@ class StoredIndex:
     async def add(self, file: File, numbers: Sequence[int]) -> None:
         by_name = ByName(list((await read_manifest(file)).items()))
         for number in numbers:
-            if entry := by_name.get(self._files[number].url):
+            if entry := by_name.get(*shard_files.names(self._files[number])):
                 self.entries[number], self._manifests[number] = entry, file
 
     async def describe_local(self) -> None:
         numbers = [number for number in self.entries if not self._files[number].remote]
         if len(numbers) <= _DESCRIBED_AT_START:
             await self._describe(numbers)
+
+    async def check_doubtful(self) -> None:
+        """Entries with faults or no samples are acted on before any first use."""
+        doubtful = [n for n, entry in self.entries.items() if entry.faults or not entry.samples]
+        await each(self.open, doubtful, at_once=32)
 
     async def open(self, number: int) -> ShardIndex:
         async with self._opening.setdefault(number, asyncio.Lock()):

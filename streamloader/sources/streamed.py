@@ -5,7 +5,8 @@ import functools
 import hashlib
 import itertools
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +23,9 @@ from ..samples import Samples
 from ..storage.files import File
 from .interleave import Interleave, Mark, Row, packed
 from .shard_bytes import TURN_BYTES
-from .shard_stream import Place, ShardStream
-from .source import STREAMED, Context
+from .shard_losses import Remains, require_enough
+from .shard_stream import RETURNED, Place, ShardStream
+from .source import STREAMED, Context, Incomparable
 
 log = logging.getLogger("streamloader")
 
@@ -33,7 +35,9 @@ LANES, SEQUENTIAL_LANES = 64, 8
 _READS_AHEAD = 32  # between them
 _BEGUN_EARLY = 2
 _USUAL_COMPRESSION = 3
+_AT_ONCE = "shards read at once"
 _MAX_CHUNK_ROWS = 2**14
+_FEWEST_TO_JUDGE = 10  # shards; fewer say too little of those that other ranks read
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,11 @@ class StreamedSource:
         self._selectors = settings.selectors
         self._wanted = {name for selector in self._selectors or () for name in selector}
         self._lanes = 1 if not settings.shuffle else SEQUENTIAL_LANES if probe.sequential else LANES
-        self.identity = _identity(files, counts, probe) | {"shards read at once": self._lanes}
-        self._warned = False
+        sizes, at_once = [max(file.size, 0) for file in files], {_AT_ONCE: self._lanes}
+        self.identity = _identity(sizes, counts, probe) | at_once
+        self._unsized_identity = _identity([0] * len(files), counts, probe) | at_once
+        self._warned = self._told_returned = False
+        self._remains: dict[int, Remains] = {}  # by shard
 
         sample_size = probe.size / len(probe.rows)
         mine = float("inf")  # bytes in this rank's pass
@@ -108,6 +115,26 @@ class StreamedSource:
             int(min((lanes + _BEGUN_EARLY) * (self._depth + 1) * TURN_BYTES, mine)),
         )
 
+    def identity_beside(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Commands give no sizes, so a state from them is held against all that it does know."""
+        if saved["bytes"] and not self.identity["bytes"]:
+            raise Incomparable(
+                "was read from files, whose sizes are part of the state, and a command gives no "
+                "size to check. Resume from the files, or a copy of them"
+            )
+        identity = self.identity if saved["bytes"] else self._unsized_identity
+        lanes = {saved[_AT_ONCE], self._lanes}
+        if lanes != {LANES, SEQUENTIAL_LANES} or saved["content"] != identity["content"]:
+            return identity
+        if len(self.files) > SEQUENTIAL_LANES:
+            raise Incomparable(
+                f"was shuffled from {saved[_AT_ONCE]} shards at once, and now is from "
+                f"{self._lanes}, which is another order: {SEQUENTIAL_LANES} are for commands and "
+                "compressed shards. Read the shards as before (a local one with pipe:cat), or "
+                "begin an epoch with set_epoch"
+            )
+        return identity | {_AT_ONCE: saved[_AT_ONCE]}
+
     def start(self, cycle: int) -> Position:
         return Position(Mark(cycle))
 
@@ -115,9 +142,19 @@ class StreamedSource:
         return position
 
     def jump(self, epoch: int, rows: int) -> Position:
-        """Only reading would tell exactly. This is near, and is never where epoch 0 began."""
-        pieces = max(int(rows / max(self._rows_per_shard, 1)), epoch)
-        cycle, piece = divmod(pieces, max(len(self.files) // self._context.ranks.world_size, 1))
+        """Only reading would tell exactly, so this goes past all the shards that would be open."""
+        if not epoch:
+            return self.start(0)
+        log.warning(
+            "Streamed shards cannot tell where epoch %d begins, so some samples may come again and "
+            "others be passed over. For an exact resume, use load_state_dict or index the shards.",
+            epoch,
+        )
+        mine = max(len(self.files) // self._context.ranks.world_size, 1)
+        lanes = min(self._lanes, mine)
+        groups = max(math.ceil(rows / max(self._rows_per_shard * lanes, 1)), epoch)
+        cycle, group = divmod(groups, -(-mine // lanes))
+        piece = group * lanes
         return Position(Mark(cycle, 0, piece))
 
     def stream(self, position: Position, endless: bool, supply: Supply) -> "_Stream":
@@ -185,6 +222,8 @@ class StreamedSource:
         await feed.begin(delay, at.next_turn, mark)
         seed, size, arrived = key(context.seed, at.cycle, "augment"), 0, mark.places
         rows: list[Row] = []
+        # The rest of a pass may be all damage where the whole is not.
+        is_whole_pass = mark == Mark(at.cycle)
 
         async def chunk(rows: list[Row], arrived: int, mark: Mark) -> Chunk:
             places = np.arange(arrived - len(rows), arrived)
@@ -209,6 +248,11 @@ class StreamedSource:
                     rows.append(Row(stream.piece.shard, sample))
                     size, arrived = size + sample.size, arrived + 1
                 mark = lanes.mark
+                if turn.remains and is_whole_pass:
+                    self._remains[stream.piece.shard] = turn.remains
+                if stream.returned and not self._told_returned:
+                    self._told_returned = True
+                    log.warning(RETURNED, stream.file.url, stream.returned)
                 if stream.ignored and not self._warned:
                     self._warned = True
                     log.warning(
@@ -217,6 +261,8 @@ class StreamedSource:
                         stream.ignored,
                     )
             await flush()
+            if len(self._remains) >= min(len(self.files), _FEWEST_TO_JUDGE):
+                require_enough(list(self._remains.values()))
         except Exception:
             await flush()
             raise
@@ -282,9 +328,8 @@ async def _first_samples(
     return None
 
 
-def _identity(files: Sequence[File], counts: Ints | None, probe: _Probe) -> dict[str, Any]:
-    sizes = np.array([max(file.size, 0) for file in files], "<i8")
-    content = hashlib.sha256(sizes.tobytes())
+def _identity(sizes: list[int], counts: Ints | None, probe: _Probe) -> dict[str, Any]:
+    content = hashlib.sha256(np.array(sizes, "<i8").tobytes())
     for row in probe.rows:
         content.update(row.sample.key)
         for piece in itertools.chain(*row.sample.contents.values()):
@@ -293,9 +338,9 @@ def _identity(files: Sequence[File], counts: Ints | None, probe: _Probe) -> dict
         None if counts is None else hashlib.sha256(counts.astype("<i8").tobytes()).hexdigest()[:16]
     )
     return {
-        "shards": len(files),
+        "shards": len(sizes),
         "samples": None if counts is None else int(counts.sum()),
-        "bytes": int(sizes.sum()),
+        "bytes": sum(sizes),
         "content": content.hexdigest()[:32],
         "counts": stated,
     }

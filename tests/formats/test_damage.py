@@ -34,7 +34,7 @@ def header(name, size=0, **fields):
 
 
 def inserted(content):
-    return WHOLE[: 10 * SAMPLE] + content + WHOLE[10 * SAMPLE :]
+    return WHOLE[: 10 * SAMPLE] + content + WHOLE[10 * SAMPLE : 20 * SAMPLE + 1024]
 
 
 # The content, what the error says, and the samples that can still be read.

@@ -1,0 +1,57 @@
+"""Notices shards that a folder's own lists name, and that are not in it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from ..formats import counts, manifest
+from ..formats.index import BadIndex
+from ..storage.files import File, read_all
+from ..storage.stores import Stores
+from ..storage.tasks import each, together
+from ..storage.urls import redacted
+from . import shard_files
+
+log = logging.getLogger("streamloader")
+
+_LISTS = (f"{manifest.FOLDER}/{manifest.NAME}", "sizes.json")
+
+
+async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> None:
+    """Only of folders that `urls` name whole. A part may be meant, so it is never an error."""
+    present = {file.url for file in files}
+    named = tuple(url.rstrip("/") + "/" for url in set(map(redacted, urls)) - present)
+
+    async def look(numbers: list[int], list_name: str) -> list[str]:
+        shard = files[numbers[0]]
+        folder = shard.url.rpartition("/")[0]
+        file = await shard_files.sidecar(stores, shard, list_name)
+        listed = await asyncio.to_thread(_names, list_name, await read_all(file)) if file else []
+        return [
+            f"{folder}/{base}, which {list_name} lists,"
+            for name in (name.partition("?")[0] for name in listed)
+            if (base := name.rpartition("/")[2]).lower().endswith(shard_files.SUFFIXES)
+            and present.isdisjoint((f"{folder}/{name}", f"{folder}/{base}"))
+        ]
+
+    async def look_in(numbers: list[int]) -> list[str]:
+        return max(await together(look(numbers, name) for name in _LISTS), key=len)
+
+    folders = [some for some in shard_files.folders(files) if files[some[0]].url.startswith(named)]
+    if absent := [what for some in await each(look_in, folders, at_once=16) for what in some]:
+        log.warning(
+            "%s is not there (%d missing in all), so the run goes without. If that is not meant, "
+            "finish copying the shards.",
+            absent[0],
+            len(absent),
+        )
+
+
+def _names(list_name: str, content: bytes | bytearray) -> list[str]:
+    """A list that is unreadable is reported by whatever needs it."""
+    try:
+        if list_name.endswith(manifest.NAME):
+            return list(manifest.decode(content))
+        return [name for name, _ in counts.parse(content)]
+    except (BadIndex, counts.BadCounts):
+        return []
