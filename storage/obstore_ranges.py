@@ -55,6 +55,9 @@ class ObstoreRanges:
         except (BaseError, OSError, ValueError) as error:
             self._failed(str(error), file)
             return False
+        finally:
+            # A cancelled call's frame can outlive the loader, and would keep connections open.
+            store = result = None  # type: ignore[assignment]
         headers = {"content-range": f"bytes {offset}-{span[1] - 1}/{meta['size']}"}
         Answer(206, headers | ({"etag": tag} if (tag := meta["e_tag"]) else {})).check(file, False)
         if len(content) != len(destination):

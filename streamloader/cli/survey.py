@@ -10,7 +10,14 @@ from typing import Any, TypeVar
 from ..arguments import readable_bytes
 from ..errors import DataError
 from ..progress import progress_bar
-from ..sources import dali_index, index_cache, shard_files, shard_modes, stored_index
+from ..sources import (
+    dali_index,
+    index_cache,
+    shard_absences,
+    shard_files,
+    shard_modes,
+    stored_index,
+)
 from ..sources.scan import NotIndexable, require_offsets, scan
 from ..sources.shard_index import ShardIndex
 from ..sources.source import INDEXED, STREAMED
@@ -18,7 +25,7 @@ from ..storage.files import UNKNOWN, File
 from ..storage.stores import Stores
 from ..storage.tasks import each
 from ..storage.urls import scheme
-from . import absent, reading
+from . import reading
 from .commands import reworded
 from .kernel_share import why_left_to_pillow
 from .members import is_image
@@ -140,7 +147,7 @@ async def survey(
         },
         "ignored": sorted(tally.ignored),
         "faults": sorted(set(map(reworded, tally.faults))),
-        "missing": list(await absent.find(stores, urls, files)),
+        "missing": list(await shard_absences.absent(stores, urls, files)),
     }
 
 

@@ -12,7 +12,7 @@ import typer
 from ..arguments import counted, readable_bytes
 from ..errors import DataError
 from ..progress import progress_bar
-from ..sources import shard_files, stored_index
+from ..sources import shard_absences, shard_files, stored_index
 from ..sources.scan import NotIndexable, require_offsets, scan
 from ..sources.shard_index import ShardIndex
 from ..storage.errors import MissingError, StorageError
@@ -21,7 +21,7 @@ from ..storage.settings import Storage
 from ..storage.stores import Stores
 from ..storage.tasks import each
 from ..storage.urls import expand, normalised
-from . import absent, members, reading
+from . import members, reading
 from .commands import AsJson, Failure, Urls, reworded
 from .terminal import say, say_json, say_some
 
@@ -53,7 +53,11 @@ async def verify(
     async with Stores(storage) as stores:
         named = list(expand(urls))
         shards = await shard_files.find(stores, named)
-        missing = await absent.find(stores, named, shards)
+        missing = {
+            url: f"{url} is missing, though {lister} lists it. Copy or pack it again. If it is "
+            "meant to be gone, take it out of sizes.json and the manifest."
+            for url, lister in (await shard_absences.absent(stores, named, shards)).items()
+        }
         with contextlib.suppress(MissingError):  # each missing shard is reported in its turn
             await stores.describe(shards)
         stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])

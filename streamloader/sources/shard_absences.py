@@ -18,33 +18,40 @@ _LISTS = (f"{manifest.FOLDER}/{manifest.NAME}", "sizes.json")
 
 
 async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> None:
-    """Only of folders that `urls` name whole. A part may be meant, so it is never an error."""
+    """A part may be meant, so it is never an error."""
+    if missing := await absent(stores, urls, files):
+        log.warning(
+            "%s, which %s lists, is not there (%d missing in all), so the run goes without. If "
+            "that is not meant, finish copying the shards.",
+            *next(iter(missing.items())),
+            len(missing),
+        )
+
+
+async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> dict[str, str]:
+    """Each one's URL, and the list that names it. Only of folders that `urls` name whole."""
     present = {file.url for file in files}
     named = tuple(url.rstrip("/") + "/" for url in set(map(redacted, urls)) - present)
 
-    async def look(numbers: list[int], list_name: str) -> list[str]:
+    async def look(numbers: list[int], list_name: str) -> dict[str, str]:
         shard = files[numbers[0]]
         folder = shard.url.rpartition("/")[0]
         file = await shard_files.sidecar(stores, shard, list_name)
         listed = await asyncio.to_thread(_names, list_name, await read_all(file)) if file else []
-        return [
-            f"{folder}/{base}, which {list_name} lists,"
+        return {
+            f"{folder}/{base}": list_name
             for name in (name.partition("?")[0] for name in listed)
             if (base := name.rpartition("/")[2]).lower().endswith(shard_files.SUFFIXES)
             and present.isdisjoint((f"{folder}/{name}", f"{folder}/{base}"))
-        ]
+        }
 
-    async def look_in(numbers: list[int]) -> list[str]:
-        return max(await together(look(numbers, name) for name in _LISTS), key=len)
+    async def look_in(numbers: list[int]) -> dict[str, str]:
+        by_manifest, by_sizes = await together(look(numbers, name) for name in _LISTS)
+        return by_manifest | by_sizes
 
     folders = [some for some in shard_files.folders(files) if files[some[0]].url.startswith(named)]
-    if absent := [what for some in await each(look_in, folders, at_once=16) for what in some]:
-        log.warning(
-            "%s is not there (%d missing in all), so the run goes without. If that is not meant, "
-            "finish copying the shards.",
-            absent[0],
-            len(absent),
-        )
+    found = await each(look_in, folders, at_once=16)
+    return {url: list_name for some in found for url, list_name in some.items()}
 
 
 def _names(list_name: str, content: bytes | bytearray) -> list[str]:

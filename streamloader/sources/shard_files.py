@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..arguments import counted
 from ..errors import DataError
 from ..formats import compression, counts
 from ..formats.typed_text import lines_of
@@ -37,7 +38,7 @@ async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
     if repeated:
         first = next(file.url for file in files if file.identity == repeated[0])
         log.warning(
-            "%d shards, such as %s, are named and read more than once.", len(repeated), first
+            "Named and read more than once: %s, such as %s.", counted(len(repeated), "shard"), first
         )
     return files
 

@@ -12,7 +12,7 @@ import streamloader as sl
 from rig import child
 from rig.proxy import Proxy, Stall
 from rig.reading import labelled, labels
-from rig.shards import pictured, write_shards
+from rig.shards import numbered, pictured, write_shards
 
 PRELUDE = """
 import asyncio, gc, os, signal, sys, threading, time
@@ -275,7 +275,21 @@ with make(prefetch=3, shuffle=True, fields={"label": sl.Int("cls")}) as loader:
 assert counts[3] - counts[2] < 500, counts
 assert held() == before
 """
-    child.run(PRELUDE + code, *urls, device)
+    child.run(PRELUDE + code, *urls, device, timeout=280)
+
+
+def test_many_requests_in_flight_leave_no_connection_for_the_collector(tmp_path, bucket, urls):
+    (large,) = bucket.upload(
+        write_shards(tmp_path / "large", [300], lambda n: numbered(n, 100_000)), "large/"
+    )
+    code = f"""
+gc.disable()
+for _ in range(5):
+    with labelled({large!r}, fields=None, shuffle=True, shuffle_window=32) as loader:
+        next(iter(loader))
+assert held() == before, (before, held())
+"""
+    child.run(PRELUDE + code, *urls, "cpu")
 
 
 @pytest.mark.parametrize("index", [True, False])

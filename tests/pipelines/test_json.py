@@ -139,7 +139,8 @@ def test_the_stored_pipeline_of_version_1_still_loads(monkeypatch):
         storage=sl.Storage(mmap=False),
     )
     assert loader.to_json() == by_hand.to_json()
-    assert (found := batches(loader)) and found == batches(by_hand)
+    found = batches(loader)
+    assert found and found == batches(by_hand)
 
 
 @given(

@@ -14,9 +14,9 @@ def command(code, *arguments):
 
 
 def environment(**variables):
-    """The child can import `rig`."""
-    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": path} | variables
+    """The child can import `rig`. A PYTHONPATH given here comes before the inherited one."""
+    folders = variables.get("PYTHONPATH"), str(TESTS), os.environ.get("PYTHONPATH")
+    return os.environ | variables | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
 def run(code, *arguments, timeout=120, **variables):
