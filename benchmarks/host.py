@@ -116,7 +116,7 @@ def jpeg(bench: Bench) -> None:
     for size in (256, 32):
         cases[f"batches of {size}"] = partial(ours, reading, batch_size=size)
     for held in (min(256, bench.scaled(256)), 1):
-        cases[f"ceiling, {held} at a time"] = partial(plain_copies, reading, held)
+        cases[f"bare copies, {held} at a time"] = partial(plain_copies, reading, held)
     compare("Local JPEG shards, one core, every payload copied", cases, bench.rounds)
 
 

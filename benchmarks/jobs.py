@@ -1,6 +1,7 @@
 """The ImageNet training job: decode, random resized crop to 224, flip, normalise, float16."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from harness import Figures, timed
@@ -24,6 +25,20 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
     """A first pass, from the request for its first batch. Opening the loader is not timed."""
     with loader(urls, device="cuda", **options) as batches:
         return timed((len(batch["label"]) for batch in batches), seconds)
+
+
+def ours_warm(paths: Sequence[str]) -> Figures:
+    """Reads every shard first, since a virtual machine may drop cached pages that lie idle."""
+
+    def read(path: str) -> None:
+        with open(path, "rb", buffering=0) as file:
+            block = bytearray(2**23)
+            while file.readinto(block):
+                pass
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(read, paths))
+    return ours(paths)
 
 
 def dali_pipeline(urls: Sequence[str], threads: int, hardware: float, layout: str = "CHW") -> Any:
