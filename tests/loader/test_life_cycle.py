@@ -334,6 +334,8 @@ async def test_the_callers_loop_runs_while_the_loader_starts_and_waits(urls, buc
 async def test_fetching_goes_on_while_the_trainer_blocks_its_loop(urls):
     reached = threading.Event()
     stages = [sl.Map(lambda sample: (sample["label"] == 79 and reached.set()) or sample)]
-    async with labelled(list(urls), stages=stages, prefetch=20) as loader:
-        assert labels([await anext(aiter(batches := aiter(loader)))]) == [[0, 1, 2, 3]]
-        assert reached.wait(30) and batches
+    # Twice the 20 batches, since the later half of those ahead may wait to share a lane.
+    async with labelled(list(urls), stages=stages, prefetch=40) as loader:
+        batches = aiter(loader)
+        assert labels([await anext(batches)]) == [[0, 1, 2, 3]]
+        assert reached.wait(30)
