@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -30,6 +31,8 @@ def pytest_configure(config):
         HF_ENDPOINT="http://127.0.0.1:1",
         RAY_USAGE_STATS_ENABLED="0",
     )
+    # A shell's background job ignores SIGINT, and the children that tests interrupt would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if os.environ.get("REQUIRE_MINIO") and not s3.MINIO:
         raise pytest.UsageError("REQUIRE_MINIO is set, and minio is not on PATH.")
 
