@@ -5,7 +5,8 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable
+import signal
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import typer
@@ -95,13 +96,13 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
                 storage = _storage(**{name: values.pop(name) for name in shared})
                 if inspect.iscoroutine(result := function(storage=storage, **values)):
                     with contextlib.closing(result):
-                        asyncio.run(result)
+                        asyncio.run(_stoppable(result))
         except BrokenPipeError:
             raise  # typer ends quietly, as `| head` expects
         except (OSError, ValueError, ImportError, MemoryError, Failure) as error:
             terminal.warn(f"Error: {reworded(str(error)) or type(error).__name__}")
             raise typer.Exit(1) from None
-        except (KeyboardInterrupt, Stopped) as stop:
+        except (KeyboardInterrupt, asyncio.CancelledError, Stopped) as stop:
             terminal.warn(f"Stopped. {stop}".rstrip())
             raise typer.Exit(_INTERRUPTED) from None
 
@@ -109,6 +110,13 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+async def _stoppable(work: Awaitable[Any]) -> None:
+    """A background job ignores SIGINT, so asyncio has no handler for SIGTERM to borrow."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN and (task := asyncio.current_task()):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    await work
 
 
 class Failure(Exception):

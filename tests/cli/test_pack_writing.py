@@ -122,7 +122,15 @@ def test_a_refused_upload_leaves_no_part_of_a_shard(tmp_path, bucket):
     assert keys(bucket) == ["sizes.json"] and not uploads(bucket)
 
 
-def test_being_stopped_leaves_no_part_of_a_shard(tmp_path, bucket, monkeypatch):
+@pytest.fixture(params=[signal.default_int_handler, signal.SIG_IGN], ids=["terminal", "background"])
+def job(request):
+    """Children inherit an ignored SIGINT, as from a shell's `&`."""
+    before = signal.signal(signal.SIGINT, request.param)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_being_stopped_leaves_no_part_of_a_shard(tmp_path, bucket, monkeypatch, job):
     source = numbered_files(tmp_path / "in", 3, s3_upload.PART_BYTES // 2)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     reached = threading.Event()
