@@ -253,8 +253,7 @@ BUSY = """
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 0)])
 def test_a_killed_or_interrupted_parent_leaves_no_worker(sent, code):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    command = child.command(script + textwrap.dedent(BUSY))
+    command = child.command(textwrap.dedent(BUSY))
     with subprocess.Popen(command, start_new_session=True, **pipes) as parent:
         worker = int(parent.stdout.readline())
         os.killpg(parent.pid, sent)
