@@ -4,7 +4,6 @@ Every view of a lent block, in any framework, keeps its `Lease` alive. When the 
 event goes on each stream known to have had the block, and its next writer waits for those events.
 """
 
-import contextlib
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import Any
 
 import cupy
 
+from . import driver
 from .memory import DeviceBlock
 
 # How many blocks of a size may await the trainer's streams before a lane queues behind them.
@@ -35,7 +35,7 @@ class _Returned:
     spare_events: deque[Any]
 
     def passed(self) -> bool:
-        while self.events and self.events[-1].done:
+        while self.events and driver.has_passed(self.events[-1].ptr):
             self.spare_events.append(self.events.pop())
         return not self.events
 
@@ -88,7 +88,7 @@ class OutputPool:
         free = self._take(size)
         block = free.block if free else self._allocate(size)
         for event in free.events if free else ():
-            writer.wait_event(event)
+            driver.queue_behind(event.ptr, writer.ptr)
         lease = Lease(block, self._device)
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer
@@ -132,14 +132,18 @@ class OutputPool:
         if self._closed or os.getpid() != self._process:
             return
         events = []
-        is_current = cupy.cuda.runtime.getDevice() == self._device
-        with contextlib.nullcontext() if is_current else cupy.cuda.Device(self._device):
+        runtime = cupy.cuda.runtime
+        current = runtime.getDevice()
+        runtime.setDevice(self._device)  # this thread may have no context at all
+        try:
             for stream in streams:
                 try:
                     events.append(self._spare_events.pop())
                 except IndexError:
                     events.append(cupy.cuda.Event(disable_timing=True))
-                cupy.cuda.runtime.eventRecord(events[-1].ptr, stream)
+                driver.record(events[-1].ptr, stream)
+        finally:
+            runtime.setDevice(current)
         self._returned.append(_Returned(block, events, self._spare_events))
 
 

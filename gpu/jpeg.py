@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .records import FILE, HEADER, JOB, OK, REGIONS, STREAM_THREADS, Ints
+from .records import FILE, HEADER, JOB, MAX_STREAM_THREADS, OK, REGIONS, Ints
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
@@ -53,6 +53,10 @@ class Recipe:
     levels: NDArray[Any]  # [channel, 8-bit level] -> value; one channel means grey
     channels_last: bool
     upright_only: bool  # leaves out files whose metadata asks for them to be turned or mirrored
+
+
+def stream_threads(count: int, size: int) -> int:
+    return 512
 
 
 class JpegBatch:
@@ -124,8 +128,9 @@ class JpegBatch:
 
         queued = self._put("jobs", jobs)
         tables = queued, self._files, self._headers
-        lane.launch("unstuff", (count, 1), STREAM_THREADS, *tables)
-        lane.launch("entropy", (count, 1), STREAM_THREADS, *tables)
+        threads = stream_threads(count, totals[_WORDS])
+        lane.launch("unstuff", (count, 1), threads, *tables)
+        lane.launch("entropy", (count, 1), threads, *tables)
         lane.launch("idct", grid("blocks", 128 * 128 * 2), 128, *tables)
         lane.launch("colour", grid("decoded", 4 * _PIXELS), 256, queued, self._headers, channels)
         lane.launch("make_taps", (count, 2), 256, queued, int(framing["radius"]))

@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from . import kernels
+from . import driver, kernels
 from .memory import DeviceBlock, pinned
 from .records import Ints
 from .uploader import Rows, Uploader
@@ -34,20 +34,22 @@ def _module() -> Any:
 @functools.cache
 def _kernel(name: str, device: int) -> Any:
     with _compiling, cupy.cuda.Device(device):
-        return _module().get_function(name)
+        return _module().get_function(name).kernel
 
 
 def load_kernels(device: int) -> None:
     """Compiles them, or finds them in CuPy's cache."""
-    _kernel("entropy", device)
+    for name in kernels.names(kernels.source()):
+        _kernel(name, device)
 
 
 class CudaLane:
     """Implements `jpeg.Lane`. Make and use it with its device current."""
 
-    def __init__(self, uploader: Uploader | None = None) -> None:
+    def __init__(self, uploader: Uploader | None) -> None:
+        """Without `uploader` it cannot gather."""
         self._device: int = cupy.cuda.Device().id
-        self._uploader = uploader or Uploader(self._device)
+        self._uploader = uploader
         try:
             self.stream = _idle_streams[self._device].pop()
         except IndexError:
@@ -81,7 +83,7 @@ class CudaLane:
     def close(self) -> None:
         self.settle()
         self._scratch.clear()
-        del self._uploader
+        self._uploader = None
         self._mailbox = self._staging = np.empty(0, np.uint8)
         cupy.get_default_memory_pool().free_all_blocks(self.stream)
         _idle_streams[self._device].append(self.stream)
@@ -100,17 +102,17 @@ class CudaLane:
         return [address + start for start in starts]
 
     def gather(self, addresses: Ints, sizes: Ints) -> Ints:
+        assert self._uploader is not None
         rows = Rows.covering(addresses, sizes)
         address = self.scratch("gathered", rows.nbytes)
         self._busy = True
-        self._uploader.upload(address, rows, self.stream)
+        self._uploader.upload(address, rows, self.stream.ptr)
         return address + rows.offsets
 
     def upload(self, address: int, values: NDArray[Any]) -> None:
         content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         if len(content) > _MAILBOX_BYTES:
-            self.copy(address, content.ctypes.data, len(content))
-            self.settle()
+            self._copy_pageable(address, content.ctypes.data, len(content))
         else:
             at = self._reserve(len(content))
             self._mailbox.data[at : at + len(content)] = content.data
@@ -121,8 +123,7 @@ class CudaLane:
         if size > _MAILBOX_BYTES:
             self.settle()
             values = np.empty(count, dtype)
-            self.copy(values.ctypes.data, address, size)
-            self.settle()
+            self._copy_pageable(values.ctypes.data, address, size)
             return values
         at = self._reserve(size)
         self.copy(self._mailbox_address + at, address, size)
@@ -131,18 +132,23 @@ class CudaLane:
 
     def clear(self, address: int, size: int) -> None:
         self._busy = True
-        cupy.cuda.runtime.memsetAsync(address, 0, size, self.stream.ptr)
+        driver.clear(address, size, self.stream.ptr)
 
     def launch(self, kernel: str, grid: tuple[int, int], threads: int, *arguments: int) -> None:
         self._busy = True
-        _kernel(kernel, self._device)(grid, (threads,), arguments, stream=self.stream)
+        driver.launch(_kernel(kernel, self._device).ptr, grid, threads, arguments, self.stream.ptr)
 
     def settle(self) -> None:
         """Waits for everything queued."""
         if self._busy:
-            self._done.record(self.stream)
+            driver.record(self._done.ptr, self.stream.ptr)
             self._done.synchronize()
         self._posted, self._busy = 0, False
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        """Queues a copy within device and pinned memory."""
+        self._busy = True
+        driver.copy(to, source, size, self.stream.ptr)
 
     def _reserve(self, size: int) -> int:
         if self._posted + size > _MAILBOX_BYTES:
@@ -150,7 +156,13 @@ class CudaLane:
         self._posted += size
         return self._posted - size
 
-    def copy(self, to: int, source: int, size: int) -> None:
+    def _copy_pageable(self, to: int, source: int, size: int) -> None:
         self._busy = True
         runtime = cupy.cuda.runtime
         runtime.memcpyAsync(to, source, size, runtime.memcpyDefault, self.stream.ptr)
+        self.settle()
+
+
+def lone_lane() -> CudaLane:
+    """On the current device, copying on the caller's thread."""
+    return CudaLane(Uploader(cupy.cuda.Device().id))

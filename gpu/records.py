@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 
-STREAM_THREADS = 512
+MAX_STREAM_THREADS = 1024
 OK = 0
 
 FILE = np.dtype([("device", "i8"), ("size", "i8"), ("seed", "u8")])

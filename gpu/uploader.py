@@ -8,6 +8,7 @@ of rows out of the address space. A row never crosses a page, so it is readable 
 import bisect
 import queue
 import types
+from collections.abc import Iterator
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +17,14 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from . import driver
 from .memory import pinned
 from .records import Ints
 
-SLAB_BYTES = 2**24
+# All the slabs together should stay in the processor's cache, where a copy costs half as much.
+SLAB_BYTES = 2**22
+SPARE_SLABS = 2
+FLAGS = 0
 
 _SHORT_ROW, _LONG_ROW = 512, 4096
 _LONG_ROWS_FROM = 2**16  # bytes in the mean span
@@ -53,60 +58,64 @@ class Rows:
         return len(self.numbers) * self.size
 
 
+# Rows to copy in one go: where they go on the device, the memory that they are in, and which.
+Load = tuple[int, NDArray[np.uint8], Ints]
+
+
 class Uploader:
-    """Serves all the lanes of a device. It copies on `executor`'s threads, if it has one."""
+    """Serves all the lanes of a device. It copies on `copiers` threads of `executor`."""
 
-    def __init__(self, device: int, executor: Executor | None = None, slabs: int = 2) -> None:
-        self._device, self._executor = device, executor
-        self._slabs: queue.SimpleQueue[tuple[NDArray[np.uint8], Any]] = queue.SimpleQueue()
-        for _ in range(slabs):
-            self._slabs.put((pinned(SLAB_BYTES), cupy.cuda.Event(block=True, disable_timing=True)))
+    def __init__(self, device: int, executor: Executor | None = None, copiers: int = 1) -> None:
+        self._device, self._executor, self._copiers = device, executor, copiers
+        self._memory = pinned((copiers + SPARE_SLABS) * SLAB_BYTES, FLAGS)
+        self._slabs: queue.SimpleQueue[tuple[NDArray[np.uint8], int, Any]] = queue.SimpleQueue()
+        for slab in self._memory.reshape(-1, SLAB_BYTES):
+            sent = cupy.cuda.Event(block=True, disable_timing=True)
+            self._slabs.put((slab, slab.ctypes.data, sent))
 
-    def upload(self, address: int, rows: Rows, stream: Any) -> None:
+    def upload(self, address: int, rows: Rows, stream: int) -> None:
         """Queues the copies on `stream`. Host memory is not read after this returns."""
-        step = len(rows.numbers) // (rows.nbytes // SLAB_BYTES + 1) + 1
-        jobs = [
-            (address + start * rows.size, rows.numbers[start : start + step], rows.size, stream)
-            for start in range(0, len(rows.numbers), step)
-        ]
+        all_loads = list(loads(address, rows, self._memory, SLAB_BYTES))
+        left = iter(all_loads)
+        if self._executor is None or rows.nbytes <= SLAB_BYTES:
+            return self._send(left, stream)
         futures = []
         try:
-            while self._executor is not None and len(jobs) > 1:
-                futures.append(self._executor.submit(self._send, *jobs.pop()))
-            for job in jobs:
-                self._send(*job)
+            for _ in range(min(self._copiers, len(all_loads))):
+                futures.append(self._executor.submit(self._send, left, stream))
         finally:
             wait(futures)
         for future in futures:
             future.result()
 
-    def _send(self, address: int, numbers: Ints, size: int, stream: Any) -> None:
-        runtime = cupy.cuda.runtime
-        if runtime.getDevice() != self._device:
-            runtime.setDevice(self._device)
-        slab, sent = self._slabs.get()
-        try:
-            sent.synchronize()
-            out = slab[: len(numbers) * size].reshape(-1, size)
-            take(numbers, out)
-            kind = runtime.memcpyHostToDevice
-            runtime.memcpyAsync(address, out.ctypes.data, out.nbytes, kind, stream.ptr)
-            sent.record(stream)
-        finally:
-            self._slabs.put((slab, sent))
+    def _send(self, left: Iterator[Load], stream: int) -> None:
+        cupy.cuda.runtime.setDevice(self._device)
+        for address, memory, numbers in left:
+            slab, source, sent = free = self._slabs.get()
+            try:
+                if not driver.has_passed(sent.ptr):
+                    sent.synchronize()
+                out = slab[: len(numbers) * memory.shape[1]].reshape(len(numbers), -1)
+                memory.take(numbers, 0, out, "clip")
+                driver.copy(address, source, out.nbytes, stream)
+                driver.record(sent.ptr, stream)
+            finally:
+                self._slabs.put(free)
 
 
-def take(numbers: Ints, out: NDArray[np.uint8]) -> None:
-    """numpy copies twice if `out` lies within its source, so each side of it is taken apart."""
-    size = out.shape[1]
-    before, after = out.ctypes.data // size, -(-(out.ctypes.data + out.nbytes) // size)
-    below = bisect.bisect_left(numbers.data, before)
-    for part, first, stop in (
-        (slice(below), 1, before),
-        (slice(below, None), after, _ADDRESS_SPACE // size),
+def loads(address: int, rows: Rows, slabs: NDArray[np.uint8], most: int) -> Iterator[Load]:
+    """numpy copies twice into memory that lies within its source, so no source spans `slabs`."""
+    size, start = rows.size, slabs.ctypes.data
+    before, after = start // size, -(-(start + slabs.nbytes) // size)
+    below, step = bisect.bisect_left(rows.numbers.data, before), most // size
+    for begin, end, first, stop in (
+        (0, below, 1, before),
+        (below, len(rows.numbers), after, _ADDRESS_SPACE // size),
     ):
-        if len(some := numbers[part]):
+        if begin < end:
             shape = stop - first, size
             about = {"version": 3, "data": (first * size, True), "typestr": "|u1", "shape": shape}
             memory = np.asarray(types.SimpleNamespace(__array_interface__=about))
-            memory.take(some - first, 0, out[part], "clip")
+            numbers = rows.numbers[begin:end] - first
+            for at in range(0, len(numbers), step):
+                yield address + (begin + at) * size, memory, numbers[at : at + step]

@@ -3,9 +3,15 @@
 import re
 from importlib import resources
 
-STAGES = ("header", "frame", "unstuff", "entropy", "idct", "colour", "taps", "resize")
+STAGES = ("header", "frame", "unstuff", "entropy", "idct", "colour", "taps", "resize", "pack")
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(")
+
+
+def names(text: str) -> list[str]:
+    """Of the kernels in some source."""
+    return _KERNEL.findall(text)
 
 
 def source() -> str:

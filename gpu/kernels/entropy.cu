@@ -118,9 +118,9 @@ __device__ bool decode_alone(const Stream& stream, Interval interval) {
 
 // The whole block must call it. The interval is sound if every thread returns true.
 __device__ bool decode_together(const Stream& stream, Interval interval) {
-  __shared__ Place ends[STREAM_THREADS];
+  __shared__ Place ends[MAX_STREAM_THREADS];
   const u32 thread = threadIdx.x, bits = interval.end_bit - interval.start_bit;
-  const u32 stretch = max(bits / STREAM_THREADS + 1, MIN_STRETCH_BITS);
+  const u32 stretch = max(bits / blockDim.x + 1, MIN_STRETCH_BITS);
   const u32 guess = interval.start_bit + min(thread * stretch, bits);
   const u32 end_bit = min(guess + stretch, interval.end_bit);
 
@@ -147,7 +147,7 @@ __device__ bool decode_together(const Stream& stream, Interval interval) {
          cursor.place.bit <= interval.end_bit;
 }
 
-extern "C" __global__ void __launch_bounds__(STREAM_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
     entropy(const Job* jobs, const File* files, Header* headers) {
   __shared__ HuffmanTable tables[2 * MAX_COMPONENTS];
   __shared__ u8 unzigzag[BLOCK_VALUES];
@@ -185,7 +185,7 @@ extern "C" __global__ void __launch_bounds__(STREAM_THREADS, 2)
 
   bool sound = true;
   if (last - first + 1 >= MANY_INTERVALS) {
-    for (int i = first + threadIdx.x; i <= last; i += STREAM_THREADS) {
+    for (int i = first + threadIdx.x; i <= last; i += blockDim.x) {
       sound &= decode_alone(stream, interval(i));
     }
   } else {

@@ -55,7 +55,7 @@ __device__ inline void build_tables(HuffmanTable* tables, const Header& header, 
     tables[threadIdx.x].define(file + (threadIdx.x % 2 ? component.ac_table : component.dc_table));
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < count << QUICK_BITS; i += STREAM_THREADS) {
+  for (int i = threadIdx.x; i < count << QUICK_BITS; i += blockDim.x) {
     HuffmanTable& table = tables[i >> QUICK_BITS];
     const u32 bits = i % (1 << QUICK_BITS);
     table.quick[bits] = table.search<1, QUICK_BITS>(bits << (MAX_CODE_BITS - QUICK_BITS));

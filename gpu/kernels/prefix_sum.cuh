@@ -5,10 +5,10 @@ struct Sums {
   u32 before, total;
 };
 
-// Sums `value` over the block's earlier threads, and over all. All STREAM_THREADS must call it.
+// Sums `value` over the block's earlier threads, and over all. The whole block must call it.
 __device__ inline Sums prefix_sum(u32 value) {
   constexpr int WARP = 32;
-  __shared__ u32 warp_totals[STREAM_THREADS / WARP];
+  __shared__ u32 warp_totals[MAX_STREAM_THREADS / WARP];
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   u32 running = value;
   for (int distance = 1; distance < WARP; distance *= 2) {
@@ -18,7 +18,7 @@ __device__ inline Sums prefix_sum(u32 value) {
   if (lane == WARP - 1) warp_totals[warp] = running;
   __syncthreads();
   Sums sums{running - value, 0};
-  for (int w = 0; w < STREAM_THREADS / WARP; w++) {
+  for (int w = 0; w < (int)blockDim.x / WARP; w++) {
     if (w < warp) sums.before += warp_totals[w];
     sums.total += warp_totals[w];
   }

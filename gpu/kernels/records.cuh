@@ -9,8 +9,8 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
-// Threads in a block that works on one image's compressed stream together.
-constexpr int STREAM_THREADS = 512;
+// A block that works on one image's compressed stream together has whole warps, up to so many.
+constexpr int MAX_STREAM_THREADS = 1024;
 constexpr int MAX_COMPONENTS = 3;
 constexpr int MAX_BLOCKS_PER_MCU = 10;
 constexpr int BLOCK_SIDE = 8;

@@ -9,7 +9,7 @@ constexpr int NO_END = 0x7FFFFFFF;
 // Words are little-endian, and the stream is not.
 __device__ inline void put_byte(u32* words, int at, int value) { ((u8*)words)[at ^ 3] = value; }
 
-extern "C" __global__ void __launch_bounds__(STREAM_THREADS)
+extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
     unstuff(const Job* jobs, const File* files, Header* headers) {
   constexpr int SHARE = sizeof(Bytes16);
   __shared__ int end_marker;
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(STREAM_THREADS)
 
   int written = 0, restarts = 0, end = NO_END;
   for (int round = -(int)((u64)scan % SHARE); round < size && end == NO_END;
-       round += STREAM_THREADS * SHARE) {
+       round += blockDim.x * SHARE) {
     // Bit i of a mask speaks of the byte at start + i. A 0xFF counts when its second byte is seen.
     const int start = round + threadIdx.x * SHARE;
     u32 kept = 0, stuffed = 0, restart = 0;

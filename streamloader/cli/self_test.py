@@ -27,9 +27,9 @@ _FIELDS = (
 
 
 def on_gpu() -> list[str]:
-    from ..gpu.lane import CudaLane
+    from ..gpu.lane import lone_lane
 
-    with contextlib.closing(CudaLane()) as lane:
+    with contextlib.closing(lone_lane()) as lane:
         return faults(lane)
 
 

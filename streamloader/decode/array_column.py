@@ -1,5 +1,6 @@
 """The column of an `Array` field. Samples stay where they were fetched until it is cut."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from ..samples import MISSING, Detail, Faults, Samples
 from .backend import Part
 from .gather import gather, view
 
+_LEAST_STACKED = 1024  # bytes in a row; a shorter one would go up among too many others
+
 
 @runtime_checkable
 class Uploader(Protocol):
@@ -25,6 +28,9 @@ class Uploader(Protocol):
         self, shape: tuple[int, ...], dtype: np.dtype[Any], write: Callable[[NDArray[Any]], None]
     ) -> Any:
         """A working array, with what `write` puts in the host array that it is lent."""
+
+    def stacked(self, shape: tuple[int, ...], dtype: np.dtype[Any], addresses: Ints) -> Any:
+        """A working array, with each row copied as it is from its address. Or None, to decline."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,11 @@ class _Layout:
     def corner(self) -> tuple[slice, ...]:
         """Where it goes in each row of a padded batch."""
         return slice(None), *map(slice, self.shape)
+
+    def is_row_of(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        """Whether its bytes are just those of one row of such an array."""
+        strides = tuple(dtype.itemsize * math.prod(shape[n:]) for n in range(2, len(shape) + 1))
+        return (self.dtype, self.shape, self.strides) == (dtype, shape[1:], strides)
 
 
 class ArrayColumn:
@@ -112,10 +123,14 @@ class ArrayColumn:
         if self._field.pad:
             self._check_fill(dtype)
         whole = (part.length, *shape.tolist())
-        if self._uploader is not None:
-            column = self._uploader.written(whole, dtype, write)
-        else:
+        column = None
+        if self._uploader is None:
             write(column := np.empty(whole, dtype))
+        elif len(layouts) == 1 and layouts[0].is_row_of(whole, dtype):
+            if math.prod(whole[1:]) * dtype.itemsize >= _LEAST_STACKED:
+                column = self._uploader.stacked(whole, dtype, addresses)
+        if self._uploader is not None and column is None:
+            column = self._uploader.written(whole, dtype, write)
         if not self._field.pad:
             return {self._name: column}
         return {

@@ -12,11 +12,13 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from ..fields import Image
+from ..fields import Array, Image
 from ..gpu import arrays, handoff
 from ..gpu.lane import CudaLane, load_kernels
 from ..gpu.normalise import normalise
+from ..gpu.pack import pack
 from ..gpu.uploader import Uploader
+from ..order.hashing import Ints
 from ..settings import Settings
 from ..threads import Threads
 from . import frameworks
@@ -24,7 +26,7 @@ from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
-_MAX_COPIERS = 10
+_MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _NVTX_COLOUR = 0xFF2A78D6
 
@@ -41,18 +43,18 @@ class CudaBackend:
         self.pillow = PillowPool(threads)
         copiers = min(max(threads * 2 // 3, 1), _MAX_COPIERS)
         self._copiers = Threads(copiers, "streamloader-upload")
-        has_images = any(isinstance(field, Image) for field in (settings.fields or {}).values())
+        gathers = any(isinstance(f, Image | Array) for f in (settings.fields or {}).values())
         with cupy.cuda.Device(device):
             self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
             self.pool = handoff.OutputPool(device, self.prefetch_bytes)
-            uploader = Uploader(device, self._copiers, (copiers + 2) * has_images)
+            uploader = Uploader(device, self._copiers, copiers) if gathers else None
             self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
-            if has_images:
+            if gathers:
                 load_kernels(device)
 
     @contextlib.contextmanager
     def workbench(self) -> Iterator["_Workbench"]:
-        cupy.cuda.Device(self.device).use()
+        cupy.cuda.runtime.setDevice(self.device)
         lane = self._idle.pop()
         try:
             yield _Workbench(self, lane)
@@ -133,6 +135,14 @@ class _Workbench:
         write(staging.view(dtype).reshape(shape))
         array = self._empty(shape, dtype)
         self.lane.copy(array.data.ptr, staging.ctypes.data, size)
+        return self.typed(array)
+
+    def stacked(self, shape: tuple[int, ...], dtype: np.dtype[Any], addresses: Ints) -> Any:
+        """Implements `array_column.Uploader`."""
+        if not self._uploads:
+            return None
+        array = self._empty(shape, dtype)
+        pack(self.lane, addresses, array.nbytes // len(addresses), array.data.ptr)
         return self.typed(array)
 
     @contextlib.contextmanager

@@ -6,10 +6,11 @@ import functools
 import hashlib
 import os
 import platform
-import re
 import shlex
 import subprocess
 from pathlib import Path
+
+from streamloader.gpu import kernels
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "host-kernels"
@@ -23,17 +24,12 @@ SANITIZED = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover
 _ALWAYS = ("-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing")
 # A library's kernels must not bind to a function of the same name that is already loaded.
 _OWN_SYMBOLS = ("-Wl,-Bsymbolic",) if platform.system() == "Linux" else ()
-_KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(")
-
-
-def kernel_names(source):
-    return _KERNEL.findall(source)
 
 
 @functools.cache
 def built(source, flags=FAST):
     """The path of a library with a `launch_NAME` for each kernel."""
-    exports = "".join(f"EXPORT_KERNEL({name})\n" for name in kernel_names(source))
+    exports = "".join(f"EXPORT_KERNEL({name})\n" for name in kernels.names(source))
     text = f'#include "cuda_on_host.h"\n{source}\n{exports}'
     command = [*COMPILER, *_ALWAYS, *_OWN_SYMBOLS, *flags, f"-I{HERE}"]
     headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]

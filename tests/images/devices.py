@@ -24,9 +24,9 @@ def host_device(**options):
 
 @contextlib.contextmanager
 def cuda_device():
-    from streamloader.gpu.lane import CudaLane
+    from streamloader.gpu.lane import lone_lane
 
-    lane = CudaLane()
+    lane = lone_lane()
     try:
         yield Device(lane)
     finally:

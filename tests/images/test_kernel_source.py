@@ -28,7 +28,7 @@ STRUCTS = {
 
 def test_records_match_the_structs():
     facts = [
-        f"STREAM_THREADS == {records.STREAM_THREADS}",
+        f"MAX_STREAM_THREADS == {records.MAX_STREAM_THREADS}",
         f"OK == {records.OK}",
         *(f"{crop} == {number}" for number, crop in enumerate(records.CROPS)),
     ]
@@ -61,5 +61,5 @@ def test_nvcc_compiles_it_without_a_warning(tmp_path):
     assert done.returncode == 0, done.stderr
     compiled = (tmp_path / "all.cubin").read_bytes()
     assert all(
-        f".text.{name}\0".encode() in compiled for name in build.kernel_names(kernels.source())
+        f".text.{name}\0".encode() in compiled for name in kernels.names(kernels.source())
     )

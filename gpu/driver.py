@@ -1,0 +1,70 @@
+"""The CUDA calls that return at once, made without letting go of the GIL.
+
+CuPy lets go of it for every call. Getting it back takes far longer than these calls do while other
+threads want it, and 5 ms while a trainer is computing. They need the device's context current.
+"""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+_NOT_READY = 600
+
+_WORD, _COUNT = ctypes.c_uint64, ctypes.c_uint
+_PARAMETERS: dict[str, list[Any]] = {
+    "cuMemcpyAsync": [_WORD] * 4,
+    "cuMemsetD8Async": [_WORD, ctypes.c_ubyte, _WORD, _WORD],
+    "cuEventRecord": [_WORD] * 2,
+    "cuEventQuery": [_WORD],
+    "cuStreamWaitEvent": [_WORD, _WORD, _COUNT],
+    "cuLaunchKernel": [_WORD, *[_COUNT] * 7, _WORD, ctypes.c_void_p, ctypes.c_void_p],
+}
+
+
+@functools.cache
+def _function(name: str) -> Any:
+    function = ctypes.PyDLL("libcuda.so.1")[name]
+    function.argtypes = _PARAMETERS[name]
+    return function
+
+
+def _check(status: int) -> None:
+    if status:
+        raise cupy.cuda.driver.CUDADriverError(status)
+
+
+def copy(to: int, source: int, size: int, stream: int) -> None:
+    """For device and pinned memory alone: a copy of other memory does not return at once."""
+    _check(_function("cuMemcpyAsync")(to, source, size, stream))
+
+
+def clear(address: int, size: int, stream: int) -> None:
+    _check(_function("cuMemsetD8Async")(address, 0, size, stream))
+
+
+def launch(
+    kernel: int, grid: tuple[int, int], threads: int, arguments: Sequence[int], stream: int
+) -> None:
+    """Every parameter of the kernel must have 64 bits."""
+    values = (ctypes.c_int64 * len(arguments))(*arguments)
+    first, step = ctypes.addressof(values), ctypes.sizeof(ctypes.c_int64)
+    places = (_WORD * len(arguments))(*range(first, first + step * len(arguments), step))
+    _check(_function("cuLaunchKernel")(kernel, *grid, 1, threads, 1, 1, 0, stream, places, None))
+
+
+def record(event: int, stream: int) -> None:
+    _check(_function("cuEventRecord")(event, stream))
+
+
+def has_passed(event: int) -> bool:
+    if (status := _function("cuEventQuery")(event)) == _NOT_READY:
+        return False
+    _check(status)
+    return True
+
+
+def queue_behind(event: int, stream: int) -> None:
+    _check(_function("cuStreamWaitEvent")(stream, event, 0))
