@@ -1,18 +1,38 @@
 // Samples to RGB pixels, with libjpeg's triangle upsampling of chroma and its fixed-point colours.
 #include "records.cuh"
+#include "strip.cuh"
 
-// One component's samples, by their position in the whole image.
+// Where a component's samples lie along one axis. A sample's offset is the sum of both axes'.
+struct Side {
+  u32 has_two;  // blocks in an MCU
+  u32 first_mcu, block_bytes, mcu_bytes, sample_bytes;
+
+  // `position` counts in the whole image.
+  __device__ u32 offset(u32 position) const {
+    const u32 block = position / BLOCK_SIDE;
+    return ((block >> has_two) - first_mcu) * mcu_bytes + (block & has_two) * block_bytes +
+           position % BLOCK_SIDE * sample_bytes;
+  }
+};
+
 struct Plane {
-  const u8* first_block;  // in the first MCU kept
-  int across, down;       // blocks in an MCU: 1 or 2
-  int mcu_left, mcu_top, mcus_across, blocks_per_mcu;
+  Side x, y;
 
-  __device__ int at(int x, int y) const {
-    const int column = x >> 3, row = y >> 3;
-    const int mcu =
-        ((row >> (down - 1)) - mcu_top) * mcus_across + (column >> (across - 1)) - mcu_left;
-    const int block = mcu * blocks_per_mcu + (row & (down - 1)) * across + (column & (across - 1));
-    return first_block[(i64)block * BLOCK_BYTES + (y & 7) * BLOCK_SIDE + (x & 7)];
+  __device__ Plane(const Job& job, const Header& header, Component component) {
+    const u32 mcu_bytes = header.blocks_per_mcu * BLOCK_BYTES, across = component.across;
+    x = {across - 1, (u32)job.x.mcu_start, BLOCK_BYTES, mcu_bytes, 1};
+    y = {(u32)component.down - 1, (u32)job.y.mcu_start, across * BLOCK_BYTES,
+         job.x.mcu_count * mcu_bytes, BLOCK_SIDE};
+  }
+};
+
+// Along one axis, the offsets of the chroma sample that covers a pixel, and of the next nearest.
+struct Pair {
+  u32 near, far;
+
+  __device__ Pair(const Side& side, int position, int halved, int last) {
+    near = side.offset(position >> halved);
+    far = halved ? side.offset(clamp(position / 2 + 2 * (position & 1) - 1, 0, last)) : near;
   }
 };
 
@@ -20,16 +40,14 @@ struct Upsampler {
   int halved_x, halved_y;  // 1 along an axis where chroma has half the resolution
   int last_x, last_y;      // chroma's last samples inside the image
 
-  __device__ int at(const Plane& plane, int x, int y) const {
-    const int near_x = x >> halved_x, near_y = y >> halved_y, near = plane.at(near_x, near_y);
+  __device__ int at(const u8* samples, Pair across, Pair down, int x, int y) const {
+    const int near = samples[across.near + down.near];
     // libjpeg repeats samples, along both axes, in a halved row of one or two.
     if (halved_x ? last_x < 2 : !halved_y) return near;
-    const int far_x = clamp(near_x + 2 * (x & 1) - 1, 0, last_x);
-    const int far_y = clamp(near_y + 2 * (y & 1) - 1, 0, last_y);
-    if (!halved_y) return (3 * near + plane.at(far_x, near_y) + 1 + (x & 1)) >> 2;
-    const int near_column = 3 * near + plane.at(near_x, far_y);
+    if (!halved_y) return (3 * near + samples[across.far + down.near] + 1 + (x & 1)) >> 2;
+    const int near_column = 3 * near + samples[across.near + down.far];
     if (!halved_x) return (near_column + 1 + (y & 1)) >> 2;
-    const int far_column = 3 * plane.at(far_x, near_y) + plane.at(far_x, far_y);
+    const int far_column = 3 * samples[across.far + down.near] + samples[across.far + down.far];
     return (3 * near_column + far_column + 8 - (x & 1)) >> 4;
   }
 };
@@ -51,30 +69,28 @@ extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 ch
   const Job& job = jobs[blockIdx.x];
   const Header& header = headers[job.image];
   const Component full = header.component[0], chroma = header.component[1];
-  const auto plane = [&](int first_slot, Component component) {
-    return Plane{(const u8*)job.blocks + first_slot * BLOCK_BYTES,
-                 component.across,
-                 component.down,
-                 job.x.mcu_start,
-                 job.y.mcu_start,
-                 job.x.mcu_count,
-                 header.blocks_per_mcu};
-  };
-  const Plane luma = plane(0, full), blue = plane(full.across * full.down, chroma),
-              red = plane(header.blocks_per_mcu - chroma.across * chroma.down, chroma);
+  const Plane full_plane(job, header, full), chroma_plane(job, header, chroma);
+  const u8* const luma = (const u8*)job.blocks;
+  const u8* const blue = luma + full.across * full.down * BLOCK_BYTES;
+  const u8* const red = blue + chroma.across * chroma.down * BLOCK_BYTES;
   const int halved_x = full.across > chroma.across, halved_y = full.down > chroma.down;
   const Upsampler upsampler{halved_x, halved_y, (header.width - 1) >> halved_x,
                             (header.height - 1) >> halved_y};
   const bool grey = header.components == 1;
   const int left = job.x.pixel_start, top = job.y.pixel_start, width = job.x.pixel_count;
-  const int count = width * job.y.pixel_count;
   u32* const out = job.decoded;
 
-  for (int i = first_item(); i < count; i += item_step()) {
-    const int x = left + i % width, y = top + i / width;
-    const u32 rgb =
-        grey ? to_rgb(luma.at(x, y), 0, 0)
-             : to_rgb(luma.at(x, y), upsampler.at(blue, x, y) - 128, upsampler.at(red, x, y) - 128);
-    out[i] = channels == 1 ? to_grey(rgb) : rgb;
+  for (Strip strip(width, job.y.pixel_count); strip.is_inside(); strip.move_on()) {
+    const int x = left + strip.x;
+    const u32 luma_x = full_plane.x.offset(x);
+    const Pair across(chroma_plane.x, x, halved_x, upsampler.last_x);
+    for (int row = strip.top; row < strip.bottom; row++) {
+      const int y = top + row, bright = luma[luma_x + full_plane.y.offset(y)];
+      const Pair down(chroma_plane.y, y, halved_y, upsampler.last_y);
+      const u32 rgb = grey ? to_rgb(bright, 0, 0)
+                           : to_rgb(bright, upsampler.at(blue, across, down, x, y) - 128,
+                                    upsampler.at(red, across, down, x, y) - 128);
+      out[row * width + strip.x] = channels == 1 ? to_grey(rgb) : rgb;
+    }
   }
 }

@@ -12,8 +12,8 @@
 #include "records.cuh"
 
 constexpr u32 MIN_STRETCH_BITS = 1024;  // a shorter one rarely falls into step
+constexpr u32 MAX_GUESS_BITS = 4096;    // a longer one nearly always has
 constexpr int MANY_INTERVALS = 4;       // from here on, a thread each beats scouting them in turn
-constexpr u32 SKIP_SIXTEEN = 15;        // the run of the symbol for sixteen zeros
 
 // All that decides how the following bits are read.
 struct Place {
@@ -29,7 +29,18 @@ struct Place {
 struct Cursor {
   Place place;
   u32 block;
-  u32 luma, blue, red;  // running DC values; they wrap, as libjpeg's do when stored
+
+  // How many blocks have had their first coefficient.
+  __device__ u32 begun() const { return block + (place.coefficient != 0); }
+};
+
+// Running DC values. They wrap, as libjpeg's do when stored.
+struct Levels {
+  u32 luma, blue, red;
+
+  __device__ u32 add(u32 component, u32 step) {
+    return component == 0 ? luma += step : component == 1 ? blue += step : red += step;
+  }
 };
 
 // What every thread of an image needs.
@@ -42,11 +53,31 @@ struct Stream {
   u32 components;  // two bits for each slot
   u32 crop_left, crop_top, crop_across, crop_down;
 
+  __device__ u32 component(u32 slot) const { return components >> 2 * slot & 3; }
+
+  __device__ Symbol look_up(Place place, u32 bits) const {
+    return tables[2 * component(place.slot) + (place.coefficient != 0)].look_up(bits);
+  }
+
+  // Moves past a symbol. True if that ends an MCU.
+  __device__ bool pass(Symbol symbol, Cursor& cursor) const {
+    Place& place = cursor.place;
+    place.bit += symbol.bits();
+    place.coefficient += symbol.stride();
+    const bool ends_block = place.coefficient >= BLOCK_VALUES;
+    if (ends_block) place.coefficient = 0;
+    cursor.block += ends_block;
+    place.slot += ends_block;
+    const bool ends_mcu = place.slot == blocks_per_mcu;
+    if (ends_mcu) place.slot = 0;
+    return ends_mcu;
+  }
+
   // Where the coefficients of an MCU go, or null outside the crop.
-  __device__ short* destination(u32 mcu) const {
-    const u32 x = mcu % mcus_across - crop_left, y = mcu / mcus_across - crop_top;
+  __device__ short* destination(u32 column, u32 row) const {
+    const u32 x = column - crop_left, y = row - crop_top;
     if (x >= crop_across || y >= crop_down) return nullptr;
-    return blocks + (i64)(y * crop_across + x) * blocks_per_mcu * BLOCK_VALUES;
+    return blocks + (y * crop_across + x) * blocks_per_mcu * BLOCK_VALUES;
   }
 };
 
@@ -56,53 +87,55 @@ __device__ inline int extend(u32 bits, u32 size) {
   return bits >> 31 ? raw : raw - (1 << size) + 1;
 }
 
-// Reads the symbols that start before `end_bit`. With WRITE it also stops at `end_block`, stores
-// the coefficients, and returns false on meeting anything that a sound stream cannot hold.
-template <bool WRITE>
-__device__ __forceinline__ bool advance(const Stream& stream, Cursor& cursor, u32 end_bit,
-                                        u32 end_block = 0) {
-  Place& place = cursor.place;
-  if (place.bit >= end_bit) return true;
-  BitReader reader(stream.words, place.bit);
-  u32 mcu = WRITE ? cursor.block / stream.blocks_per_mcu : 0;
-  short* out = WRITE ? stream.destination(mcu) : nullptr;
-  u32 component = stream.components >> 2 * place.slot & 3;
+// Passes the symbols that start before `end_bit`, and counts blocks. Most of the time goes here.
+__device__ inline Cursor scout(const Stream& stream, Place start, u32 end_bit) {
+  Cursor cursor{start, 0};
+  if (start.bit >= end_bit) return cursor;
+  BitReader reader(stream.words, start.bit);
   do {
-    const bool is_ac = place.coefficient != 0;
-    const u32 bits = reader.peek(), code = stream.tables[2 * component + is_ac].look_up(bits);
-    if (WRITE && code & INVALID_FLAG) return false;
-    const u32 length = code >> 8 & 31, run = code >> 4 & 15, size = code & 15;
-    if (is_ac) {
-      place.coefficient += size || run == SKIP_SIXTEEN ? run : BLOCK_VALUES;
-      if (WRITE && size) {
-        if (place.coefficient >= BLOCK_VALUES) return false;
-        if (out) {
-          out[place.slot * BLOCK_VALUES + stream.unzigzag[place.coefficient]] =
-              extend(bits << length, size);
-        }
-      }
-    } else {
-      const u32 step = extend(bits << length, size);
-      const u32 value = component == 0   ? cursor.luma += step
-                        : component == 1 ? cursor.blue += step
-                                         : cursor.red += step;
-      if (WRITE && out) out[place.slot * BLOCK_VALUES] = value;
-    }
-    place.bit += length + size;
-    reader.skip(length + size);
+    const Symbol symbol = stream.look_up(cursor.place, reader.peek());
+    stream.pass(symbol, cursor);
+    reader.skip(symbol.bits());
+  } while (cursor.place.bit < end_bit);
+  return cursor;
+}
 
-    if (++place.coefficient >= BLOCK_VALUES) {
-      place.coefficient = 0;
-      cursor.block++;
-      if (++place.slot == stream.blocks_per_mcu) {
-        place.slot = 0;
-        if (WRITE && cursor.block >= end_block) break;
-        if (WRITE) out = stream.destination(++mcu);
-      }
-      component = stream.components >> 2 * place.slot & 3;
+// Likewise, but it stops at `end_block` too, and stores the coefficients. False on meeting anything
+// that a sound stream cannot hold.
+__device__ __forceinline__ bool decode(const Stream& stream, Cursor& cursor, Levels& levels,
+                                       u32 end_bit, u32 end_block) {
+  const Place& place = cursor.place;
+  if (place.bit >= end_bit || cursor.block >= end_block) return true;
+  BitReader reader(stream.words, place.bit);
+  const u32 mcu = cursor.block / stream.blocks_per_mcu;
+  u32 column = mcu % stream.mcus_across, row = mcu / stream.mcus_across;
+  short* out = stream.destination(column, row);
+  do {
+    const u32 bits = reader.peek();
+    const Symbol symbol = stream.look_up(place, bits);
+    const u32 size = symbol.size(), index = place.coefficient + symbol.stride() - 1;
+    if (symbol.stride() == Symbol::INVALID || (size && index >= BLOCK_VALUES)) return false;
+    u32 value = extend(bits << (symbol.bits() - size), size);
+    if (index == 0) value = levels.add(stream.component(place.slot), value);
+    if (out && value) out[place.slot * BLOCK_VALUES + stream.unzigzag[index]] = value;
+    reader.skip(symbol.bits());
+    if (stream.pass(symbol, cursor)) {
+      if (cursor.block >= end_block) break;
+      if (++column == stream.mcus_across) column = 0, row++;
+      out = stream.destination(column, row);
     }
   } while (place.bit < end_bit);
   return true;
+}
+
+// Adds `levels` to the DC values of some blocks.
+__device__ inline void lift(const Stream& stream, Levels levels, u32 block, u32 end_block) {
+  for (; block < end_block; block++) {
+    const u32 mcu = block / stream.blocks_per_mcu, slot = block % stream.blocks_per_mcu;
+    if (short* out = stream.destination(mcu % stream.mcus_across, mcu / stream.mcus_across)) {
+      out[slot * BLOCK_VALUES] += levels.add(stream.component(slot), 0);
+    }
+  }
 }
 
 // A restart interval's bits, and its blocks as far as the crop's last MCU.
@@ -111,8 +144,9 @@ struct Interval {
 };
 
 __device__ bool decode_alone(const Stream& stream, Interval interval) {
-  Cursor cursor{{interval.start_bit, 0, 0}, interval.start_block, 0, 0, 0};
-  return advance<true>(stream, cursor, interval.end_bit, interval.end_block) &&
+  Cursor cursor{{interval.start_bit, 0, 0}, interval.start_block};
+  Levels levels{};
+  return decode(stream, cursor, levels, interval.end_bit, interval.end_block) &&
          cursor.block == interval.end_block && cursor.place.bit <= interval.end_bit;
 }
 
@@ -121,30 +155,35 @@ __device__ bool decode_together(const Stream& stream, Interval interval) {
   __shared__ Place ends[MAX_STREAM_THREADS];
   const u32 thread = threadIdx.x, bits = interval.end_bit - interval.start_bit;
   const u32 stretch = max(bits / blockDim.x + 1, MIN_STRETCH_BITS);
-  const u32 guess = interval.start_bit + min(thread * stretch, bits);
-  const u32 end_bit = min(guess + stretch, interval.end_bit);
+  const u32 start_bit = interval.start_bit + min(thread * stretch, bits);
+  const u32 end_bit = min(start_bit + stretch, interval.end_bit);
 
-  Place start{guess, 0, 0};
-  Cursor scout{};
+  Place start{end_bit - min(end_bit - start_bit, MAX_GUESS_BITS), 0, 0};
+  Cursor scouted{};
   bool moved = true;
   do {
     if (moved) {
-      scout = Cursor{start, 0, 0, 0, 0};
-      advance<false>(stream, scout, end_bit);
-      ends[thread] = scout.place;
+      scouted = scout(stream, start, end_bit);
+      ends[thread] = scouted.place;
     }
     __syncthreads();
-    moved = thread > 0 && guess < end_bit && ends[thread - 1] != start;
-    if (moved) start = ends[thread - 1];
+    const Place handed = thread ? ends[thread - 1] : Place{start_bit, 0, 0};
+    moved = start_bit < end_bit && handed != start;
+    if (moved) start = handed;
   } while (__syncthreads_or(moved));
 
-  const Sums blocks = prefix_sum(scout.block);
-  Cursor cursor{start, interval.start_block + blocks.before, prefix_sum(scout.luma).before,
-                prefix_sum(scout.blue).before, prefix_sum(scout.red).before};
+  // DC values are steps from the last, so each thread counts from 0 and is then set right.
+  const Sums blocks = prefix_sum(scouted.block);
+  Cursor cursor{start, interval.start_block + blocks.before};
+  const u32 first = cursor.begun();
+  const bool is_past_crop = cursor.block >= interval.end_block;
+  Levels own{};
+  const bool sound = decode(stream, cursor, own, end_bit, interval.end_block);
+  const Levels before{prefix_sum(own.luma).before, prefix_sum(own.blue).before,
+                      prefix_sum(own.red).before};
+  lift(stream, before, first, cursor.begun());
   if (interval.start_block + blocks.total < interval.end_block) return false;
-  if (cursor.block >= interval.end_block) return true;
-  return advance<true>(stream, cursor, end_bit, interval.end_block) &&
-         cursor.place.bit <= interval.end_bit;
+  return is_past_crop || (sound && cursor.place.bit <= interval.end_bit);
 }
 
 extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)

@@ -3,21 +3,37 @@
 #include "records.cuh"
 
 constexpr int MAX_CODE_BITS = 16;
-constexpr int QUICK_BITS = 10;
+constexpr u32 SKIP_SIXTEEN = 0xF0;  // the symbol for sixteen zeros
 
-// A looked-up code is its length << 8 | its symbol. No table holds INVALID_CODE: it passes for a
-// 16-bit code that ends a block, so that a thread that has guessed wrongly can carry on.
-constexpr u32 INVALID_FLAG = 1 << 15;
-constexpr u32 INVALID_CODE = INVALID_FLAG | MAX_CODE_BITS << 8;
+// A code, and the value that follows it.
+struct Symbol {
+  u32 packed;  // fits 16 bits
+
+  // No table holds this stride. It ends a block, so a thread that has guessed wrongly carries on.
+  static constexpr u32 INVALID = 127;
+
+  __device__ static Symbol of(u32 length, u32 size, u32 stride) {
+    return {(length + size) | size << 5 | stride << 9};
+  }
+  __device__ u32 bits() const { return packed & 31; }       // of both
+  __device__ u32 size() const { return packed >> 5 & 15; }  // bits of the value
+  __device__ u32 stride() const { return packed >> 9; }     // coefficients passed, its own included
+};
+
+// Long codes lie at the top of the 16-bit numbers. So a table has an entry for each of the TAIL
+// highest, and one for every 1 << COARSE of the rest.
+constexpr int COARSE = 6, TAIL = 1024;
+constexpr int TAIL_START = (1 << MAX_CODE_BITS) - TAIL, HEAD = TAIL_START >> COARSE;
 
 struct HuffmanTable {
-  u16 quick[1 << QUICK_BITS];      // by the next bits; 0 where the code is longer
+  u16 quick[HEAD + TAIL];          // 0 where an entry stands for several codes
   u32 ceiling[MAX_CODE_BITS + 1];  // by length: the first 16 bits that are a longer code
   int first[MAX_CODE_BITS + 1];    // by length: a code's place in `symbols`, less the code
   u8 symbols[256];
+  bool is_ac;
 
   // `definition` is the 16 counts, then the symbols, of a table that read_header has checked.
-  __device__ void define(const u8* definition) {
+  __device__ void define(const u8* definition, bool for_ac) {
     int code = 0, count = 0;
     for (int length = 1; length <= MAX_CODE_BITS; length++) {
       first[length] = count - code;
@@ -27,23 +43,34 @@ struct HuffmanTable {
       code *= 2;
     }
     for (int i = 0; i < count; i++) symbols[i] = definition[MAX_CODE_BITS + i];
+    is_ac = for_ac;
   }
 
-  // The code at the top of the 16 bits `next`, if its length is from SHORTEST to LONGEST, else 0.
-  template <int SHORTEST, int LONGEST>
-  __device__ u32 search(u32 next) const {
-    if (next >= ceiling[LONGEST]) return 0;
-    int length = SHORTEST;
+  // By the code at the top of the 16 bits `next`.
+  __device__ Symbol search(u32 next) const {
+    if (next >= ceiling[MAX_CODE_BITS]) return Symbol::of(MAX_CODE_BITS, 0, Symbol::INVALID);
+    int length = 0;
 #pragma unroll
-    for (int shorter = SHORTEST; shorter < LONGEST; shorter++) length += next >= ceiling[shorter];
-    return length << 8 | symbols[first[length] + (int)(next >> (MAX_CODE_BITS - length))];
+    for (int step = MAX_CODE_BITS / 2; step; step /= 2) {
+      if (next >= ceiling[length + step]) length += step;
+    }
+    length++;
+    const u32 symbol = symbols[first[length] + (int)(next >> (MAX_CODE_BITS - length))];
+    const u32 size = symbol & 15;
+    const bool ends_block = is_ac && !size && symbol != SKIP_SIXTEEN;
+    return Symbol::of(length, size, ends_block ? BLOCK_VALUES : (symbol >> 4) + 1);
   }
 
-  __device__ u32 look_up(u32 next_32_bits) const {
-    u32 code = quick[next_32_bits >> (32 - QUICK_BITS)];
-    if (code) return code;
-    code = search<QUICK_BITS + 1, MAX_CODE_BITS>(next_32_bits >> (32 - MAX_CODE_BITS));
-    return code ? code : INVALID_CODE;
+  __device__ void fill(int entry) {
+    const u32 next = entry < HEAD ? entry << COARSE : entry - HEAD + TAIL_START;
+    quick[entry] =
+        entry < HEAD && next >= ceiling[MAX_CODE_BITS - COARSE] ? 0 : search(next).packed;
+  }
+
+  __device__ Symbol look_up(u32 next_32_bits) const {
+    const int next = next_32_bits >> (32 - MAX_CODE_BITS);
+    const Symbol symbol{quick[max(next >> COARSE, next - TAIL_START + HEAD)]};
+    return symbol.packed ? symbol : search(next);
   }
 };
 
@@ -52,13 +79,14 @@ __device__ inline void build_tables(HuffmanTable* tables, const Header& header, 
   const int count = 2 * header.components;
   if ((int)threadIdx.x < count) {
     const Component& component = header.component[threadIdx.x / 2];
-    tables[threadIdx.x].define(file + (threadIdx.x % 2 ? component.ac_table : component.dc_table));
+    const bool is_ac = threadIdx.x % 2;
+    tables[threadIdx.x].define(file + (is_ac ? component.ac_table : component.dc_table), is_ac);
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < count << QUICK_BITS; i += blockDim.x) {
-    HuffmanTable& table = tables[i >> QUICK_BITS];
-    const u32 bits = i % (1 << QUICK_BITS);
-    table.quick[bits] = table.search<1, QUICK_BITS>(bits << (MAX_CODE_BITS - QUICK_BITS));
+  for (int table = 0; table < count; table++) {
+    for (int entry = threadIdx.x; entry < HEAD + TAIL; entry += blockDim.x) {
+      tables[table].fill(entry);
+    }
   }
   __syncthreads();
 }

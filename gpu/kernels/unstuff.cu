@@ -6,12 +6,31 @@
 constexpr int FIRST_RESTART = 0xD0, RESTART_CYCLE = 8, END_OF_IMAGE = 0xD9;
 constexpr int NO_END = 0x7FFFFFFF;
 
-// Words are little-endian, and the stream is not.
-__device__ inline void put_byte(u32* words, int at, int value) { ((u8*)words)[at ^ 3] = value; }
+constexpr int SHARE = sizeof(Bytes16);
+
+// A mask of the first `count` bytes of a share.
+__device__ inline u32 lowest(int count) { return (1u << clamp(count, 0, SHARE)) - 1; }
+
+// Bytes collect here, since device memory takes whole words from neighbouring threads far faster.
+struct Ring {
+  static constexpr int WORDS = 2 * MAX_STREAM_THREADS * SHARE / sizeof(u32);
+  u32 words[WORDS];
+
+  // Words are little-endian, and the stream is not.
+  __device__ void put(u32 at, int value) { ((u8*)words)[(at ^ 3) % sizeof(words)] = value; }
+
+  // The words that the bytes from `start` to `end` have completed. The whole block must call it.
+  __device__ void flush(u32* out, u32 start, u32 end) const {
+    __syncthreads();
+    for (u32 i = start / sizeof(u32) + threadIdx.x; i < end / sizeof(u32); i += blockDim.x) {
+      out[i] = words[i % WORDS];
+    }
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
     unstuff(const Job* jobs, const File* files, Header* headers) {
-  constexpr int SHARE = sizeof(Bytes16);
+  __shared__ Ring ring;
   __shared__ int end_marker;
   const Job& job = jobs[blockIdx.x];
   Header& header = headers[job.image];
@@ -26,53 +45,57 @@ extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
        round += blockDim.x * SHARE) {
     // Bit i of a mask speaks of the byte at start + i. A 0xFF counts when its second byte is seen.
     const int start = round + threadIdx.x * SHARE;
-    u32 kept = 0, stuffed = 0, restart = 0;
+    u32 kept = 0, follows_ff = 0, restart = 0;
     Bytes16 bytes{};
     if (start < size) {
       bytes = *(const Bytes16*)(scan + start);
-      bool after_ff = start > 0 && scan[start - 1] == 0xFF;
+      const u32 inside = lowest(size - start) & ~lowest(-start);
+      u32 is_ff = 0, is_zero = 0;
 #pragma unroll
       for (int i = 0; i < SHARE; i++) {
-        if (start + i < 0 || start + i >= size) continue;
-        const int byte = bytes.at[i];
-        if (!after_ff) {
-          kept |= (byte != 0xFF) << i;
-        } else if (byte == 0) {
-          kept |= 1 << i;
-          stuffed |= 1 << i;
-        } else if (byte / RESTART_CYCLE == FIRST_RESTART / RESTART_CYCLE) {
+        is_ff |= (bytes.at[i] == 0xFF) << i;
+        is_zero |= (bytes.at[i] == 0) << i;
+      }
+      follows_ff = ((is_ff & inside) << 1 | (start > 0 && scan[start - 1] == 0xFF)) & inside;
+      kept = (~follows_ff & ~is_ff & inside) | (follows_ff & is_zero);
+      for (u32 markers = follows_ff & ~is_zero; markers; markers &= markers - 1) {
+        const int i = __popc(~markers & (markers - 1));
+        if (scan[start + i] / RESTART_CYCLE == FIRST_RESTART / RESTART_CYCLE) {
           restart |= 1 << i;
         } else {
           atomicMin(&end_marker, start + i);
         }
-        after_ff = byte == 0xFF;
       }
     }
     __syncthreads();
     end = end_marker;
-    const u32 before_end = end == NO_END ? ~0u : (1u << clamp(end - start, 0, SHARE)) - 1;
+    const u32 before_end = end == NO_END ? ~0u : lowest(end - start);
     kept &= before_end;
     restart &= before_end;
 
     const Sums sums = prefix_sum(__popc(kept) | __popc(restart) << 16);
     int at = written + (sums.before & 0xFFFF), interval = restarts + (sums.before >> 16);
-    written += sums.total & 0xFFFF;
-    restarts += sums.total >> 16;
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-      if (kept >> i & 1) put_byte(words, at++, stuffed >> i & 1 ? 0xFF : bytes.at[i]);
-      if (restart >> i & 1) {
-        if (interval < intervals - 1 && bytes.at[i] == FIRST_RESTART + interval % RESTART_CYCLE) {
-          interval_ends[interval] = at * 8;
-        } else {
-          header.status = BAD_MARKER;
-        }
-        interval++;
+    for (; restart; restart &= restart - 1, interval++) {
+      const u32 earlier = ~restart & (restart - 1);
+      const int marker = scan[start + __popc(earlier)];
+      if (interval < intervals - 1 && marker == FIRST_RESTART + interval % RESTART_CYCLE) {
+        interval_ends[interval] = (at + __popc(kept & earlier)) * 8;
+      } else {
+        header.status = BAD_MARKER;
       }
     }
+#pragma unroll
+    for (int i = 0; i < SHARE; i++) {
+      if (kept >> i & 1) ring.put(at++, follows_ff >> i & 1 ? 0xFF : bytes.at[i]);
+    }
+    ring.flush(words, written, written + (sums.total & 0xFFFF));
+    written += sums.total & 0xFFFF;
+    restarts += sums.total >> 16;
   }
 
-  if (threadIdx.x < STREAM_PADDING) put_byte(words, written + threadIdx.x, 0);
+  constexpr int ZEROS = STREAM_PADDING + sizeof(u32) - 1;
+  if (threadIdx.x < ZEROS) ring.put(written + threadIdx.x, 0);
+  ring.flush(words, written, written + ZEROS);
   if (threadIdx.x == 0) {
     interval_ends[intervals - 1] = written * 8;
     if (end == NO_END || scan[end] != END_OF_IMAGE || restarts != intervals - 1) {
