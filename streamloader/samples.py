@@ -1,5 +1,10 @@
-"""The seam between sources and everything after them: encoded samples, as a table."""
+"""The seam between sources and everything after them: encoded samples, as a table.
 
+numpy lets go of the GIL in any step over more than `FEW` numbers, and then waits to get it back.
+Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
+"""
+
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +22,7 @@ Objects = NDArray[np.object_]
 Selector = tuple[str, ...]
 
 MISSING = -1
+FEW = 500
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
@@ -30,7 +36,7 @@ class Buffer:
     address: int = 0  # stays 0 unless the memory is a map, or comes from the backend
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Detail:
     """What only some samples carry."""
 
@@ -54,7 +60,7 @@ class Samples:
     buffer: Objects  # of Buffer
     offset: Ints
     size: Ints  # MISSING where the sample has no such member
-    key: Objects  # of bytes
+    key: NDArray[Any]  # bytes: as objects, or of a fixed width, which is quicker to shuffle
     url: Objects
     detail: Objects  # of Detail or None
     seed: Hashes
@@ -74,24 +80,18 @@ class Samples:
         selectors = tuple(dict.fromkeys(selector for kind in kinds for selector in kind))
         if len(kinds) > 1:
             parts = [part.widened(selectors) for part in parts]
-        return cls(selectors, *map(np.concatenate, zip(*map(_arrays, parts), strict=True)))
+        return cls(selectors, *map(_joined, zip(*map(_arrays, parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.key)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Samples":
-        return Samples(
-            self.selectors,
-            self.buffer[rows],
-            self.offset[rows],
-            self.size[rows],
-            self.key[rows],
-            self.url[rows],
-            self.detail[rows],
-            self.seed[rows],
-        )
+        if isinstance(rows, slice) or rows.dtype == bool:
+            return Samples(self.selectors, *[array[rows] for array in _arrays(self)])
+        return Samples(self.selectors, *[array.take(rows, 0) for array in _arrays(self)])
 
     def __setitem__(self, rows: slice | NDArray[Any], other: "Samples") -> None:
+        """The type of `key` must be able to hold the other's."""
         other = other.widened(self.selectors)
         for name in _ARRAYS:
             getattr(self, name)[rows] = getattr(other, name)
@@ -104,6 +104,11 @@ class Samples:
         columns = [selectors.index(selector) for selector in self.selectors]
         wide.offset[:, columns], wide.size[:, columns] = self.offset, self.size
         return replace(self, selectors=selectors, offset=wide.offset, size=wide.size)
+
+    @functools.cached_property
+    def complete(self) -> bool:
+        """Whether no sample lacks a member. Only for a table that is no longer written to."""
+        return bool(self.size.min(initial=0) > MISSING)
 
     def column(self, selector: Selector) -> tuple[Ints, Ints]:
         """The offsets and sizes of one member of every sample."""
@@ -133,7 +138,7 @@ class Samples:
 
     def faults(self) -> Faults:
         details = self.detail.tolist()
-        if not any(details):
+        if not any(d.fault is not None for d in set(details) if d):
             return {}
         return {row: d.fault for row, d in enumerate(details) if d and d.fault is not None}
 
@@ -147,7 +152,16 @@ class Samples:
         return DataError(f"{self.name(row)}: {problem}")
 
 
-def key_texts(keys: Objects) -> list[str]:
+def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """`numpy.concatenate` would let go of the GIL once for each."""
+    first = arrays[0]
+    if first.dtype.hasobject or any(array.dtype != first.dtype for array in arrays):
+        return np.concatenate(arrays)
+    content = bytearray().join([np.ascontiguousarray(array).data for array in arrays])
+    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
+
+
+def key_texts(keys: NDArray[Any]) -> list[str]:
     joined: bytes = b"\0".join(keys.tolist())
     return joined.decode(errors="surrogateescape").split("\0")
 

@@ -1,5 +1,7 @@
 """Reads a batch's labels in a few numpy steps, where they are plain digits."""
 
+import functools
+
 import numpy as np
 
 from ..order.hashing import Ints
@@ -9,21 +11,34 @@ from .gather import view
 FEWEST = 128  # labels, below which a step for each is quicker
 
 _MAX_DIGITS = 18
+_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
+_LOWEST = 1  # numpy lays no array over address 0
+_ADDRESSES = 2**62
 
 
 def plain_decimals(samples: Samples, selector: Selector) -> Ints | None:
-    """None if any member is missing, or is anything but 1 to 18 digits."""
+    """None if they are few, or if any is missing or is anything but 1 to 18 digits."""
+    if len(samples) < FEWEST:
+        return None
     offsets, sizes = samples.column(selector)
     bases, lengths = [buffer.address for buffer in samples.buffer.tolist()], set(sizes.tolist())
-    if 0 in bases or min(lengths) < 1 or max(lengths) > _MAX_DIGITS:
+    if not all(bases) or min(lengths) < 1 or max(lengths) > _MAX_DIGITS:
         return None
-    # A row for each place value, from the units up. Past a label's first digit, it stays there.
-    places, low = np.arange(max(lengths))[:, None], min(bases)
-    starts = offsets + bases - low
-    addresses = starts + np.maximum(sizes - (places + 1), 0)
-    digits = view(low, np.dtype(np.uint8), (int(addresses.max()) + 1,), None)[addresses] - 48
-    if digits.max() > 9:
+    steps, weights = _tables(max(lengths))
+    starts = offsets + np.array(bases, np.int64)
+    addresses = starts[:, None] + steps[sizes]
+    text = view(_LOWEST, np.dtype(np.uint8), (_ADDRESSES,), None)[addresses].tobytes()
+    if not text.isdigit():
         return None
-    if len(lengths) > 1:
-        digits *= places < sizes
-    return np.asarray(10 ** places[:, 0] @ digits)
+    digits = np.frombuffer(text.translate(_VALUES), np.uint8).reshape(len(samples), -1)
+    return np.asarray(np.einsum("ij,ij->i", digits, weights[sizes]))
+
+
+@functools.cache
+def _tables(width: int) -> tuple[Ints, Ints]:
+    """By a label's length: where each of `width` digits lies, from the units up, and its weight.
+
+    A shorter label has its first digit read again, at no weight, so nothing outside it is read.
+    """
+    lengths, places = np.arange(width + 1)[:, None], np.arange(width)
+    return np.maximum(lengths - 1 - places, 0) - _LOWEST, 10**places * (places < lengths)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..fields import Image
 from ..order.hashing import Hashes, Ints, hashed, key, uniform
+from ..samples import FEW
 
 _ATTEMPTS = 10
 # What each of a sample's random numbers is for.
@@ -35,7 +36,11 @@ class Views:
 
 def field_seeds(seeds: Hashes, name: str) -> Hashes:
     """Two fields over one member are two views of it."""
-    return hashed(key("field", name), seeds)
+    own = key("field", name)
+    if len(seeds) <= FEW:
+        return hashed(own, seeds)
+    # In parts, so that none of the hash's eleven steps lets go of the GIL.
+    return np.concatenate([hashed(own, seeds[at : at + FEW]) for at in range(0, len(seeds), FEW)])
 
 
 def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:

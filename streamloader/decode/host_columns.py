@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Auto, Bytes, Field, Int, Json, is_heavy, selector
+from ..fields import Auto, Bytes, Field, Json, is_heavy, selector
 from ..order.hashing import Ints
 from ..samples import Faults, Samples
 from . import decimals, values
@@ -40,18 +40,36 @@ class LightColumn:
         self._name, self._field, self._slots = name, field, Slots(count)
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
-        if isinstance(self._field, Int) and len(samples) >= decimals.FEWEST:
-            plain = decimals.plain_decimals(samples, selector(self._field))
-            if plain is not None:
-                self._slots.put(slots, plain.tolist())
-                return {}
         new, faults = values.parsed(self._name, self._field, samples)
         self._slots.put(slots, new)
         return faults
 
     def cut(self, part: Part) -> dict[str, Any]:
-        column = self._slots.cut(part)
-        return {self._name: np.array(column, np.int64) if isinstance(self._field, Int) else column}
+        return {self._name: self._slots.cut(part)}
+
+
+class IntColumn:
+    def __init__(self, name: str, field: Field, count: int) -> None:
+        self._name, self._field, self._numbers = name, field, np.empty(count, np.int64)
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        faults: Faults = {}
+        numbers = decimals.plain_decimals(samples, selector(self._field))
+        if numbers is None:
+            new, faults = values.parsed(self._name, self._field, samples)
+            for row in faults:
+                new[row] = 0
+            numbers = np.array(new, np.int64)
+        if len(numbers) == len(self._numbers):
+            self._numbers = numbers
+        else:
+            self._numbers[slots] = numbers
+        return faults
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        if part.samples < part.length:
+            return {self._name: self._numbers[part.rows]}
+        return {self._name: self._numbers[part.start : part.start + part.length].copy()}
 
 
 class PackedColumn:

@@ -9,14 +9,14 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from ..fields import Array, Bytes, Field, Image, Mask, is_heavy, selector
+from ..fields import Array, Bytes, Field, Image, Int, Mask, is_heavy, selector
 from ..order.hashing import Ints
-from ..samples import Faults, Samples, key_texts
+from ..samples import Faults, Samples
 from ..settings import Settings
 from ..stages import MapBatch
 from .array_column import ArrayColumn, Uploader
 from .backend import Column, Part, Workbench
-from .host_columns import LightColumn, MappedColumns, PackedColumn, RawColumns
+from .host_columns import IntColumn, LightColumn, MappedColumns, PackedColumn, RawColumns, Slots
 from .image_columns import MaskColumn, PictureColumn
 from .values import missing_rows
 
@@ -27,7 +27,7 @@ class Sheet:
     ) -> None:
         self.bench, self._settings = bench, settings
         count = sum(part.length for part in parts)
-        self._keys, self._urls = np.empty(count, object), np.empty(count, object)
+        self._keys, self._urls = Slots(count), Slots(count)
         fields = settings.fields or {}
         # Light columns come first, so that no image is decoded for a sample with a bad label.
         self._light: list[Column] = []
@@ -36,7 +36,11 @@ class Sheet:
         elif not fields:
             self._light = [RawColumns(extensions if settings.batch_size else (), count)]
         else:
-            self._light = [LightColumn(n, f, count) for n, f in fields.items() if not is_heavy(f)]
+            self._light = [
+                (IntColumn if isinstance(field, Int) else LightColumn)(name, field, count)
+                for name, field in fields.items()
+                if not is_heavy(field)
+            ]
         pictures = {
             name: PictureColumn(name, field, bench.canvas(field, parts), count)
             for name, field in fields.items()
@@ -55,7 +59,9 @@ class Sheet:
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
         """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
-        self._keys[slots], self._urls[slots] = samples.key, samples.url
+        if self._settings.metadata:
+            self._keys.put(slots, samples.keys())
+            self._urls.put(slots, samples.url.tolist())
         faults: Faults = {}
 
         def drop(failed: Faults) -> None:
@@ -85,10 +91,7 @@ class Sheet:
             made |= column.cut(part)
         batch = {name: made[name] for name in self._settings.fields or () if name in made} | made
         if self._settings.metadata:
-            is_padded = part.samples < part.length
-            rows = part.rows if is_padded else slice(part.start, part.start + part.length)
-            batch["__key__"] = key_texts(self._keys[rows])
-            batch["__url__"] = self._urls[rows].tolist()
+            batch["__key__"], batch["__url__"] = self._keys.cut(part), self._urls.cut(part)
             batch["__valid__"] = valid
         return batch
 

@@ -47,6 +47,8 @@ _PARSERS: dict[type[Field], tuple[Callable[[bytes], Any], str]] = {
 
 def missing_rows(name: str, field: Field, samples: Samples) -> tuple[list[int], Faults]:
     """The samples that lack a field's member. Each is a fault unless the field has a default."""
+    if samples.complete:
+        return [], {}
     sizes = np.maximum.reduce([samples.column(one)[1] for one in selectors(field)])
     rows = np.flatnonzero(sizes == MISSING).tolist()
     faults: Faults = {}

@@ -66,8 +66,10 @@ class Maker:
             sheet = Sheet(bench, self._settings, self._extensions, parts)
             faults: Faults = {}
             if some := [draw.samples for draw in draws if draw.samples]:
-                slots = np.concatenate([np.arange(p.start, p.start + p.samples) for p in parts])
                 samples = self._stages.finish(Samples.joined(some))
+                slots = np.arange(start)
+                if len(samples) < start:
+                    slots = np.concatenate([slots[p.start : p.start + p.samples] for p in parts])
                 with self._meter.busy("decode", waiting):
                     faults = sheet.fill(slots, samples)
             try:
@@ -83,7 +85,7 @@ class Maker:
         bad = sorted(slot for slot in faults if 0 <= slot - part.start < part.samples)
         self._tolerate([faults[slot] for slot in bad])
         seed = key(self._settings.seed, draw.after.epoch, draw.after.batch, self._plan.ranks.rank)
-        valid = np.arange(part.length) < draw.real
+        valid = np.frombuffer(bytearray(b"\1" * draw.real).ljust(part.length, b"\0"), bool)
         if bad:
             valid[np.array(bad) - part.start] = False
             if not self._substitute(sheet, draw, part, bad, seed):
@@ -96,10 +98,10 @@ class Maker:
         if self._settings.maps and self._settings.batch_size is not None:
             self._kinds.watch(batch)
         batch = self._batch_stages.run(sheet.bench, batch, part.length, seed)
-        size = int(np.maximum(draw.samples.size, 0).sum())
         skips = [*draw.skips, *(faults[slot] for slot in bad if draw.real)]
         hand_over = sheet.bench.hand_over()
-        return Made(batch, draw.after, hand_over, int(valid.sum()), size, draw.wraps, skips)
+        good = draw.real and draw.real - len(bad)
+        return Made(batch, draw.after, hand_over, good, _bytes(draw.samples), draw.wraps, skips)
 
     def _tolerate(self, faults: Sequence[Exception]) -> None:
         for fault in faults:
@@ -147,6 +149,11 @@ class Maker:
             if not (others := self._fetch_spares(key(seed, attempt), count << attempt)):
                 return
             yield unseen(self._stages.sift(others)[0] if self._settings.filters else others)
+
+
+def _bytes(samples: Samples) -> int:
+    """A column at a time, which for a usual batch keeps the GIL."""
+    return sum(int(np.maximum(column, 0).sum()) for column in samples.size.T)
 
 
 def _without(samples: Samples, rows: list[int]) -> Samples:

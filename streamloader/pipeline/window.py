@@ -1,6 +1,7 @@
 """Holds fetched samples until their turn comes."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Window:
         return self._delay.oldest(self.next_turn)
 
     def add(self, places: Ints, samples: Samples, arrived: int) -> None:
-        """`arrived` is the first place that is still to come."""
+        """`places` ascend, and `arrived` is the first that is still to come."""
         turns = self._delay.turns(places)
         if len(turns) and turns.min() < self.next_turn:
             due = turns >= self.next_turn
@@ -40,7 +41,9 @@ class Window:
             self._line_up(turns, samples)
         elif len(turns):
             ring = self._make_room(samples, arrived - self.oldest)
-            ring[places % len(ring)] = samples
+            first = int(places[0]) % len(ring)
+            is_run = places[-1] - places[0] < len(places) <= len(ring) - first
+            ring[slice(first, first + len(places)) if is_run else places % len(ring)] = samples
             self._turns = np.concatenate([self._turns, np.sort(turns)])
             self._turns.sort(kind="stable")
         self.ready = self._out_of_ring + int(self._turns.searchsorted(self._delay.horizon(arrived)))
@@ -73,9 +76,12 @@ class Window:
     def _make_room(self, samples: Samples, span: int) -> Samples:
         old = self._ring
         selectors = tuple(dict.fromkeys((old.selectors if old else ()) + samples.selectors))
-        if old is not None and span <= len(old) and selectors == old.selectors:
+        keys = np.promote_types(samples.key.dtype, (old or samples).key.dtype)
+        if old and span <= len(old) and (selectors, keys) == (old.selectors, old.key.dtype):
             return old
-        ring = self._ring = Samples.blank(selectors, 2 * span)
+        # A span ends up a little over the window, unless the data is shorter than that.
+        length = min(16 * span, max(span, self._delay.window) * 5 // 4)
+        ring = self._ring = replace(Samples.blank(selectors, length), key=np.empty(length, keys))
         if old is not None:
             places = self._delay.places(self._turns)
             ring[places % len(ring)] = old[places % len(old)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
@@ -23,7 +24,6 @@ from .source import INDEXED, Context
 
 _BUFFERS_PER_SPAN = 16
 _FIRST_SPAN = 512
-_MIN_SPAN = 256
 _MAX_SPAN = 2**14
 
 # A chunk that is yet to be fetched: its bytes, and what fetches it.
@@ -62,7 +62,7 @@ class IndexedSource:
                 then costs no more than one by blocks, and needs no window.
             unpack: Finds the members within fetched samples, on a thread.
         """
-        self._unpack = unpack
+        self._unpack, self._rows = unpack, context.settings.rows
         self._catalog, self._stores, self._damage = catalog, context.stores, damage
         self._rank, self._seats = context.ranks.rank, context.ranks.world_size
         self.files, self.extensions, self.how = catalog.files, catalog.extensions, how
@@ -152,8 +152,11 @@ class IndexedSource:
             return Chunk(places, samples, int(places[-1]) + 1)
 
         in_maps = InMaps(self.files) if self.demand.mapped and not self._unpack else None
-        start, length = hand.first_place, _FIRST_SPAN
         longest = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size), _MAX_SPAN)
+        # Of the first n places, about n * n / (2 * window) are due. Maps have no reads to start
+        # early, so their first span is what the first batch needs, and no more.
+        needed = math.isqrt(2 * self._rows * hand.delay.window) + self._rows if in_maps else 0
+        start, length = hand.first_place, max(min(needed, longest), _FIRST_SPAN)
         while start < hand.count:
             places, numbers = hand.reads(start, start + length)
             start, length = start + length, max(min(2 * length, longest), _FIRST_SPAN)

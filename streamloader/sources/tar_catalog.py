@@ -118,6 +118,8 @@ class TarCatalog:
         return tables
 
     def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
+        if (places := self._regular(page, extensions)) is not None:
+            return _Table(places, page.key_array(), None)
         count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
         places = np.zeros((count, 2, len(self._selectors)), np.int64)
@@ -136,6 +138,19 @@ class TarCatalog:
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
         return _Table(places, page.key_array(), notes)
+
+    def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
+        """The places in a few steps, where all samples have the same members and lack none."""
+        count, each = len(page.counts), int(page.counts[0])
+        for array, length in ((page.counts, 1), (page.extensions, each)):
+            if array.tobytes() != array[:length].tobytes() * count:
+                return None
+        had = {extensions[code]: at for at, code in enumerate(page.extensions[:each].tolist())}
+        columns = [next((had[e] for e in one if e in had), -1) for one in self._selectors]
+        if -1 in columns:
+            return None
+        both = np.concatenate([a.reshape(count, each) for a in (page.offsets, page.sizes)], axis=1)
+        return both.take([columns, [each + column for column in columns]], axis=1)
 
 
 def _refuse_oversized(samples: Samples) -> None:
