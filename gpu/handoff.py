@@ -40,6 +40,42 @@ class _Returned:
         return not self.events
 
 
+class _Shelf:
+    """Blocks that are not on loan, oldest first."""
+
+    def __init__(self) -> None:
+        self._all: dict[_Returned, None] = {}
+        self._by_size: dict[int, list[_Returned]] = {}
+        self._bytes = 0
+
+    def add(self, free: _Returned) -> None:
+        self._all[free] = None
+        self._by_size.setdefault(free.block.size, []).append(free)
+        self._bytes += free.block.size
+
+    def take(self, size: int) -> _Returned | None:
+        pending = []
+        for other, some in self._by_size.items():
+            for free in some if size <= other <= 2 * size else ():
+                if free.passed():
+                    return self._remove(free)
+                pending.append(free)
+        return self._remove(pending[0]) if len(pending) >= PENDING_BLOCKS else None
+
+    def trim(self, keep: int) -> None:
+        while len(self._all) > (_FEWEST_KEPT if self._bytes > keep else _MOST_KEPT):
+            self._remove(next(iter(self._all)))
+
+    def _remove(self, free: _Returned) -> _Returned:
+        size = free.block.size
+        del self._all[free]
+        self._by_size[size].remove(free)
+        if not self._by_size[size]:
+            del self._by_size[size]
+        self._bytes -= size
+        return free
+
+
 class Lease:
     """A block on loan."""
 
@@ -77,7 +113,7 @@ class OutputPool:
         self._process = os.getpid()
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
-        self._free: list[_Returned] = []
+        self._free = _Shelf()
         self._spare_events: deque[Any] = deque()
         self._lock = threading.Lock()
         self._closed = False
@@ -110,21 +146,14 @@ class OutputPool:
     def _drop_free(self) -> None:
         with self._lock:
             self._returned.clear()
-            self._free.clear()
+            self._free = _Shelf()
 
     def _take(self, size: int) -> _Returned | None:
         with self._lock:
             while self._returned:
-                self._free.append(self._returned.popleft())
-            fitting = [free for free in self._free if size <= free.block.size <= 2 * size]
-            taken = next((free for free in fitting if free.passed()), None)
-            if taken is None and len(fitting) >= PENDING_BLOCKS:
-                taken = fitting[0]
-            if taken is not None:
-                self._free.remove(taken)
-            idle = sum(free.block.size for free in self._free)
-            while len(self._free) > (_FEWEST_KEPT if idle > self._keep else _MOST_KEPT):
-                idle -= self._free.pop(0).block.size
+                self._free.add(self._returned.popleft())
+            taken = self._free.take(size)
+            self._free.trim(self._keep)
             return taken
 
     def _give_back(self, block: DeviceBlock, streams: Streams) -> None:

@@ -4,6 +4,7 @@ numpy lets go of the GIL in every step over a batch, and getting it back is slow
 threads want it. So all that is worked out for each image is left to the device.
 """
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,8 +19,13 @@ MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
 
 _WORDS, _BLOCKS = REGIONS.index("words"), REGIONS.index("blocks")
+# A job's 64-bit words.
+_OUTPUT = JOB.itemsize // 8 - 1
+_REGIONS = slice(_OUTPUT - len(REGIONS), _OUTPUT)
 _PIXELS = 256 * 8  # for each thread block
 _MAX_BLOCKS = 1024  # for each image
+_FEWEST_STREAM_THREADS = 128
+_BYTES_PER_THREAD = 1024
 
 
 class Lane(Protocol):
@@ -55,8 +61,10 @@ class Recipe:
     upright_only: bool  # leaves out files whose metadata asks for them to be turned or mirrored
 
 
-def stream_threads(count: int, size: int) -> int:
-    return 512
+def stream_threads(longest: int) -> int:
+    """For each image of a launch, whose longest stream has so many bytes."""
+    wanted = 1 << (longest // _BYTES_PER_THREAD).bit_length()
+    return min(max(wanted, _FEWEST_STREAM_THREADS), MAX_STREAM_THREADS)
 
 
 class JpegBatch:
@@ -88,36 +96,42 @@ class JpegBatch:
 
     def start(self, outputs: Ints) -> None:
         """Queues the decoding of each covered image, to its address in `outputs`."""
-        jobs = self._jobs
-        jobs["output"] = outputs
+        # As plain rows, since numpy copies records field by field.
+        jobs = self._jobs.view(np.int64).reshape(len(outputs), -1)
+        jobs[:, _OUTPUT] = outputs
         if False in self.covered.tolist():
             jobs = jobs[self.covered]
         if not len(jobs):
             return
         # A launch lasts as long as its longest stream, so those begin first, and share a turn.
-        jobs = jobs.take(jobs["regions"][:, _WORDS].argsort()[::-1])
+        jobs = jobs.take(jobs[:, _REGIONS][:, _WORDS].argsort()[::-1], 0)
         levels = self._put("levels", self._recipe.levels)
-        sizes = jobs["regions"].copy()
-        ends, largest = sizes.cumsum(axis=0), sizes.max(axis=0).tolist()
-        starts, cuts = ends - sizes, []
-        if (turns := sum(ends[-1].tolist()) // GROUP_BYTES + 1) > 1:
+        sizes = jobs[:, _REGIONS].T.copy()
+        ends, cuts = sizes.cumsum(axis=1), []
+        if (turns := sum(ends[:, -1].tolist()) // GROUP_BYTES + 1) > 1:
             # Even turns, of at most GROUP_BYTES and their first job's memory.
-            so_far = ends.sum(axis=1)
-            cuts = so_far.searchsorted(so_far[-1] // turns * np.arange(1, turns)).tolist()
+            so_far = ends.sum(axis=0)
+            even = [so_far[-1] // turns * turn for turn in range(1, turns)]
+            cuts = [bisect.bisect_left(so_far.data, size) for size in even]
+        starts = ends - sizes
         for first, stop in pairwise(sorted({0, *cuts, len(jobs)})):
-            totals = (ends[stop - 1] - starts[first]).tolist()
+            totals = (ends[:, stop - 1] - starts[:, first]).tolist()
             addresses = self._lane.regions(totals)
-            jobs["regions"][first:stop] = starts[first:stop] + (addresses - starts[first])
+            shifts = (addresses - starts[:, first])[:, None]
+            np.add(starts[:, first:stop], shifts, out=jobs[first:stop, _REGIONS].T)
             self._lane.clear(addresses[_BLOCKS], totals[_BLOCKS])
-            self._run(jobs[first:stop], totals, largest, levels)
+            largest = sizes[:, first:stop].max(axis=1).tolist()
+            self._run(self._put("jobs", jobs[first:stop]), stop - first, totals, largest, levels)
 
     def finish(self) -> NDArray[np.bool_]:
         """Waits, and tells which images were decoded. The others' outputs hold nothing useful."""
         headers = self._lane.download(self._headers, len(self.covered), HEADER)
         return np.asarray(headers["status"] == OK)
 
-    def _run(self, jobs: NDArray[Any], totals: list[int], largest: list[int], levels: int) -> None:
-        lane, recipe, count = self._lane, self._recipe, len(jobs)
+    def _run(
+        self, queued: int, count: int, totals: list[int], largest: list[int], levels: int
+    ) -> None:
+        lane, recipe, longest = self._lane, self._recipe, largest[_WORDS]
         channels, framing = len(recipe.levels), recipe.framing[0]
 
         def grid(region: str, bytes_per_block: int) -> tuple[int, int]:
@@ -126,9 +140,8 @@ class JpegBatch:
             share = max(totals[number] // count, largest[number] // 16)
             return count, min(share // bytes_per_block + 1, _MAX_BLOCKS)
 
-        queued = self._put("jobs", jobs)
         tables = queued, self._files, self._headers
-        threads = stream_threads(count, totals[_WORDS])
+        threads = stream_threads(longest)
         lane.launch("unstuff", (count, 1), threads, *tables)
         lane.launch("entropy", (count, 1), threads, *tables)
         lane.launch("idct", grid("blocks", 128 * 128 * 2), 128, *tables)

@@ -22,7 +22,7 @@ from .memory import pinned
 from .records import Ints
 
 # All the slabs together should stay in the processor's cache, where a copy costs half as much.
-SLAB_BYTES = 2**22
+SLAB_BYTES = 2**23
 SPARE_SLABS = 2
 FLAGS = 0
 

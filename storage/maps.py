@@ -23,6 +23,7 @@ from .files import Decision
 
 _POPULATE_READ = 22  # Linux 5.14 and later
 _FIRST_PROBES, _MOST_VECTORS = 8, 1024
+_PROBES_PER_MISS = 16  # a warm cache loses a page now and then
 _DEFAULT_MAX_MAP_COUNT = 65_530
 _COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bz2", ".xz", ".zst")
 
@@ -139,7 +140,7 @@ class Mapping:
 
 
 def all_in_memory(addresses: NDArray[np.int64]) -> bool:
-    """Whether each of these mapped bytes is there without a read from disk.
+    """Whether nearly all of these mapped bytes are there without a read from disk.
 
     The kernel reads them, many in one call, so a file that has shrunk is no SIGBUS.
     """
@@ -158,7 +159,8 @@ def all_in_memory(addresses: NDArray[np.int64]) -> bool:
             some = vectors[start:stop]
             if _libc().writev(sink, some.ctypes.data, len(some)) != len(some):
                 return False
-            if resource.getrusage(resource.RUSAGE_THREAD).ru_majflt != faults:
+            misses = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt - faults
+            if misses > 1 + (start + len(some)) // _PROBES_PER_MISS:
                 return False
         return True
     finally:

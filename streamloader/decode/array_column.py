@@ -17,20 +17,22 @@ from ..samples import MISSING, Detail, Faults, Samples
 from .backend import Part
 from .gather import gather, view
 
-_LEAST_STACKED = 1024  # bytes in a row; a shorter one would go up among too many others
-
 
 @runtime_checkable
 class Uploader(Protocol):
     """A workbench that has a faster way to its device than `place`."""
 
     def written(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], write: Callable[[NDArray[Any]], None]
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        write: Callable[[NDArray[Any]], None],
+        rows: Ints | None,
     ) -> Any:
-        """A working array, with what `write` puts in the host array that it is lent."""
+        """A working array, with what `write` puts in the host array that it is lent.
 
-    def stacked(self, shape: tuple[int, ...], dtype: np.dtype[Any], addresses: Ints) -> Any:
-        """A working array, with each row copied as it is from its address. Or None, to decline."""
+        If there are `rows`, copying each row from its address there gives the same.
+        """
 
 
 @dataclass(frozen=True)
@@ -71,20 +73,11 @@ class ArrayColumn:
         self._owners.append(samples)
         self._keys[slots], self._urls[slots] = samples.key, samples.url
         offsets, sizes = samples.column(self._selector)
-        bases = np.fromiter(map(operator.attrgetter("address"), samples.buffer.tolist()), np.int64)
-        for row in np.flatnonzero(bases == 0).tolist():
-            bases[row] = _address(samples.buffer[row].view)
-
-        # The rows of one file share a detail that holds their header, so one stands for all.
-        details = samples.detail.tolist()
-        _, firsts, groups = np.unique(
-            np.fromiter(map(id, details), np.int64), return_index=True, return_inverse=True
-        )
-        is_shared = np.array([self._head(details[row]) is not None for row in firsts.tolist()])
-        models = np.where(is_shared[groups] & (sizes > 0), firsts[groups], np.arange(len(slots)))
+        bases = [buffer.address or _address(buffer.view) for buffer in samples.buffer.tolist()]
+        starts, models = offsets + bases, self._models(samples, sizes)
         kinds, shifts = np.zeros((2, len(slots)), np.int64)
-        starts, faults = bases + offsets, {}
-        for row in np.unique(models).tolist():
+        faults: Faults = {}
+        for row in dict.fromkeys(models.tolist()):
             try:
                 kinds[row], shifts[row] = self._find(
                     samples, row, *(int(column[row]) for column in (offsets, sizes, starts))
@@ -93,13 +86,15 @@ class ArrayColumn:
                 for alike in np.flatnonzero(models == row).tolist():
                     faults[alike] = samples.error(alike, f"its {self._field.extension!r} {error}.")
         self._kinds[slots], self._addresses[slots] = kinds[models], starts + shifts[models]
-        return dict(faults)
+        return faults
 
     def cut(self, part: Part) -> dict[str, Any]:
         slots, known = part.rows, list(self._layouts)
-        used, kinds = np.unique(self._kinds[slots], return_inverse=True)
-        layouts = [known[kind] for kind in used.tolist()]
-        owners = slots[np.unique(kinds, return_index=True)[1]].tolist()
+        if len(known) == 1:
+            layouts, owners, kinds = known, [part.start], np.zeros(part.length, np.int64)
+        else:
+            used, at, kinds = np.unique(self._kinds[slots], return_index=True, return_inverse=True)
+            layouts, owners = [known[kind] for kind in used.tolist()], slots[at].tolist()
         dtype, shapes = self._dtype(layouts, owners), self._shapes(layouts, owners)
         shape = shapes.max(axis=0)
         if isinstance(self._field.pad, tuple):
@@ -123,14 +118,11 @@ class ArrayColumn:
         if self._field.pad:
             self._check_fill(dtype)
         whole = (part.length, *shape.tolist())
-        column = None
+        is_plain = len(layouts) == 1 and layouts[0].is_row_of(whole, dtype)
         if self._uploader is None:
             write(column := np.empty(whole, dtype))
-        elif len(layouts) == 1 and layouts[0].is_row_of(whole, dtype):
-            if math.prod(whole[1:]) * dtype.itemsize >= _LEAST_STACKED:
-                column = self._uploader.stacked(whole, dtype, addresses)
-        if self._uploader is not None and column is None:
-            column = self._uploader.written(whole, dtype, write)
+        else:
+            column = self._uploader.written(whole, dtype, write, addresses if is_plain else None)
         if not self._field.pad:
             return {self._name: column}
         return {
@@ -138,6 +130,16 @@ class ArrayColumn:
             f"{self._name}_lengths": shapes[kinds, 0],
             f"{self._name}_shapes": shapes[kinds],
         }
+
+    def _models(self, samples: Samples, sizes: Ints) -> Ints:
+        """The row that stands for each. Rows of one file share a detail that holds their header."""
+        details = samples.detail.tolist()
+        ids = list(map(id, details))
+        if ids.count(ids[0]) == len(ids) and self._head(details[0]) and sizes.min() > 0:
+            return np.zeros(len(ids), np.int64)
+        _, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
+        is_shared = np.array([self._head(details[row]) is not None for row in firsts.tolist()])
+        return np.where(is_shared[groups] & (sizes > 0), firsts[groups], np.arange(len(ids)))
 
     def _head(self, detail: Detail | None) -> bytes | None:
         return detail.heads.get(self._selector) if detail and detail.heads else None

@@ -26,8 +26,9 @@ from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
-_MAX_COPIERS = 6
+_MAX_COPIERS = 5
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
+_SHORTEST_PACKED_ROW = 1024  # a shorter one would go up with too much of its neighbours
 _NVTX_COLOUR = 0xFF2A78D6
 
 
@@ -124,25 +125,25 @@ class _Workbench:
         return self.typed(array)
 
     def written(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], write: Callable[[NDArray[Any]], None]
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        write: Callable[[NDArray[Any]], None],
+        rows: Ints | None,
     ) -> Any:
-        """Implements `array_column.Uploader`: `write` fills pinned memory, which is uploaded."""
+        """Implements `array_column.Uploader`."""
         size = math.prod(shape) * dtype.itemsize
         if not (self._uploads and size):
             write(values := np.empty(shape, dtype))
             return values
-        staging = self.lane.staging(size)
-        write(staging.view(dtype).reshape(shape))
-        array = self._empty(shape, dtype)
-        self.lane.copy(array.data.ptr, staging.ctypes.data, size)
-        return self.typed(array)
-
-    def stacked(self, shape: tuple[int, ...], dtype: np.dtype[Any], addresses: Ints) -> Any:
-        """Implements `array_column.Uploader`."""
-        if not self._uploads:
-            return None
-        array = self._empty(shape, dtype)
-        pack(self.lane, addresses, array.nbytes // len(addresses), array.data.ptr)
+        if rows is not None and size >= _SHORTEST_PACKED_ROW * len(rows):
+            array = self._empty(shape, dtype)
+            pack(self.lane, rows, size // len(rows), array.data.ptr)
+        else:
+            staging = self.lane.staging(size)
+            write(staging.view(dtype).reshape(shape))
+            array = self._empty(shape, dtype)
+            self.lane.copy(array.data.ptr, staging.ctypes.data, size)
         return self.typed(array)
 
     @contextlib.contextmanager
