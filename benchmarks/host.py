@@ -113,8 +113,8 @@ def _over(transport: str, reading: Reading, **options: object) -> Case:
 def jpeg(bench: Bench) -> None:
     reading = replace(bench.jpegs(), one_core=True, seconds=2.0)
     cases = {"webdataset": partial(webdataset, reading)}
-    for size in (256, 32):
-        cases[f"batches of {size}"] = partial(ours, reading, batch_size=size)
+    for size in (None, 256, 32):
+        cases[f"batch_size={size}"] = partial(ours, reading, batch_size=size)
     for held in (min(256, bench.scaled(256)), 1):
         cases[f"bare copies, {held} at a time"] = partial(plain_copies, reading, held)
     compare("Local JPEG shards, one core, every payload copied", cases, bench.rounds)
@@ -123,7 +123,7 @@ def jpeg(bench: Bench) -> None:
 def text(bench: Bench) -> None:
     reading = replace(bench.texts(), one_core=True, seconds=1.5)
     cases = {"webdataset": partial(webdataset, reading)}
-    for size in (1024, 256, None):
+    for size in (None, 1024, 256):
         cases[f"batch_size={size}"] = partial(ours, reading, batch_size=size)
     compare("Local 1 KB samples, one core, every payload copied", cases, bench.rounds)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import importlib
 import io
 import itertools
@@ -76,9 +77,11 @@ def ours(
     options = {"batch_size": jobs.BATCH, "device": "cpu", "output": "numpy"} | options
 
     loader = sl.Loader(sl.shards(reading.urls, index=index), **options)
+    gc.freeze()  # as for webdataset
 
     def epoch() -> Figures:
-        counts = (len(batch["__key__"]) if options["batch_size"] else 1 for batch in loader)
+        batches = (len(batch["__key__"]) for batch in loader)
+        counts = batches if options["batch_size"] else _counted(loader)
         return reading.with_bytes(timed(counts, reading.seconds))
 
     with contextlib.closing(loader):
@@ -116,9 +119,15 @@ def webdataset(reading: Reading, shuffle: bool = False) -> Figures:
     if urls[0].startswith("s3:"):
         urls = [f"pipe:curl -sf '{link}'" for link in _signed(urls)]
     samples = wds.WebDataset(urls, shardshuffle=len(urls) if shuffle else False)
-    samples = iter(samples.shuffle(1000) if shuffle else samples)
-    counts = iter(lambda: sum(1 for _ in itertools.islice(samples, jobs.BATCH)), 0)
+    gc.freeze()  # or each full collection would walk all that PyTorch's import has made
+    counts = _counted(samples.shuffle(1000) if shuffle else samples)
     return reading.with_bytes(timed(counts, reading.seconds))
+
+
+def _counted(samples: Iterable[object]) -> Iterator[int]:
+    """Many at a time, so that the clock is not read for each."""
+    left = iter(samples)
+    yield from iter(lambda: sum(1 for _ in itertools.islice(left, jobs.BATCH)), 0)
 
 
 def _signed(urls: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import threading
 import time
 import weakref
 from collections.abc import Callable, Coroutine
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from . import ranks, state
 from .decode.devices import framework_device
 from .pipeline.engine import Engine, Outfit
+from .pipeline.handout import Handout, alone
 from .pipeline.loop_thread import CLOSED
 from .pipeline.plan import Plan, Progress
 from .pipeline.run import Run
@@ -25,6 +27,7 @@ T = TypeVar("T")
 Batch = dict[str, Any]
 
 _LOOK_EVERY = 0.005  # seconds; counting a long queue costs more than taking a sample from it
+_TURN_EVERY = 0.001  # seconds; a turn for other tasks costs more than a sample from a run does
 
 _SUPERSEDED = (
     "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
@@ -54,6 +57,9 @@ class Session:
         self._run: Run | None = None
         self._onward = False  # whether the run goes on past the end of its epoch
         self._run_is_at: Progress | None = None  # the next epoch, if the run has gone on into it
+        self._handout: Handout | None = None
+        self._settled = 0  # its samples that the progress and the meter know of
+        self._settling = threading.RLock()  # any thread may ask for the state or the statistics
 
     @property
     def has_position(self) -> bool:
@@ -70,11 +76,13 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         plan = self.plan()
+        self._settle()
         if self._progress is not None and (self.chosen is None or self._delivered_since_choice):
             return state.dump(plan, self._progress)
         return state.dump(plan, self._next(plan))
 
     def choose(self, epoch: int | None) -> None:
+        self._settle()
         self.chosen, self._delivered_since_choice = epoch, False
 
     def load(self, given: object) -> None:
@@ -87,11 +95,13 @@ class Session:
         self._progress, self._pinned, self.chosen, self._epoch_start = progress, True, None, None
 
     def stats(self) -> Stats:
+        self._settle()
         return self.meter.report(dataclasses.asdict(self.engine.stores.counters))
 
     def begin(self, outfit: Outfit) -> tuple[Run, bool]:
         """Starts the next epoch. Also tells whether it may turn out to have ended already."""
         plan = self.plan()
+        self._settle()
         start = self._next(plan)
         may_be_over = self.chosen is None and start.batch > 0
         if self._run is None or start != self._run_is_at:
@@ -107,7 +117,11 @@ class Session:
         return self._run, may_be_over
 
     def take(self, run: Run, asked_at: float) -> tuple[Batch | None, bool]:
-        """Call after a wait on the run's channel. Also tells whether the epoch has ended."""
+        """Call after a wait on the run's channel. Also tells whether the epoch has ended.
+
+        For a run of samples it gives no batch, and the run has a new handout.
+        """
+        self._settle()
         if asked_at >= self._next_look:
             self._fill, self._next_look = run.channel.fill, asked_at + _LOOK_EVERY
         made = run.channel.take()
@@ -118,6 +132,12 @@ class Session:
                 made.skips, made.samples, mine, made.after.ended and self._from_start
             )
         self.meter.counts["wraps"] += made.wraps
+        if isinstance(made.batch, Handout):
+            self.meter.waited(asked_at, time.perf_counter(), self._fill)
+            with self._settling:
+                self._handout, self._settled = made.batch, 0
+            run.handout = made.batch
+            return None, False
         if made.hand_over is not None:
             made.hand_over()
         self._progress, self._delivered_since_choice = made.after, True
@@ -127,8 +147,9 @@ class Session:
                 self._run_is_at = self.plan().following(made.after)
         if made.batch is None:
             return None, True
-        self.meter.delivered(asked_at, made.samples, made.size, self._fill)
-        return made.batch if self.settings.batch_size else _sample(made.batch), made.after.ended
+        self.meter.delivered(1, made.samples, made.size)
+        self.meter.waited(asked_at, time.perf_counter(), self._fill)
+        return made.batch if self.settings.batch_size else alone(made.batch), made.after.ended
 
     def check(self) -> None:
         if self.engine.thread.inherited:
@@ -143,6 +164,18 @@ class Session:
     def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         self.check()
         return self.engine.thread.call(function)
+
+    def _settle(self) -> None:
+        """Takes note of the samples that the handout has given since the last call."""
+        if self._handout is None:
+            return
+        with self._settling:
+            handout, start = self._handout, self._settled
+            if (given := handout.given) > start:
+                self._progress, self._delivered_since_choice = handout.after(given), True
+                self._settled = given
+                self.meter.delivered(given - start, given - start, handout.size(start, given))
+                self.meter.waited(handout.given_at, handout.given_at, None)
 
     def _next(self, plan: Plan) -> Progress:
         """Where the next loop begins."""
@@ -160,6 +193,7 @@ class Session:
     def _stop_run(self) -> None:
         if self._run is not None:
             self._run.cancel(_SUPERSEDED)
+        self._settle()
         self._run = self._run_is_at = None
 
 
@@ -172,9 +206,12 @@ class Loop:
     def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
         self._run: Run | None = None
+        self._in_hand: Callable[[], Batch | None] = _nothing
         self._may_be_over = self._ended = False
         self._abandon: Any = None
         self._turn = asyncio.Lock()  # among tasks that share the loop
+        self._threads_turn = threading.Lock()  # and among threads
+        self._next_turn = 0.0  # when the trainer's other tasks are due one
 
     def __iter__(self) -> "Loop":
         return self
@@ -183,20 +220,32 @@ class Loop:
         return self
 
     def __next__(self) -> Batch:
+        if (sample := self._in_hand()) is not None:
+            return sample
         asked_at = time.perf_counter()
-        while not self._ended:
-            session = self._session()
-            run = self._run or self._begin(session, session.prepare().result())
-            session.check()
-            run.channel.wait()
-            if (batch := self._take(session, run, asked_at)) is not None:
-                return batch
+        with self._threads_turn:
+            while not self._ended:
+                if (sample := self._in_hand()) is not None:
+                    return sample
+                session = self._session()
+                run = self._run or self._begin(session, session.prepare().result())
+                session.check()
+                run.channel.wait()
+                if (batch := self._take(session, run, asked_at)) is not None:
+                    return batch
         raise StopIteration
 
     async def __anext__(self) -> Batch:
+        if time.perf_counter() > self._next_turn and self._in_hand is not _nothing:
+            await asyncio.sleep(0)
+            self._next_turn = time.perf_counter() + _TURN_EVERY
+        if not self._turn.locked() and (sample := self._in_hand()) is not None:
+            return sample
         asked_at = time.perf_counter()
         async with self._turn:
             while not self._ended:
+                if (sample := self._in_hand()) is not None:
+                    return sample
                 session = self._session()
                 run = self._run or self._begin(
                     session, await asyncio.wrap_future(session.prepare())
@@ -226,14 +275,10 @@ class Loop:
             # A state saved after the last batch cannot know that it was, if the length is unknown.
             self._ended = batch is not None or not self._may_be_over
         self._may_be_over = False
+        if batch is None and run.handout is not None and not ended:
+            self._in_hand = run.handout.take
         return batch
 
 
-def _sample(batch: Batch) -> Batch:
-    """A batch of one as webdataset's dict."""
-    sample = {name: column[0] for name, column in batch.items()}
-    if bool(sample.get("__valid__")):
-        del sample["__valid__"]
-    if "__url__" in sample and sample["__url__"].startswith("/"):
-        sample["__local_path__"] = sample["__url__"]
-    return sample
+def _nothing() -> None:
+    return None

@@ -87,11 +87,13 @@ class Meter:
         """Time between loops is nobody's, and the wait for a first batch is counted apart."""
         self._last_delivery = None
 
-    def delivered(self, asked_at: float, samples: int, size: int, queue_fill: float) -> None:
-        now = time.perf_counter()
-        self.counts["batches"] += 1
+    def delivered(self, batches: int, samples: int, size: int) -> None:
+        self.counts["batches"] += batches
         self.counts["samples"] += samples
         self.counts["bytes"] += size
+
+    def waited(self, asked_at: float, now: float, queue_fill: float | None) -> None:
+        """Until `asked_at`, the time since the last delivery was the trainer's."""
         if self._last_delivery is None:
             self._start_up += now - asked_at
             self._seconds += now - asked_at

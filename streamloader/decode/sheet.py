@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-from numpy.typing import NDArray
 
 from ..fields import Array, Bytes, Field, Image, Int, Mask, is_heavy, selector
 from ..order.hashing import Ints
@@ -85,15 +84,15 @@ class Sheet:
                 drop(column.fill(slots, members))
         return faults
 
-    def cut(self, part: Part, valid: NDArray[np.bool_]) -> dict[str, Any]:
+    def cut(self, part: Part) -> dict[str, Any]:
         made: dict[str, Any] = {}
         for column in [*self._light, *self._heavy.values()]:
             made |= column.cut(part)
-        batch = {name: made[name] for name in self._settings.fields or () if name in made} | made
-        if self._settings.metadata:
-            batch["__key__"], batch["__url__"] = self._keys.cut(part), self._urls.cut(part)
-            batch["__valid__"] = valid
-        return batch
+        return {name: made[name] for name in self._settings.fields or () if name in made} | made
+
+    def names(self, part: Part) -> dict[str, Any]:
+        """Only if the settings ask for metadata."""
+        return {"__key__": self._keys.cut(part), "__url__": self._urls.cut(part)}
 
     def _members(self, name: str, field: Field, samples: Samples) -> tuple[Samples, Faults]:
         """The samples with a heavy field's member as a `Map` left it, or as its default has it."""

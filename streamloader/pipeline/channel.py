@@ -10,21 +10,24 @@ from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Results = Future[deque[T | BaseException]]
 
 # Waking the loop costs more than a small batch does, so a long queue is refilled in so many steps.
 _TELLINGS = 8
 
 
 class Channel(Generic[T]):
-    """Gives out results in the order that their futures were put, and holds `size` at most.
+    """Gives out results in the order that their futures were put, and holds `size` futures at most.
 
+    A future has one result or several. One that is an error is raised when its turn comes.
     Waiting and taking are separate steps, so a wait that is cancelled or interrupted loses nothing.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, size: int) -> None:
         self._loop, self._size = loop, size
         self._room = asyncio.Semaphore(size)
-        self._futures: deque[Future[T]] = deque()
+        self._futures: deque[Results[T]] = deque()
+        self._results: deque[T | BaseException] = deque()  # left of the future last taken
         self._taken = 0  # that the loop has not been told of
         self._wakers: list[Callable[[], object]] = []
         self._closed_because: str | None = None
@@ -41,7 +44,7 @@ class Channel(Generic[T]):
     async def reserve(self) -> None:
         await self._room.acquire()
 
-    def put(self, future: Future[T]) -> None:
+    def put(self, future: Results[T]) -> None:
         self._futures.append(future)
         future.add_done_callback(self._wake)
         if self._closed_because:
@@ -50,6 +53,7 @@ class Channel(Generic[T]):
     def close(self, reason: str) -> None:
         """Drops what is queued. Takes no lock of ours, so a finalizer may call it."""
         self._closed_because = self._closed_because or reason
+        self._results.clear()
         with contextlib.suppress(IndexError):
             while True:
                 self._futures.popleft().cancel()
@@ -76,19 +80,33 @@ class Channel(Generic[T]):
 
     def take(self) -> T:
         """Call after a wait."""
+        if self._closed_because or not self._results:
+            self._results = self._next_results()
+        try:
+            result = self._results.popleft()
+        except IndexError:
+            raise self._refusal() from None
+        if not isinstance(result, BaseException):
+            return result
+        try:
+            raise result
+        finally:
+            del result  # or its traceback would hold it in a cycle
+
+    def _next_results(self) -> deque[T | BaseException]:
         try:
             future = self._futures.popleft()
         except IndexError:
-            raise RuntimeError(self._closed_because or "Two loops share one iterator.") from None
+            raise self._refusal() from None
         if self._closed_because:
-            raise RuntimeError(self._closed_because)
+            raise self._refusal()
         self._taken += 1
         if self._taken * _TELLINGS >= self._size:
             self._tell_taken()
-        try:
-            return future.result()
-        finally:
-            del future  # or an error's traceback would hold it in a cycle
+        return future.result()
+
+    def _refusal(self) -> RuntimeError:
+        return RuntimeError(self._closed_because or "Two loops share one iterator.")
 
     def _tell_taken(self) -> None:
         count, self._taken = self._taken, 0
@@ -103,7 +121,7 @@ class Channel(Generic[T]):
 
     def _ready(self) -> bool:
         try:
-            return self._closed_because is not None or self._futures[0].done()
+            return bool(self._closed_because or self._results) or self._futures[0].done()
         except IndexError:
             return self._closed_because is not None
 

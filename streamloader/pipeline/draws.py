@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Sequence
+import functools
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,11 +19,15 @@ from .sample_stages import SampleStages
 _MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
 _FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
 _FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
+_GROWTH = 4  # runs begin short, for an early first sample
 
 
 @dataclass(frozen=True)
 class Draw:
-    """One batch. Without `samples` it is the end of an epoch whose last batch could not be told."""
+    """One batch. Without `samples` it is the end of an epoch whose last batch could not be told.
+
+    With `steps` it is a run of batches of one, all real, which never ends an epoch.
+    """
 
     samples: Samples | None
     after: Progress
@@ -30,6 +35,10 @@ class Draw:
     wraps: int = 0  # how often a source began again
     skips: tuple[Exception, ...] = ()  # damage that takes up no slot
     spares: Samples | None = None  # those of the next batch
+    steps: Callable[[int], Progress] | None = None  # the progress after so many of its samples
+
+
+Draws = AsyncGenerator[Draw, None]
 
 
 class _Streams:
@@ -68,22 +77,31 @@ class Drawer:
     ) -> None:
         self._plan, self._supplies, self._stages, self._meter = plan, supplies, stages, meter
 
-    def draws(self, progress: Progress, onward: bool) -> AsyncGenerator[Draw, None]:
-        """To the end of the epoch; if `onward`, through those that follow it too."""
-        draws = self._epochs(progress, onward)
-        return _with_spares(draws) if self._plan.settings.on_error == "skip" else draws
+    def draws(self, progress: Progress, onward: bool) -> Callable[[int], Draws]:
+        """To the end of the epoch; if `onward`, through those that follow it too.
+
+        They begin once it is known how many samples the longest run may have.
+        """
+
+        def begin(longest: int) -> Draws:
+            draws = self._epochs(progress, onward, longest if self._plan.portable else 1)
+            if longest > 1 and not self._plan.portable:
+                draws = _in_runs(draws, longest)
+            return _with_spares(draws) if self._plan.settings.on_error == "skip" else draws
+
+        return begin
 
     async def spares(self, seed: int, count: int) -> Samples | None:
         """Up to `count` samples from outside the order, if the main source can give any."""
         main = int(np.argmax(self._plan.weights))
         return await self._plan.sources[main].spares(seed, count, self._supplies[main])
 
-    async def _epochs(self, progress: Progress, onward: bool) -> AsyncGenerator[Draw, None]:
+    async def _epochs(self, progress: Progress, onward: bool, longest: int) -> Draws:
         plan = self._plan
         streams = _Streams(plan, self._supplies, progress)
         try:
             while True:
-                async with contextlib.aclosing(self._epoch(streams, progress)) as draws:
+                async with contextlib.aclosing(self._epoch(streams, progress, longest)) as draws:
                     async for draw in draws:
                         progress = draw.after
                         yield draw
@@ -97,18 +115,23 @@ class Drawer:
         finally:
             await streams.close()
 
-    async def _epoch(self, streams: _Streams, progress: Progress) -> AsyncGenerator[Draw, None]:
+    async def _epoch(self, streams: _Streams, progress: Progress, longest: int) -> Draws:
         plan, settings = self._plan, self._plan.settings
         batches, rows = plan.batches_left(progress), plan.rows_left(progress)
         if batches == 0:
             if not (progress.ended or plan.endless):
                 await streams.each[0].finish()
             yield Draw(None, plan.finished(progress))
+        length = 1
         while batches != 0:
-            parts, taken, skips = await self._fill(streams, rows)
+            # The last sample of an epoch goes alone.
+            count = max(min(length, (batches or 0) - 1), 1)
+            steps = functools.partial(plan.stepped, progress) if count > 1 else None
+            length = min(length * _GROWTH, longest)
+            parts, taken, skips = await self._fill(streams, count * settings.rows, rows)
             real = sum(map(len, parts))
             rows = None if rows is None else rows - taken
-            batches = None if batches is None else batches - 1
+            batches = None if batches is None else batches - count
             too_few = real < (settings.rows if settings.last_batch == "drop" else 1)
             is_end = batches is None and too_few
             if not parts and not is_end:
@@ -119,7 +142,7 @@ class Drawer:
                 progress.epoch,
                 positions,
                 streams.row if plan.endless else 0,
-                progress.batch + (not is_end),
+                progress.batch + (0 if is_end else count),
                 progress.samples + taken * plan.ranks.world_size,
             )
             if is_end or batches == 0:
@@ -129,17 +152,17 @@ class Drawer:
             skips += [skip for stream in streams.each for skip in stream.take_skips()]
             samples = None if is_end else Samples.joined(parts)
             del parts
-            yield Draw(samples, progress, real, wraps * plan.endless, tuple(skips))
+            yield Draw(samples, progress, real, wraps * plan.endless, tuple(skips), None, steps)
             del samples
 
     async def _fill(
-        self, streams: _Streams, most: int | None
+        self, streams: _Streams, lacking: int, most: int | None
     ) -> tuple[list[Samples], int, list[Exception]]:
         """A batch's samples, how many were drawn to get them, and the bad ones among the rest.
 
         It never draws more than the batch lacks, so the position after it is exact.
         """
-        lacking, taken, rejected = self._plan.settings.rows, 0, 0
+        taken = rejected = 0
         last_kept = streams.cycles if self._plan.settings.filters else []
         kept: list[Samples] = []
         skips: list[Exception] = []
@@ -174,14 +197,55 @@ class Drawer:
             ) from next(iter(skips), None)
 
 
-async def _with_spares(draws: AsyncGenerator[Draw, None]) -> AsyncGenerator[Draw, None]:
+def singles(run: Draw) -> list[Draw]:
+    """The batches of one that a run stands for."""
+    samples, steps = run.samples, run.steps
+    assert samples is not None and steps is not None
+    each = [samples[row : row + 1] for row in range(len(samples))]
+    spares = [*each[1:], run.spares]
+    draws = [Draw(one, steps(row + 1), 1, spares=spares[row]) for row, one in enumerate(each)]
+    return [replace(draws[0], wraps=run.wraps, skips=run.skips), *draws[1:]]
+
+
+async def _in_runs(draws: Draws, longest: int) -> Draws:
+    """Joins batches of one whose progress only drawing them can tell."""
+    held: list[Draw] = []
+    length = 1
+    async with contextlib.aclosing(draws):
+        try:
+            async for draw in draws:
+                is_plain = draw.real and not (draw.after.ended or draw.skips or draw.wraps)
+                if held and not is_plain:
+                    yield _run_of(held)
+                held.append(draw)
+                if len(held) >= length or not is_plain:
+                    length = min(length * _GROWTH, longest)
+                    yield _run_of(held)
+        except Exception:
+            if held:
+                yield _run_of(held)
+            raise
+
+
+def _run_of(draws: list[Draw]) -> Draw:
+    """It leaves the list empty."""
+    if len(draws) == 1:
+        return draws.pop()
+    afters = [draw.after for draw in draws]
+    samples = Samples.joined([draw.samples for draw in draws if draw.samples is not None])
+    draws.clear()
+    return Draw(samples, afters[-1], len(afters), steps=lambda count: afters[count - 1])
+
+
+async def _with_spares(draws: Draws) -> Draws:
     """Gives each batch the samples that follow it in the epoch, to stand in for bad ones."""
     held: Draw | None = None
     async with contextlib.aclosing(draws):
         try:
             async for draw in draws:
                 if held is not None:
-                    yield replace(held, spares=draw.samples if draw.real else None)
+                    spares = draw.samples if draw.real else None
+                    yield replace(held, spares=spares[:1] if spares and draw.steps else spares)
                 held = None if draw.after.ended else draw
                 if held is None:
                     yield draw

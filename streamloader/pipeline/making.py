@@ -1,32 +1,39 @@
 """Turns draws into finished batches, on a lane's thread."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..decode import values
 from ..decode.backend import Backend, Part
-from ..decode.collation import KindWatch
+from ..decode.collation import KindWatch, is_array
 from ..decode.sheet import Sheet
 from ..errors import DataError
+from ..fields import is_heavy
 from ..order.hashing import key
 from ..samples import Faults, Samples
 from ..stats import Meter
+from . import handout
 from .batch_stages import BatchStages
-from .draws import Draw
+from .draws import Draw, singles
+from .handout import Build, Handout
 from .plan import Plan, Progress
 from .sample_stages import SampleStages
 
 _FEWEST_SPARES = 16
 _SEARCHES = 6  # each at another place in the data, and twice as long as the last
+_LONGEST_RUN = 1024
+_RUN_BYTES = 2**21
+_MAPPED_RUN_BYTES = 2**26  # these take no memory of ours
 
 
 @dataclass(frozen=True)
 class Made:
-    """A finished batch, and what delivering it means. An epoch's end may come without one."""
+    """A finished batch or run, and what delivering it means. An epoch's end may have neither."""
 
-    batch: dict[str, Any] | None
+    batch: dict[str, Any] | Handout | None
     after: Progress
     hand_over: Callable[[], None] | None  # to call on the trainer's thread
     samples: int
@@ -50,11 +57,59 @@ class Maker:
         self._kinds = KindWatch(plan.settings.fields or {})
         self._extensions = sorted({name for s in plan.sources for name in s.extensions})
 
+    def longest_run(self, allowed: int) -> int:
+        """In samples, given what `prefetch` and `memory` allow. At 1 there are no runs."""
+        settings, sources = self._settings, self._plan.sources
+        # Images and arrays cost more than a run would save. The user's own source may be live, and
+        # a sample from it must not wait for later ones.
+        is_slow = any(map(is_heavy, (settings.fields or {}).values()))
+        if settings.batch_size or is_slow or not all(source.files for source in sources):
+            return 1
+        if settings.prefetch or settings.memory or settings.stages:
+            return max(allowed, 1)
+        room = _MAPPED_RUN_BYTES if all(s.demand.mapped for s in sources) else _RUN_BYTES
+        fitting = room // max(sum(source.demand.batch for source in sources), 1)
+        return max(allowed, min(fitting, _LONGEST_RUN), 1)
+
     def make(self, draws: Sequence[Draw], waiting: float) -> list[Made | Exception]:
-        """Decodes several draws in one go. The list stops after the first that fails.
+        """Decodes several batches in one go, or one run. The list stops after the first failure.
 
         `waiting` is how full the queue before the lanes was.
         """
+        some = [draw.samples for draw in draws if draw.samples]
+        samples = self._stages.finish(Samples.joined(some)) if some else None
+        if samples is None or (run := draws[0]).steps is None:
+            return self._batches(draws, samples, waiting)
+        with self._meter.busy("decode", waiting):
+            if build := self._builder(samples):
+                whole = Handout(build, samples, run.steps, self._settings.metadata)
+                return [Made(whole, run.after, None, run.real, 0, run.wraps, run.skips)]
+        return self._batches(singles(run), samples, waiting)
+
+    def _builder(self, samples: Samples) -> Build | None:
+        """None if the samples of a run must be made one by one: for a fault, or for an array."""
+        fields = self._settings.fields
+        if fields is None and not any(samples.detail.tolist()):
+            return handout.copying(samples)
+        if fields is None or self._settings.maps:
+            dicts, faults = values.sample_dicts(fields, samples)
+            if faults or _any_array(one.values() for one in dicts):
+                return None
+            return handout.from_dicts(dicts, list(fields or ()))
+        part = Part(0, 0, len(samples), len(samples))
+        with self._backend.workbench() as bench:
+            sheet = Sheet(bench, self._settings, (), [part])
+            if sheet.fill(np.arange(len(samples)), samples):
+                return None
+            columns = sheet.cut(part)
+            if _any_array(column for column in columns.values() if isinstance(column, list)):
+                return None
+            columns = self._batch_stages.run(bench, columns, len(samples), 0)
+            return handout.from_columns(columns, bench.hand_over())
+
+    def _batches(
+        self, draws: Sequence[Draw], samples: Samples | None, waiting: float
+    ) -> list[Made | Exception]:
         parts, start = [], 0
         for number, draw in enumerate(draws):
             count = len(draw.samples or ())
@@ -65,8 +120,7 @@ class Maker:
         with self._backend.workbench() as bench:
             sheet = Sheet(bench, self._settings, self._extensions, parts)
             faults: Faults = {}
-            if some := [draw.samples for draw in draws if draw.samples]:
-                samples = self._stages.finish(Samples.joined(some))
+            if samples is not None:
                 slots = np.arange(start)
                 if len(samples) < start:
                     slots = np.concatenate([slots[p.start : p.start + p.samples] for p in parts])
@@ -94,7 +148,9 @@ class Maker:
                     f"all of the data is bad: {faults[bad[0]]}"
                 )
         with self._meter.busy("decode"):
-            batch = sheet.cut(part, valid)
+            batch = sheet.cut(part)
+            if self._settings.metadata:
+                batch |= sheet.names(part) | {"__valid__": valid}
         if self._settings.maps and self._settings.batch_size is not None:
             self._kinds.watch(batch)
         batch = self._batch_stages.run(sheet.bench, batch, part.length, seed)
@@ -149,6 +205,10 @@ class Maker:
             if not (others := self._fetch_spares(key(seed, attempt), count << attempt)):
                 return
             yield unseen(self._stages.sift(others)[0] if self._settings.filters else others)
+
+
+def _any_array(groups: Iterable[Iterable[Any]]) -> bool:
+    return any(map(is_array, {type(value) for group in groups for value in group}))
 
 
 def _bytes(samples: Samples) -> int:

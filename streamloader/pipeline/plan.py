@@ -99,15 +99,29 @@ class Plan:
         """The beginning of the next epoch, whether or not this one was finished."""
         if not self.endless:
             return self.start(progress.epoch + 1)
-        row = progress.row + (self._rows_to_end(progress) if self.portable else 0)
-        before, after = mixing.drawn(self.weights, progress.row), mixing.drawn(self.weights, row)
-        positions = tuple(
+        rows = self._rows_to_end(progress) if self.portable else 0
+        return Progress(progress.epoch + 1, self._moved(progress, rows), progress.row + rows)
+
+    def stepped(self, progress: Progress, count: int) -> Progress:
+        """After `count` more batches of one, short of the epoch's end. It must be portable."""
+        return Progress(
+            progress.epoch,
+            self._moved(progress, count),
+            progress.row + count * self.endless,
+            progress.batch + count,
+            progress.samples + count * self.ranks.world_size,
+        )
+
+    def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
+        if len(self.sources) == 1:
+            return (self.sources[0].skip(progress.positions[0], rows),)
+        before, after = (mixing.drawn(self.weights, progress.row + n) for n in (0, rows))
+        return tuple(
             source.skip(position, end - start)
             for source, position, start, end in zip(
                 self.sources, progress.positions, before, after, strict=True
             )
         )
-        return Progress(progress.epoch + 1, positions, row)
 
     def _rows_to_end(self, progress: Progress) -> int:
         batches, rows = self.batches_left(progress), self.rows_left(progress)

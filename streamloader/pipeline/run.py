@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import traceback
-from collections.abc import AsyncGenerator
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..storage.tasks import cancel
-from .channel import Channel, call_soon
-from .draws import Draw
+from .channel import Channel, Results, call_soon
+from .draws import Draw, Draws
+from .handout import Handout
 from .loop_thread import LoopThread
 from .making import Made, Maker
+
+_RUNS_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -26,21 +30,28 @@ class Lanes:
 
 
 class Run:
-    def __init__(self, thread: LoopThread, lanes: Lanes, draws: AsyncGenerator[Draw, None]) -> None:
+    def __init__(self, thread: LoopThread, lanes: Lanes, draws: Callable[[int], Draws]) -> None:
+        # A run holds its fetched bytes until it is delivered, and so does the one in hand.
+        longest = lanes.maker.longest_run(min(lanes.prefetch, lanes.decoding) // (_RUNS_AHEAD + 1))
+        if longest > 1:
+            lanes = replace(lanes, prefetch=_RUNS_AHEAD, decoding=_RUNS_AHEAD, together=1)
+        self.handout: Handout | None = None  # the run in the trainer's hand
         self._loop, self._lanes = thread.loop, lanes
         self.channel: Channel[Made] = Channel(thread.loop, lanes.prefetch)
         self._decoding = asyncio.Semaphore(lanes.decoding)
-        self._waiting: list[tuple[Draw, Future[Made]]] = []
+        self._waiting: list[tuple[Draw, Results[Made]]] = []
         self._with_lanes = 0  # batches that have been given to a lane, and are not made yet
         self._cancelled = asyncio.Event()
-        thread.call(lambda: self._supervise(draws))
+        thread.call(lambda: self._supervise(draws(longest)))
 
     def cancel(self, reason: str) -> None:
         """Returns at once, on any thread. Whoever waits for a batch is told `reason`."""
         self.channel.close(reason)
+        if (handout := self.handout) is not None:
+            handout.drop()
         call_soon(self._loop, self._cancelled.set)
 
-    async def _supervise(self, draws: AsyncGenerator[Draw, None]) -> None:
+    async def _supervise(self, draws: Draws) -> None:
         pump = asyncio.create_task(self._pump(draws))
         pump.add_done_callback(lambda _: self._cancelled.set())
         self.channel.on_room = self._dispatch
@@ -51,23 +62,23 @@ class Run:
             await cancel([pump])
             self._waiting.clear()
 
-    async def _pump(self, draws: AsyncGenerator[Draw, None]) -> None:
+    async def _pump(self, draws: Draws) -> None:
         try:
             async with contextlib.aclosing(draws):
                 while await self._start_next(draws):
                     pass
         except Exception as error:
-            failed: Future[Made] = Future()
+            failed: Results[Made] = Future()
             _publish([failed], [error])
             self.channel.put(failed)
         self._dispatch(at_once=True)
 
-    async def _start_next(self, draws: AsyncGenerator[Draw, None]) -> bool:
+    async def _start_next(self, draws: Draws) -> bool:
         await self.channel.reserve()
         await self._decoding.acquire()
         if (draw := await anext(draws, None)) is None:
             return False
-        future: Future[Made] = Future()
+        future: Results[Made] = Future()
         self.channel.put(future)
         self._waiting.append((draw, future))
         self._dispatch()
@@ -82,7 +93,7 @@ class Run:
             self._lanes.executor.submit(self._make, self._waiting, fill)
             self._waiting = []
 
-    def _make(self, group: list[tuple[Draw, Future[Made]]], fill: float) -> None:
+    def _make(self, group: list[tuple[Draw, Results[Made]]], fill: float) -> None:
         """On a lane."""
         count = len(group)
         group[:] = [pair for pair in group if pair[1].set_running_or_notify_cancel()]
@@ -101,15 +112,16 @@ class Run:
             self._decoding.release()
 
 
-def _publish(futures: list[Future[Made]], results: list[Made | BaseException]) -> None:
-    """The last result stands for any that are missing. It leaves both lists empty."""
-    for number, future in enumerate(futures):
-        result = results[min(number, len(results) - 1)]
-        if isinstance(result, Made):
-            future.set_result(result)
-        else:
-            _let_go(result)
-            future.set_exception(result)
+def _publish(futures: list[Results[Made]], results: list[Made | BaseException]) -> None:
+    """The last result stands for any that are missing, and the last future takes any left over.
+
+    It leaves both lists empty.
+    """
+    if results and not isinstance(results[-1], Made):
+        _let_go(results[-1])
+    for number, future in enumerate(futures, 1):
+        own = results[number - 1 : number if number < len(futures) else None]
+        future.set_result(deque(own or results[-1:]))
     futures.clear()
     results.clear()
 

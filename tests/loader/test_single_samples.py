@@ -1,0 +1,156 @@
+"""Without a batch size, samples travel in runs. `prefetch=1` has none, so it is the reference."""
+
+import asyncio
+import itertools
+import json
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streamloader as sl
+from rig.reading import labelled, saved
+from rig.shards import numbered, write_shards
+
+COUNT = 151
+BAD = (0, 30, 31, 84, 149, 150)
+
+
+def members(n):
+    label = b"bad" if n in BAD else b"%d" % n
+    rare = [(f"{n:06d}.txt", b"" if n % 2 else b"text")] if n % 3 == 0 else []
+    return [*numbered(n), (f"{n:06d}.json", b'{"n": %d}' % n), (f"{n:06d}.id", label), *rare]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return write_shards(tmp_path_factory.mktemp("singles"), [50, 51, 50], members)
+
+
+def singly(data, **options):
+    return labelled(data, **{"batch_size": None, "fields": None} | options)
+
+
+def trace(data, **options):
+    """Two epochs of samples, each with the types of its values and the state after it."""
+    seen = []
+    with singly(data, **options) as loader:
+        for sample in itertools.chain(loader, loader):
+            stats = loader.stats()
+            counts = [stats[name] for name in ("batches", "samples", "bytes", "skipped")]
+            seen.append((repr(sample), saved(loader), counts))
+    return seen
+
+
+def with_seed(sample, seed):
+    return {"seed": seed, **sample} if int(sample["__key__"]) % 2 else {"other": [seed]}
+
+
+LIGHT = {"about": sl.Json("json"), "label": sl.Int("cls"), "text": sl.Text("txt", default="")}
+CASES = {
+    "raw": {},
+    "unnamed": {"metadata": False},
+    "shuffled": {"shuffle": True, "shuffle_window": 40},
+    "read": {"storage": sl.Storage(mmap=False), "shuffle": True},
+    "fields": {"fields": LIGHT, "shuffle": "full"},
+    "auto": {"fields": {"about": sl.Auto("json"), "label": sl.Int("cls")}},
+    "endless": {"batches_per_epoch": 200, "shuffle": True},
+    "filler": {"rank": 1, "world_size": 2},
+    "dropped": {"rank": 0, "world_size": 2, "last_batch": "drop"},
+    "skips": {"fields": {"label": sl.Int("id")}, "on_error": "skip"},
+    "map": {"fields": LIGHT, "stages": [sl.Map(with_seed)]},
+    "arrays": {"stages": [sl.Map(lambda s: {"x": np.arange(int(s["cls"]) % 5)})]},
+    "filter": {"stages": [sl.Filter(lambda s: int(s["cls"]) % 4 > 0)]},
+}
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_runs_change_no_sample_state_or_count(paths, case, index):
+    if not index and case in ("fields", "filler", "dropped"):
+        pytest.skip("needs an index")
+    data = sl.shards(paths, index=index)
+    assert trace(data, **CASES[case]) == trace(data, prefetch=1, **CASES[case])
+
+
+def test_runs_change_nothing_in_a_mix(paths):
+    data = sl.mix({sl.shards(paths[:1]): 2, sl.shards(paths[1:]): 1})
+    assert trace(data, shuffle=True) == trace(data, shuffle=True, prefetch=1)
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_a_state_from_within_a_run_resumes_with_the_next_sample(paths, index):
+    data = sl.shards(paths, index=index)
+    with singly(data, shuffle=True) as first, singly(data, shuffle=True) as second:
+        samples = iter(first)
+        assert len(list(itertools.islice(samples, 40))) == 40
+        second.load_state_dict(saved(first))
+        assert list(second) == list(samples)
+
+
+def test_members_are_plain_bytes_that_outlive_the_loader(paths):
+    with singly(paths) as loader:
+        sample = list(loader)[40]
+    assert json.loads(sample["json"]) == {"n": 40} and sample["cls"].decode() == "40"
+    assert pickle.loads(pickle.dumps(sample)) == sample and type(sample["bin"]) is bytes
+
+
+def test_every_sample_before_a_bad_one_is_delivered(paths):
+    with singly(paths[1:], fields={"label": sl.Int("id")}) as loader:
+        seen = []
+        with pytest.raises(sl.DataError, match="sample '000084'"):
+            seen.extend(sample["label"] for sample in loader)
+        assert seen == list(range(50, 84)) and loader.state_dict()["batch"] == 34
+
+
+@pytest.mark.parametrize("ending", ["closed", "newer"])
+def test_a_run_in_hand_ends_with_its_loop(paths, ending):
+    with singly(paths) as loader:
+        samples = iter(loader)
+        assert len(list(itertools.islice(samples, 40))) == 40
+        if ending == "closed":
+            loader.close()
+            assert loader.state_dict()["batch"] == 40
+            maps = Path("/proc/self/maps")
+            assert not (maps.exists() and paths[0] in maps.read_text())
+        else:
+            assert next(iter(loader))["cls"] == b"0"
+        with pytest.raises(RuntimeError, match=ending):
+            next(samples)
+
+
+def test_a_run_in_hand_does_not_go_on_in_another_process(paths, monkeypatch):
+    with singly(paths) as loader:
+        samples = iter(loader)
+        assert len(list(itertools.islice(samples, 40))) == 40
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="forked"):
+            patch.setattr(os, "getpid", lambda: 0)
+            next(samples)
+
+
+def test_an_epoch_chosen_within_a_run_shows_only_until_the_next_sample(paths):
+    with singly(paths) as loader:
+        samples = iter(loader)
+        assert len(list(itertools.islice(samples, 40))) == 40
+        loader.set_epoch(5)
+        assert loader.state_dict()["epoch"] == 5
+        next(samples)
+        assert (loader.state_dict()["epoch"], loader.state_dict()["batch"]) == (0, 41)
+
+
+def test_threads_that_share_a_loop_get_each_sample_once(paths):
+    with singly(paths) as loader, ThreadPoolExecutor(4) as threads:
+        shares = threads.map(list, [iter(loader)] * 4)
+        assert sorted(int(s["cls"]) for some in shares for s in some) == list(range(COUNT))
+
+
+async def test_tasks_that_share_a_loop_get_each_sample_once(paths):
+    async def drain(samples):
+        return [int(sample["cls"]) async for sample in samples]
+
+    async with singly(paths) as loader:
+        shares = await asyncio.gather(*map(drain, [aiter(loader)] * 4))
+    assert sorted(itertools.chain(*shares)) == list(range(COUNT))
