@@ -48,7 +48,7 @@ docs: $(call with,docs) $(COPY)
 minio:
 	@command -v minio >/dev/null \
 		|| { command -v micromamba >/dev/null && echo "Installing MinIO in $(MINIO)." \
-			&& micromamba create -q -y -p "$(CURDIR)/$(MINIO)" -c conda-forge minio-server; } \
+			&& micromamba create -q -y -p "$(CURDIR)/$(MINIO)" -c conda-forge minio-server libjpeg-turbo; } \
 		|| echo "MinIO is not on PATH and micromamba could not install it, so S3 tests use moto."
 
 .venv/bin/pip:

@@ -13,12 +13,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .records import FILE, HEADER, JOB, MAX_STREAM_THREADS, OK, REGIONS, Ints
+from .records import FILE, HEADER, JOB, MAX_STREAM_THREADS, OK, PROGRESSIVE_THREADS, REGIONS, Ints
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in turns
 
-_WORDS, _BLOCKS = REGIONS.index("words"), REGIONS.index("blocks")
+_WORDS, _BLOCKS, _PROGRESS = map(REGIONS.index, ("words", "blocks", "progress"))
 # A job's 64-bit words.
 _OUTPUT = JOB.itemsize // 8 - 1
 _REGIONS = slice(_OUTPUT - len(REGIONS), _OUTPUT)
@@ -91,6 +91,7 @@ class JpegBatch:
         headers = lane.download(self._headers, count, HEADER)
         # Which files the kernels can take, to judge by their headers.
         self.covered: NDArray[np.bool_] = headers["status"] == OK
+        self._has_progressive = 1 in headers["is_progressive"].tolist()
         # Rows of (width, height), which mean something only where `covered`.
         self.image_sizes: Ints = headers["size"].astype(np.int64)
 
@@ -104,7 +105,10 @@ class JpegBatch:
         if not len(jobs):
             return
         # A launch lasts as long as its longest stream, so those begin first, and share a turn.
-        jobs = jobs.take(jobs[:, _REGIONS][:, _WORDS].argsort()[::-1], 0)
+        lengths = jobs[:, _REGIONS][:, _WORDS]
+        if self._has_progressive:
+            lengths = lengths + MAX_FILE_BYTES * (jobs[:, _REGIONS][:, _PROGRESS] > 0)
+        jobs = jobs.take(lengths.argsort()[::-1], 0)
         levels = self._put("levels", self._recipe.levels)
         sizes = jobs[:, _REGIONS].T.copy()
         ends, cuts = sizes.cumsum(axis=1), []
@@ -144,6 +148,9 @@ class JpegBatch:
         threads = stream_threads(longest)
         lane.launch("unstuff", (count, 1), threads, *tables)
         lane.launch("entropy", (count, 1), threads, *tables)
+        if totals[_PROGRESS]:
+            lane.launch("find_scans", (count, 1), PROGRESSIVE_THREADS, *tables)
+            lane.launch("progressive", (count, 1), PROGRESSIVE_THREADS, *tables)
         lane.launch("idct", grid("blocks", 128 * 128 * 2), 128, *tables)
         lane.launch("colour", grid("decoded", 4 * _PIXELS), 256, queued, self._headers, channels)
         lane.launch("make_taps", (count, 2), 256, queued, int(framing["radius"]))

@@ -28,9 +28,9 @@ class DeviceBlock:
         self.address: int = self._memory.ptr
 
 
-def pinned(size: int, more: int = 0) -> NDArray[np.uint8]:
+def pinned(size: int) -> NDArray[np.uint8]:
     """Host memory that the device copies from and to at full speed."""
-    flags = cupy.cuda.runtime.hostAllocPortable | more
+    flags = cupy.cuda.runtime.hostAllocPortable
     try:
         memory = cupy.cuda.PinnedMemory(size, flags)
     except cupy.cuda.runtime.CUDARuntimeError as error:

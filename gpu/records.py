@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 MAX_STREAM_THREADS = 1024
+PROGRESSIVE_THREADS = 512
 OK = 0
 
 FILE = np.dtype([("device", "i8"), ("size", "i8"), ("seed", "u8")])
@@ -32,8 +33,9 @@ HEADER = np.dtype(
         ("mcus_per_interval", "i4"),
         ("intervals", "i4"),
         ("scan", "i4"),
+        ("is_progressive", "i4"),
         ("components", "i4"),
-        ("component", "i4", (3, 6)),
+        ("component", "i4", (3, 7)),
     ]
 )
 
@@ -52,7 +54,16 @@ AXIS = np.dtype(
 )
 
 # The working memory of a job, in the order of its pointers.
-REGIONS = ("words", "interval_ends", "blocks", "decoded", "x_taps", "y_taps", "narrowed")
+REGIONS = (
+    "words",
+    "interval_ends",
+    "blocks",
+    "decoded",
+    "x_taps",
+    "y_taps",
+    "narrowed",
+    "progress",
+)
 
 JOB = np.dtype(
     [

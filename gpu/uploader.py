@@ -23,8 +23,7 @@ from .records import Ints
 
 # All the slabs together should stay in the processor's cache, where a copy costs half as much.
 SLAB_BYTES = 2**23
-SPARE_SLABS = 2
-FLAGS = 0
+_SPARE_SLABS = 2  # on their way to the device, while every copier fills another
 
 _SHORT_ROW, _LONG_ROW = 512, 4096
 _LONG_ROWS_FROM = 2**16  # bytes in the mean span
@@ -67,7 +66,7 @@ class Uploader:
 
     def __init__(self, device: int, executor: Executor | None = None, copiers: int = 1) -> None:
         self._device, self._executor, self._copiers = device, executor, copiers
-        self._memory = pinned((copiers + SPARE_SLABS) * SLAB_BYTES, FLAGS)
+        self._memory = pinned((copiers + _SPARE_SLABS) * SLAB_BYTES)
         self._slabs: queue.SimpleQueue[tuple[NDArray[np.uint8], int, Any]] = queue.SimpleQueue()
         for slab in self._memory.reshape(-1, SLAB_BYTES):
             sent = cupy.cuda.Event(block=True, disable_timing=True)

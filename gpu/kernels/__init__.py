@@ -3,7 +3,19 @@
 import re
 from importlib import resources
 
-STAGES = ("header", "frame", "unstuff", "entropy", "idct", "colour", "taps", "resize", "pack")
+STAGES = (
+    "header",
+    "frame",
+    "unstuff",
+    "entropy",
+    "scans",
+    "progressive",
+    "idct",
+    "colour",
+    "taps",
+    "resize",
+    "pack",
+)
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(")

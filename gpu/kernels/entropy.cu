@@ -7,6 +7,7 @@
 //
 // Damage that lies wholly after the crop, or in another restart interval, is not looked for:
 // libjpeg gives the same pixels inside the crop, and no error.
+#include "coefficients.cuh"
 #include "huffman.cuh"
 #include "prefix_sum.cuh"
 #include "records.cuh"
@@ -14,6 +15,21 @@
 constexpr u32 MIN_STRETCH_BITS = 1024;  // a shorter one rarely falls into step
 constexpr u32 MAX_GUESS_BITS = 4096;    // a longer one nearly always has
 constexpr int MANY_INTERVALS = 4;       // from here on, a thread each beats scouting them in turn
+
+using LargeTable = HuffmanTable<6, 1024>;
+
+// Fills tables[2 * component + is_ac]. The whole block must call it.
+__device__ inline void build_tables(LargeTable* tables, const Header& header, const u8* file) {
+  const int count = 2 * header.components;
+  if ((int)threadIdx.x < count) {
+    const Component& component = header.component[threadIdx.x / 2];
+    const bool is_ac = threadIdx.x % 2;
+    tables[threadIdx.x].define(file + (is_ac ? component.ac_table : component.dc_table), is_ac);
+  }
+  __syncthreads();
+  for (int table = 0; table < count; table++) tables[table].fill();
+  __syncthreads();
+}
 
 // All that decides how the following bits are read.
 struct Place {
@@ -34,24 +50,14 @@ struct Cursor {
   __device__ u32 begun() const { return block + (place.coefficient != 0); }
 };
 
-// Running DC values. They wrap, as libjpeg's do when stored.
-struct Levels {
-  u32 luma, blue, red;
-
-  __device__ u32 add(u32 component, u32 step) {
-    return component == 0 ? luma += step : component == 1 ? blue += step : red += step;
-  }
-};
-
 // What every thread of an image needs.
 struct Stream {
-  const HuffmanTable* tables;
+  const LargeTable* tables;
   const u8* unzigzag;
   const u32* words;
-  short* blocks;
+  Kept kept;
   u32 blocks_per_mcu, mcus_across;
   u32 components;  // two bits for each slot
-  u32 crop_left, crop_top, crop_across, crop_down;
 
   __device__ u32 component(u32 slot) const { return components >> 2 * slot & 3; }
 
@@ -72,20 +78,7 @@ struct Stream {
     if (ends_mcu) place.slot = 0;
     return ends_mcu;
   }
-
-  // Where the coefficients of an MCU go, or null outside the crop.
-  __device__ short* destination(u32 column, u32 row) const {
-    const u32 x = column - crop_left, y = row - crop_top;
-    if (x >= crop_across || y >= crop_down) return nullptr;
-    return blocks + (y * crop_across + x) * blocks_per_mcu * BLOCK_VALUES;
-  }
 };
-
-// The signed value in the top `size` bits.
-__device__ inline int extend(u32 bits, u32 size) {
-  const int raw = bits >> 1 >> (31 - size);
-  return bits >> 31 ? raw : raw - (1 << size) + 1;
-}
 
 // Passes the symbols that start before `end_bit`, and counts blocks. Most of the time goes here.
 __device__ inline Cursor scout(const Stream& stream, Place start, u32 end_bit) {
@@ -109,20 +102,20 @@ __device__ __forceinline__ bool decode(const Stream& stream, Cursor& cursor, Lev
   BitReader reader(stream.words, place.bit);
   const u32 mcu = cursor.block / stream.blocks_per_mcu;
   u32 column = mcu % stream.mcus_across, row = mcu / stream.mcus_across;
-  short* out = stream.destination(column, row);
+  short* out = stream.kept.mcu(column, row);
   do {
     const u32 bits = reader.peek();
     const Symbol symbol = stream.look_up(place, bits);
     const u32 size = symbol.size(), index = place.coefficient + symbol.stride() - 1;
     if (symbol.stride() == Symbol::INVALID || (size && index >= BLOCK_VALUES)) return false;
-    u32 value = extend(bits << (symbol.bits() - size), size);
+    u32 value = symbol.value(bits);
     if (index == 0) value = levels.add(stream.component(place.slot), value);
     if (out && value) out[place.slot * BLOCK_VALUES + stream.unzigzag[index]] = value;
     reader.skip(symbol.bits());
     if (stream.pass(symbol, cursor)) {
       if (cursor.block >= end_block) break;
       if (++column == stream.mcus_across) column = 0, row++;
-      out = stream.destination(column, row);
+      out = stream.kept.mcu(column, row);
     }
   } while (place.bit < end_bit);
   return true;
@@ -132,7 +125,7 @@ __device__ __forceinline__ bool decode(const Stream& stream, Cursor& cursor, Lev
 __device__ inline void lift(const Stream& stream, Levels levels, u32 block, u32 end_block) {
   for (; block < end_block; block++) {
     const u32 mcu = block / stream.blocks_per_mcu, slot = block % stream.blocks_per_mcu;
-    if (short* out = stream.destination(mcu % stream.mcus_across, mcu / stream.mcus_across)) {
+    if (short* out = stream.kept.mcu(mcu % stream.mcus_across, mcu / stream.mcus_across)) {
       out[slot * BLOCK_VALUES] += levels.add(stream.component(slot), 0);
     }
   }
@@ -188,11 +181,11 @@ __device__ bool decode_together(const Stream& stream, Interval interval) {
 
 extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
     entropy(const Job* jobs, const File* files, Header* headers) {
-  __shared__ HuffmanTable tables[2 * MAX_COMPONENTS];
+  __shared__ LargeTable tables[2 * MAX_COMPONENTS];
   __shared__ u8 unzigzag[BLOCK_VALUES];
   const Job& job = jobs[blockIdx.x];
   Header& header = headers[job.image];
-  if (header.status != OK) return;
+  if (header.status != OK || header.is_progressive) return;
   if (threadIdx.x < BLOCK_VALUES) unzigzag[threadIdx.x] = UNZIGZAG[threadIdx.x];
   build_tables(tables, header, files[job.image].device);
 
@@ -200,20 +193,12 @@ extern "C" __global__ void __launch_bounds__(MAX_STREAM_THREADS)
   for (int slot = 0; slot < header.blocks_per_mcu; slot++) {
     components |= component_of(header, slot) << 2 * slot;
   }
-  const Stream stream{tables,
-                      unzigzag,
-                      job.words,
-                      job.blocks,
-                      (u32)header.blocks_per_mcu,
-                      (u32)header.mcus_across,
-                      components,
-                      (u32)job.x.mcu_start,
-                      (u32)job.y.mcu_start,
-                      (u32)job.x.mcu_count,
-                      (u32)job.y.mcu_count};
+  const Kept kept(job, header);
+  const Stream stream{
+      tables, unzigzag, job.words, kept, kept.blocks_per_mcu, (u32)header.mcus_across, components};
 
-  const u32 first_mcu = stream.crop_top * stream.mcus_across + stream.crop_left;
-  const u32 end_mcu = first_mcu + (stream.crop_down - 1) * stream.mcus_across + stream.crop_across;
+  const u32 first_mcu = kept.top * stream.mcus_across + kept.left;
+  const u32 end_mcu = first_mcu + (kept.down - 1) * stream.mcus_across + kept.across;
   const u32 length = header.mcus_per_interval;
   const int first = first_mcu / length, last = (end_mcu - 1) / length;
   const auto interval = [&](int i) {

@@ -1,6 +1,7 @@
 // Chooses each image's crop and flip, and works out which of its pixels that takes, and how much
 // memory. The choice is that of decode/geometry.py, number for number: a test holds them together.
 #include "records.cuh"
+#include "scans.cuh"
 
 constexpr int ATTEMPTS = 10;
 // What each of a sample's random numbers is for.
@@ -110,6 +111,9 @@ extern "C" __global__ void frame(Job* jobs, const File* files, Header* headers,
   fits &= ask_for(job.blocks, (i64)x.mcu_count * y.mcu_count * header.blocks_per_mcu * BLOCK_BYTES);
   fits &= ask_for(job.decoded, sizeof(u32) * x.pixel_count * y.pixel_count);
   fits &= ask_for(job.narrowed, sizeof(u32) * x.window_length * y.pixel_count);
+  if (header.is_progressive) {
+    fits &= ask_for(job.progress, sizeof(Progress) + sizeof(u64) * count_histories(job, header));
+  }
   if (!fits) header.status = UNSUPPORTED;
   jobs[image] = job;
 }

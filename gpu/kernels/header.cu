@@ -1,34 +1,18 @@
-// Reads a JPEG's segments up to its scan. It accepts only what Pillow and libjpeg both take as a
-// one-scan, 8-bit, Huffman-coded grey or YCbCr image. Later stages rely on its checks.
+// Reads a JPEG's segments up to its first scan. It accepts only what Pillow and libjpeg both take
+// as a one-scan or progressive, 8-bit, Huffman-coded grey or YCbCr image. Later stages rely on its
+// checks.
+#include "markers.cuh"
 #include "metadata.cuh"
 #include "records.cuh"
 #include "segment.cuh"
 
-enum Marker : int {
-  SOF_BASELINE = 0xC0,
-  SOF_EXTENDED = 0xC1,
-  HUFFMAN_TABLES = 0xC4,
-  START_OF_IMAGE = 0xD8,
-  START_OF_SCAN = 0xDA,
-  QUANT_TABLES = 0xDB,
-  RESTART_INTERVAL = 0xDD,
-  APP_JFIF = 0xE0,
-  APP_EXIF_OR_XMP = 0xE1,
-  APP_ICC = 0xE2,
-  APP_PHOTOSHOP = 0xED,
-  APP_ADOBE = 0xEE,
-  APP_LAST = 0xEF,
-  COMMENT = 0xFE,
-};
-
-constexpr int TABLE_IDS = 4;
-constexpr int MAX_SIDE = 65500;     // libjpeg's limit
-constexpr int MAX_SEGMENTS = 2048;  // one thread walks them
+constexpr int MAX_PROGRESSIVE_BYTES = 1 << 23;  // one thread reads a scan
+constexpr int MAX_SIDE = 65500;                 // libjpeg's limit
 
 // What the segments before the scan have defined. A table at offset 0 is undefined.
 struct Definitions {
   int quant[TABLE_IDS], quant_is_wide[TABLE_IDS];
-  int huffman[2][TABLE_IDS];
+  HuffmanPlaces huffman;
   int restart_interval;
   bool jfif, adobe, exif;
   int adobe_transform;
@@ -43,26 +27,6 @@ __device__ Status read_quant_tables(Segment segment, Definitions& defined) {
     defined.quant[id] = segment.offset + at + 1;
     defined.quant_is_wide[id] = wide;
     at = end;
-  }
-  return OK;
-}
-
-__device__ Status read_huffman_tables(Segment segment, Definitions& defined) {
-  for (int at = 0; at < segment.size;) {
-    const int is_ac = segment.data[at] >> 4, id = segment.data[at] & 15, symbols = at + 17;
-    if (is_ac > 1 || id >= TABLE_IDS || symbols > segment.size) return BAD_HEADER;
-    int count = 0, next_code = 0;
-    for (int length = 1; length <= 16; length++) {
-      count += segment.data[at + length];
-      next_code = 2 * next_code + segment.data[at + length];
-      if (next_code >= 1 << length) return BAD_HEADER;  // too many codes, or one of all ones
-    }
-    if (count > 256 || symbols + count > segment.size) return BAD_HEADER;
-    for (int i = 0; !is_ac && i < count; i++) {
-      if (segment.data[symbols + i] > 15) return BAD_HEADER;
-    }
-    defined.huffman[is_ac][id] = segment.offset + at + 1;
-    at = symbols + count;
   }
   return OK;
 }
@@ -101,32 +65,48 @@ __device__ bool is_ycbcr(const Definitions& defined) {
   return !(ids[0] == 'R' && ids[3] == 'G' && ids[6] == 'B');
 }
 
-__device__ Status read_components(Segment scan, const Definitions& defined, Header& header) {
+__device__ Status read_components(const Definitions& defined, Header& header) {
   const Segment frame = defined.frame;
   if (frame.size < 6 || frame.size != 6 + 3 * frame.data[5]) return BAD_HEADER;
   const int count = header.components = frame.data[5];
   if (frame.data[0] != 8 || (count != 1 && count != 3)) return UNSUPPORTED;
   if (count == 3 && !is_ycbcr(defined)) return UNSUPPORTED;
+
+  for (int c = 0; c < count; c++) {
+    const u8* stated = frame.data + 6 + 3 * c;
+    const int id = stated[0], across = stated[1] >> 4, down = stated[1] & 15, quant = stated[2];
+    for (int earlier = 0; earlier < c; earlier++) {
+      if (header.component[earlier].id == id) return UNSUPPORTED;
+    }
+    if (across < 1 || across > 2 || down < 1 || down > 2) return UNSUPPORTED;
+    if (quant >= TABLE_IDS) return BAD_HEADER;
+    if (!defined.quant[quant]) return UNSUPPORTED;
+    // A lone component's MCU is one block, whatever sampling it states.
+    header.component[c] = {id,
+                           count == 1 ? 1 : across,
+                           count == 1 ? 1 : down,
+                           defined.quant[quant],
+                           defined.quant_is_wide[quant],
+                           0,
+                           0};
+  }
+  return OK;
+}
+
+__device__ Status read_only_scan(Segment scan, const Definitions& defined, Header& header) {
+  const int count = header.components;
   if (scan.size != 4 + 2 * count || scan.data[0] != count) return UNSUPPORTED;
   const u8* spectrum = scan.data + 1 + 2 * count;
   if (spectrum[0] != 0 || spectrum[1] != BLOCK_VALUES - 1 || spectrum[2] != 0) return UNSUPPORTED;
-
   for (int c = 0; c < count; c++) {
-    const u8 *in_frame = frame.data + 6 + 3 * c, *in_scan = scan.data + 1 + 2 * c;
-    if (in_scan[0] != in_frame[0]) return UNSUPPORTED;
-    for (int earlier = 0; earlier < c; earlier++) {
-      if (frame.data[6 + 3 * earlier] == in_frame[0]) return UNSUPPORTED;
-    }
-    const int across = in_frame[1] >> 4, down = in_frame[1] & 15;
-    if (across < 1 || across > 2 || down < 1 || down > 2) return UNSUPPORTED;
-    const int quant = in_frame[2], dc = in_scan[1] >> 4, ac = in_scan[1] & 15;
-    if (quant >= TABLE_IDS || dc >= TABLE_IDS || ac >= TABLE_IDS) return BAD_HEADER;
-    // A lone component's MCU is one block, whatever sampling it states.
-    const Component component{count == 1 ? 1 : across, count == 1 ? 1 : down,
-                              defined.quant[quant],    defined.quant_is_wide[quant],
-                              defined.huffman[0][dc],  defined.huffman[1][ac]};
-    if (!component.quant || !component.dc_table || !component.ac_table) return UNSUPPORTED;
-    header.component[c] = component;
+    Component& component = header.component[c];
+    const u8* stated = scan.data + 1 + 2 * c;
+    const int dc = stated[1] >> 4, ac = stated[1] & 15;
+    if (stated[0] != component.id) return UNSUPPORTED;
+    if (dc >= TABLE_IDS || ac >= TABLE_IDS) return BAD_HEADER;
+    component.dc_table = defined.huffman[0][dc];
+    component.ac_table = defined.huffman[1][ac];
+    if (!component.dc_table || !component.ac_table) return UNSUPPORTED;
   }
   return OK;
 }
@@ -153,32 +133,36 @@ __device__ Status measure(const Definitions& defined, int scan_size, Header& hea
   const int mcus = header.mcus_across * header.mcus_down;
   header.mcus_per_interval = defined.restart_interval ? defined.restart_interval : mcus;
   header.intervals = divide_up(mcus, header.mcus_per_interval);
-  // A block takes at least two bits, so a small file cannot make us allocate for a large image.
-  return mcus * header.blocks_per_mcu / 4 > scan_size ? BAD_HEADER : OK;
+  // A block takes at least a bit, so a small file cannot make us allocate for a large image.
+  return mcus * header.blocks_per_mcu / 8 > scan_size ? BAD_HEADER : OK;
 }
 
 __device__ Status read_segments(const u8* file, int size, bool upright_only, Header& header) {
   if (size < 2 || file[0] != 0xFF || file[1] != START_OF_IMAGE) return NOT_JPEG;
   Definitions defined{};
   for (int at = 2, seen = 0; seen < MAX_SEGMENTS; seen++) {
-    if (at + 4 > size || file[at] != 0xFF) return BAD_HEADER;
+    const Segment segment = segment_at(file, size, at);
+    if (!segment.data) return BAD_HEADER;
     const int marker = file[at + 1];
-    const Segment segment{file + at + 4, at + 4, (file[at + 2] << 8 | file[at + 3]) - 2};
-    at = segment.offset + segment.size;
-    if (segment.size < 0 || at > size) return BAD_HEADER;
+    at = segment.end();
 
     Status status = OK;
     if (marker == START_OF_SCAN) {
       header.scan = at;
-      status = read_components(segment, defined, header);
+      status = read_components(defined, header);
+      if (status == OK && !header.is_progressive) status = read_only_scan(segment, defined, header);
+      if (header.is_progressive && (defined.restart_interval || size > MAX_PROGRESSIVE_BYTES)) {
+        return UNSUPPORTED;
+      }
       return status == OK ? measure(defined, size - at, header) : status;
-    } else if (marker == SOF_BASELINE || marker == SOF_EXTENDED) {
+    } else if (marker == SOF_BASELINE || marker == SOF_EXTENDED || marker == SOF_PROGRESSIVE) {
       if (defined.frame.data) return BAD_HEADER;
       defined.frame = segment;
+      header.is_progressive = marker == SOF_PROGRESSIVE;
     } else if (marker == QUANT_TABLES) {
       status = read_quant_tables(segment, defined);
     } else if (marker == HUFFMAN_TABLES) {
-      status = read_huffman_tables(segment, defined);
+      status = read_huffman_tables(segment, defined.huffman);
     } else if (marker == RESTART_INTERVAL) {
       if (segment.size != 2) return BAD_HEADER;
       defined.restart_interval = segment.word(0);

@@ -17,15 +17,23 @@ struct Symbol {
   }
   __device__ u32 bits() const { return packed & 31; }       // of both
   __device__ u32 size() const { return packed >> 5 & 15; }  // bits of the value
-  __device__ u32 stride() const { return packed >> 9; }     // coefficients passed, its own included
+  // Coefficients passed, its own included. For a block's end, BLOCK_VALUES and the symbol's run.
+  __device__ u32 stride() const { return packed >> 9; }
+
+  // The signed value, given the 32 bits that the code starts.
+  __device__ int value(u32 next) const {
+    next <<= bits() - size();
+    const int raw = next >> 1 >> (31 - size());
+    return next >> 31 ? raw : raw - (1 << size()) + 1;
+  }
 };
 
 // Long codes lie at the top of the 16-bit numbers. So a table has an entry for each of the TAIL
 // highest, and one for every 1 << COARSE of the rest.
-constexpr int COARSE = 6, TAIL = 1024;
-constexpr int TAIL_START = (1 << MAX_CODE_BITS) - TAIL, HEAD = TAIL_START >> COARSE;
-
+template <int COARSE, int TAIL>
 struct HuffmanTable {
+  static constexpr int TAIL_START = (1 << MAX_CODE_BITS) - TAIL, HEAD = TAIL_START >> COARSE;
+
   u16 quick[HEAD + TAIL];          // 0 where an entry stands for several codes
   u32 ceiling[MAX_CODE_BITS + 1];  // by length: the first 16 bits that are a longer code
   int first[MAX_CODE_BITS + 1];    // by length: a code's place in `symbols`, less the code
@@ -58,13 +66,16 @@ struct HuffmanTable {
     const u32 symbol = symbols[first[length] + (int)(next >> (MAX_CODE_BITS - length))];
     const u32 size = symbol & 15;
     const bool ends_block = is_ac && !size && symbol != SKIP_SIXTEEN;
-    return Symbol::of(length, size, ends_block ? BLOCK_VALUES : (symbol >> 4) + 1);
+    return Symbol::of(length, size, (symbol >> 4) + (ends_block ? BLOCK_VALUES : 1));
   }
 
-  __device__ void fill(int entry) {
-    const u32 next = entry < HEAD ? entry << COARSE : entry - HEAD + TAIL_START;
-    quick[entry] =
-        entry < HEAD && next >= ceiling[MAX_CODE_BITS - COARSE] ? 0 : search(next).packed;
+  // Does the calling thread's part, once the table is defined.
+  __device__ void fill() {
+    for (int entry = threadIdx.x; entry < HEAD + TAIL; entry += blockDim.x) {
+      const u32 next = entry < HEAD ? entry << COARSE : entry - HEAD + TAIL_START;
+      const bool is_shared = entry < HEAD && next >= ceiling[MAX_CODE_BITS - COARSE];
+      quick[entry] = is_shared ? 0 : search(next).packed;
+    }
   }
 
   __device__ Symbol look_up(u32 next_32_bits) const {
@@ -73,23 +84,6 @@ struct HuffmanTable {
     return symbol.packed ? symbol : search(next);
   }
 };
-
-// Fills tables[2 * component + is_ac]. The whole block must call it.
-__device__ inline void build_tables(HuffmanTable* tables, const Header& header, const u8* file) {
-  const int count = 2 * header.components;
-  if ((int)threadIdx.x < count) {
-    const Component& component = header.component[threadIdx.x / 2];
-    const bool is_ac = threadIdx.x % 2;
-    tables[threadIdx.x].define(file + (is_ac ? component.ac_table : component.dc_table), is_ac);
-  }
-  __syncthreads();
-  for (int table = 0; table < count; table++) {
-    for (int entry = threadIdx.x; entry < HEAD + TAIL; entry += blockDim.x) {
-      tables[table].fill(entry);
-    }
-  }
-  __syncthreads();
-}
 
 // Keeps a word in hand beyond the two in use, so that a load's delay overlaps the decoding. It
 // touches nothing past the fourth word from the one where the last symbol began.

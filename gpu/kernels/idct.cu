@@ -1,5 +1,6 @@
 // Coefficients to samples, in place, by the integer transform that libjpeg calls accurate
 // (Loeffler, Ligtenberg and Moschytz, with 13-bit constants).
+#include "coefficients.cuh"
 #include "records.cuh"
 
 constexpr int CONSTANT_BITS = 13;
@@ -9,10 +10,6 @@ constexpr int GUARD_BITS = 2;  // extra precision kept between the two passes
 // A picture that an encoder made stays far inside them.
 constexpr int PASS_INPUT_LIMIT = 1 << 14;
 constexpr int SAMPLE_LIMIT = 1 << 9;
-
-struct alignas(16) CoefficientRow {
-  short at[BLOCK_SIDE];
-};
 
 // Transforms eight values, `step` apart, and drops DROP bits with rounding. The arithmetic is
 // unsigned so that out-of-range input, whose result is discarded, wraps instead of overflowing.

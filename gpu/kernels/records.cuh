@@ -9,6 +9,7 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
+constexpr int WARP_THREADS = 32;
 // A block that works on one image's compressed stream together has whole warps, up to so many.
 constexpr int MAX_STREAM_THREADS = 1024;
 constexpr int MAX_COMPONENTS = 3;
@@ -59,9 +60,10 @@ struct Framing {
 
 // Table positions are offsets into the file, checked by read_header.
 struct Component {
+  int id;
   int across, down;  // blocks in one MCU
   int quant, quant_is_wide;
-  int dc_table, ac_table;
+  int dc_table, ac_table;  // unless the image is progressive
 };
 
 struct Header {
@@ -71,7 +73,8 @@ struct Header {
   int mcus_across, mcus_down;
   int blocks_per_mcu;
   int mcus_per_interval, intervals;  // one interval if there are no restart markers
-  int scan;                          // offset of the compressed stream
+  int scan;                          // offset of the first compressed stream
+  int is_progressive;
   int components;
   Component component[MAX_COMPONENTS];
 };
@@ -96,7 +99,8 @@ struct Job {
   u32* decoded;        // RGBX, x.pixel_count by y.pixel_count
   int* x_taps;
   int* y_taps;
-  u32* narrowed;  // RGBX, x.window_length by y.pixel_count
+  u32* narrowed;              // RGBX, x.window_length by y.pixel_count
+  struct Progress* progress;  // for a progressive image
   void* output;
 };
 

@@ -6,6 +6,7 @@ struct Segment {
   const u8* data;
   int offset, size;
 
+  __device__ int end() const { return offset + size; }
   __device__ int word(int at) const { return data[at] << 8 | data[at + 1]; }
 
   template <int N>

@@ -1,6 +1,6 @@
 """Tells, without a GPU, whether the JPEG kernels will take an image, from the header Pillow read.
 
-A test holds it to the verdict of gpu/kernels/header.cu. It does not look for damage.
+A test holds it to the verdict of the kernels. It does not look for damage.
 """
 
 import struct
@@ -8,9 +8,11 @@ from typing import Any
 
 from ..decode import pixels
 
-_SEQUENTIAL_FRAMES = (b"\xff\xc0", b"\xff\xc1")
+_HUFFMAN_FRAMES = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2")
 _HUFFMAN_TABLES, _START_OF_SCAN = b"\xff\xc4", b"\xff\xda"
+_RESTART, _END_OF_IMAGE = b"\xff\xd0", b"\xff\xd9"
 _MAX_BLOCKS_PER_MCU = 10
+_MAX_SCANS, _MAX_PROGRESSIVE_BYTES = 16, 2**23
 
 
 def why_left_to_pillow(content: bytes) -> str | None:
@@ -21,17 +23,24 @@ def why_left_to_pillow(content: bytes) -> str | None:
         return "unreadable"
     if picture.format not in ("JPEG", "MPO"):
         return str(picture.format)
-    if picture.info.get("progressive"):
-        return "progressive JPEG"
     if picture.mode not in ("L", "RGB"):
         return f"{picture.mode} JPEG"
     count = picture.layers
     frame = struct.pack(">HBHHB", 8 + 3 * count, 8, picture.height, picture.width, count)
-    if not any(marker + frame in content for marker in _SEQUENTIAL_FRAMES):
+    if not any(marker + frame in content for marker in _HUFFMAN_FRAMES):
         return "arithmetic or lossless JPEG"
     if _HUFFMAN_TABLES not in content:
         return "JPEG without Huffman tables"
-    if _START_OF_SCAN + struct.pack(">HB", 6 + 2 * count, count) not in content:
+    if picture.info.get("progressive"):
+        if len(content) > _MAX_PROGRESSIVE_BYTES:
+            return "progressive JPEG over 8 MiB"
+        # From the image's own frame on, since a thumbnail may come before it.
+        scans = content[content.find(_HUFFMAN_FRAMES[-1] + frame) :].partition(_END_OF_IMAGE)[0]
+        if scans.count(_START_OF_SCAN) > _MAX_SCANS:
+            return "progressive JPEG in many scans"
+        if _RESTART in scans.partition(_START_OF_SCAN)[2]:
+            return "progressive JPEG with restart markers"
+    elif _START_OF_SCAN + struct.pack(">HB", 6 + 2 * count, count) not in content:
         return "JPEG in several scans"
     if count == 3 and not _is_ycbcr(picture):
         return "RGB JPEG"

@@ -18,6 +18,7 @@ _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "4:4:4": ("RGB", {"subsampling": "4:4:4", "quality": 95}),
     "optimised": ("RGB", {"optimize": True}),
     "restart markers": ("RGB", {"restart_marker_blocks": 5}),
+    "progressive": ("RGB", {"progressive": True}),
     "grey": ("L", {}),
 }
 _FIELDS = (

@@ -26,7 +26,7 @@ from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
-_MAX_COPIERS = 5
+_MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _SHORTEST_PACKED_ROW = 1024  # a shorter one would go up with too much of its neighbours
 _NVTX_COLOUR = 0xFF2A78D6
@@ -34,7 +34,7 @@ _NVTX_COLOUR = 0xFF2A78D6
 
 class CudaBackend:
     lanes = 4
-    samples_together = 1024
+    samples_together = 2048
 
     def __init__(self, device: int, settings: Settings, threads: int) -> None:
         self.name = f"cuda:{device}"

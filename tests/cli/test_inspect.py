@@ -26,8 +26,8 @@ def test_a_small_set_is_described_exactly(tmp_path):
     photo = picture(0, 40, 30)
     files = [
         encoded(photo),
+        encoded(photo.convert("CMYK")),
         encoded(photo, progressive=True),
-        encoded(photo),
         encoded(photo, "PNG"),
     ]
     paths = write_shards(tmp_path, [3, 1], lambda n: [*numbered(n, n), (f"{n:06d}.jpg", files[n])])
@@ -36,7 +36,7 @@ def test_a_small_set_is_described_exactly(tmp_path):
     assert found["bytes"] == sum(map(os.path.getsize, paths))
     assert found["samples_exact"] and found["examined"]["everything"]
     assert found["fields"]["bin"] == {"samples": 4, "smallest": 0, "mean": 1.5, "largest": 3}
-    assert found["images"]["by_pillow"] == {"progressive JPEG": 1, "PNG": 1}
+    assert found["images"]["by_pillow"] == {"CMYK JPEG": 1, "PNG": 1}
     shown = run("inspect", tmp_path, "--no-mmap").stdout
     assert "take 2 of 4 images (50.0%)" in shown and "2 of 2: mmap=False" in shown
     assert "Sampled" not in shown
@@ -130,6 +130,8 @@ def test_the_share_is_the_kernels_verdict_on_every_kind_of_header():
     files |= {
         "wide tables": jpegs.synthetic(0, 40, 30, samplings["420"], restart=2, wide=True),
         "progressive": encoded(photo, progressive=True),
+        "progressive, restarts": encoded(photo, progressive=True, restart_marker_rows=1),
+        "progressive, large": encoded(photo, progressive=True) + bytes(2**23),
         "rgb": encoded(photo, keep_rgb=True),
         "cmyk": encoded(photo.convert("CMYK")),
         "mpo": encoded(photo, "MPO", save_all=True, append_images=[photo]),

@@ -75,7 +75,8 @@ def test_outputs(shards, output, dtype, monkeypatch):
 def test_odd_images_take_their_slots_and_bad_ones_are_replaced(tmp_path, size, batch_size, index):
     image = picture(1, 31, 22)
     odd = {
-        2: encoded(image, progressive=True),
+        1: encoded(image, progressive=True),
+        2: encoded(image, keep_rgb=True),
         3: encoded(image, "PNG"),
         5: encoded(image.convert("CMYK")),
         7: encoded(image)[:-200],
@@ -171,3 +172,21 @@ def test_auto_follows_the_local_rank_and_leaves_the_callers_stream_alone(
     assert caplog.text.count('device="auto" chose cuda:0') == 1
     with pytest.raises(RuntimeError, match="the last GPU is"):
         epoch(shards, device="cuda:99")
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((100, 7), "f4"), ((100, 1025), "u1"), ((50, 3, 1024), "f2"), ((45, 200_000), "i8")],
+)
+def test_rows_of_arrays_come_whole_through_several_slabs(tmp_path, shape, dtype, mmap):
+    for number in range(2):
+        values = np.random.default_rng(number).integers(0, 255, shape).astype(dtype)
+        np.save(tmp_path / f"{number}.npy", values)
+    fields = {
+        "x": sl.Array(),
+        "cast": sl.Array(dtype="float32"),
+        "cut": sl.Array(region=np.s_[:2,]),
+    }
+    options = {"fields": fields, "batch_size": 64, "storage": sl.Storage(mmap=mmap)}
+    on_both(sl.arrays(tmp_path, rows=True), shuffle=True, last_batch="pad", **options)

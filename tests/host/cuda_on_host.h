@@ -163,6 +163,14 @@ T max(T a, T b) {
 
 inline int atomicMin(int* place, int value) { return std::exchange(*place, min(*place, value)); }
 
+inline unsigned atomicOr(unsigned* place, unsigned bits) {
+  return std::exchange(*place, *place | bits);
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {

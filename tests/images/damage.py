@@ -33,6 +33,8 @@ def sound_files():
         jpegs.saved(3, 64, 48, "444", restart_marker_blocks=3),
         jpegs.saved(4, 96, 40, restart_marker_rows=1),
         jpegs.synthetic(5, 30, 44, jpegs.SAMPLINGS["440"], wide=True),
+        jpegs.saved(7, 45, 38, progressive=True, quality=90),
+        jpegs.saved(8, 20, 33, "grey", progressive=True),
         jpegs.with_segment(adobe, 0xED, b"Photoshop 3.0\08BIM\4\4\0\0\0\0\0\2ab"),
     ]
 

@@ -26,6 +26,7 @@ def sound_files():
     cases = list(itertools.product(jpegs.SAMPLINGS.values(), sizes))
     files = [jpegs.synthetic(n, *size, kind, n % 3) for n, (kind, size) in enumerate(cases)]
     files += [jpegs.saved(0, 400, 300, quality=98), jpegs.saved(0, 1, 3000)]
+    files += [jpegs.saved(0, *size, progressive=True, quality=98) for size in sizes[::2]]
     with host_device(flags=build.SANITIZED) as device:
         for seed, (file, field) in enumerate(itertools.product(files, FIELDS)):
             check(device, [file], field, seed=seed)

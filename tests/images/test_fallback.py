@@ -65,7 +65,7 @@ def assert_decoded(device, files, field, by_pillow):
 )
 def test_other_formats_take_their_slot(device, options):
     others = [
-        saved(0, 50, 41, progressive=True),
+        saved(0, 50, 41, progressive=True, restart_marker_rows=1),
         encoded(picture(1, 33, 60).convert("CMYK")),
         encoded(picture(2, 47, 20), "PNG"),
         encoded(picture(3, 25, 52), "WEBP"),

@@ -107,7 +107,7 @@ def test_metadata_and_trailing_bytes_change_nothing(device):
 def test_other_jpegs_are_left_to_pillow(device, field):
     plain = saved(0, 40, 30)
     files = [
-        saved(0, 40, 30, progressive=True),
+        saved(0, 40, 30, progressive=True, restart_marker_rows=1),
         encoded(picture(0, 40, 30).convert("CMYK")),
         encoded(picture(0, 40, 30), keep_rgb=True),
         synthetic(0, 40, 30, [(4, 1), (1, 1), (1, 1)]),
@@ -139,7 +139,6 @@ def test_the_corpus(device, corpus, field):
     others = [
         "made_411",
         "made_cmyk",
-        "made_progressive",
         "made_rgb",
         "pil_sample_cmyk",
         "testimgari",

@@ -29,6 +29,7 @@ STRUCTS = {
 def test_records_match_the_structs():
     facts = [
         f"MAX_STREAM_THREADS == {records.MAX_STREAM_THREADS}",
+        f"MAX_SCANS * WARP_THREADS == {records.PROGRESSIVE_THREADS}",
         f"OK == {records.OK}",
         *(f"{crop} == {number}" for number, crop in enumerate(records.CROPS)),
     ]
@@ -60,6 +61,4 @@ def test_nvcc_compiles_it_without_a_warning(tmp_path):
     done = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     compiled = (tmp_path / "all.cubin").read_bytes()
-    assert all(
-        f".text.{name}\0".encode() in compiled for name in kernels.names(kernels.source())
-    )
+    assert all(f".text.{name}\0".encode() in compiled for name in kernels.names(kernels.source()))
