@@ -118,7 +118,7 @@ class Samples:
     def contents(self, selector: Selector) -> list[bytes]:
         """Copies of one member of every sample; empty where it is missing."""
         offset, size = self.column(selector)
-        ends = offset + np.maximum(size, 0)
+        ends = offset + (size if self.complete else np.maximum(size, 0))
         rows = zip(self.buffer.tolist(), offset.tolist(), ends.tolist(), strict=True)
         contents = [buffer.view[start:end].tobytes() for buffer, start, end in rows]
         if any(details := self.detail.tolist()):

@@ -110,20 +110,20 @@ def _by_extension(field: Auto, samples: Samples, faults: Faults) -> list[Any]:
 
 def _lists(samples: Samples, member: Selector) -> dict[int, Any]:
     """By row, the values of a feature that a record has as a list."""
-    details = enumerate(samples.detail.tolist())
-    return {
-        row: copy.copy(d.lists[member]) for row, d in details if d and member in (d.lists or ())
-    }
+    details = samples.detail.tolist()
+    rows = enumerate(details) if any(details) else ()
+    return {row: copy.copy(d.lists[member]) for row, d in rows if d and member in (d.lists or ())}
 
 
 def raw(samples: Samples) -> dict[str, list[bytes | None]]:
     """The members of each extension that any of the samples has; None where one lacks it."""
     columns = {}
     for (extension,) in sorted(samples.selectors):
-        missing = samples.column((extension,))[1] == MISSING
-        if not missing.all():
+        sizes = samples.column((extension,))[1]
+        missing = [] if samples.complete else np.flatnonzero(sizes == MISSING).tolist()
+        if len(missing) < len(samples):
             values: list[Any] = samples.contents((extension,))
-            for row in np.flatnonzero(missing).tolist():
+            for row in missing:
                 values[row] = None
             for row, strings in _lists(samples, (extension,)).items():
                 values[row] = strings

@@ -2,32 +2,40 @@
 
 import os
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..order.hashing import Ints
 from ..samples import Samples
 from .plan import Progress
 
 Sample = dict[str, Any]
-Build = Callable[[int], Sample]  # from a row's number, on the trainer's thread
+Finish = Callable[[int, Sample], None]  # given a row and its sample, on the trainer's thread
+
+_NAMES = ("__key__", "__url__")
+
+_handouts: "weakref.WeakSet[Handout]" = weakref.WeakSet()
 
 
 class Handout:
     """What delivering a sample means is worked out only when someone asks, from `given`."""
 
     def __init__(
-        self, build: Build, samples: Samples, after: Callable[[int], Progress], metadata: bool
+        self,
+        dicts: list[Sample],
+        finish: Finish | None,
+        sizes: Ints,
+        after: Callable[[int], Progress],
     ) -> None:
-        self._build: Build | None = build
-        self._names = (samples.keys(), samples.url.tolist()) if metadata else None
-        self._sizes = samples.size
-        self._left = deque(range(len(samples)))
-        self._process = os.getpid()
         self.after = after  # so many samples
         self.given_at = time.perf_counter()
+        self._left, self._finish, self._sizes = deque(enumerate(dicts)), finish, sizes
+        self._pop = self._left.popleft
+        _handouts.add(self)
 
     @property
     def given(self) -> int:
@@ -38,78 +46,86 @@ class Handout:
         return int(np.maximum(self._sizes[start:stop], 0).sum())
 
     def take(self) -> Sample | None:
-        """None once all are given, once it is dropped, and in a forked child."""
-        build = self._build
-        if build is None or os.getpid() != self._process:
-            return None
+        """None once all are given, or once it is dropped."""
+        finish = self._finish
         try:
-            row = self._left.popleft()
+            row, sample = self._pop()
         except IndexError:
             self.drop()
             return None
-        try:
-            sample = build(row)
-            if names := self._names:
-                sample["__key__"] = names[0][row]
-                sample["__url__"] = url = names[1][row]
-                if url[:1] == "/":
-                    sample["__local_path__"] = url
-            self.given_at = time.perf_counter()
-        except BaseException:
-            self._left.appendleft(row)  # an interrupt loses nothing
-            raise
+        if finish is not None:
+            try:
+                finish(row, sample)
+            except BaseException:
+                self._left.appendleft((row, sample))  # an interrupt loses nothing
+                raise
+        self.given_at = time.perf_counter()
         return sample
 
     def drop(self) -> None:
         """Lets go of the fetched bytes. Takes no lock, so a finalizer may call it."""
-        self._build = None
+        # In this order, so that `take` never finds a sample and nothing to finish it with.
+        self._pop = deque[tuple[int, Sample]]().popleft
+        self._finish = None
 
 
-def copying(samples: Samples) -> Build:
-    """Copies each sample's members only as it is taken, into memory that the last has just left.
+def _drop_all() -> None:
+    """A forked child must be refused at once, and asking for its id would slow every sample."""
+    for handout in list(_handouts):
+        handout.drop()
 
-    For samples without details.
+
+os.register_at_fork(after_in_child=_drop_all)
+
+
+def named(keys: Sequence[str], urls: Sequence[str]) -> list[Sample]:
+    """How webdataset's dicts begin."""
+    return [
+        {"__key__": key, "__url__": url, "__local_path__": url}
+        if url[:1] == "/"
+        else {"__key__": key, "__url__": url}
+        for key, url in zip(keys, urls, strict=True)
+    ]
+
+
+def add_columns(dicts: list[Sample], columns: Mapping[str, Iterable[Any]]) -> None:
+    for name, column in columns.items():
+        for sample, value in zip(dicts, column, strict=True):
+            sample[name] = value
+
+
+def add_values(dicts: list[Sample], values: list[Sample], fields: Iterable[str]) -> None:
+    """`values` are samples as stages see them. Fields come first, as they do in a batch."""
+    for sample, own in zip(dicts, values, strict=True):
+        for name in (*fields, *own):
+            if name in own and name not in _NAMES:
+                sample.setdefault(name, own[name])
+
+
+def copying(samples: Samples) -> Finish:
+    """Copies a sample's members only as it is taken, into the memory that the last has just left.
+
+    That memory is still in the processor's cache. The samples must have no details.
     """
     buffers, members = samples.buffer.tolist(), []
     for (extension,) in sorted(samples.selectors):
         offsets, sizes = samples.column((extension,))
         members.append((extension, offsets.tolist(), (offsets + sizes).tolist()))
 
-    def build(row: int) -> Sample:
-        view, sample = buffers[row].view, {}
+    def finish(row: int, sample: Sample) -> None:
+        view = buffers[row].view
         for extension, starts, ends in members:
-            if (start := starts[row]) <= (end := ends[row]):
-                sample[extension] = view[start:end].tobytes()
-        return sample
+            if starts[row] <= ends[row]:
+                sample[extension] = view[starts[row] : ends[row]].tobytes()
 
-    return build
-
-
-def from_columns(
-    columns: Mapping[str, Sequence[Any]], hand_over: Callable[[], None] | None
-) -> Build:
-    def build(row: int) -> Sample:
-        if hand_over is not None:
-            hand_over()
-        return {name: column[row] for name, column in columns.items()}
-
-    return build
-
-
-def from_dicts(dicts: list[Sample], fields: Sequence[str]) -> Build:
-    """From samples as stages see them. Fields come first, as they do in a batch."""
-    dicts = [{name: one[name] for name in fields if name in one} | one for one in dicts]
-    for one in dicts:
-        one.pop("__key__", None)
-        one.pop("__url__", None)
-    return dicts.__getitem__
+    return finish
 
 
 def alone(batch: Mapping[str, Any]) -> Sample:
     """A batch of one as webdataset's dict."""
-    sample = {name: column[0] for name, column in batch.items()}
+    (sample,) = named(batch["__key__"], batch["__url__"]) if "__key__" in batch else [{}]
+    for name, column in batch.items():
+        sample.setdefault(name, column[0])
     if bool(sample.get("__valid__")):
         del sample["__valid__"]
-    if "__url__" in sample and sample["__url__"].startswith("/"):
-        sample["__local_path__"] = sample["__url__"]
     return sample

@@ -18,12 +18,13 @@ from ..stats import Meter
 from . import handout
 from .batch_stages import BatchStages
 from .draws import Draw, singles
-from .handout import Build, Handout
+from .handout import Finish, Handout, Sample
 from .plan import Plan, Progress
 from .sample_stages import SampleStages
 
 _FEWEST_SPARES = 16
 _SEARCHES = 6  # each at another place in the data, and twice as long as the last
+_COPIED_LATE = 2**12  # bytes a sample; below it, a column at a time is quicker
 _LONGEST_RUN = 1024
 _RUN_BYTES = 2**21
 _MAPPED_RUN_BYTES = 2**26  # these take no memory of ours
@@ -81,31 +82,40 @@ class Maker:
         if samples is None or (run := draws[0]).steps is None:
             return self._batches(draws, samples, waiting)
         with self._meter.busy("decode", waiting):
-            if build := self._builder(samples):
-                whole = Handout(build, samples, run.steps, self._settings.metadata)
+            if contents := self._contents(samples):
+                whole = Handout(*contents, samples.size, run.steps)
                 return [Made(whole, run.after, None, run.real, 0, run.wraps, run.skips)]
         return self._batches(singles(run), samples, waiting)
 
-    def _builder(self, samples: Samples) -> Build | None:
+    def _contents(self, samples: Samples) -> tuple[list[Sample], Finish | None] | None:
         """None if the samples of a run must be made one by one: for a fault, or for an array."""
-        fields = self._settings.fields
+        fields, count = self._settings.fields, len(samples)
+        if self._settings.metadata:
+            dicts = handout.named(samples.keys(), samples.url.tolist())
+        else:
+            dicts = [{} for _ in range(count)]
         if fields is None and not any(samples.detail.tolist()):
-            return handout.copying(samples)
+            if not samples.complete or _bytes(samples) > count * _COPIED_LATE:
+                return dicts, handout.copying(samples)
+            handout.add_columns(dicts, values.raw(samples))
+            return dicts, None
         if fields is None or self._settings.maps:
-            dicts, faults = values.sample_dicts(fields, samples)
-            if faults or _any_array(one.values() for one in dicts):
+            seen, faults = values.sample_dicts(fields, samples)
+            if faults or _any_array(one.values() for one in seen):
                 return None
-            return handout.from_dicts(dicts, list(fields or ()))
-        part = Part(0, 0, len(samples), len(samples))
+            handout.add_values(dicts, seen, fields or ())
+            return dicts, None
+        part = Part(0, 0, count, count)
         with self._backend.workbench() as bench:
             sheet = Sheet(bench, self._settings, (), [part])
-            if sheet.fill(np.arange(len(samples)), samples):
+            if sheet.fill(np.arange(count), samples):
                 return None
             columns = sheet.cut(part)
             if _any_array(column for column in columns.values() if isinstance(column, list)):
                 return None
-            columns = self._batch_stages.run(bench, columns, len(samples), 0)
-            return handout.from_columns(columns, bench.hand_over())
+            handout.add_columns(dicts, self._batch_stages.run(bench, columns, count, 0))
+            hand_over = bench.hand_over()
+        return dicts, None if hand_over is None else lambda *_: hand_over()
 
     def _batches(
         self, draws: Sequence[Draw], samples: Samples | None, waiting: float

@@ -99,7 +99,11 @@ class IndexedSource:
             while (
                 hand := self._order.hand(at, self._seats, self._rank)
             ).cycle == position.cycle or endless:
-                await self._produce(hand, feed, supply)
+                try:
+                    await self._produce(hand, feed, supply)
+                except asyncio.CancelledError as error:
+                    error.__traceback__ = None  # or its frames would keep maps, in a cycle
+                    raise
                 at = self.skip(at, hand.left)
 
         return _Stream(self, position, Feed(produce, supply.budget), list(self._damage), supply)

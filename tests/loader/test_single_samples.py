@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,8 +11,9 @@ import numpy as np
 import pytest
 
 import streamloader as sl
+from rig import child
 from rig.reading import labelled, saved
-from rig.shards import numbered, write_shards
+from rig.shards import numbered, payload, write_shards
 
 COUNT = 151
 BAD = (0, 30, 31, 84, 149, 150)
@@ -107,7 +107,8 @@ def test_every_sample_before_a_bad_one_is_delivered(paths):
 
 
 @pytest.mark.parametrize("ending", ["closed", "newer"])
-def test_a_run_in_hand_ends_with_its_loop(paths, ending):
+def test_a_run_in_hand_ends_with_its_loop(tmp_path, ending):
+    paths = write_shards(tmp_path, [COUNT], lambda n: numbered(n, 10_000))
     with singly(paths) as loader:
         samples = iter(loader)
         assert len(list(itertools.islice(samples, 40))) == 40
@@ -122,13 +123,28 @@ def test_a_run_in_hand_ends_with_its_loop(paths, ending):
             next(samples)
 
 
-def test_a_run_in_hand_does_not_go_on_in_another_process(paths, monkeypatch):
-    with singly(paths) as loader:
-        samples = iter(loader)
-        assert len(list(itertools.islice(samples, 40))) == 40
-        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="forked"):
-            patch.setattr(os, "getpid", lambda: 0)
-            next(samples)
+def test_a_run_in_hand_does_not_go_on_in_a_forked_child(paths):
+    code = """
+        import itertools, os, sys, warnings, streamloader as sl
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with sl.Loader(sl.shards(sys.argv[1:]), device="cpu") as loader:
+            list(itertools.islice(samples := iter(loader), 40))
+            if os.fork() == 0:
+                try:
+                    next(samples)
+                except RuntimeError as error:
+                    print(error, flush=True)
+                os._exit(0)
+            os.wait()
+            assert next(samples)["cls"] == b"40"
+    """
+    assert "forked" in child.run(code, *paths)
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_small_and_large_members_are_the_same_as_written(tmp_path, size):
+    with singly(write_shards(tmp_path, [40], lambda n: numbered(n, size))) as loader:
+        assert [sample["bin"] for sample in loader] == [payload(n, size) for n in range(40)]
 
 
 def test_an_epoch_chosen_within_a_run_shows_only_until_the_next_sample(paths):
