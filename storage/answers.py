@@ -27,6 +27,10 @@ class Answer:
         return self.headers.get("location") if self.status in _REDIRECTS else None
 
     @property
+    def keeps_alive(self) -> bool:
+        return "close" not in self.headers.get("connection", "").lower()
+
+    @property
     def version(self) -> str:
         date = self.headers.get("last-modified")
         return self.headers.get("etag") or (_BY_DATE + date if date else "")

@@ -111,7 +111,7 @@ class Flow:
         async def twin() -> None:
             with contextlib.suppress(Setback, StorageError):
                 await second()
-                if running:
+                if scope:
                     scope.reschedule(0)
 
         def start_twin() -> None:
@@ -121,15 +121,16 @@ class Flow:
                 counters.hedged_requests += 1
                 twins.append(loop.create_task(twin()))
 
-        running, timer = True, loop.call_later(self._patience, start_twin)
+        scope: asyncio.Timeout | None = None
+        timer = loop.call_later(self._patience, start_twin)
         try:
             async with asyncio.timeout(None) as scope:
                 await first
         except TimeoutError:
-            if not scope.expired():
+            if not (scope and scope.expired()):
                 raise
         finally:
-            running = False
+            scope = None  # it holds the task, whose error would hold this frame and its buffers
             timer.cancel()
             if twins:
                 await cancel(twins)  # nothing may write to the destination once we return

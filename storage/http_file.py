@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from .answers import Answer
 from .files import UNSIZED, Reader
 from .http_stream import HttpStream
 from .landing import receive
@@ -10,6 +11,7 @@ from .remote import RemoteFile
 from .retry import Attempts, Setback
 from .tasks import each
 from .transport import Route, Transport
+from .wires import Errand
 
 PART_BYTES = 4 * 2**20  # a longer read goes over several connections
 
@@ -69,10 +71,14 @@ class HttpFile(RemoteFile):
     async def _fetch_part(self, offset: int, destination: memoryview) -> None:
         flow, server = self.transport.flow, self.route.server
         part = _Part(offset, destination, Attempts(server, self.url))
-        shortcuts = [self._shortcut] if self._shortcut else []  # good for one try
+        is_new = True
 
         async def request() -> None:
-            if not (shortcuts and await shortcuts.pop()(self, offset, destination)):
+            nonlocal is_new
+            is_first, is_new = is_new, False
+            if not (is_first and self._shortcut):
+                await self._receive(part, by_wire=is_first)
+            elif not await self._shortcut(self, offset, destination):
                 await self._receive(part)
 
         async def attempt() -> None:
@@ -83,9 +89,10 @@ class HttpFile(RemoteFile):
 
         await part.attempts.persist(lambda: flow.in_turn(len(destination), attempt))
 
-    async def _receive(self, part: _Part) -> None:
+    async def _receive(self, part: _Part, by_wire: bool = False) -> None:
         """Takes the part up at the byte where earlier requests broke off."""
         transport, size, at = self.transport, len(part.destination), part.done
+        start = part.offset + at
 
         def progress(count: int) -> None:
             nonlocal at
@@ -95,12 +102,19 @@ class HttpFile(RemoteFile):
                 part.done = at
                 part.attempts.progressed()
 
+        def check(answer: Answer) -> None:
+            if answer.check(self, self.route.pinned) != start:
+                raise Setback("the server sent other bytes than the range asked for")
+
+        if by_wire:
+            await transport.by_wire(
+                self.route, Errand(start, part.destination[at:], check, progress)
+            )
         while (at := part.done) < size:
             start = part.offset + at
             span = {"Range": f"bytes={start}-{part.offset + size - 1}"}
             async with transport.ask(self.route, span) as (answer, response):
-                if answer.check(self, self.route.pinned) != start:
-                    raise Setback("the server sent other bytes than the range asked for")
+                check(answer)
                 await receive(response, part.destination[at:], progress, transport.settings.timeout)
             if part.offset + at == start:
                 raise Setback("the answer was empty")

@@ -12,16 +12,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from .answers import Answer
-from .copier import Copier
 from .http_file import HttpFile
 from .s3_clients import Clients, split
 from .transport import CONNECT_SECONDS, Transport, proxy_for
 
+_ON_LOOP = 2**17  # bytes that take less time to copy than to hand to a thread
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
 _REST_SECONDS = 60.0
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -36,7 +37,7 @@ class ObstoreRanges:
         self._settings, self._counters = transport.settings, transport.counters
         self._stores: dict[str, tuple[S3Store | None, float]] = {}
         self._making = asyncio.Lock()
-        self._copier = Copier()
+        self._crew = transport.crew
         self._failures = 0
         self._rest_until = 0.0
 
@@ -65,7 +66,12 @@ class ObstoreRanges:
             return False
         self._failures, file.route.server.answered = 0, True
         self._counters.bytes_fetched += len(destination)
-        await self._copier.copy(destination, memoryview(content))
+        if len(destination) <= _ON_LOOP:
+            destination[:] = memoryview(content)
+        else:
+            # numpy lets go of the GIL while it copies.
+            room, source = np.asarray(destination), np.asarray(memoryview(content))
+            await self._crew.run(lambda: np.copyto(room, source))
         return True
 
     def close(self) -> None:

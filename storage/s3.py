@@ -62,6 +62,9 @@ class S3Store:
     async def start(self, url: str) -> None:
         await self._clients.start(url)
         wish = self._transport.settings.transport
+        # Without TLS, the transport's own threads copy each byte once, and obstore three times.
+        if wish == "auto" and not self._clients.endpoint.startswith("https:"):
+            return
         if wish != "aiohttp" and importlib.util.find_spec("obstore"):
             from .obstore_ranges import ObstoreRanges
 

@@ -1,4 +1,4 @@
-"""Sends requests over aiohttp, and turns whatever goes wrong into a setback or an error."""
+"""Sends requests, and turns whatever goes wrong into a setback or an error."""
 
 import contextlib
 import functools
@@ -14,15 +14,19 @@ from yarl import URL
 
 from .answers import Answer
 from .counters import Counters
+from .crew import Crew
 from .errors import StorageError
 from .flow import Flow
 from .retry import Attempts, Server, Setback
 from .settings import Storage
+from .wires import Errand, Wires
 
 CONNECT_SECONDS = 5.0
 
 _MAX_REPAIRS = 2
 _MAX_REDIRECTS = 10
+# Offsets count stored bytes, so nothing may be compressed on the way.
+_HEADERS = {"Accept-Encoding": "identity"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +34,17 @@ class Request:
     url: URL
     headers: Mapping[str, str] = field(default_factory=dict)
     ca_bundle: str | None = None
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        """As it is sent, but for the `Range` header and the blank line."""
+        url = self.url
+        host = f"[{url.raw_host}]" if ":" in (url.raw_host or "") else url.raw_host
+        host = host if url.is_default_port() else f"{host}:{url.port}"
+        headers = {"Host": host, "User-Agent": "streamloader", "Accept": "*/*", **_HEADERS}
+        headers |= {name.title(): value for name, value in self.headers.items()}
+        lines = [f"{name}: {value}" for name, value in headers.items()]
+        return "\r\n".join([f"GET {url.raw_path_qs} HTTP/1.1", *lines, ""]).encode()
 
 
 class Route(Protocol):
@@ -59,14 +74,14 @@ class Transport:
         self._servers: dict[str, Server] = {}
         self._proxy = functools.cache(proxy_for)
         self._tls = functools.cache(_tls)
+        self.crew = Crew()
+        connect_timeout = min(settings.timeout, CONNECT_SECONDS)
+        self._wires = Wires(self.crew, counters, self.flow.most, settings.timeout, connect_timeout)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=min(settings.timeout, CONNECT_SECONDS), sock_read=settings.timeout
-            ),
-            # Offsets count stored bytes.
+            timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout, sock_read=settings.timeout),
             auto_decompress=False,
-            headers={"Accept-Encoding": "identity"},
+            headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
             # Small, so that aiohttp stops early and leaves a range's bytes to `landing`.
             read_bufsize=2**14,
@@ -79,7 +94,23 @@ class Transport:
         return self._servers[name]
 
     async def close(self) -> None:
+        self.crew.close()
+        self._wires.close()
         await self._session.close()
+
+    async def by_wire(self, route: Route, errand: Errand) -> None:
+        """May leave the range untouched, for `ask` to fetch. A passing fault is a `Setback`."""
+        request = await route.request()
+        url = request.url
+        if url.scheme != "http" or self._proxy("http", f"{url.host}:{url.port}"):
+            return
+        address = url.raw_host or "", url.port or 80
+        try:
+            await self._wires.fetch(route.server, address, request.head, errand)
+        except StorageError:
+            raise
+        except (OSError, EOFError) as error:
+            raise setback_of(error) from None
 
     async def document(self, route: Route) -> tuple[Answer, bytes]:
         """The whole of a short answer."""

@@ -8,7 +8,6 @@ import numpy as np
 from ..order.hashing import Ints
 from ..samples import Buffer, Samples
 from ..storage.files import File
-from ..storage.remote import RemoteFile
 from ..storage.stores import Read, Stores
 from .memory import Supply
 
@@ -104,9 +103,7 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 
 async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
     files = reads.located.files or files
-    first = files[reads.file[0]] if len(reads.file) else None
-    by_network = isinstance(first, RemoteFile) and not first.cached
-    buffer = supply.pool.lease(reads.size, fault_ahead=by_network)
+    buffer = supply.pool.lease(reads.size)
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
     )

@@ -1,9 +1,7 @@
 """Divides `memory` among the sources, and recycles the buffers that fetched bytes land in."""
 
 import contextlib
-import ctypes
 import mmap
-import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -18,7 +16,6 @@ from ..decode.backend import Backend
 from ..fields import Image
 from ..samples import Buffer
 from ..settings import Settings
-from ..threads import Threads
 
 SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
@@ -28,7 +25,6 @@ _MAPPED_STRIDE = 4
 
 _MOST_PREFETCHED = 256
 _HUGE_PAGE = 2**21
-_POPULATE_WRITE = 23  # Linux 5.14 and later
 _SLACK = 1.25  # buffers are not filled to the brim, and samples differ in size
 
 
@@ -115,11 +111,9 @@ class BufferPool:
         self._limit = limit
         self._free: deque[NDArray[np.uint8]] = deque()  # finalizers append to it, on any thread
         self._allocated = 0
-        self._faulter = Threads(1, "streamloader-pages")
 
-    def lease(self, size: int, fault_ahead: bool = False) -> Buffer:
-        """`fault_ahead` is for a buffer that the event loop will fill, and not at once."""
-        used, size = size, capacity(size)
+    def lease(self, size: int) -> Buffer:
+        size = capacity(size)
         memory = self._reuse(size)
         if memory is None:
             self._allocated += size
@@ -131,14 +125,11 @@ class BufferPool:
                 with contextlib.suppress(OSError):
                     pages.madvise(mmap.MADV_HUGEPAGE)
             memory = np.frombuffer(pages, np.uint8)
-            if fault_ahead and used >= _HUGE_PAGE and sys.platform == "linux":
-                self._faulter.submit(_fault_in, memory[:used])
         loan = memory[:]
         weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False
         return Buffer(loan.data, loan.ctypes.data)
 
     def close(self) -> None:
-        self._faulter.shutdown(cancel_futures=True)
         self._free = deque(maxlen=0)
 
     def _reuse(self, size: int) -> NDArray[np.uint8] | None:
@@ -147,12 +138,6 @@ class BufferPool:
                 return memory
             self._free.appendleft(memory)
         return None
-
-
-def _fault_in(memory: NDArray[np.uint8]) -> None:
-    """Without the GIL, and changing no byte. A kernel that is too old for it just refuses."""
-    madvise = ctypes.CDLL(None).madvise
-    madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(len(memory)), _POPULATE_WRITE)
 
 
 def _give_back(owner: "weakref.ref[BufferPool]", memory: NDArray[np.uint8]) -> None:

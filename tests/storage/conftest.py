@@ -1,4 +1,7 @@
 import importlib.util
+import shutil
+import ssl
+import subprocess
 
 import pytest
 
@@ -60,3 +63,20 @@ def site(bucket, proxy):
     """The address of `bucket` as a plain web site."""
     bucket.make_public()
     return f"{proxy.url}/{bucket.name}"
+
+
+@pytest.fixture
+def certified(tmp_path):
+    """A server's TLS context, and the file of its certificate."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    )
+    output = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *output], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate

@@ -8,7 +8,6 @@ import aiohttp
 import pytest
 import uvloop
 
-from streamloader.storage.copier import Copier
 from streamloader.storage.landing import receive
 
 BODY = random.Random(0).randbytes(2**20)
@@ -105,16 +104,3 @@ def test_nothing_is_written_after_a_cancellation(run):
         assert not any(destination[EARLY:])
 
     run(main())
-
-
-async def test_a_cancelled_copy_ends_before_its_caller_does():
-    copier, destinations = Copier(), [bytearray(len(BODY)) for _ in range(8)]
-    tasks = [
-        asyncio.create_task(copier.copy(memoryview(one), memoryview(BODY))) for one in destinations
-    ]
-    await asyncio.sleep(0)
-    tasks[0].cancel()
-    await asyncio.wait(tasks[:1])
-    assert tasks[0].cancelled() and destinations[0] == BODY
-    await asyncio.gather(*tasks[1:])
-    assert all(one == BODY for one in destinations)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rig import child
-from rig.proxy import Refuse
+from rig.proxy import Proxy, Refuse
 from streamloader.storage.errors import StorageError
 
 from .reading import opened, whole
@@ -17,13 +17,19 @@ def by_obstore(request):
     return "object_store" in request.headers["User-Agent"]
 
 
-async def test_auto_takes_it_if_it_is_installed(make, bucket, proxy, monkeypatch):
+async def test_auto_takes_it_for_tls_if_it_is_installed(make, bucket, certified, monkeypatch):
     url = bucket.put("x.tar", b"data")
-    for _ in range(2):
-        stores = make(transport="auto")
-        assert await whole(stores, *await opened(stores, url)) == b"data"
-        monkeypatch.setitem(sys.modules, "obstore", None)
-    assert list(map(by_obstore, proxy.data_requests())) == [True, False]
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(certified[1]))
+
+    async def takes_it(tls):
+        with Proxy(bucket.endpoint, tls) as proxy:
+            stores = make(transport="auto", endpoint_url=proxy.url)
+            assert await whole(stores, *await opened(stores, url)) == b"data"
+        return by_obstore(*proxy.data_requests())
+
+    assert await takes_it(certified[0]) and not await takes_it(None)
+    monkeypatch.setitem(sys.modules, "obstore", None)
+    assert not await takes_it(certified[0])
     with pytest.raises(StorageError, match="pip install obstore"):
         await opened(make(transport="obstore"), url)
 

@@ -1,9 +1,6 @@
 """Ranged reads from S3, and the credentials that they are made with."""
 
 import json
-import shutil
-import ssl
-import subprocess
 import sys
 
 import pytest
@@ -113,22 +110,12 @@ async def test_the_chosen_transport_carries_the_data(make, bucket, proxy, transp
     stores = make()
     assert await content_of(stores, bucket.put("a b+%2F/x.tar", CONTENT)) == CONTENT
     (request,) = proxy.data_requests()
-    assert ("aiohttp" in request.headers["User-Agent"]) == (transport == "aiohttp")
+    assert ("object_store" in request.headers["User-Agent"]) == (transport == "obstore")
     assert (stores.counters.requests, stores.counters.bytes_fetched) == (2, len(CONTENT))
 
 
-async def test_a_private_authority_is_trusted_once_named(make, bucket, tmp_path, monkeypatch):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
-    )
-    output = ["-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *output], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+async def test_a_private_authority_is_trusted_once_named(make, bucket, certified, monkeypatch):
+    tls, certificate = certified
     url = bucket.put("x.tar", CONTENT)
     with Proxy(bucket.endpoint, tls) as proxy:
         for name in (url, bucket.url + "/"):

@@ -1,0 +1,77 @@
+"""Threads that write ranges into their destinations, one range each.
+
+A destination's pages may be new, and the first touch of a page costs more than filling it. Spread
+over these threads, that holds up neither the event loop nor other ranges.
+"""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .tasks import to_the_end
+
+
+@dataclass
+class _Job:
+    work: Callable[[], None]
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    errors: list[Exception] = field(default_factory=list)
+
+
+class Crew:
+    """It belongs to the event loop that made it, and grows until no job waits for another."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._busy = 0
+
+    async def run(self, work: Callable[[], None], interrupt: Callable[[], object] = int) -> None:
+        """If cancelled, it calls `interrupt`, and still returns only once `work` has."""
+        if self._busy >= len(self._threads):
+            self._grow()
+        self._jobs.put(job := _Job(work))
+        self._busy += 1
+        try:
+            await job.ended.wait()
+        except asyncio.CancelledError:
+            interrupt()
+            with contextlib.suppress(asyncio.CancelledError):
+                await to_the_end(job.ended.wait())
+            job.errors.clear()  # a traceback would keep the destination, in a cycle
+            raise
+        finally:
+            self._busy -= 1
+        if job.errors:
+            raise job.errors.pop()
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._jobs.put(None)
+        while self._threads:
+            self._threads.pop().join()
+
+    def _grow(self) -> None:
+        # A daemon, since a loader that is left open is closed only after other threads have ended.
+        thread = threading.Thread(target=self._serve, name="streamloader-range", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the process may have no more, so jobs take turns
+            if not self._threads:
+                raise
+        else:
+            self._threads.append(thread)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            try:
+                job.work()
+            except Exception as error:
+                job.errors.append(error)
+            ended = job.ended
+            del job  # an idle thread must not keep a buffer alive
+            self._loop.call_soon_threadsafe(ended.set)
