@@ -58,11 +58,16 @@ class Wire:
         is_exact = headers.get("content-length") == str(size) and "transfer-encoding" not in headers
         if not is_exact or early > size:
             raise Unusual
-        destination[:early], self.filled = self._early, early
+        count = 0
+        try:
+            if early < size:
+                count = self._receive(destination[early:], socket.MSG_WAITALL)
+        finally:
+            # Not before, or this would be the first touch of a page, and with the GIL held.
+            destination[:early], self.filled = self._early, early + count
         while self.filled < size:
+            on_pause()
             self.filled += self._receive(destination[self.filled :], socket.MSG_WAITALL)
-            if self.filled < size:
-                on_pause()
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
