@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from .backlog import Backlog
 from .cache import Cache, CachedFile
 from .cache_entry import Span
 from .counters import Counters
@@ -41,6 +42,7 @@ class Stores:
         self._starting = asyncio.Lock()
         self._transport: Transport | None = None
         self._cache = Cache(settings, self.counters) if settings.cache_dir else None
+        self._backlog = Backlog()
 
     async def __aenter__(self) -> Self:
         return self
@@ -103,6 +105,11 @@ class Stores:
         if self._cache:
             self._cache.take_on([file for file in files if isinstance(file, RemoteFile)])
 
+    async def room_for(self, file: File) -> None:
+        """Waits, first come first served, until the connections will soon need more to `read`."""
+        if (transport := self._transport) and isinstance(file, RemoteFile) and not file.cached:
+            await self._backlog.below(lambda: transport.flow.limit * 3 // 2 + 1)
+
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
         mappings: list[Mapping | None] = [None] * len(reads)
@@ -125,21 +132,24 @@ class Stores:
                 elif mappings[place] is None:
                     file.fill(offset, destination)
 
-        async def fetch(place: int) -> None:
-            file, offset, destination = reads[place]
-            if isinstance(cached := on_disk.get(place), CachedFile):
+        async def complete(place: int) -> None:
+            _, offset, destination = reads[place]
+            if isinstance(cached := on_disk[place], CachedFile):
                 await cached.complete(offset, destination, absent[place])
-            else:
-                await file.read_into(offset, destination)
+
+        async def fetch(read: Read) -> None:
+            await read.file.read_into(read.offset, read.destination)
+            one_done()
 
         async def disk_then_misses() -> None:
             await on_thread(read_disk)
-            await each(fetch, list(absent), at_once)
+            await each(complete, list(absent), at_once)
 
         at_once = self.settings.connections or MOST
-        direct = [place for place in range(len(reads)) if place not in on_disk]
+        direct = [read for place, read in enumerate(reads) if place not in on_disk]
         jobs = [disk_then_misses()] if on_disk else []
-        await together([*jobs, each(fetch, direct, at_once)] if direct else jobs)
+        with self._backlog.counting(len(direct)) as one_done:
+            await together([*jobs, each(fetch, direct, at_once)] if direct else jobs)
         return mappings
 
     async def write(self, url: str, content: bytes) -> None:

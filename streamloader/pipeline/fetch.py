@@ -103,6 +103,8 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 
 async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
     files = reads.located.files or files
+    if len(reads.file):
+        await stores.room_for(files[reads.file[0]])
     buffer = supply.pool.lease(reads.size)
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
