@@ -5,20 +5,24 @@ over these threads, that holds up neither the event loop nor other ranges.
 """
 
 import asyncio
-import contextlib
 import queue
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from .tasks import to_the_end
 
 
 @dataclass
 class _Job:
-    work: Callable[[], None]
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
-    errors: list[Exception] = field(default_factory=list)
+    work: Callable[[], None] | None  # until it has ended
+    waiter: asyncio.Future[None]
+    error: Exception | None = None
+
+    def end(self) -> None:
+        self.work = None
+        if not self.waiter.done():
+            self.waiter.set_result(None)
 
 
 class Crew:
@@ -34,20 +38,21 @@ class Crew:
         """If cancelled, it calls `interrupt`, and still returns only once `work` has."""
         if self._busy >= len(self._threads):
             self._grow()
-        self._jobs.put(job := _Job(work))
+        self._jobs.put(job := _Job(work, self._loop.create_future()))
         self._busy += 1
         try:
-            await job.ended.wait()
+            await job.waiter
+            if job.error:
+                raise job.error
         except asyncio.CancelledError:
             interrupt()
-            with contextlib.suppress(asyncio.CancelledError):
-                await to_the_end(job.ended.wait())
-            job.errors.clear()  # a traceback would keep the destination, in a cycle
+            if job.work:
+                job.waiter = self._loop.create_future()
+                await to_the_end(job.waiter)
             raise
         finally:
             self._busy -= 1
-        if job.errors:
-            raise job.errors.pop()
+            job.error = None  # its traceback holds this frame
 
     def close(self) -> None:
         for _ in self._threads:
@@ -69,9 +74,9 @@ class Crew:
     def _serve(self) -> None:
         while job := self._jobs.get():
             try:
+                assert job.work is not None
                 job.work()
             except Exception as error:
-                job.errors.append(error)
-            ended = job.ended
+                job.error = error
+            self._loop.call_soon_threadsafe(job.end)
             del job  # an idle thread must not keep a buffer alive
-            self._loop.call_soon_threadsafe(ended.set)

@@ -6,6 +6,7 @@ import resource
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from .counters import Counters
 from .errors import StorageError
@@ -80,61 +81,25 @@ class Flow:
     def limit(self) -> int:
         return self._tuner.limit if self._tuner else self.most
 
-    async def in_turn(self, size: int, request: Callable[[], Awaitable[None]]) -> None:
-        """Runs a request for `size` bytes once a connection is free.
+    def turn(self, size: int) -> "_Turn":
+        """A block that begins once a connection is free for a request of `size` bytes.
 
         First come, first served, so the range that is needed soonest goes first. But short
         requests have a queue ahead of that, since they are what an index is opened with.
         """
-        turn = asyncio.get_running_loop().create_future()
-        (self._short if size <= _SHORT_BYTES else self._long).append(turn)
+        return _Turn(self, self._short if size <= _SHORT_BYTES else self._long)
+
+    def hedged(self, second: Callable[[], Awaitable[None]], server: Server) -> "_Hedge":
+        """If the block straggles, `second` runs beside it, and either one will do."""
+        return _Hedge(self, second, server)
+
+    def _leave(self) -> None:
+        self._busy -= 1
         self._admit()
-        try:
-            await turn
-            await request()
-        except Setback as setback:
-            if setback.busy:
-                self._throttled()
-            raise
-        finally:
-            if not turn.cancelled():
-                self._busy -= 1
-            self._admit()
 
-    async def hedged(
-        self, first: Awaitable[None], second: Callable[[], Awaitable[None]], server: Server
-    ) -> None:
-        """Waits for `first`. If it straggles, `second` runs beside it, and either one will do."""
-        loop, counters, began = asyncio.get_running_loop(), self._counters, time.monotonic()
-        twins: list[asyncio.Task[None]] = []
-
-        async def twin() -> None:
-            with contextlib.suppress(Setback, StorageError):
-                await second()
-                if scope:
-                    scope.reschedule(0)
-
-        def start_twin() -> None:
-            # Where everything is slow, asking twice would only make it slower.
-            allowed = _FREE_HEDGES + self._finished * _HEDGED_SHARE
-            if counters.hedged_requests < allowed and not server.hushed:
-                counters.hedged_requests += 1
-                twins.append(loop.create_task(twin()))
-
-        scope: asyncio.Timeout | None = None
-        timer = loop.call_later(self._patience, start_twin)
-        try:
-            async with asyncio.timeout(None) as scope:
-                await first
-        except TimeoutError:
-            if not (scope and scope.expired()):
-                raise
-        finally:
-            scope = None  # it holds the task, whose error would hold this frame and its buffers
-            timer.cancel()
-            if twins:
-                await cancel(twins)  # nothing may write to the destination once we return
-        self._note(time.monotonic() - began)
+    def _may_hedge(self) -> bool:
+        """Where everything is slow, asking twice would only make it slower."""
+        return self._counters.hedged_requests < _FREE_HEDGES + self._finished * _HEDGED_SHARE
 
     def _admit(self) -> None:
         while (waiting := self._short or self._long) and self._busy < self.limit:
@@ -167,3 +132,63 @@ class Flow:
             if self._unqueued < count / 2:
                 self._tuner.measured((self._counters.bytes_fetched - fetched) / elapsed)
             self._start_spell()
+
+
+class _Turn:
+    def __init__(self, flow: Flow, line: "deque[asyncio.Future[None]]") -> None:
+        self._flow, self._line = flow, line
+
+    async def __aenter__(self) -> None:
+        self._line.append(turn := asyncio.get_running_loop().create_future())
+        self._flow._admit()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self._flow._leave()
+            raise
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Setback) and error.busy:
+            self._flow._throttled()
+        self._flow._leave()
+
+
+class _Hedge:
+    def __init__(self, flow: Flow, second: Callable[[], Awaitable[None]], server: Server) -> None:
+        self._flow, self._second, self._server = flow, second, server
+        self._scope: asyncio.Timeout | None = None
+        self._twin: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> None:
+        self._began = time.monotonic()
+        self._scope = await asyncio.timeout(None).__aenter__()
+        self._timer = asyncio.get_running_loop().call_later(self._flow._patience, self._start_twin)
+
+    async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
+        self._timer.cancel()
+        # The scope holds the task, whose error would hold this object and the range's buffer.
+        scope, self._scope = self._scope, None
+        assert scope is not None
+        is_overtaken = False
+        try:
+            await scope.__aexit__(kind, error, trace)
+        except TimeoutError:
+            is_overtaken = True
+        del scope
+        if self._twin:
+            await cancel([self._twin])  # nothing may write to the destination once we return
+        if is_overtaken or error is None:
+            self._flow._note(time.monotonic() - self._began)
+        return is_overtaken
+
+    def _start_twin(self) -> None:
+        if self._flow._may_hedge() and not self._server.hushed:
+            self._flow._counters.hedged_requests += 1
+            self._twin = asyncio.create_task(self._race())
+
+    async def _race(self) -> None:
+        with contextlib.suppress(Setback, StorageError):
+            await self._second()
+            if self._scope:
+                self._scope.reschedule(0)

@@ -19,6 +19,7 @@ from obstore.store import S3Store
 
 from .answers import Answer
 from .http_file import HttpFile
+from .http_range import HttpRange
 from .s3_clients import Clients, split
 from .transport import CONNECT_SECONDS, Transport, proxy_for
 
@@ -41,12 +42,13 @@ class ObstoreRanges:
         self._failures = 0
         self._rest_until = 0.0
 
-    async def fetch(self, file: HttpFile, offset: int, destination: memoryview) -> bool:
+    async def fetch(self, wanted: HttpRange) -> None:
+        file, offset, destination = wanted.file, wanted.offset, wanted.destination
         bucket, key = split(file.url)
         if time.monotonic() < self._rest_until or _UNFIT_KEY.search(key):
-            return False
+            return
         if (store := await self._store(bucket)) is None:
-            return False
+            return
         self._counters.requests += 1
         try:
             span = (offset, offset + len(destination))
@@ -55,7 +57,7 @@ class ObstoreRanges:
             content = await result.bytes_async()
         except (BaseError, OSError, ValueError) as error:
             self._failed(str(error), file)
-            return False
+            return
         finally:
             # A cancelled call's frame can outlive the loader, and would keep connections open.
             store = result = None  # type: ignore[assignment]
@@ -63,16 +65,15 @@ class ObstoreRanges:
         Answer(206, headers | ({"etag": tag} if (tag := meta["e_tag"]) else {})).check(file, False)
         if len(content) != len(destination):
             self._failed("", file)
-            return False
+            return
         self._failures, file.route.server.answered = 0, True
-        self._counters.bytes_fetched += len(destination)
         if len(destination) <= _ON_LOOP:
             destination[:] = memoryview(content)
         else:
             # numpy lets go of the GIL while it copies.
             room, source = np.asarray(destination), np.asarray(memoryview(content))
             await self._crew.run(lambda: np.copyto(room, source))
-        return True
+        wanted.arrived(0, len(destination))
 
     def close(self) -> None:
         """Its connections close with their stores, a moment later."""

@@ -17,9 +17,10 @@ from .counters import Counters
 from .crew import Crew
 from .errors import StorageError
 from .flow import Flow
+from .http_range import HttpRange
 from .retry import Attempts, Server, Setback
 from .settings import Storage
-from .wires import Errand, Wires
+from .wires import Wires
 
 CONNECT_SECONDS = 5.0
 
@@ -98,15 +99,14 @@ class Transport:
         self._wires.close()
         await self._session.close()
 
-    async def by_wire(self, route: Route, errand: Errand) -> None:
-        """May leave the range untouched, for `ask` to fetch. A passing fault is a `Setback`."""
-        request = await route.request()
+    async def by_wire(self, wanted: HttpRange) -> None:
+        """May leave the range untouched. A passing fault is a `Setback`."""
+        request = await wanted.file.route.request()
         url = request.url
         if url.scheme != "http" or self._proxy("http", f"{url.host}:{url.port}"):
             return
-        address = url.raw_host or "", url.port or 80
         try:
-            await self._wires.fetch(route.server, address, request.head, errand)
+            await self._wires.fetch((url.raw_host or "", url.port or 80), request.head, wanted)
         except StorageError:
             raise
         except (OSError, EOFError) as error:

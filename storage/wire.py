@@ -29,16 +29,10 @@ class Wire:
         self._tick = min(timeout / 4, _TICK_SECONDS)
         self._head = bytearray(_HEAD_BYTES)
         self._early = bytearray()  # the start of a body, which came with its head
-        self.answer: Answer | None = None  # to the latest request
-        self.filled = 0  # bytes of its body
         # Python's own timeout would make the socket non-blocking, so that it wakes for each piece.
         connected.setblocking(True)
         tick = struct.pack("ll", 0, max(int(self._tick * 1e6), 1))
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, tick)
-
-    def forget(self) -> None:
-        """Call before each request."""
-        self.answer, self.filled = None, 0
 
     def ask(self, request: bytes) -> Answer:
         self._socket.sendall(request)
@@ -48,26 +42,23 @@ class Wire:
                 raise Unusual
             count += self._receive(memoryview(head)[count:], 0)
         self._early = head[end + 4 : count]
-        self.answer = _parsed(head[:end].decode(errors="surrogateescape"))
-        return self.answer
+        return _parsed(head[:end].decode(errors="surrogateescape"))
 
-    def fill(self, destination: memoryview, on_pause: Callable[[], object]) -> None:
-        """With the whole body. While that is slow to come, `on_pause` is called now and then."""
-        assert self.answer is not None
-        headers, size, early = self.answer.headers, len(destination), len(self._early)
+    def fill(self, answer: Answer, room: memoryview, progress: Callable[[int], None]) -> None:
+        """With all of the body. `progress` hears the count so far at the end, and if it is slow."""
+        headers, size, at = answer.headers, len(room), len(self._early)
         is_exact = headers.get("content-length") == str(size) and "transfer-encoding" not in headers
-        if not is_exact or early > size:
+        if not is_exact or at > size:
             raise Unusual
-        count = 0
         try:
-            if early < size:
-                count = self._receive(destination[early:], socket.MSG_WAITALL)
+            at += self._receive(room[at:], socket.MSG_WAITALL) if at < size else 0
         finally:
             # Not before, or this would be the first touch of a page, and with the GIL held.
-            destination[:early], self.filled = self._early, early + count
-        while self.filled < size:
-            on_pause()
-            self.filled += self._receive(destination[self.filled :], socket.MSG_WAITALL)
+            room[: len(self._early)] = self._early
+            progress(at)
+        while at < size:
+            at += self._receive(room[at:], socket.MSG_WAITALL)
+            progress(at)
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):

@@ -9,14 +9,12 @@ import asyncio
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 from .answers import Answer
 from .counters import Counters
 from .crew import Crew
-from .landing import Progress
-from .retry import Server
+from .http_range import HttpRange
 from .wire import Unusual, Wire
 
 _IDLE_SECONDS = 15.0  # S3 hangs up after about 20
@@ -25,13 +23,31 @@ _REST_SECONDS = 30.0  # for which a host is left to aiohttp
 Address = tuple[str, int]
 
 
-class Errand(NamedTuple):
-    """One range to fetch."""
+class _Exchange:
+    """One request and its answer."""
 
-    offset: int
-    destination: memoryview
-    check: Callable[[Answer], None]  # raises unless the body is the right one; on any thread
-    progress: Progress
+    def __init__(self, wire: Wire, head: bytes, wanted: HttpRange) -> None:
+        self._wire, self._wanted, self._loop = wire, wanted, asyncio.get_running_loop()
+        last = wanted.offset + len(wanted.destination) - 1
+        self._request = b"%bRange: bytes=%d-%d\r\n\r\n" % (head, wanted.offset, last)
+        self._filled = self._told = 0
+        self.answer: Answer | None = None
+
+    def work(self) -> None:
+        """On a thread."""
+        self.answer = self._wire.ask(self._request)
+        if self.answer.status == 206:
+            self._wanted.check(self.answer)
+            self._wire.fill(self.answer, self._wanted.destination, self._progress)
+
+    def tell(self) -> None:
+        start, self._told = self._told, self._filled
+        self._wanted.arrived(start, self._told)
+
+    def _progress(self, filled: int) -> None:
+        self._filled = filled
+        if filled < len(self._wanted.destination):
+            self._loop.call_soon_threadsafe(self.tell)
 
 
 class _Idle(NamedTuple):
@@ -52,61 +68,40 @@ class Wires:
         self._idle: deque[_Idle] = deque()
         self._rest_until: dict[Address, float] = {}
 
-    async def fetch(self, server: Server, address: Address, head: bytes, errand: Errand) -> None:
+    async def fetch(self, address: Address, head: bytes, wanted: HttpRange) -> None:
         """May leave the range untouched. Raises what a `Wire` does."""
         if time.monotonic() < self._rest_until.get(address, 0.0):
             return
         used = self._reuse(address)
         if (wire := used or await self._connect(address)) is None:
             return
-        is_reusable = False
+        exchange, is_reusable = _Exchange(wire, head, wanted), False
+        self._counters.requests += 1
         try:
-            answer = await self._exchange(wire, head, errand)
-            is_reusable = answer.status == 206 and answer.keeps_alive
+            await self._crew.run(exchange.work, wire.interrupt)
+            answer = exchange.answer
+            assert answer is not None
+            if answer.status == 206:
+                is_reusable = answer.keeps_alive
+            elif setback := answer.setback():
+                raise setback
         except Unusual:
             self._rest(address)
-            return
         except (EOFError, ConnectionError):
-            if used and wire.answer is None:
-                return  # servers may hang up on an idle connection, which is no fault
-            raise
+            if exchange.answer or not used:  # hanging up on an idle connection is no fault
+                raise
         finally:
-            if wire.answer and not wire.answer.location:
-                server.answered = True
+            exchange.tell()
+            if exchange.answer and not exchange.answer.location:
+                wanted.file.route.server.answered = True
             if is_reusable:
                 self._idle.append(_Idle(wire, address, time.monotonic()))
             else:
                 wire.close()
-        if setback := answer.status != 206 and answer.setback():
-            raise setback
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().wire.close()
-
-    async def _exchange(self, wire: Wire, head: bytes, errand: Errand) -> Answer:
-        offset, destination, check, progress = errand
-        request = b"%bRange: bytes=%d-%d\r\n\r\n" % (head, offset, offset + len(destination) - 1)
-        told = 0
-
-        def tell() -> None:
-            nonlocal told
-            progress((filled := wire.filled) - told)
-            told = filled
-
-        def work() -> None:
-            if (answer := wire.ask(request)).status == 206:
-                check(answer)
-                wire.fill(destination, lambda: self._loop.call_soon_threadsafe(tell))
-
-        self._counters.requests += 1
-        wire.forget()
-        try:
-            await self._crew.run(work, wire.interrupt)
-        finally:
-            tell()
-        assert wire.answer is not None
-        return wire.answer
 
     def _reuse(self, address: Address) -> Wire | None:
         """The latest to be used, so that those that are not needed grow old and are closed."""
