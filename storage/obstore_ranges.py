@@ -12,16 +12,18 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from .answers import Answer
-from .copier import Copier
 from .http_file import HttpFile
+from .http_range import HttpRange
 from .s3_clients import Clients, split
 from .transport import CONNECT_SECONDS, Transport, proxy_for
 
+_ON_LOOP = 2**17  # bytes that take less time to copy than to hand to a thread
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
 _REST_SECONDS = 60.0
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -36,16 +38,17 @@ class ObstoreRanges:
         self._settings, self._counters = transport.settings, transport.counters
         self._stores: dict[str, tuple[S3Store | None, float]] = {}
         self._making = asyncio.Lock()
-        self._copier = Copier()
+        self._crew = transport.crew
         self._failures = 0
         self._rest_until = 0.0
 
-    async def fetch(self, file: HttpFile, offset: int, destination: memoryview) -> bool:
+    async def fetch(self, wanted: HttpRange) -> None:
+        file, offset, destination = wanted.file, wanted.offset, wanted.destination
         bucket, key = split(file.url)
         if time.monotonic() < self._rest_until or _UNFIT_KEY.search(key):
-            return False
+            return
         if (store := await self._store(bucket)) is None:
-            return False
+            return
         self._counters.requests += 1
         try:
             span = (offset, offset + len(destination))
@@ -54,7 +57,7 @@ class ObstoreRanges:
             content = await result.bytes_async()
         except (BaseError, OSError, ValueError) as error:
             self._failed(str(error), file)
-            return False
+            return
         finally:
             # A cancelled call's frame can outlive the loader, and would keep connections open.
             store = result = None  # type: ignore[assignment]
@@ -62,11 +65,15 @@ class ObstoreRanges:
         Answer(206, headers | ({"etag": tag} if (tag := meta["e_tag"]) else {})).check(file, False)
         if len(content) != len(destination):
             self._failed("", file)
-            return False
+            return
         self._failures, file.route.server.answered = 0, True
-        self._counters.bytes_fetched += len(destination)
-        await self._copier.copy(destination, memoryview(content))
-        return True
+        if len(destination) <= _ON_LOOP:
+            destination[:] = memoryview(content)
+        else:
+            # numpy lets go of the GIL while it copies.
+            room, source = np.asarray(destination), np.asarray(memoryview(content))
+            await self._crew.run(lambda: np.copyto(room, source))
+        wanted.arrived(0, len(destination))
 
     def close(self) -> None:
         """Its connections close with their stores, a moment later."""
