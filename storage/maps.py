@@ -155,12 +155,13 @@ def all_in_memory(addresses: NDArray[np.int64]) -> bool:
         return False
     try:
         # A few first, since each byte that is not there is waited for.
-        for start, stop in pairwise([0, *range(_FIRST_PROBES, len(vectors), _MOST_VECTORS), None]):
+        cuts = [0, *range(_FIRST_PROBES, len(vectors), _MOST_VECTORS), len(vectors)]
+        for start, stop in pairwise(cuts):
             some = vectors[start:stop]
             if _libc().writev(sink, some.ctypes.data, len(some)) != len(some):
                 return False
             misses = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt - faults
-            if misses > 1 + (start + len(some)) // _PROBES_PER_MISS:
+            if misses > 1 + stop // _PROBES_PER_MISS:
                 return False
         return True
     finally:
