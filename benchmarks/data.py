@@ -12,6 +12,8 @@ import harness  # noqa: F401 (it puts the tests' rig on the path)
 import streamloader as sl
 from rig.indexes import dali_index
 
+SHARD_SAMPLES = 2048  # in the benchmarks on a GPU
+
 Members = Callable[[int], Iterable[tuple[str, bytes]]]
 
 
@@ -51,6 +53,27 @@ def shards(folder: Path, count: int, each: int, members: Members, pax: bool = Fa
         paths = list(threads.map(write, range(count)))
     with sl.Loader(sl.shards(paths), device="cpu"):
         return paths
+
+
+def read_through(paths: Sequence[str]) -> None:
+    """Into the page cache, from which a virtual machine may drop pages that lie idle."""
+
+    def read(path: str) -> None:
+        with open(path, "rb", buffering=0) as file:
+            block = bytearray(2**22)
+            while file.readinto(block):
+                pass
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(read, paths))
+
+
+def evict(paths: Sequence[str]) -> None:
+    """From the page cache."""
+    for path in paths:
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())  # or pages that are not yet written would stay
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def dali_indexes(paths: Sequence[str]) -> None:

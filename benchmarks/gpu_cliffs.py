@@ -1,7 +1,6 @@
 """The usual job on data and trainers that are not usual."""
 
 import io
-import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,12 +55,17 @@ def cases(
         "10% progressive": partial(
             run, shards("progressive", [*progressive, *photos[len(progressive) :]], 2**13)
         ),
+        "all progressive": partial(run, shards("all-progressive", progressive, 2**13)),
+        "prefetch=4": partial(run, usual, prefetch=4),
         "batches of 32": partial(run, usual, batch_size=32),
         f"GIL held, at best {jobs.BATCH / BUSY_SECONDS:,.0f}/s": partial(
             run, usual, busy=BUSY_SECONDS
         ),
         "a tenth of the data": partial(run, usual[: len(usual) // 10 + 1]),
         "cold page cache": partial(run, usual[-8:], cold=True),
+        "cold, plain reads alone": partial(
+            _cold_reads, usual[-8:], len(usual[-8:]) * data.SHARD_SAMPLES
+        ),
     }
 
 
@@ -75,12 +79,10 @@ def _measure(
         return len(batch["label"])
 
     if not cold:
+        data.read_through(urls)
         options["batches_per_epoch"] = 10**6
     with jobs.loader(urls, device="cuda", **options) as loader:
-        for url in urls if cold else ():
-            with open(url, "rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        data.evict(urls if cold else ())
         figures = timed(map(step, loader), 1e9 if cold else seconds)
         stats = loader.stats()
         return figures | {
@@ -88,6 +90,14 @@ def _measure(
             "host MB": private_megabytes(),
             "device MB": _device_megabytes(),
         }
+
+
+def _cold_reads(paths: Sequence[str], samples: int) -> Figures:
+    """What the disk can do."""
+    data.evict(paths)
+    started = time.perf_counter()
+    data.read_through(paths)
+    return {"samples/s": samples / (time.perf_counter() - started)}
 
 
 def _device_megabytes() -> float:

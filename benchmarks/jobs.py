@@ -1,9 +1,9 @@
 """The ImageNet training job: decode, random resized crop to 224, flip, normalise, float16."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import data
 from harness import Figures, timed
 
 import streamloader as sl
@@ -28,16 +28,7 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
 
 
 def ours_warm(paths: Sequence[str]) -> Figures:
-    """Reads every shard first, since a virtual machine may drop cached pages that lie idle."""
-
-    def read(path: str) -> None:
-        with open(path, "rb", buffering=0) as file:
-            block = bytearray(2**23)
-            while file.readinto(block):
-                pass
-
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(read, paths))
+    data.read_through(paths)
     return ours(paths)
 
 

@@ -17,12 +17,12 @@ import gpu_cliffs
 import gpu_training
 import host_servers
 import jobs
+from data import SHARD_SAMPLES
 from harness import Case, alone, compare, publish
 
 import streamloader as sl
 from rig.indexes import store_index
 
-SHARD_SAMPLES = 2048
 S3_SHARDS = 16
 # DALI's threads, and the share of images that it gives to the card's JPEG engines.
 DALI_SETTINGS = ((4, 1.0), (8, 0.9), (14, 0.65), (14, 0.8), (14, 0.9))

@@ -24,8 +24,6 @@ _OUTPUT = JOB.itemsize // 8 - 1
 _REGIONS = slice(_OUTPUT - len(REGIONS), _OUTPUT)
 _PIXELS = 256 * 8  # for each thread block
 _MAX_BLOCKS = 1024  # for each image
-_FEWEST_STREAM_THREADS = 128
-_BYTES_PER_THREAD = 1024
 
 
 class Lane(Protocol):
@@ -63,8 +61,7 @@ class Recipe:
 
 def stream_threads(longest: int) -> int:
     """For each image of a launch, whose longest stream has so many bytes."""
-    wanted = 1 << (longest // _BYTES_PER_THREAD).bit_length()
-    return min(max(wanted, _FEWEST_STREAM_THREADS), MAX_STREAM_THREADS)
+    return 128 if longest < 2**14 else 512 if longest < 2**20 else MAX_STREAM_THREADS
 
 
 class JpegBatch:

@@ -1,8 +1,10 @@
 """A batch is the trainer's until its streams are past it. Each race is also run unguarded."""
 
+import contextlib
 import copy
 import gc
 import io
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +12,10 @@ import pytest
 import streamloader as sl
 from rig.reading import epoch, labelled
 
-pytestmark = pytest.mark.gpu
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning"),
+]
 
 OPTIONS = {
     "fields": {"x": sl.Image("jpg", size=32)},
@@ -89,6 +94,31 @@ def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
                 read(batch.pop("x"), seen[number])
         torch.cuda.synchronize()
     assert np.array_equal(seen.cpu().numpy(), expected) == guarded
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_slab_is_not_filled_again_before_the_card_has_read_it(torch, monkeypatch, waits):
+    from streamloader.gpu import driver, lane, uploader
+
+    if not waits:
+        monkeypatch.setattr(driver, "has_passed", lambda _: True)
+    content = np.random.default_rng(0).integers(0, 256, 5 * uploader.SLAB_BYTES, np.uint8)
+    span = np.array([content.ctypes.data]), np.array([len(content)])
+    with contextlib.closing(lane.lone_lane()) as one:
+        one.gather(*span)  # allocating would wait for the device
+        one.settle()
+        with torch.cuda.stream(torch.cuda.ExternalStream(one.stream.ptr)):
+            torch.cuda._sleep(5 * CYCLES_IN_100_MS)
+        (address,) = one.gather(*span).tolist()
+        assert np.array_equal(one.download(address, len(content), content.dtype), content) == waits
+
+
+def test_a_batch_may_be_dropped_on_a_thread_that_has_never_used_the_card(shards, expected):
+    with on_gpu(shards) as loader:
+        for batch, wanted in zip(loader, expected, strict=True):
+            assert batch["x"].tolist() == wanted.tolist()
+            (dropper := threading.Thread(target=batch.clear)).start()
+            dropper.join()
 
 
 def test_delivery_does_not_wait_for_the_trainers_stream(shards, torch):

@@ -126,6 +126,15 @@ def test_a_batch_too_large_for_one_turn(device, monkeypatch):
     check(device, [saved(n, 20 + n * 37 % 150, 70) for n in range(20)], WHOLE)
 
 
+@whole_and_cropped
+@pytest.mark.parametrize("longest", [0, 2**16, 2**24])
+def test_every_number_of_threads(device, monkeypatch, field, longest):
+    threads = jpeg.stream_threads(longest)
+    monkeypatch.setattr(jpeg, "stream_threads", lambda _: threads)
+    files = [saved(n, 600, 450, quality=98, restart_marker_blocks=n) for n in (0, 1, 500)]
+    check(device, [*files, saved(0, 9, 9)], field)
+
+
 def test_the_order_of_threads_does_not_matter():
     files = [saved(n, 300, 200, quality=95, restart_marker_blocks=n) for n in (0, 5, 100)]
     with host_device(backwards=True) as device:
