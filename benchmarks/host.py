@@ -114,7 +114,7 @@ def jpeg(bench: Bench) -> None:
     reading = replace(bench.jpegs(), one_core=True, seconds=2.0)
     cases = {"webdataset": partial(webdataset, reading)}
     for size in (None, 256, 32):
-        cases[f"batch_size={size}"] = partial(ours, reading, batch_size=size)
+        cases[f"batch_size={size}"] = partial(ours, reading, opened=True, batch_size=size)
     for held in (min(256, bench.scaled(256)), 1):
         cases[f"bare copies, {held} at a time"] = partial(plain_copies, reading, held)
     compare("Local JPEG shards, one core, every payload copied", cases, bench.rounds)
@@ -124,7 +124,7 @@ def text(bench: Bench) -> None:
     reading = replace(bench.texts(), one_core=True, seconds=1.5)
     cases = {"webdataset": partial(webdataset, reading)}
     for size in (None, 1024, 256):
-        cases[f"batch_size={size}"] = partial(ours, reading, batch_size=size)
+        cases[f"batch_size={size}"] = partial(ours, reading, opened=True, batch_size=size)
     compare("Local 1 KB samples, one core, every payload copied", cases, bench.rounds)
 
 

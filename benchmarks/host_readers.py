@@ -60,10 +60,12 @@ def ours(
     index: bool | None = None,
     loop: str = "uvloop",
     again: bool = False,
+    opened: bool = False,
     **options: Any,
 ) -> Figures:
-    """One epoch, with every member copied into a `bytes`. Opening the loader is timed too.
+    """One epoch, with every member copied into a `bytes`.
 
+    Opening the loader is timed too, unless it is `opened`. Its maps and index pages always are.
     `again` adds the figures of a second epoch, whose memory and connections are there already.
     """
     reading.set_up()
@@ -84,7 +86,7 @@ def ours(
         counts = batches if options["batch_size"] else _counted(loader)
         return reading.with_bytes(timed(counts, reading.seconds))
 
-    with contextlib.closing(loader):
+    with loader if opened else contextlib.closing(loader):
         figures = epoch()
         later = epoch() if again else {}
     return figures | {f"{key} in epoch 2": later[key] for key in ("MB/s", "CPU s/GB") if again}
