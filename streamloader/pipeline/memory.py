@@ -25,6 +25,7 @@ _MAPPED_STRIDE = 4
 
 _MOST_PREFETCHED = 256
 _HUGE_PAGE = 2**21
+_RESERVE = 2**29
 _SLACK = 1.25  # buffers are not filled to the brim, and samples differ in size
 
 
@@ -111,6 +112,8 @@ class BufferPool:
         self._limit = limit
         self._free: deque[NDArray[np.uint8]] = deque()  # finalizers append to it, on any thread
         self._allocated = 0
+        self._reserve: mmap.mmap | None = None
+        self._carved = 0
 
     def lease(self, size: int) -> Buffer:
         size = capacity(size)
@@ -119,18 +122,33 @@ class BufferPool:
             self._allocated += size
             while self._allocated > self._limit and self._free:
                 self._allocated -= len(self._free.popleft())
-            # Straight from the kernel: pages cost nothing until used, and go back when freed.
-            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-            if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-                with contextlib.suppress(OSError):
-                    pages.madvise(mmap.MADV_HUGEPAGE)
-            memory = np.frombuffer(pages, np.uint8)
+            memory = self._fresh(size)
         loan = memory[:]
         weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False
         return Buffer(loan.data, loan.ctypes.data)
 
     def close(self) -> None:
-        self._free = deque(maxlen=0)
+        self._free, self._reserve = deque(maxlen=0), None
+
+    def _fresh(self, size: int) -> NDArray[np.uint8]:
+        """Straight from the kernel: pages cost nothing until used, and go back when freed.
+
+        Large buffers are cut from one map. Making a map holds the GIL while it waits for every
+        thread that is touching a new page, and those that receive ranges do little else at first.
+        """
+        if size < _HUGE_PAGE:
+            return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+        if self._reserve is None or self._carved + size > len(self._reserve):
+            length = max(min(self._limit & -_HUGE_PAGE, _RESERVE), size)
+            self._reserve, self._carved = mmap.mmap(-1, length, mmap.MAP_PRIVATE), 0
+            if hasattr(mmap, "MADV_HUGEPAGE"):
+                with contextlib.suppress(OSError):
+                    self._reserve.madvise(mmap.MADV_HUGEPAGE)
+        pages, start = self._reserve, self._carved
+        self._carved += size
+        memory = np.frombuffer(pages, np.uint8, size, start)
+        weakref.finalize(memory, _discard, pages, start, size).atexit = False
+        return memory
 
     def _reuse(self, size: int) -> NDArray[np.uint8] | None:
         for _ in range(len(self._free)):
@@ -138,6 +156,11 @@ class BufferPool:
                 return memory
             self._free.appendleft(memory)
         return None
+
+
+def _discard(pages: mmap.mmap, start: int, size: int) -> None:
+    with contextlib.suppress(OSError):  # the application may have locked its memory
+        pages.madvise(mmap.MADV_DONTNEED, start, size)
 
 
 def _give_back(owner: "weakref.ref[BufferPool]", memory: NDArray[np.uint8]) -> None:

@@ -1,11 +1,14 @@
 """The schedule of retries and the number of connections, by arithmetic."""
 
+import asyncio
 import random
 
 import pytest
 
+from rig.proxy import Delay
 from streamloader.storage import flow, retry
 from streamloader.storage.settings import Storage
+from streamloader.storage.tasks import cancel
 
 from .reading import fetched, opened
 
@@ -47,3 +50,21 @@ async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connecti
     (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
     assert await fetched(stores, [(file, 1, 1)] * 24) == [b"b"] * 24
     assert (file.transport.flow.limit > 4) == (connections is None)
+
+
+async def test_reads_are_put_off_in_order_while_enough_are_waiting(make, bucket, proxy):
+    stores, begun = make(connections=2), []
+    (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
+    proxy.inject(Delay(1000), times=2)
+
+    async def chunk(number):
+        await stores.room_for(file)
+        begun.append(number)
+        return await fetched(stores, [(file, 1, 1)] * 4)
+
+    first, *later = (asyncio.create_task(chunk(number)) for number in range(4))
+    while len(proxy.data_requests()) < 2:
+        await asyncio.sleep(0.01)
+    assert begun == [0]
+    await cancel([first])
+    assert await asyncio.gather(*later) == [[b"b"] * 4] * 3 and begun == [0, 1, 2, 3]
