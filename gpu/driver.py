@@ -4,9 +4,10 @@ CuPy lets go of it for every call. Getting it back takes far longer than these c
 threads want it, and 5 ms while a trainer is computing. They need the device's context current.
 """
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -24,9 +25,29 @@ _PARAMETERS: dict[str, list[Any]] = {
 }
 
 
-@functools.cache
+_hold_ups: set[object] = set()
+
+
+@contextlib.contextmanager
+def held_up() -> Iterator[None]:
+    """For a call that makes all others wait, as freeing memory does until the device is idle.
+
+    They let go of the GIL meanwhile, or every thread would wait with them.
+    """
+    _hold_ups.add(token := object())
+    try:
+        yield
+    finally:
+        _hold_ups.remove(token)
+
+
 def _function(name: str) -> Any:
-    function = ctypes.PyDLL("libcuda.so.1")[name]
+    return _bound(name, ctypes.CDLL if _hold_ups else ctypes.PyDLL)
+
+
+@functools.cache
+def _bound(name: str, library: type[ctypes.CDLL]) -> Any:
+    function = library("libcuda.so.1")[name]
     function.argtypes = _PARAMETERS[name]
     return function
 

@@ -4,9 +4,15 @@ Neither comes from CuPy's pools. Those hand a freed block out again at once, wha
 still reading it, and keep what the loader has finished with from the trainer.
 """
 
+import weakref
+from collections.abc import Callable
+from typing import Any
+
 import cupy
 import numpy as np
 from numpy.typing import NDArray
+
+from . import driver
 
 _CUDA_OUT_OF_MEMORY = 2
 
@@ -16,27 +22,44 @@ class DeviceBlock:
 
     def __init__(self, size: int) -> None:
         self.size = max(size, 16)
-        try:
-            self._memory = cupy.cuda.Memory(self.size)
-        except cupy.cuda.runtime.CUDARuntimeError as error:
-            if error.status != _CUDA_OUT_OF_MEMORY:
-                raise
-            raise MemoryError(
-                f"The GPU has no room for {self.size / 2**20:,.0f} MiB more. Lower prefetch or "
-                "batch_size, or keep fewer batches."
-            ) from error
-        self.address: int = self._memory.ptr
+        advice = (
+            f"The GPU has no room for {self.size / 2**20:,.0f} MiB more. Lower prefetch or "
+            "batch_size, or keep fewer batches."
+        )
+        self.address = _allocate(self, lambda: cupy.cuda.Memory(self.size), advice)
+
+
+class _Pinned:
+    def __init__(self, size: int) -> None:
+        flags = cupy.cuda.runtime.hostAllocPortable
+        advice = f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower batch_size."
+        address = _allocate(self, lambda: cupy.cuda.PinnedMemory(size, flags), advice)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+        }
 
 
 def pinned(size: int) -> NDArray[np.uint8]:
     """Host memory that the device copies from and to at full speed."""
-    flags = cupy.cuda.runtime.hostAllocPortable
+    return np.asarray(_Pinned(size))
+
+
+def _allocate(owner: object, make: Callable[[], Any], advice: str) -> int:
+    """The address of memory that lasts as long as `owner`."""
     try:
-        memory = cupy.cuda.PinnedMemory(size, flags)
+        with driver.held_up():
+            memories = [make()]
     except cupy.cuda.runtime.CUDARuntimeError as error:
         if error.status != _CUDA_OUT_OF_MEMORY:
             raise
-        raise MemoryError(
-            f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower batch_size."
-        ) from error
-    return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+        raise MemoryError(advice) from error
+    weakref.finalize(owner, _free, memories).atexit = False
+    return int(memories[0].ptr)
+
+
+def _free(memories: list[Any]) -> None:
+    with driver.held_up():
+        memories.clear()

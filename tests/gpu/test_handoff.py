@@ -121,6 +121,31 @@ def test_a_batch_may_be_dropped_on_a_thread_that_has_never_used_the_card(shards,
             dropper.join()
 
 
+@pytest.mark.parametrize("tells", [True, False])
+def test_other_threads_run_while_a_free_waits_for_the_card(torch, cupy, monkeypatch, tells):
+    from streamloader.gpu import driver, memory
+
+    if not tells:
+        monkeypatch.setattr(driver, "held_up", contextlib.nullcontext)
+    kept, dropped = memory.DeviceBlock(16), [memory.DeviceBlock(2**26)]
+    stream = cupy.cuda.Stream(non_blocking=True)
+
+    def clear():
+        cupy.cuda.Device().use()
+        driver.clear(kept.address, kept.size, stream.ptr)
+
+    clear()
+    torch.cuda._sleep(20 * CYCLES_IN_100_MS)
+    threads = [threading.Thread(target=work) for work in (dropped.clear, clear)]
+    for thread in threads:
+        thread.start()
+        thread.join(0.2)
+    threads[0].join(0.2)
+    assert threads[0].is_alive() == tells
+    for thread in threads:
+        thread.join()
+
+
 def test_delivery_does_not_wait_for_the_trainers_stream(shards, torch):
     with on_gpu(shards) as loader:
         warm = list(loader)

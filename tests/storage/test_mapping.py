@@ -1,7 +1,9 @@
 """The choice between mapping and reading, checked against the process's own maps."""
 
 import os
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from rig import child
@@ -118,3 +120,13 @@ def test_5000_files_are_mapped_under_a_limit_of_256_descriptors(tmp_path):
         asyncio.run(main())
     """
     assert child.run(code, tmp_path, PYTHONSAFEPATH="1").split() == ["5000", "5000", "[]"]
+
+
+@pytest.mark.parametrize(("misses", "is_warm"), [((1, 30), True), ((2,), False), ((0, 200), False)])
+def test_a_few_pages_from_disk_do_not_make_a_file_cold(monkeypatch, misses, is_warm):
+    counts = iter([0, *misses])
+    monkeypatch.setattr(
+        maps.resource, "getrusage", lambda _: SimpleNamespace(ru_majflt=next(counts))
+    )
+    memory = np.zeros(1000, np.uint8)
+    assert maps.all_in_memory(memory.ctypes.data + np.arange(1000)) == is_warm
