@@ -68,7 +68,7 @@ __device__ inline u32 to_grey(u32 rgb) {
 extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 channels) {
   const Job& job = jobs[blockIdx.x];
   const Header& header = headers[job.image];
-  const Component full = header.component[0], chroma = header.component[1];
+  const Component full = header.component[0], chroma = header.component[header.components > 1];
   const Plane full_plane(job, header, full), chroma_plane(job, header, chroma);
   const u8* const luma = (const u8*)job.blocks;
   const u8* const blue = luma + full.across * full.down * BLOCK_BYTES;

@@ -191,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(MAX_SCANS* WARP_THREADS, 2)
   const int rows = kept.top + kept.down;
   for (int step = 0; step < rows + most_lag; step++) {
     const int row = step - scan.lag;
-    if (reads && row >= 0 && row < rows) {
+    if (reads && reader.sound && row >= 0 && row < rows) {
       reader.read_row(header, kept, row,
                       histories + (i64)row * header.mcus_across * kept.blocks_per_mcu);
     }

@@ -2,6 +2,7 @@
 //
 // They must give every bit of every coefficient once, from the top down. libjpeg takes more than
 // that, but it warns, or smooths the picture.
+#include "huffman.cuh"
 #include "markers.cuh"
 #include "records.cuh"
 #include "scans.cuh"
@@ -9,6 +10,17 @@
 
 constexpr int MAX_SHIFT = 13;  // libjpeg's limit
 constexpr int UNTOUCHED = 0xFF;
+
+// Whether the steps in a DC table could add up beyond an int. libjpeg would then refuse the file,
+// even if that happens past the crop.
+__device__ inline bool may_overflow(const u8* table, const Header& header, int component) {
+  int count = 0, size = 0;
+  for (int i = 0; i < MAX_CODE_BITS; i++) count += table[i];
+  for (int i = 0; i < count; i++) size = max(size, (int)table[MAX_CODE_BITS + i]);
+  const i64 blocks = (i64)header.mcus_across * header.mcus_down *
+                     header.component[component].across * header.component[component].down;
+  return blocks << size >= 1ll << 31;
+}
 
 // What the segments so far have said. One thread works on it.
 struct Script {
@@ -30,7 +42,7 @@ struct Script {
     return true;
   }
 
-  __device__ bool read_scan(Segment segment, const Header& header, Scan& scan) {
+  __device__ bool read_scan(const u8* file, Segment segment, const Header& header, Scan& scan) {
     const int count = segment.size ? segment.data[0] : 0;
     if (!count || segment.size != 4 + 2 * count) return false;
     const u8* band = segment.data + 1 + 2 * count;
@@ -50,6 +62,7 @@ struct Script {
       if (is_ac || !scan.refines) {
         scan.tables[c] = huffman[is_ac][is_ac ? ac : dc];
         if (!scan.tables[c]) return false;
+        if (!is_ac && may_overflow(file + scan.tables[c], header, c)) return false;
       }
       for (int k = scan.first; k <= scan.last; k++) {
         if (shifts[c][k] != (scan.refines ? higher : UNTOUCHED)) return false;
@@ -72,7 +85,9 @@ struct Script {
       const int marker = file.device[at + 1];
       if (marker == START_OF_SCAN) {
         if (progress.count == MAX_SCANS) return -1;
-        return read_scan(segment, header, progress.scans[progress.count++]) ? segment.end() : -1;
+        return read_scan(file.device, segment, header, progress.scans[progress.count++])
+                   ? segment.end()
+                   : -1;
       }
       if (marker == HUFFMAN_TABLES ? read_huffman_tables(segment, huffman) != OK
                                    : at >= header.scan) {

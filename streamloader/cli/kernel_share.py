@@ -1,6 +1,7 @@
 """Tells, without a GPU, whether the JPEG kernels will take an image, from the header Pillow read.
 
-A test holds it to the verdict of the kernels. It does not look for damage.
+A test holds it to the verdict of the kernels. It does not look for damage, or at the order of
+progressive scans and what lies between them.
 """
 
 import struct

@@ -116,6 +116,15 @@ def test_long_runs_of_empty_blocks(device, field):
     check(device, [encoded(flat, progressive=True)], field)
 
 
+@pytest.mark.parametrize(("size", "left"), [(14, []), (15, [0])])
+def test_dc_steps_that_could_overflow_are_left_to_pillow(device, size, left):
+    head, (dc, *others) = in_scans(encoded(PIL.Image.new("L", (2048, 2048), 128), progressive=True))
+    # The first code stays that of a step of nothing.
+    table = jpegs.segment(jpegs.HUFFMAN, bytes([0, 1, 1, *[0] * 14, 0, size]))
+    file = head + table + dc[dc.index(b"\xff\xda") :] + b"".join(others) + b"\xff\xd9"
+    check(device, [file], CROPPED, left)
+
+
 def test_several_turns_and_any_order_of_threads(monkeypatch):
     monkeypatch.setattr(jpeg, "GROUP_BYTES", 100_000)
     files = [saved(n, 90, 70, quality=95, progressive=n % 2 == 1) for n in range(8)]
