@@ -4,7 +4,6 @@ numpy lets go of the GIL in any step over more than `FEW` numbers, and then wait
 Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
 """
 
-import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -105,9 +104,9 @@ class Samples:
         wide.offset[:, columns], wide.size[:, columns] = self.offset, self.size
         return replace(self, selectors=selectors, offset=wide.offset, size=wide.size)
 
-    @functools.cached_property
+    @property
     def complete(self) -> bool:
-        """Whether no sample lacks a member. Only for a table that is no longer written to."""
+        """Whether no sample lacks a member."""
         return bool(self.size.min(initial=0) > MISSING)
 
     def column(self, selector: Selector) -> tuple[Ints, Ints]:

@@ -14,6 +14,7 @@ import streamloader as sl
 from rig import child
 from rig.reading import labelled, saved
 from rig.shards import numbered, payload, write_shards
+from streamloader.pipeline import handout
 
 COUNT = 151
 BAD = (0, 30, 31, 84, 149, 150)
@@ -170,3 +171,23 @@ async def test_tasks_that_share_a_loop_get_each_sample_once(paths):
     async with singly(paths) as loader:
         shares = await asyncio.gather(*map(drain, [aiter(loader)] * 4))
     assert sorted(itertools.chain(*shares)) == list(range(COUNT))
+
+
+def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypatch):
+    real, interrupts = handout.copying, [KeyboardInterrupt]
+
+    def interrupted(samples):
+        def finish(row, sample):
+            if row == 2 and interrupts:
+                raise interrupts.pop()
+            real(samples)(row, sample)
+
+        return finish
+
+    monkeypatch.setattr(handout, "copying", interrupted)
+    with singly(write_shards(tmp_path, [30], lambda n: numbered(n, 10_000))) as loader:
+        samples, seen = iter(loader), []
+        with pytest.raises(KeyboardInterrupt):
+            seen.extend(samples)
+        assert loader.state_dict()["batch"] == len(seen)
+        assert [int(sample["cls"]) for sample in [*seen, *samples]] == list(range(30))
