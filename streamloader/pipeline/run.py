@@ -128,8 +128,12 @@ def _publish(futures: list[Results[Made]], results: list[Made | BaseException]) 
 
 def _let_go(error: BaseException) -> None:
     """Or our own frames would keep maps and buffers for as long as the error lasts."""
-    for link in (error, error.__cause__, error.__context__):
-        for frame, _ in traceback.walk_tb(link.__traceback__) if link else ():
+    links = error, error.__cause__, error.__context__
+    walks = [traceback.walk_tb(link.__traceback__) for link in links if link]
+    if error.__traceback__ is not None:  # the frame that caught it keeps its callers too
+        walks.append(traceback.walk_stack(error.__traceback__.tb_frame))
+    for walk in walks:
+        for frame, _ in walk:
             if frame.f_globals.get("__name__", "").startswith("streamloader."):
                 with contextlib.suppress(RuntimeError):  # it is still running
                     frame.clear()
