@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ..decode.backend import Backend
 from ..decode.devices import make_backend
+from ..fields import is_heavy
 from ..order.hashing import key
 from ..ranks import Ranks
 from ..samples import Samples
@@ -107,6 +108,9 @@ class Engine:
 
     def _equip(self, plan: Plan, backend: Backend) -> Outfit:
         settings, thread = self._settings, self.thread
+        if not settings.stages and not any(map(is_heavy, (settings.fields or {}).values())):
+            # Such work holds the GIL, and malloc reuses freed memory only within one thread.
+            backend.lanes = 1
         demands = [source.demand for source in plan.sources]
         prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend)
         together = max(min(backend.samples_together // settings.rows, prefetch // backend.lanes), 1)

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import Damage, DataError
 from ..order.hashing import Ints
-from ..samples import Objects
 from ..storage.errors import StorageError
 from ..storage.files import File, read
 from ..storage.stores import Stores
@@ -19,6 +19,7 @@ AT_ONCE = 32
 _PROBED_FILES = 64
 _PROBE_BYTES = 1024
 _MOST_RUINED = 0.9
+_LAST_DIGITS = np.array([form % n for form in (b"%d", b"%03d") for n in range(1000)])
 
 
 async def describe(stores: Stores, files: Sequence[File]) -> None:
@@ -60,13 +61,13 @@ def stem(url: str) -> bytes:
     return (name.rpartition(".")[0] or name).encode(errors="surrogateescape")
 
 
-def numbered_keys(stems: Sequence[bytes], files: Ints, numbers: Ints) -> Objects:
-    """Keys like `train-07/1234`."""
-    keys = np.empty(len(files), object)
-    keys[:] = [
-        b"%s/%d" % (stems[f], n) for f, n in zip(files.tolist(), numbers.tolist(), strict=True)
-    ]
-    return keys
+def numbered_keys(stems: Sequence[bytes], files: Ints, numbers: Ints) -> NDArray[np.bytes_]:
+    """Keys like `train-07/1234`. Neighbours share all but their last three digits."""
+    high, low = np.divmod(numbers, 1000)
+    is_new = (np.diff(files, prepend=-1) | np.diff(high, prepend=-1)) != 0
+    pairs = zip(files[is_new].tolist(), high[is_new].tolist(), strict=True)
+    heads = np.array([stems[f] + (b"/%d" % n if n else b"/") for f, n in pairs], bytes)
+    return np.char.add(heads[is_new.cumsum() - 1], _LAST_DIGITS[low + 1000 * (high > 0)])
 
 
 def judge(
