@@ -40,12 +40,12 @@ def _version(status: os.stat_result) -> str:
 class LocalFile:
     remote = False
     seekable = True
+    decision = Decision(False, "it is read once")
 
     def __init__(self, path: str) -> None:
         self.url = self.identity = path
         self.size = UNKNOWN
         self.version = ""
-        self.decision = Decision(False, "it is read once")
         self._device = 0
         self._checked_at = 0.0
         self._ticket: maps.Ticket | None = None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 class RemoteFile:
     remote = True
+    decision = Decision(False, "it is remote")
 
     def __init__(self, url: str, identity: str) -> None:
         self.given_url = url  # may hold secrets
@@ -19,7 +20,6 @@ class RemoteFile:
         self.size = UNKNOWN
         self.version = ""
         self.seekable = True
-        self.decision = Decision(False, "it is remote")
         self.cached: CachedFile | None = None
 
     async def read_into(self, offset: int, destination: memoryview) -> None:

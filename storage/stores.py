@@ -19,7 +19,7 @@ from .redaction import has_query
 from .remote import RemoteFile
 from .settings import Storage
 from .tasks import each, on_thread, together
-from .urls import WEB, Glob, redacted, scheme, sibling
+from .urls import WEB, Glob, is_literal, redacted, scheme, sibling
 
 if TYPE_CHECKING:
     from .transport import Transport
@@ -56,16 +56,16 @@ class Stores:
         A URL with such a suffix itself, a link and a command are taken at their word, and are not
         described.
         """
-        found: dict[str, list[File]] = {}
+        named: dict[str, File] = {}
         unsure = []
         for url in dict.fromkeys(urls):
-            if _names_one_file(url, suffixes):
-                found[url] = [(await self.store(url)).file(url)]
+            if _names_one_file(url, kind := scheme(url), suffixes):
+                named[url] = (self._stores.get(kind) or await self.store(url)).file(url)
             else:
                 unsure.append(url)
         answers = await each(lambda url: self._search(url, suffixes), unsure, at_once=16)
-        found.update(zip(unsure, answers, strict=True))
-        return [file for url in urls for file in found[url]]
+        found = dict(zip(unsure, answers, strict=True))
+        return [file for url in urls for file in found.get(url) or (named[url],)]
 
     async def describe(self, files: Sequence[File]) -> None:
         """Learns the size and version of each file that lacks them."""
@@ -184,7 +184,7 @@ class Stores:
         folder = url.rstrip("/") + "/"
         files = [f for f in await store.under(folder, True) if f.url.lower().endswith(suffixes)]
         start = len(shown.rstrip("/")) + 1
-        if not files and not glob.is_literal:
+        if not files and not is_literal(shown):
             files = await store.under(Glob(url).prefix, glob.deep)
             matches = glob.select(file.url for file in files)
             files = [file for file in files if file.url in matches]
@@ -193,7 +193,7 @@ class Stores:
         files = [file for file in files if "/." not in "/" + file.url[start:]]
         if not files:
             what = f"is not a file, or a folder with {suffixes[0]} files"
-            raise MissingError(f"{shown} {what if glob.is_literal else 'matches no file'}.")
+            raise MissingError(f"{shown} {what if is_literal(shown) else 'matches no file'}.")
         return sorted(files, key=lambda file: file.url)
 
     async def store(self, url: str) -> Store:
@@ -233,8 +233,8 @@ class Stores:
         return store
 
 
-def _names_one_file(url: str, suffixes: tuple[str, ...]) -> bool:
-    kind, shown = scheme(url), redacted(url)
+def _names_one_file(url: str, kind: str, suffixes: tuple[str, ...]) -> bool:
+    shown = redacted(url) if kind else url
     if kind in WEB:
         return has_query(url) or not (shown.endswith("/") or "*" in shown)
-    return kind == "pipe" or (Glob(shown).is_literal and shown.lower().endswith(suffixes))
+    return kind == "pipe" or (is_literal(shown) and shown.lower().endswith(suffixes))

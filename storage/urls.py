@@ -20,6 +20,7 @@ _IPV6 = r"\[[0-9A-Fa-f:.]+(?:%\w+)?\]"
 _AUTHORITY = re.compile(rf"(?:[^/?#]*@)?(?:{_IPV6}|[\w.-]+)(?::\d{{1,5}})?(?:[/?#]|$)")
 _SEPARATOR = re.compile(f"{_IPV6}|::")
 _START = re.compile(rf"{_SCHEME.pattern}|pipe:|\.{{0,2}}/|~")
+_RANGE = re.compile(r"((?:\w+://)?+[^{}\\%]*/[^{}\\%/]*)\{([0-9]+)\.\.([0-9]+)\}([^{}\\%/]*)")
 _WILDCARD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?\]?[^\]/]*\]")
 
 
@@ -40,7 +41,8 @@ def expand(urls: Urls) -> Iterator[str]:
         yield from _braces(re.sub(r"\$\{(\w+)\}", _variable, path))
     elif isinstance(urls, str):
         for part in _split(urls):
-            yield from map(normalised, _braces(re.sub(r"\$\{(\w+)\}", _variable, part)))
+            pattern = re.sub(r"\$\{(\w+)\}", _variable, part)
+            yield from _counted(pattern) or map(normalised, _braces(pattern))
     elif isinstance(urls, set | frozenset):
         # A set's own order differs from one process to the next.
         yield from sorted(expand(list(urls)))
@@ -142,6 +144,19 @@ def _variable(match: re.Match[str]) -> str:
     return os.environ[name]
 
 
+def _counted(pattern: str) -> list[str] | None:
+    """The usual pattern, which may stand for a million shards: one range, in the file's name."""
+    match = _RANGE.fullmatch(pattern)
+    if not match or len(match[2]) != len(match[3]) or os.path.lexists(pattern):
+        return None
+    head, first, last, tail = match.groups()
+    # Other digits in a file's name change nothing in how its URL is normalised.
+    if first > last or not (sample := normalised(head + first + tail)).endswith(first + tail):
+        return None
+    head, width = sample.removesuffix(first + tail), len(first)
+    return [head + str(number).zfill(width) + tail for number in range(int(first), int(last) + 1)]
+
+
 def _braces(pattern: str) -> Iterable[str]:
     if "{" not in pattern or (not scheme(pattern) and os.path.lexists(pattern)):
         return [pattern]
@@ -154,12 +169,16 @@ def _braces(pattern: str) -> Iterable[str]:
     raise ValueError(f"The braces in {redacted(pattern)} are unbalanced.")
 
 
+def is_literal(url: str) -> bool:
+    """Whether it is no glob. Looking for single characters first is many times faster."""
+    return not (("*" in url or "?" in url or "[" in url) and _WILDCARD.search(url))
+
+
 class Glob:
     """`*`, `?` and `[a-z]` within one folder, and `**` across folders."""
 
     def __init__(self, pattern: str) -> None:
         first = _WILDCARD.search(pattern)
-        self.is_literal = first is None
         self.prefix = pattern[: first.start()] if first else pattern
         rest = pattern[len(self.prefix) :]
         self.deep = "/" in rest or "**" in rest

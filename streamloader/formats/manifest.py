@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .index import BadIndex
 
@@ -13,8 +13,7 @@ FOLDER, NAME = "streamloader-index", "manifest.json"
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """What the order needs to know of a shard before reaching it."""
 
     size: int
@@ -54,20 +53,24 @@ def decode(content: bytes | bytearray) -> dict[str, Entry]:
                 f"has format version {document['version']}, which needs a newer streamloader"
             )
         kinds = [tuple(map(str, kind)) for kind in document["extensions"]]
-        entries = {}
+        # Each row gives way to its entry, since there may be a million.
+        entries: dict[str, Entry] = document["shards"]
         for name, (size, samples, digest, index_size, kind, *rest) in document["shards"].items():
-            numbers = (size, samples, index_size, kind)
-            if not (
-                all(type(n) is int and 0 <= n < 2**46 for n in numbers)
-                and _DIGEST.fullmatch(digest)
-            ):
+            # Of anything but ints, or of a negative one, the union is an error or out of range.
+            if not (0 <= size | samples | index_size | kind < 2**46 and _DIGEST.fullmatch(digest)):
                 raise ValueError
-            faults, ignored = rest[:2] or ((), "")
-            returned, broken_at = rest[2:] or ("", None)
-            if broken_at is not None and not 0 <= broken_at <= size:
+            if bool in (type(size), type(samples), type(index_size), type(kind)):
                 raise ValueError
-            notes = tuple(faults), ignored, returned, broken_at
+            notes = _notes(rest, size) if rest else ()
             entries[name] = Entry(size, samples, digest, index_size, kinds[kind], *notes)
         return entries
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise BadIndex("is damaged, or is not a streamloader manifest") from None
+
+
+def _notes(rest: list[Any], size: int) -> tuple[Any, ...]:
+    faults, ignored = rest[:2]
+    returned, broken_at = rest[2:] or ("", None)
+    if broken_at is not None and not 0 <= broken_at <= size:
+        raise ValueError
+    return tuple(faults), ignored, returned, broken_at

@@ -31,7 +31,11 @@ async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[Fi
 async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> dict[str, str]:
     """Each one's URL, and the list that names it. Only of folders that `urls` name whole."""
     present = {file.url for file in files}
-    named = tuple(url.rstrip("/") + "/" for url in set(map(redacted, urls)) - present)
+    named = tuple(
+        url.rstrip("/") + "/" for url in {redacted(u) for u in urls if u not in present} - present
+    )
+    if not named:
+        return {}
 
     async def look(numbers: list[int], list_name: str) -> dict[str, str]:
         shard = files[numbers[0]]

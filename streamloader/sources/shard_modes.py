@@ -93,14 +93,18 @@ async def _judge(
     spec: Shards, context: Context, files: Sequence[File], entries: Sequence[Entry]
 ) -> list[Exception]:
     """Raises for what is wrong with the shards, or gives this rank's share of it to count."""
-    shards = list(zip(files, entries, strict=True))
-    faults = [(file, fault) for file, entry in shards for fault in entry.faults]
+    noted = [
+        (file, entry)
+        for file, entry in zip(files, entries, strict=True)
+        if entry.faults or entry.ignored or entry.returned
+    ]
+    faults = [(file, fault) for file, entry in noted for fault in entry.faults]
     counts: Sequence[int | None] = [None] * len(files)
     if spec.counts is not None:
         counts = (await shard_files.stated_counts(context.stores, files, spec.counts)).tolist()
         faults += [
             (file, f"holds {entry.samples:,} samples, and its count is {count:,}. Correct counts=")
-            for (file, entry), count in zip(shards, counts, strict=True)
+            for file, entry, count in zip(files, entries, counts, strict=True)
             if entry.samples != count and not entry.faults
         ]
     if faults and context.settings.on_error == "raise":
@@ -108,7 +112,7 @@ async def _judge(
         raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
     if faults:
         require_enough(list(map(_remains, files, entries, counts)))
-    strays = [(file.url, entry.ignored) for file, entry in shards if entry.ignored]
+    strays = [(file.url, entry.ignored) for file, entry in noted if entry.ignored]
     if not any(entry.samples for entry in entries):
         hint = " {} has only {}.".format(*strays[0]) if strays else ""
         raise DataError(f"No shard holds a sample, {files[0].url} included.{hint}")
@@ -116,7 +120,7 @@ async def _judge(
         log.warning(
             "%d shards have members that belong to no sample. %s: %s.", len(strays), *strays[0]
         )
-    if returned := next(((f.url, e.returned) for f, e in shards if e.returned), None):
+    if returned := next(((f.url, e.returned) for f, e in noted if e.returned), None):
         log.warning(RETURNED, *returned)
     mine = faults[context.ranks.rank :: context.ranks.world_size]
     return [Damage(f"{file.url} {fault}.") for file, fault in mine]

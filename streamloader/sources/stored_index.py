@@ -45,10 +45,14 @@ class StoredIndex:
         self._opening: dict[int, asyncio.Lock] = {}
 
     async def add(self, file: File, numbers: Sequence[int]) -> None:
-        by_name = ByName(list((await read_manifest(file)).items()))
+        entries = await read_manifest(file)
+        # Bare names, as most manifests have, need no search for the best match.
+        by_name = ByName(list(entries.items())) if any("/" in name for name in entries) else None
         for number in numbers:
-            if entry := by_name.get(*shard_files.names(self._files[number])):
-                self.entries[number], self._manifests[number] = entry, file
+            for name in shard_files.names(self._files[number]):
+                if entry := by_name.get(name) if by_name else entries.get(name.rpartition("/")[2]):
+                    self.entries[number], self._manifests[number] = entry, file
+                    break
 
     async def describe_local(self) -> None:
         numbers = [number for number in self.entries if not self._files[number].remote]

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+from braceexpand import braceexpand
 from webdataset.shardlists import expand_urls
 
 from streamloader.storage import redaction, urls
@@ -136,3 +137,23 @@ def test_settings_are_plain_values_that_show_no_header(tmp_path):
     assert (settings.cache_dir, settings.cache_size) == (str(tmp_path), 1_500_000_000)
     assert len({settings, copy.deepcopy(settings), pickle.loads(pickle.dumps(settings))}) == 1
     assert "SECRET" not in repr(settings)
+
+
+@pytest.mark.parametrize("numbers", ["{008..011}", "{8..11}", "{10..12}", "{3..1}", "{0..0}"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "/data/a-#.tar",
+        "data/../x//#",
+        "~/#.tar",
+        "/data/#/../a.tar",
+        "S3://bucket/a/#.tar",
+        "s3://bucket#",
+        "file:///a%2#.tar",
+        "https://host/#.tar?part=1",
+        "pipe:cat /data/#.tar",
+    ],
+)
+def test_one_range_gives_what_its_names_give_one_by_one(form, numbers):
+    pattern = form.replace("#", numbers)
+    assert list(urls.expand(pattern)) == list(urls.expand(list(braceexpand(pattern))))
