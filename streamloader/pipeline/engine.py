@@ -108,15 +108,13 @@ class Engine:
 
     def _equip(self, plan: Plan, backend: Backend) -> Outfit:
         settings, thread = self._settings, self.thread
-        if not settings.stages and not any(map(is_heavy, (settings.fields or {}).values())):
-            # Such work holds the GIL, and malloc reuses freed memory only within one thread.
-            backend.lanes = 1
+        # Light work holds the GIL, and malloc reuses freed memory only within one thread.
+        is_light = not settings.stages and not any(map(is_heavy, (settings.fields or {}).values()))
+        count = 1 if is_light else backend.lanes
         demands = [source.demand for source in plan.sources]
-        prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend)
-        together = max(min(backend.samples_together // settings.rows, prefetch // backend.lanes), 1)
-        allotment = memory.allot(
-            settings.memory, demands, min(prefetch, backend.lanes * together + 1)
-        )
+        prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend, count)
+        together = max(min(backend.samples_together // settings.rows, prefetch // count), 1)
+        allotment = memory.allot(settings.memory, demands, min(prefetch, count * together + 1))
         pool = memory.BufferPool(allotment.total)
         self._pools.append(pool)
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
@@ -130,7 +128,7 @@ class Engine:
         def fetch_spares(seed: int, count: int) -> Samples | None:
             return thread.call(lambda: drawer.spares(seed, count)).result()
 
-        self._lanes = self._lanes or Threads(backend.lanes, "streamloader-lane")
+        self._lanes = self._lanes or Threads(count, "streamloader-lane")
         maker = Maker(plan, backend, self._stages, self._meter, fetch_spares)
         lanes = Lanes(
             self._lanes,

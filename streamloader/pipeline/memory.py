@@ -48,7 +48,9 @@ class Allotment:
     buffer_sizes: list[int]
 
 
-def default_prefetch(settings: Settings, demands: Sequence[Demand], backend: Backend) -> int:
+def default_prefetch(
+    settings: Settings, demands: Sequence[Demand], backend: Backend, lanes: int
+) -> int:
     """Enough batches to keep every lane busy, unless they are large."""
     size = sum(demand.batch for demand in demands)
     for field in (settings.fields or {}).values():
@@ -57,7 +59,7 @@ def default_prefetch(settings: Settings, demands: Sequence[Demand], backend: Bac
                 20 * size if field.size is None else settings.rows * 3 * int(np.prod(field.size))
             )
             size += sample * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
-    useful = (backend.lanes + 1) * max(backend.samples_together // settings.rows, 1)
+    useful = (lanes + 1) * max(backend.samples_together // settings.rows, 1)
     return max(min(useful, backend.prefetch_bytes // max(size, 1), _MOST_PREFETCHED), 2)
 
 

@@ -85,9 +85,10 @@ class Run:
         return True
 
     def _dispatch(self, at_once: bool = False) -> None:
-        """Draws wait to share a lane's costs, for as long as the trainer has enough before them."""
+        """Draws wait to share a lane's costs, unless the lanes are idle and the trainer is near."""
         waiting, together = len(self._waiting), self._lanes.together
-        if waiting and (at_once or waiting >= together or len(self.channel) - waiting < together):
+        is_due = not self._with_lanes and len(self.channel) - waiting < together
+        if waiting and (at_once or is_due or waiting >= together):
             fill = self._with_lanes / min(self._lanes.prefetch, self._lanes.decoding)
             self._with_lanes += waiting
             self._lanes.executor.submit(self._make, self._waiting, fill)
@@ -110,6 +111,7 @@ class Run:
         self._with_lanes -= count
         for _ in range(count):
             self._decoding.release()
+        self._dispatch()
 
 
 def _publish(futures: list[Results[Made]], results: list[Made | BaseException]) -> None:

@@ -257,7 +257,12 @@ threading.Thread(target=train).start()
 def test_two_hundred_loaders_and_a_long_run_keep_nothing(urls, device):
     code = """
 remote = local.replace("0000", "0001")
+import functools
 def objects():
+    # botocore and yarl keep the last hundred or so endpoints and links.
+    for cache in [one for one in gc.get_objects() if type(one) is type(functools.cache(int))]:
+        if cache.cache_info().maxsize:
+            cache.cache_clear()
     gc.collect()
     return len(gc.get_objects())
 counts = []
