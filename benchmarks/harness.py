@@ -1,13 +1,16 @@
 """Runs cases in turn, each time in a fresh process, and prints their rates and ratios."""
 
+import argparse
+import contextlib
 import json
 import multiprocessing
 import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +21,30 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 T = TypeVar("T")
 Figures = dict[str, float]
 Case = Callable[[], Figures]
+
+
+def parser_for(about: str, names: Collection[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(names)}; by default, all")
+    parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEG files")
+    parser.add_argument("--scratch", type=Path, help="keeps the shards for the next run")
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser
+
+
+@contextlib.contextmanager
+def command_line(
+    parser: argparse.ArgumentParser, names: Collection[str]
+) -> Iterator[argparse.Namespace]:
+    """Its `scratch` is a folder for as long as the block lasts, and holds the indexes too."""
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(names):
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    with tempfile.TemporaryDirectory() as temporary:
+        given.names = given.names or list(names)
+        given.scratch = (given.scratch or Path(temporary)).resolve()
+        os.environ["XDG_CACHE_HOME"] = str(given.scratch / "cache")
+        yield given
 
 
 def cpu_seconds() -> float:

@@ -6,16 +6,13 @@ It needs Linux, webdataset and PyTorch, and for S3 also minio, curl and openssl.
 share the machine's cores with the reader, and their CPU time is not counted.
 """
 
-import argparse
 import contextlib
 import importlib.util
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +21,7 @@ from pathlib import Path
 import data
 import host_endurance as endurance
 import host_servers as servers
-from harness import Case, compare, report
+from harness import Case, command_line, compare, parser_for, report
 from host_readers import Reading, our_images, ours, plain_copies, webdataset, webdataset_images
 
 import streamloader as sl
@@ -47,9 +44,7 @@ class Bench:
     ) -> Reading:
         each = self.scaled(each)
         paths = data.shards(self.scratch / f"{name}-{each}", count, each, members, pax)
-        for path in paths:  # those of an earlier run may have left the page cache
-            with open(path, "rb") as file, open(os.devnull, "wb") as sink:
-                shutil.copyfileobj(file, sink, 2**20)
+        data.read_through(paths)
         size = sum(map(os.path.getsize, paths))
         return Reading(paths, size / (count * each), seconds=4.0)
 
@@ -219,20 +214,11 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default, all")
-    parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEG files")
-    parser.add_argument("--scratch", type=Path, help="keeps 7 GB of shards for the next run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = parser_for(__doc__, BENCHMARKS)
     parser.add_argument("--scale", type=float, default=1.0, help="of the data's usual size")
-    given = parser.parse_args()
-    if unknown := set(given.names) - BENCHMARKS.keys():
-        parser.error(f"there is no benchmark {min(unknown)!r}")
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = (given.scratch or Path(temporary)).resolve()
-        os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
-        bench = Bench(given.photos, scratch, given.rounds, given.scale)
-        for name in given.names or BENCHMARKS:
+    with command_line(parser, BENCHMARKS) as given:
+        bench = Bench(given.photos, given.scratch, given.rounds, given.scale)
+        for name in given.names:
             BENCHMARKS[name](bench)
             print(f"  load average {os.getloadavg()[0]:.1f}", flush=True)
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import data
 import jobs
 import numpy as np
 import PIL.Image
@@ -37,10 +38,7 @@ class Reading:
         os.environ.update(self.environment)
         if self.one_core:
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        for path in self.urls if self.cold else ():
-            with open(path, "rb") as file:
-                os.fsync(file.fileno())  # or pages that are not yet written would stay
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        data.evict(self.urls if self.cold else ())
 
     def with_bytes(self, figures: Figures) -> Figures:
         return figures | {
@@ -166,10 +164,10 @@ def webdataset_images(urls: Sequence[str]) -> Figures:
             picture = picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
         return torch.from_numpy(np.array(picture)).permute(2, 0, 1), int(sample["cls"])
 
-    data = wds.WebDataset(list(urls), shardshuffle=len(urls)).shuffle(1000).map(decode)
+    samples = wds.WebDataset(list(urls), shardshuffle=len(urls)).shuffle(1000).map(decode)
     workers = min(len(os.sched_getaffinity(0)), len(urls))
     loader = torch.utils.data.DataLoader(
-        data, jobs.BATCH, num_workers=workers, multiprocessing_context="fork"
+        samples, jobs.BATCH, num_workers=workers, multiprocessing_context="fork"
     )
     return _with_memory(len(labels) for _, labels in loader)
 

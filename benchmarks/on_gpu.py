@@ -3,22 +3,21 @@
 Without DALI installed, streamloader runs alone.
 """
 
-import argparse
 import importlib.util
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 import data
+import gpu_ceilings
 import gpu_cliffs
 import gpu_training
 import host_servers
 import jobs
 from data import SHARD_SAMPLES
-from harness import Case, alone, compare, publish
+from harness import Case, alone, command_line, compare, parser_for, publish
 
 import streamloader as sl
 from rig.indexes import store_index
@@ -72,6 +71,7 @@ def has_dali() -> bool:
 
 def local(bench: Bench) -> None:
     cases = bench.dali | {"streamloader": partial(jobs.ours_warm, bench.shards)}
+    cases["one copy, and no loader"] = partial(gpu_ceilings.copies, bench.shards)
     size = sum(map(os.path.getsize, bench.shards))
     compare(f"Local shards to float16 batches, {size / 1e9:.1f} GB", cases, bench.rounds)
 
@@ -91,10 +91,15 @@ def s3(bench: Bench) -> None:
                 list(threads.map(upload, bench.shards[:S3_SHARDS]))
             store_index(bench.shards[:S3_SHARDS], "s3://photos/streamloader-index")
         cases = dict(list(bench.dali.items())[:1])
-        for transport in ("aiohttp", "obstore")[: 1 + bool(importlib.util.find_spec("obstore"))]:
+        has_obstore = bool(importlib.util.find_spec("obstore"))
+        for transport in ("aiohttp", "obstore")[: 1 + has_obstore]:
             options = {"storage": sl.Storage(transport=transport), "batches_per_epoch": 10**6}
             cases[f"streamloader, {transport}"] = partial(
-                jobs.ours, ["s3://photos"], 2 * bench.seconds, **options
+                jobs.ours, ["s3://photos"], 3 * bench.seconds, **options
+            )
+        if has_obstore:
+            cases["ranges, and no loader"] = partial(
+                gpu_ceilings.ranges, "photos", bench.shards[:S3_SHARDS], bench.seconds
             )
         compare("From MinIO, against DALI from local disk", cases, bench.rounds)
 
@@ -115,25 +120,16 @@ BENCHMARKS = {"local": local, "s3": s3, "training": training, "cliffs": cliffs}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default, all")
-    parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEG files")
-    parser.add_argument("--scratch", type=Path, help="keeps the shards for the next run")
+    parser = parser_for(__doc__, BENCHMARKS)
     parser.add_argument("--gigabytes", type=float, default=20)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--seconds", type=float, default=2.5, help="of a case that is not a whole pass"
     )
-    given = parser.parse_args()
-    if unknown := set(given.names) - BENCHMARKS.keys():
-        parser.error(f"there is no benchmark {min(unknown)!r}")
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = (given.scratch or Path(temporary)).resolve()
-        os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
+    with command_line(parser, BENCHMARKS) as given:
         bench = Bench(
-            data.photos(given.photos), scratch, given.gigabytes, given.rounds, given.seconds
+            data.photos(given.photos), given.scratch, given.gigabytes, given.rounds, given.seconds
         )
-        for name in given.names or BENCHMARKS:
+        for name in given.names:
             BENCHMARKS[name](bench)
 
 

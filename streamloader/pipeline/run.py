@@ -59,8 +59,8 @@ class Run:
             await self._cancelled.wait()
         finally:
             self.channel.on_room = None
-            await cancel([pump])
             self._waiting.clear()
+            await cancel([pump])
 
     async def _pump(self, draws: Draws) -> None:
         try:

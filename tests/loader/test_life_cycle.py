@@ -72,6 +72,13 @@ with make() as loader:
     for batch in loader:
         break
 """,
+    "break while draws wait for a lane": """
+slow = sl.MapBatch(lambda batch: time.sleep(0.01) or batch)
+for _ in range(10):
+    with make(stages=[slow], prefetch=50, batches_per_epoch=10**9) as loader:
+        for batch in loader:
+            break
+""",
     "async break": """
 async def main():
     async with make() as loader:

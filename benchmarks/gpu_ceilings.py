@@ -1,0 +1,54 @@
+"""What the host can do with no loader. Virtual machines of one type differ threefold in this."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from data import SHARD_SAMPLES
+from harness import Figures, timed
+
+from streamloader.order.indexed import BLOCK_BYTES
+
+_COPY_BYTES, _COPIERS = 2**23, 6
+_CONNECTIONS = 32
+
+
+def copies(paths: Sequence[str]) -> Figures:
+    """Every byte once, from its map into a buffer that is used again."""
+
+    def copy(path: str) -> int:
+        pages = np.memmap(path, mode="r")
+        room = np.empty(_COPY_BYTES, np.uint8)
+        for at in range(0, len(pages), _COPY_BYTES):
+            piece = pages[at : at + _COPY_BYTES]
+            room[: len(piece)] = piece
+        return SHARD_SAMPLES
+
+    with ThreadPoolExecutor(_COPIERS) as threads:
+        return timed(threads.map(copy, paths))
+
+
+def ranges(bucket: str, paths: Sequence[str], seconds: float) -> Figures:
+    """Of the loader's size, by obstore, and thrown away. `paths` are copies of the objects."""
+    import obstore
+
+    store = obstore.store.S3Store(bucket, client_options={"allow_http": True})
+    size = min(map(os.path.getsize, paths))
+
+    async def pull(until: float) -> int:
+        count = 0
+        while time.perf_counter() < until:
+            key, start = Path(random.choice(paths)).name, random.randrange(size - BLOCK_BYTES)
+            count += len(await obstore.get_range_async(store, key, start=start, length=BLOCK_BYTES))
+        return count * SHARD_SAMPLES // size
+
+    async def pull_all() -> int:
+        until = time.perf_counter() + seconds
+        return sum(await asyncio.gather(*(pull(until) for _ in range(_CONNECTIONS))))
+
+    return timed(map(asyncio.run, [pull_all()])) | {"first batch s": 0.0}
