@@ -15,6 +15,7 @@ from .decode.devices import framework_device
 from .pipeline.engine import Engine, Outfit
 from .pipeline.handout import Handout, alone
 from .pipeline.loop_thread import CLOSED
+from .pipeline.making import Made
 from .pipeline.plan import Plan, Progress
 from .pipeline.run import Run
 from .settings import Settings
@@ -124,20 +125,20 @@ class Session:
         self._settle()
         if asked_at >= self._next_look:
             self._fill, self._next_look = run.channel.fill, asked_at + _LOOK_EVERY
-        made = run.channel.take()
-        if made.skips or self.settings.on_error == "skip":
-            length = self.plan().length
-            mine = length and length // self.ranks.world_size + 1
-            self.meter.skipped(
-                made.skips, made.samples, mine, made.after.ended and self._from_start
-            )
-        self.meter.counts["wraps"] += made.wraps
-        if isinstance(made.batch, Handout):
-            self.meter.waited(asked_at, time.perf_counter(), self._fill)
-            with self._settling:
-                self._handout, self._settled = made.batch, 0
-            run.handout = made.batch
+        # A run leaves the channel only once it is in hand, so that an interrupt cannot lose it.
+        if isinstance(made := run.channel.peek(), Made) and isinstance(made.batch, Handout):
+            if run.handout is not made.batch:
+                self._count(made)
+                self.meter.waited(asked_at, time.perf_counter(), self._fill)
+                with self._settling:
+                    self._handout, self._settled = made.batch, 0
+                run.handout = made.batch
+            run.channel.take()
             return None, False
+        del made  # or an error's traceback would hold it in a cycle
+        made = run.channel.take()
+        assert not isinstance(made.batch, Handout)
+        self._count(made)
         if made.hand_over is not None:
             made.hand_over()
         self._progress, self._delivered_since_choice = made.after, True
@@ -165,6 +166,15 @@ class Session:
         self.check()
         return self.engine.thread.call(function)
 
+    def _count(self, made: Made) -> None:
+        if made.skips or self.settings.on_error == "skip":
+            length = self.plan().length
+            mine = length and length // self.ranks.world_size + 1
+            self.meter.skipped(
+                made.skips, made.samples, mine, made.after.ended and self._from_start
+            )
+        self.meter.counts["wraps"] += made.wraps
+
     def _settle(self) -> None:
         """Takes note of the samples that the handout has given since the last call."""
         if self._handout is None:
@@ -175,7 +185,9 @@ class Session:
                 self._progress, self._delivered_since_choice = handout.after(given), True
                 self._settled = given
                 self.meter.delivered(given - start, given - start, handout.size(start, given))
-                self.meter.waited(handout.given_at, handout.given_at, None)
+                spent, handout.finishing = handout.finishing, 0.0
+                self.meter.waited(handout.given_at - spent, handout.given_at, None)
+                self.meter.add("decode", spent, None)
 
     def _next(self, plan: Plan) -> Progress:
         """Where the next loop begins."""
@@ -225,7 +237,7 @@ class Loop:
         asked_at = time.perf_counter()
         with self._threads_turn:
             while not self._ended:
-                if (sample := self._in_hand()) is not None:
+                if (sample := self._from_run()) is not None:
                     return sample
                 session = self._session()
                 run = self._run or self._begin(session, session.prepare().result())
@@ -244,7 +256,7 @@ class Loop:
         asked_at = time.perf_counter()
         async with self._turn:
             while not self._ended:
-                if (sample := self._in_hand()) is not None:
+                if (sample := self._from_run()) is not None:
                     return sample
                 session = self._session()
                 run = self._run or self._begin(
@@ -275,9 +287,12 @@ class Loop:
             # A state saved after the last batch cannot know that it was, if the length is unknown.
             self._ended = batch is not None or not self._may_be_over
         self._may_be_over = False
-        if batch is None and run.handout is not None and not ended:
-            self._in_hand = run.handout.take
         return batch
+
+    def _from_run(self) -> Batch | None:
+        if self._run is not None and self._run.handout is not None:
+            self._in_hand = self._run.handout.take
+        return self._in_hand()
 
 
 def _nothing() -> None:

@@ -100,7 +100,7 @@ class Meter:
         else:
             self._waited += now - asked_at
             self._seconds += now - self._last_delivery
-            self._add("trainer", asked_at - self._last_delivery, queue_fill)
+            self.add("trainer", asked_at - self._last_delivery, queue_fill)
         self._last_delivery = now
 
     def skipped(
@@ -179,7 +179,7 @@ class Meter:
         name = max((name for name in busy if name != "trainer"), key=busy.__getitem__)
         return name, _ADVICE["gpu decode" if name == "decode" and self.on_gpu else _kind(name)]
 
-    def _add(self, stage: str, seconds: float, queue_fill: float | None) -> None:
+    def add(self, stage: str, seconds: float, queue_fill: float | None) -> None:
         with self._lock:
             self._busy[stage] = self._busy.get(stage, 0.0) + seconds
             if queue_fill is not None:
@@ -202,7 +202,7 @@ class _Spell:
 
     def __exit__(self, *_: object) -> None:
         self._mark.__exit__(None, None, None)
-        self._meter._add(self._stage, time.perf_counter() - self._started, self._fill)
+        self._meter.add(self._stage, time.perf_counter() - self._started, self._fill)
 
 
 def _kind(stage: str) -> str:

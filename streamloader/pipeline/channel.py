@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -77,6 +77,13 @@ class Channel(Generic[T]):
             self._wakers.append(lambda woken=woken: call_soon(loop, woken.set))  # type: ignore[misc]
             if not self._ready():
                 await woken.wait()
+
+    def peek(self) -> T | BaseException | None:
+        """What `take` will give. Call after a wait."""
+        try:
+            return None if self._closed_because else (self._results or self._futures[0].result())[0]
+        except (IndexError, CancelledError):
+            return None
 
     def take(self) -> T:
         """Call after a wait."""

@@ -20,6 +20,7 @@ _MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
 _FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
 _FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
 _GROWTH = 4  # runs begin short, for an early first sample
+_MOST_RUN_BYTES = 2**26  # for where samples turn out larger than the plan reckoned
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,14 @@ class Drawer:
             count = max(min(length, (batches or 0) - 1), 1)
             steps = functools.partial(plan.stepped, progress) if count > 1 else None
             length = min(length * _GROWTH, longest)
-            parts, taken, skips = await self._fill(streams, count * settings.rows, rows)
+            try:
+                parts, taken, skips = await self._fill(streams, count * settings.rows, rows)
+            except Exception:
+                if count == 1 or plan.endless:
+                    raise
+                # Nothing was taken. The feed raises again after the samples before the fault.
+                length = longest = 1
+                continue
             real = sum(map(len, parts))
             rows = None if rows is None else rows - taken
             batches = None if batches is None else batches - count
@@ -152,6 +160,8 @@ class Drawer:
             skips += [skip for stream in streams.each for skip in stream.take_skips()]
             samples = None if is_end else Samples.joined(parts)
             del parts
+            if steps and samples:
+                length = min(length, max(count * _MOST_RUN_BYTES // max(_size(samples), 1), 2))
             yield Draw(samples, progress, real, wraps * plan.endless, tuple(skips), None, steps)
             del samples
 
@@ -210,21 +220,27 @@ def singles(run: Draw) -> list[Draw]:
 async def _in_runs(draws: Draws, longest: int) -> Draws:
     """Joins batches of one whose progress only drawing them can tell."""
     held: list[Draw] = []
-    length = 1
+    length, size = 1, 0
     async with contextlib.aclosing(draws):
         try:
             async for draw in draws:
                 is_plain = draw.real and not (draw.after.ended or draw.skips or draw.wraps)
                 if held and not is_plain:
                     yield _run_of(held)
+                size = (size if held else 0) + (_size(draw.samples) if draw.samples else 0)
                 held.append(draw)
-                if len(held) >= length or not is_plain:
+                if len(held) >= length or size >= _MOST_RUN_BYTES or not is_plain:
                     length = min(length * _GROWTH, longest)
                     yield _run_of(held)
         except Exception:
             if held:
                 yield _run_of(held)
             raise
+
+
+def _size(samples: Samples) -> int:
+    """Near enough: a missing member counts as -1."""
+    return sum(samples.size.ravel().tolist())
 
 
 def _run_of(draws: list[Draw]) -> Draw:

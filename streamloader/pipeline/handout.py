@@ -33,6 +33,7 @@ class Handout:
     ) -> None:
         self.after = after  # so many samples
         self.given_at = time.perf_counter()
+        self.finishing = 0.0  # seconds of the trainer's thread, since someone last reset this
         self._left, self._finish, self._sizes = deque(enumerate(dicts)), finish, sizes
         self._pop = self._left.popleft
         _handouts.add(self)
@@ -53,13 +54,16 @@ class Handout:
         except IndexError:
             self.drop()
             return None
+        now = time.perf_counter()
         if finish is not None:
             try:
                 finish(row, sample)
             except BaseException:
                 self._left.appendleft((row, sample))  # an interrupt loses nothing
                 raise
-        self.given_at = time.perf_counter()
+            started, now = now, time.perf_counter()
+            self.finishing += now - started
+        self.given_at = now
         return sample
 
     def drop(self) -> None:

@@ -68,7 +68,9 @@ class Maker:
             return 1
         if settings.prefetch or settings.memory or settings.stages:
             return max(allowed, 1)
-        room = _MAPPED_RUN_BYTES if all(s.demand.mapped for s in sources) else _RUN_BYTES
+        # Fields are decoded on the lane, so a run holds copies of them even where it is mapped.
+        is_free = settings.fields is None and all(s.demand.mapped for s in sources)
+        room = _MAPPED_RUN_BYTES if is_free else _RUN_BYTES
         fitting = room // max(sum(source.demand.batch for source in sources), 1)
         return max(allowed, min(fitting, _LONGEST_RUN), 1)
 

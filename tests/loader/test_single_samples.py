@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import pytest
 
 import streamloader as sl
 from rig import child
+from rig.proxy import Handler, Server
 from rig.reading import labelled, saved
-from rig.shards import numbered, payload, write_shards
-from streamloader.pipeline import handout
+from rig.shards import numbered, payload, tar_bytes, write_shards
+from streamloader.pipeline import channel, draws, handout
 
 COUNT = 151
 BAD = (0, 30, 31, 84, 149, 150)
@@ -191,3 +193,70 @@ def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypat
             seen.extend(samples)
         assert loader.state_dict()["batch"] == len(seen)
         assert [int(sample["cls"]) for sample in [*seen, *samples]] == list(range(30))
+
+
+def test_an_interrupt_as_a_run_leaves_the_queue_loses_nothing(paths, monkeypatch):
+    take = channel.Channel.take
+
+    def interrupted(queue):
+        if isinstance((made := take(queue)).batch, handout.Handout):
+            raise KeyboardInterrupt
+        return made
+
+    monkeypatch.setattr(channel.Channel, "take", interrupted)
+    keys, interrupts = [], 0
+    with singly(paths) as loader:
+        samples = iter(loader)
+        while len(keys) < COUNT:
+            try:
+                keys.append(int(next(samples)["__key__"]))
+            except KeyboardInterrupt:
+                interrupts += 1
+    assert interrupts and keys == list(range(COUNT))
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_runs_shorten_where_samples_are_large(tmp_path, monkeypatch, index):
+    monkeypatch.setattr(draws, "_MOST_RUN_BYTES", 50_000)
+    lengths, begin = [], handout.Handout.__init__
+    monkeypatch.setattr(
+        handout.Handout,
+        "__init__",
+        lambda run, dicts, *rest: lengths.append(len(dicts)) or begin(run, dicts, *rest),
+    )
+    paths = write_shards(tmp_path, [200], lambda n: numbered(n, 10_000))
+    with singly(sl.shards(paths, index=index)) as loader:
+        assert sum(1 for _ in loader) == 200
+    assert 1 < max(lengths) <= 5
+
+
+def test_a_refused_shard_comes_after_as_many_samples_as_without_runs():
+    shard, refused = tar_bytes(m for n in range(1500) for m in numbered(n, 10)), set()
+
+    class Refusing(Handler):
+        def do_GET(self):
+            if self.path in refused or not self.path.endswith(".tar"):
+                return self.answer(403, {})
+            start, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            body = shard[start : last + 1]
+            span = f"bytes {start}-{start + len(body) - 1}/{len(shard)}"
+            self.answer(206, {"Content-Range": span, "ETag": '"same"'}, body)
+
+    def delivered(url, **options):
+        seen = []
+        refused.clear()
+        with singly(sl.shards(url + "/{0..2}.tar", index=True), **options) as loader:
+            refused.add("/2.tar")
+            with pytest.raises(sl.StorageError, match=r"2\.tar"):
+                seen.extend(loader)
+        return len(seen)
+
+    with Server(Refusing) as server:
+        assert delivered(server.url) == delivered(server.url, prefetch=1) > 0
+
+
+def test_copying_on_the_trainers_thread_counts_as_its_wait(tmp_path, monkeypatch):
+    monkeypatch.setattr(handout, "copying", lambda _: lambda *_: time.sleep(0.01))
+    with singly(write_shards(tmp_path, [40], lambda n: numbered(n, 100_000))) as loader:
+        list(loader)
+    assert loader.stats()["bottleneck"] == "decode"
