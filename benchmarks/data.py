@@ -60,7 +60,7 @@ def read_through(paths: Sequence[str]) -> None:
 
     def read(path: str) -> None:
         with open(path, "rb", buffering=0) as file:
-            block = bytearray(2**22)
+            block = bytearray(min(os.path.getsize(path), 2**22))
             while file.readinto(block):
                 pass
 

@@ -7,6 +7,7 @@ import data
 from harness import Figures, timed
 
 import streamloader as sl
+from streamloader import machine
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 256
@@ -28,7 +29,7 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
 
 
 def ours_warm(paths: Sequence[str]) -> Figures:
-    data.read_through(paths)
+    data.read_through([*paths, *map(str, machine.cache_folder().rglob("*.slidx"))])
     return ours(paths)
 
 

@@ -4,6 +4,7 @@ Every view of a lent block, in any framework, keeps its `Lease` alive. When the 
 event goes on each stream known to have had the block, and its next writer waits for those events.
 """
 
+import functools
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 import cupy
 
 from . import driver
+from .finalizers import when_dropped
 from .memory import DeviceBlock
 
 # How many blocks of a size may await the trainer's streams before a lane queues behind them.
@@ -129,7 +131,7 @@ class OutputPool:
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer
         _on_loan[block.address] = weakref.ref(lease)
-        weakref.finalize(lease, self._give_back, block, lease.streams).atexit = False
+        when_dropped(lease, functools.partial(self._give_back, block, lease.streams))
         return lease
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ Neither comes from CuPy's pools. Those hand a freed block out again at once, wha
 still reading it, and keep what the loader has finished with from the trainer.
 """
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import driver
+from .finalizers import when_dropped
 
 _CUDA_OUT_OF_MEMORY = 2
 
@@ -56,7 +56,7 @@ def _allocate(owner: object, make: Callable[[], Any], advice: str) -> int:
         if error.status != _CUDA_OUT_OF_MEMORY:
             raise
         raise MemoryError(advice) from error
-    weakref.finalize(owner, _free, memories).atexit = False
+    when_dropped(owner, lambda: _free(memories))
     return int(memories[0].ptr)
 
 

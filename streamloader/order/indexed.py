@@ -163,7 +163,7 @@ class _Deal:
         length = -(-(stop - first) // -(-(stop - first) // most))
         blocks, within = np.divmod(cards, self.block)
         groups = np.where((blocks >= first) & (blocks < stop), (blocks - first) // length, -1)
-        for group in np.unique(groups[groups >= 0]).tolist():
+        for group in set(groups.tolist()) - {-1}:
             base, mine = first + group * length, groups == group
             seed = key(self.seed, "blocks", base)
             blocks[mine] = base + permuted(seed, min(length, stop - base), blocks[mine] - base)

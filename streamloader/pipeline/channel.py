@@ -2,70 +2,87 @@
 
 import asyncio
 import contextlib
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-Results = Future[deque[T | BaseException]]
 
 # Waking the loop costs more than a small batch does, so a long queue is refilled in so many steps.
 _TELLINGS = 8
 
 
-class Channel(Generic[T]):
-    """Gives out results in the order that their futures were put, and holds `size` futures at most.
+class Place(Generic[T]):
+    """In the queue. It gets one result or several."""
 
-    A future has one result or several. One that is an error is raised when its turn comes.
-    Waiting and taking are separate steps, so a wait that is cancelled or interrupted loses nothing.
+    results: deque[T | BaseException] | None = None
+
+
+class Channel(Generic[T]):
+    """Gives out results in the order of their places, and holds `size` places at most.
+
+    A result that is an error is raised when its turn comes. Waiting and taking are separate steps,
+    so a wait that is cancelled or interrupted loses nothing.
+
+    Ctrl-C can strike between any two of the trainer's steps, and would leave the lock of a `Future`
+    or an `Event` held. So the trainer takes no lock that a lane needs.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, size: int) -> None:
         self._loop, self._size = loop, size
-        self._room = asyncio.Semaphore(size)
-        self._futures: deque[Results[T]] = deque()
-        self._results: deque[T | BaseException] = deque()  # left of the future last taken
+        self._room = asyncio.Event()
+        self._places: deque[Place[T]] = deque()
+        self._results: deque[T | BaseException] = deque()  # left of the place last taken
         self._taken = 0  # that the loop has not been told of
         self._wakers: list[Callable[[], object]] = []
         self._closed_because: str | None = None
         self.on_room: Callable[[], None] | None = None  # called on the loop, after takes
 
     def __len__(self) -> int:
-        return len(self._futures)
+        return len(self._places)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed_because is not None
 
     @property
     def fill(self) -> float:
         """How full of finished results it is."""
-        return sum(1 for _ in itertools.takewhile(Future.done, self._futures.copy())) / self._size
+        places = self._places.copy()
+        return next((n for n, p in enumerate(places) if not p.results), len(places)) / self._size
 
-    async def reserve(self) -> None:
-        await self._room.acquire()
+    async def room(self) -> None:
+        """Waits until there is room for a place. A closed channel has none."""
+        while len(self._places) >= self._size or self.closed:
+            self._room.clear()
+            await self._room.wait()
 
-    def put(self, future: Results[T]) -> None:
-        self._futures.append(future)
-        future.add_done_callback(self._wake)
+    def add(self) -> Place[T]:
+        self._places.append(place := Place[T]())
         if self._closed_because:
             self.close(self._closed_because)
+        return place
+
+    def put(self, place: Place[T], results: list[T | BaseException]) -> None:
+        """From any thread."""
+        place.results = deque(results)
+        self._wake()
 
     def close(self, reason: str) -> None:
         """Drops what is queued. Takes no lock of ours, so a finalizer may call it."""
         self._closed_because = self._closed_because or reason
         self._results.clear()
-        with contextlib.suppress(IndexError):
-            while True:
-                self._futures.popleft().cancel()
+        self._places.clear()
         self._wake()
 
     def wait(self) -> None:
         while not self._ready():
             self._tell_taken()
-            woken = threading.Event()
-            self._wakers.append(woken.set)
+            (asleep := threading.Lock()).acquire()
+            self._wakers.append(asleep.release)
             if not self._ready():
-                woken.wait()
+                asleep.acquire()
 
     async def wait_async(self) -> None:
         loop = asyncio.get_running_loop()
@@ -81,14 +98,14 @@ class Channel(Generic[T]):
     def peek(self) -> T | BaseException | None:
         """What `take` will give. Call after a wait."""
         try:
-            return None if self._closed_because else (self._results or self._futures[0].result())[0]
-        except (IndexError, CancelledError):
+            return None if self.closed else (self._results or self._places[0].results or [None])[0]
+        except IndexError:
             return None
 
     def take(self) -> T:
         """Call after a wait."""
         if self._closed_because or not self._results:
-            self._results = self._next_results()
+            self._take_place()
         try:
             result = self._results.popleft()
         except IndexError:
@@ -100,39 +117,41 @@ class Channel(Generic[T]):
         finally:
             del result  # or its traceback would hold it in a cycle
 
-    def _next_results(self) -> deque[T | BaseException]:
+    def _take_place(self) -> None:
+        self._taken += 1
         try:
-            future = self._futures.popleft()
+            self._results = self._places[0].results or deque()
+            if self._results:
+                del self._places[0]
         except IndexError:
             raise self._refusal() from None
-        if self._closed_because:
-            raise self._refusal()
-        self._taken += 1
+        if self.closed:
+            self._results.clear()
         if self._taken * _TELLINGS >= self._size:
             self._tell_taken()
-        return future.result()
 
     def _refusal(self) -> RuntimeError:
         return RuntimeError(self._closed_because or "Two loops share one iterator.")
 
     def _tell_taken(self) -> None:
-        count, self._taken = self._taken, 0
-        if count:
-            call_soon(self._loop, lambda: self._make_room(count))
+        if self._taken:
+            call_soon(self._loop, self._make_room)
+            self._taken = 0
 
-    def _make_room(self, count: int) -> None:
-        for _ in range(count):
-            self._room.release()
+    def _make_room(self) -> None:
+        self._room.set()
         if self.on_room is not None:
             self.on_room()
 
     def _ready(self) -> bool:
         try:
-            return bool(self._closed_because or self._results) or self._futures[0].done()
+            return (
+                bool(self._closed_because or self._results) or self._places[0].results is not None
+            )
         except IndexError:
             return self._closed_because is not None
 
-    def _wake(self, _: object = None) -> None:
+    def _wake(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self._wakers.pop()()

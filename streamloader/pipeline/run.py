@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import traceback
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 from ..storage.tasks import cancel
-from .channel import Channel, Results, call_soon
+from .channel import Channel, Place, call_soon
 from .draws import Draw, Draws
 from .handout import Handout
 from .loop_thread import LoopThread
@@ -39,7 +38,7 @@ class Run:
         self._loop, self._lanes = thread.loop, lanes
         self.channel: Channel[Made] = Channel(thread.loop, lanes.prefetch)
         self._decoding = asyncio.Semaphore(lanes.decoding)
-        self._waiting: list[tuple[Draw, Results[Made]]] = []
+        self._waiting: list[tuple[Draw, Place[Made]]] = []
         self._with_lanes = 0  # batches that have been given to a lane, and are not made yet
         self._cancelled = asyncio.Event()
         thread.call(lambda: self._supervise(draws(longest)))
@@ -68,19 +67,15 @@ class Run:
                 while await self._start_next(draws):
                     pass
         except Exception as error:
-            failed: Results[Made] = Future()
-            _publish([failed], [error])
-            self.channel.put(failed)
+            self._publish([self.channel.add()], [error])
         self._dispatch(at_once=True)
 
     async def _start_next(self, draws: Draws) -> bool:
-        await self.channel.reserve()
+        await self.channel.room()
         await self._decoding.acquire()
         if (draw := await anext(draws, None)) is None:
             return False
-        future: Results[Made] = Future()
-        self.channel.put(future)
-        self._waiting.append((draw, future))
+        self._waiting.append((draw, self.channel.add()))
         self._dispatch()
         return True
 
@@ -94,16 +89,16 @@ class Run:
             self._lanes.executor.submit(self._make, self._waiting, fill)
             self._waiting = []
 
-    def _make(self, group: list[tuple[Draw, Results[Made]]], fill: float) -> None:
+    def _make(self, group: list[tuple[Draw, Place[Made]]], fill: float) -> None:
         """On a lane."""
         count = len(group)
-        group[:] = [pair for pair in group if pair[1].set_running_or_notify_cancel()]
-        draws, futures = [pair[0] for pair in group], [pair[1] for pair in group]
+        draws, places = [pair[0] for pair in group], [pair[1] for pair in group]
         group.clear()
         try:
-            _publish(futures, [*self._lanes.maker.make(draws, fill)] if draws else [])
+            if not self.channel.closed:
+                self._publish(places, [*self._lanes.maker.make(draws, fill)])
         except BaseException as error:
-            _publish(futures, [error])
+            self._publish(places, [error])
         draws.clear()  # an error's traceback keeps this frame
         call_soon(self._loop, lambda: self._made(count))
 
@@ -113,19 +108,18 @@ class Run:
             self._decoding.release()
         self._dispatch()
 
+    def _publish(self, places: list[Place[Made]], results: list[Made | BaseException]) -> None:
+        """The last result stands for any that are missing, and the last place takes any left over.
 
-def _publish(futures: list[Results[Made]], results: list[Made | BaseException]) -> None:
-    """The last result stands for any that are missing, and the last future takes any left over.
-
-    It leaves both lists empty.
-    """
-    if results and not isinstance(results[-1], Made):
-        _let_go(results[-1])
-    for number, future in enumerate(futures, 1):
-        own = results[number - 1 : number if number < len(futures) else None]
-        future.set_result(deque(own or results[-1:]))
-    futures.clear()
-    results.clear()
+        It leaves both lists empty.
+        """
+        if results and not isinstance(results[-1], Made):
+            _let_go(results[-1])
+        for number in range(len(places)):
+            own = results[number : number + 1 if number + 1 < len(places) else None]
+            self.channel.put(places[number], own or results[-1:])
+        places.clear()
+        results.clear()
 
 
 def _let_go(error: BaseException) -> None:

@@ -154,6 +154,29 @@ def train():
 expect(KeyboardInterrupt, train)
 [thread.join() for thread in threading.enumerate() if isinstance(thread, threading.Timer)]
 """,
+    "ctrl-c at any moment": """
+def interrupt(number, frame):
+    global is_due
+    if is_due:
+        is_due = False
+        raise KeyboardInterrupt
+is_due = False
+signal.signal(signal.SIGALRM, interrupt)
+with make(batches_per_epoch=10**9, batch_size=1, prefetch=2) as loader:
+    next(batches := iter(loader))
+    for number in range(1500):
+        try:
+            is_due = True
+            signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + number % 150))
+            while is_due:
+                next(batches)
+            for _ in range(3000):
+                time.sleep(0.01)
+            raise AssertionError("the interrupt was dropped")
+        except KeyboardInterrupt:
+            pass
+    next(batches)
+""",
     "closed twice": """
 loader = make()
 next(batches := iter(loader))
