@@ -36,7 +36,9 @@ def main(source: str, target: str) -> None:
     for panel, (key, title) in zip(panels, PANELS.items(), strict=True):
         medians = [statistics.median(run[key] for run in runs) for runs in bars]
         drawn = panel.barh(list(BARS), medians, color=colours)
-        panel.bar_label(drawn, [f"{float(f'{m:.3g}'):,.0f}" for m in medians], padding=4)
+        panel.bar_label(
+            drawn, [f"{round(m, -2) if m > 1000 else m:,.0f}" for m in medians], padding=4
+        )
         panel.set(title=title, xticks=[], xlim=(0, 1.25 * max(medians)), frame_on=False)
         panel.tick_params(left=False)
     panels[0].invert_yaxis()

@@ -139,7 +139,7 @@ class Mapping:
         ctypes.memmove(target, self.address + offset, len(destination))
 
 
-def all_in_memory(addresses: NDArray[np.int64]) -> bool:
+def mostly_in_memory(addresses: NDArray[np.int64]) -> bool:
     """Whether nearly all of these mapped bytes are there without a read from disk.
 
     The kernel reads them, many in one call, so a file that has shrunk is no SIGBUS.

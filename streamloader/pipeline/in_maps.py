@@ -13,7 +13,7 @@ from ..order.hashing import Ints
 from ..samples import Buffer, Samples
 from ..storage.files import File
 from ..storage.local import LocalFile
-from ..storage.maps import all_in_memory
+from ..storage.maps import mostly_in_memory
 from .fetch import Located
 
 _COLD_SECONDS = 1.0  # for which samples are fetched, once some were not in memory
@@ -45,7 +45,7 @@ class InMaps:
         is_last[:-1] = (np.diff(numbers) != 1) | (np.diff(located.file) != 0)
         is_last[::_LONGEST_RUN] = True
         ends = (samples.offset + samples.size)[is_last].max(axis=1, initial=1)
-        if not all_in_memory(self._addresses[located.file[is_last]] + ends - 1):
+        if not mostly_in_memory(self._addresses[located.file[is_last]] + ends - 1):
             self._cold_until = time.monotonic() + _COLD_SECONDS
             return None
         return replace(samples, buffer=self._buffers[located.file])
