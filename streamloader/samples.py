@@ -109,10 +109,20 @@ class Samples:
         """Whether no sample lacks a member."""
         return bool(self.size.min(initial=0) > MISSING)
 
+    @property
+    def nbytes(self) -> int:
+        """Of all members. A column at a time, which for a usual batch keeps the GIL."""
+        return sum(int(np.maximum(column, 0).sum()) for column in self.size.T)
+
     def column(self, selector: Selector) -> tuple[Ints, Ints]:
         """The offsets and sizes of one member of every sample."""
         column = self.selectors.index(selector)
         return self.offset[:, column], self.size[:, column]
+
+    def addresses(self, selector: Selector) -> Ints:
+        """Where one member of every sample begins in memory."""
+        bases = [buffer.address or address_of(buffer.view) for buffer in self.buffer.tolist()]
+        return self.column(selector)[0] + np.array(bases, np.int64)
 
     def contents(self, selector: Selector) -> list[bytes]:
         """Copies of one member of every sample; empty where it is missing."""
@@ -142,10 +152,11 @@ class Samples:
         return {row: d.fault for row, d in enumerate(details) if d and d.fault is not None}
 
     def keys(self) -> list[str]:
-        return key_texts(self.key)
+        joined: bytes = b"\0".join(self.key.tolist())
+        return joined.decode(errors="surrogateescape").split("\0")
 
     def name(self, row: int) -> str:
-        return f"{self.url[row]}, sample {self.key[row].decode(errors='replace')!r}"
+        return sample_name(self.url[row], self.key[row])
 
     def error(self, row: int, problem: str) -> DataError:
         return DataError(f"{self.name(row)}: {problem}")
@@ -160,9 +171,12 @@ def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
 
 
-def key_texts(keys: NDArray[Any]) -> list[str]:
-    joined: bytes = b"\0".join(keys.tolist())
-    return joined.decode(errors="surrogateescape").split("\0")
+def sample_name(url: str, key: bytes) -> str:
+    return f"{url}, sample {key.decode(errors='replace')!r}"
+
+
+def address_of(content: bytes | memoryview) -> int:
+    return np.frombuffer(content, np.uint8).ctypes.data
 
 
 def lacking(extensions: Sequence[str], advice: str = "") -> Detail:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import arguments
-from .fields import Array, Auto, Bytes, Field, Image, Int, Json, Mask, Text, selectors
+from .fields import Array, Auto, Bytes, Field, Image, Int, Json, Mask, Text, is_heavy, selectors
 from .order.delay import MAX_WINDOW
 from .order.indexed import Shuffle
 from .samples import Selector
@@ -78,6 +78,10 @@ class Settings:
     @functools.cached_property
     def maps(self) -> bool:
         return any(isinstance(stage, Map) for stage in self.stages)
+
+    @functools.cached_property
+    def has_heavy_fields(self) -> bool:
+        return any(map(is_heavy, (self.fields or {}).values()))
 
     @functools.cached_property
     def works_on_device(self) -> bool:

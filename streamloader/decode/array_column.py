@@ -13,7 +13,7 @@ from ..errors import DataError
 from ..fields import REQUIRED, Array, selector
 from ..formats import npy
 from ..order.hashing import Ints
-from ..samples import MISSING, Detail, Faults, Samples
+from ..samples import MISSING, Detail, Faults, Samples, address_of, sample_name
 from .backend import Part
 from .gather import gather, view
 
@@ -73,8 +73,7 @@ class ArrayColumn:
         self._owners.append(samples)
         self._keys[slots], self._urls[slots] = samples.key, samples.url
         offsets, sizes = samples.column(self._selector)
-        bases = [buffer.address or _address(buffer.view) for buffer in samples.buffer.tolist()]
-        starts, models = offsets + bases, self._models(samples, sizes)
+        starts, models = samples.addresses(self._selector), self._models(samples, sizes)
         kinds, shifts = np.zeros((2, len(slots)), np.int64)
         faults: Faults = {}
         for row in dict.fromkeys(models.tolist()):
@@ -159,7 +158,7 @@ class ArrayColumn:
             items = header.size
         elif len(head) > (header := npy.parse(head)).size:
             header.check(len(head))
-            items = _address(head) + header.size - start
+            items = address_of(head) + header.size - start
         elif detail.trimmed is None:
             header.check(len(head) + size)
             items = 0
@@ -210,15 +209,8 @@ class ArrayColumn:
         """Neither sample is the bad one, so this is not skipped."""
         for trait, slot in zip(traits, slots, strict=True):
             if trait != traits[0]:
-                one, other = (
-                    f"{self._urls[s]}, sample {self._keys[s].decode(errors='replace')!r}"
-                    for s in (slots[0], slot)
-                )
+                one, other = (sample_name(self._urls[s], self._keys[s]) for s in (slots[0], slot))
                 raise DataError(
                     f"Field {self._name!r} cannot be stacked: it is {traits[0]} in {one}, and "
                     f"{trait} in {other}. {advice}"
                 )
-
-
-def _address(content: bytes | memoryview) -> int:
-    return np.frombuffer(content, np.uint8).ctypes.data

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..fields import Auto, Bytes, Field, Json, is_heavy, selector
 from ..order.hashing import Ints
-from ..samples import Faults, Samples
+from ..samples import Faults, Samples, sample_name
 from . import decimals, values
 from .backend import Part
 from .collation import collated, is_array
@@ -127,9 +127,9 @@ class MappedColumns:
         return {}
 
     def cut(self, part: Part) -> dict[str, Any]:
-        def sample_name(row: int) -> str:
+        def name_of(row: int) -> str:
             slot = part.rows[row]
-            return f"{self._urls[slot]}, sample {self._keys[slot].decode(errors='replace')!r}"
+            return sample_name(self._urls[slot], self._keys[slot])
 
         dicts = self._slots.cut(part)
         columns = {}
@@ -137,7 +137,7 @@ class MappedColumns:
             if name not in self._elsewhere and name not in ("__key__", "__url__"):
                 column = [sample.get(name) for sample in dicts]
                 stays = self._stays_a_list(name, column)
-                columns[name] = column if stays else collated(name, column, sample_name)
+                columns[name] = column if stays else collated(name, column, name_of)
         return columns
 
     def _stays_a_list(self, name: str, column: list[Any]) -> bool:

@@ -11,7 +11,7 @@ from ..fields import Image, selector
 from ..gpu.jpeg import JpegBatch, Lane, Recipe
 from ..gpu.records import CROPS, FRAMING
 from ..order.hashing import Ints
-from ..samples import Buffer, Faults
+from ..samples import Faults
 from . import pixels
 from .pillow_pool import ImageColumn, PillowPool, collect
 
@@ -31,8 +31,7 @@ def decode(
     the field has a size, it must not look at them: Pillow may not have said yet.
     """
     field, samples = column.field, column.samples
-    offsets, lengths = samples.column(selector(field))
-    addresses = np.array([b.address or _address(b) for b in samples.buffer.tolist()]) + offsets
+    addresses, lengths = samples.addresses(selector(field)), samples.column(selector(field))[1]
     batch = JpegBatch(lane, addresses, lengths, column.seeds, recipe(field))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1
@@ -80,7 +79,3 @@ def recipe(field: Image) -> Recipe:
 
 def _false(flags: NDArray[np.bool_]) -> Ints:
     return np.flatnonzero(~flags) if False in flags.tolist() else np.empty(0, np.int64)
-
-
-def _address(buffer: Buffer) -> int:
-    return int(np.frombuffer(buffer.view, np.uint8).ctypes.data)

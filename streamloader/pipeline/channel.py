@@ -59,7 +59,8 @@ class Channel(Generic[T]):
             await self._room.wait()
 
     def add(self) -> Place[T]:
-        self._places.append(place := Place[T]())
+        place: Place[T] = Place()
+        self._places.append(place)
         if self._closed_because:
             self.close(self._closed_because)
         return place
@@ -104,7 +105,7 @@ class Channel(Generic[T]):
 
     def take(self) -> T:
         """Call after a wait."""
-        if self._closed_because or not self._results:
+        if self.closed or not self._results:
             self._take_place()
         try:
             result = self._results.popleft()
@@ -145,11 +146,9 @@ class Channel(Generic[T]):
 
     def _ready(self) -> bool:
         try:
-            return (
-                bool(self._closed_because or self._results) or self._places[0].results is not None
-            )
+            return self.closed or bool(self._results) or self._places[0].results is not None
         except IndexError:
-            return self._closed_because is not None
+            return self.closed
 
     def _wake(self) -> None:
         with contextlib.suppress(IndexError):

@@ -78,19 +78,15 @@ class Drawer:
     ) -> None:
         self._plan, self._supplies, self._stages, self._meter = plan, supplies, stages, meter
 
-    def draws(self, progress: Progress, onward: bool) -> Callable[[int], Draws]:
+    def draws(self, progress: Progress, onward: bool, longest: int) -> Draws:
         """To the end of the epoch; if `onward`, through those that follow it too.
 
-        They begin once it is known how many samples the longest run may have.
+        A run has at most `longest` samples.
         """
-
-        def begin(longest: int) -> Draws:
-            draws = self._epochs(progress, onward, longest if self._plan.portable else 1)
-            if longest > 1 and not self._plan.portable:
-                draws = _in_runs(draws, longest)
-            return _with_spares(draws) if self._plan.settings.on_error == "skip" else draws
-
-        return begin
+        draws = self._epochs(progress, onward, longest if self._plan.portable else 1)
+        if longest > 1 and not self._plan.portable:
+            draws = _in_runs(draws, longest)
+        return _with_spares(draws) if self._plan.settings.on_error == "skip" else draws
 
     async def spares(self, seed: int, count: int) -> Samples | None:
         """Up to `count` samples from outside the order, if the main source can give any."""
@@ -161,7 +157,7 @@ class Drawer:
             samples = None if is_end else Samples.joined(parts)
             del parts
             if steps and samples:
-                length = min(length, max(count * _MOST_RUN_BYTES // max(_size(samples), 1), 2))
+                length = min(length, max(count * _MOST_RUN_BYTES // max(samples.nbytes, 1), 2))
             yield Draw(samples, progress, real, wraps * plan.endless, tuple(skips), None, steps)
             del samples
 
@@ -227,7 +223,7 @@ async def _in_runs(draws: Draws, longest: int) -> Draws:
                 is_plain = draw.real and not (draw.after.ended or draw.skips or draw.wraps)
                 if held and not is_plain:
                     yield _run_of(held)
-                size = (size if held else 0) + (_size(draw.samples) if draw.samples else 0)
+                size = (size if held else 0) + (draw.samples.nbytes if draw.samples else 0)
                 held.append(draw)
                 if len(held) >= length or size >= _MOST_RUN_BYTES or not is_plain:
                     length = min(length * _GROWTH, longest)
@@ -236,11 +232,6 @@ async def _in_runs(draws: Draws, longest: int) -> Draws:
             if held:
                 yield _run_of(held)
             raise
-
-
-def _size(samples: Samples) -> int:
-    """Near enough: a missing member counts as -1."""
-    return sum(samples.size.ravel().tolist())
 
 
 def _run_of(draws: list[Draw]) -> Draw:

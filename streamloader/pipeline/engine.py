@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from ..decode.backend import Backend
 from ..decode.devices import make_backend
-from ..fields import is_heavy
 from ..order.hashing import key
 from ..ranks import Ranks
 from ..samples import Samples
@@ -93,7 +92,8 @@ class Engine:
         return self.outfit
 
     def start(self, outfit: Outfit, progress: Progress, onward: bool) -> Run:
-        run = Run(self.thread, outfit.lanes, outfit.drawer.draws(progress, onward))
+        draws = outfit.drawer.draws(progress, onward, outfit.lanes.longest_run)
+        run = Run(self.thread, outfit.lanes, draws)
         self._runs.add(run)
         if self.thread.stopping:
             run.cancel(CLOSED)
@@ -109,8 +109,7 @@ class Engine:
     def _equip(self, plan: Plan, backend: Backend) -> Outfit:
         settings, thread = self._settings, self.thread
         # Light work holds the GIL, and malloc reuses freed memory only within one thread.
-        is_light = not settings.stages and not any(map(is_heavy, (settings.fields or {}).values()))
-        count = 1 if is_light else backend.lanes
+        count = backend.lanes if settings.stages or settings.has_heavy_fields else 1
         demands = [source.demand for source in plan.sources]
         prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend, count)
         together = max(min(backend.samples_together // settings.rows, prefetch // count), 1)

@@ -11,7 +11,6 @@ from ..decode.backend import Backend, Part
 from ..decode.collation import KindWatch, is_array
 from ..decode.sheet import Sheet
 from ..errors import DataError
-from ..fields import is_heavy
 from ..order.hashing import key
 from ..samples import Faults, Samples
 from ..stats import Meter
@@ -63,8 +62,11 @@ class Maker:
         settings, sources = self._settings, self._plan.sources
         # Images and arrays cost more than a run would save. The user's own source may be live, and
         # a sample from it must not wait for later ones.
-        is_slow = any(map(is_heavy, (settings.fields or {}).values()))
-        if settings.batch_size or is_slow or not all(source.files for source in sources):
+        if (
+            settings.batch_size
+            or settings.has_heavy_fields
+            or not all(source.files for source in sources)
+        ):
             return 1
         if settings.prefetch or settings.memory or settings.stages:
             return max(allowed, 1)
@@ -97,7 +99,7 @@ class Maker:
         else:
             dicts = [{} for _ in range(count)]
         if fields is None and not any(samples.detail.tolist()):
-            if not samples.complete or _bytes(samples) > count * _COPIED_LATE:
+            if not samples.complete or samples.nbytes > count * _COPIED_LATE:
                 return dicts, handout.copying(samples)
             handout.add_columns(dicts, values.raw(samples))
             return dicts, None
@@ -169,7 +171,7 @@ class Maker:
         skips = [*draw.skips, *(faults[slot] for slot in bad if draw.real)]
         hand_over = sheet.bench.hand_over()
         good = draw.real and draw.real - len(bad)
-        return Made(batch, draw.after, hand_over, good, _bytes(draw.samples), draw.wraps, skips)
+        return Made(batch, draw.after, hand_over, good, draw.samples.nbytes, draw.wraps, skips)
 
     def _tolerate(self, faults: Sequence[Exception]) -> None:
         for fault in faults:
@@ -221,11 +223,6 @@ class Maker:
 
 def _any_array(groups: Iterable[Iterable[Any]]) -> bool:
     return any(map(is_array, {type(value) for group in groups for value in group}))
-
-
-def _bytes(samples: Samples) -> int:
-    """A column at a time, which for a usual batch keeps the GIL."""
-    return sum(int(np.maximum(column, 0).sum()) for column in samples.size.T)
 
 
 def _without(samples: Samples, rows: list[int]) -> Samples:

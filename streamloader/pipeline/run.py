@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import traceback
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -27,12 +26,15 @@ class Lanes:
     decoding: int  # those of them that still hold fetched bytes
     together: int  # the most that one lane makes in one go
 
+    @property
+    def longest_run(self) -> int:
+        """A run holds its fetched bytes until it is delivered, and so does the one in hand."""
+        return self.maker.longest_run(min(self.prefetch, self.decoding) // (_RUNS_AHEAD + 1))
+
 
 class Run:
-    def __init__(self, thread: LoopThread, lanes: Lanes, draws: Callable[[int], Draws]) -> None:
-        # A run holds its fetched bytes until it is delivered, and so does the one in hand.
-        longest = lanes.maker.longest_run(min(lanes.prefetch, lanes.decoding) // (_RUNS_AHEAD + 1))
-        if longest > 1:
+    def __init__(self, thread: LoopThread, lanes: Lanes, draws: Draws) -> None:
+        if lanes.longest_run > 1:
             lanes = replace(lanes, prefetch=_RUNS_AHEAD, decoding=_RUNS_AHEAD, together=1)
         self.handout: Handout | None = None  # the run in the trainer's hand
         self._loop, self._lanes = thread.loop, lanes
@@ -41,7 +43,7 @@ class Run:
         self._waiting: list[tuple[Draw, Place[Made]]] = []
         self._with_lanes = 0  # batches that have been given to a lane, and are not made yet
         self._cancelled = asyncio.Event()
-        thread.call(lambda: self._supervise(draws(longest)))
+        thread.call(lambda: self._supervise(draws))
 
     def cancel(self, reason: str) -> None:
         """Returns at once, on any thread. Whoever waits for a batch is told `reason`."""
