@@ -67,14 +67,19 @@ class Answer:
         if self.status == 416:
             raise changed(file.url, "it is shorter now")
         start, size = self.extent(file.url)
-        if size != file.size and UNSIZED not in (size, file.size):
-            raise changed(file.url, f"from {file.size:,} bytes to {size:,}")
-        if file.version and not pinned:
-            known = file.version.removeprefix(_BY_DATE)
-            now = self.headers.get("etag" if known == file.version else "last-modified", known)
-            if _bare(now) != _bare(known):
-                raise changed(file.url, "it was replaced")
+        check_version(file, size, {} if pinned else self.headers)
         return start
+
+
+def check_version(file: File, size: int, headers: Mapping[str, str]) -> None:
+    """Raises if the file's size, or the headers, tell of another file than was described."""
+    if size != file.size and UNSIZED not in (size, file.size):
+        raise changed(file.url, f"from {file.size:,} bytes to {size:,}")
+    if file.version:
+        known = file.version.removeprefix(_BY_DATE)
+        now = headers.get("etag" if known == file.version else "last-modified", known)
+        if now != known and _bare(now) != _bare(known):
+            raise changed(file.url, "it was replaced")
 
 
 def _bare(tag: str) -> str:

@@ -1,6 +1,6 @@
-"""Counts the reads that are asked for and not yet done, so that further ones can be put off.
+"""Counts the ranges that are asked for and not yet done, so that further ones can be put off.
 
-A read that only waits for a connection still holds a buffer, and some dozens of objects. With
+A range that only waits for a connection still holds a buffer, and some objects. With
 hundreds waiting, those live long enough to keep the garbage collector busy.
 """
 
@@ -16,7 +16,7 @@ class Backlog:
         self._shrunk = asyncio.Event()
 
     async def below(self, limit: Callable[[], int]) -> None:
-        """The next in line is looked at only once the caller has had time to add its reads."""
+        """The next in line is looked at only once the caller has had time to add its ranges."""
         async with self._line:
             while self._count >= limit():
                 self._shrunk.clear()
@@ -24,7 +24,7 @@ class Backlog:
 
     @contextlib.contextmanager
     def counting(self, count: int) -> Iterator[Callable[[], None]]:
-        """Gives a function to call as each read is done. Any others end with the block."""
+        """Gives a function to call as each range is done. Any others end with the block."""
 
         def done(some: int = 1) -> None:
             nonlocal count

@@ -1,4 +1,4 @@
-"""Threads that write ranges into their destinations, one range each.
+"""Threads that write ranges into their destinations, one connection each.
 
 A destination's pages may be new, and the first touch of a page costs more than filling it. Spread
 over these threads, that holds up neither the event loop nor other ranges.

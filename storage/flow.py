@@ -17,8 +17,9 @@ FEWEST, AT_FIRST, MOST = 8, 32, 256
 MEASURE_SECONDS = 0.5
 LEAST_PATIENCE = 1.0
 
+SHORT_BYTES = 2**15
+
 _STEP = 1.5
-_SHORT_BYTES = 2**15
 _RESTS = 4  # measurements between two trials
 _HEDGED_SHARE = 0.04
 _FREE_HEDGES = 4
@@ -73,7 +74,7 @@ class Flow:
         self._long: deque[asyncio.Future[None]] = deque()
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._finished = 0
-        self._patience = 2 * LEAST_PATIENCE
+        self.patience = 2 * LEAST_PATIENCE
         self._throttled_at = 0.0
         self._start_spell()
 
@@ -81,17 +82,24 @@ class Flow:
     def limit(self) -> int:
         return self._tuner.limit if self._tuner else self.most
 
+    @property
+    def wants_turns(self) -> bool:
+        """Whether whoever has one should give it back. Any thread may ask."""
+        return bool(self._short or self._long) or self._busy > self.limit
+
     def turn(self, size: int) -> "_Turn":
         """A block that begins once a connection is free for a request of `size` bytes.
 
         First come, first served, so the range that is needed soonest goes first. But short
         requests have a queue ahead of that, since they are what an index is opened with.
         """
-        return _Turn(self, self._short if size <= _SHORT_BYTES else self._long)
+        return _Turn(self, self._short if size <= SHORT_BYTES else self._long)
 
-    def hedged(self, second: Callable[[], Awaitable[None]], server: Server) -> "_Hedge":
+    def hedged(
+        self, second: Callable[[], Awaitable[None]], server: Server, began: float
+    ) -> "_Hedge":
         """If the block straggles, `second` runs beside it, and either one will do."""
-        return _Hedge(self, second, server)
+        return _Hedge(self, second, server, began)
 
     def _leave(self) -> None:
         self._busy -= 1
@@ -107,7 +115,7 @@ class Flow:
                 self._busy += 1
                 turn.set_result(None)
 
-    def _throttled(self) -> None:
+    def throttled(self) -> None:
         if self._tuner and time.monotonic() - self._throttled_at > MEASURE_SECONDS:
             self._throttled_at = time.monotonic()
             self._tuner.throttled()
@@ -117,14 +125,15 @@ class Flow:
         self._spell = time.monotonic(), self._counters.bytes_fetched, self._finished
         self._unqueued = 0
 
-    def _note(self, seconds: float) -> None:
+    def note(self, seconds: float, had_queue: bool = False) -> None:
+        """Of a range that has arrived. `had_queue` tells of others that wait, but not here."""
         self._finished += 1
         self._durations.append(seconds)
         if self._finished % 16 == 0:
             usual = sorted(self._durations)[len(self._durations) * 9 // 10]
-            self._patience = max(3 * usual, LEAST_PATIENCE)
+            self.patience = max(3 * usual, LEAST_PATIENCE)
 
-        self._unqueued += not (self._short or self._long)
+        self._unqueued += not (had_queue or self._short or self._long)
         began, fetched, finished = self._spell
         elapsed, count = time.monotonic() - began, self._finished - finished
         if self._tuner and elapsed >= MEASURE_SECONDS and count >= 4 * self.limit:
@@ -150,20 +159,22 @@ class _Turn:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, Setback) and error.busy:
-            self._flow._throttled()
+            self._flow.throttled()
         self._flow._leave()
 
 
 class _Hedge:
-    def __init__(self, flow: Flow, second: Callable[[], Awaitable[None]], server: Server) -> None:
-        self._flow, self._second, self._server = flow, second, server
+    def __init__(
+        self, flow: Flow, second: Callable[[], Awaitable[None]], server: Server, began: float
+    ) -> None:
+        self._flow, self._second, self._server, self._began = flow, second, server, began
         self._scope: asyncio.Timeout | None = None
         self._twin: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> None:
-        self._began = time.monotonic()
         self._scope = await asyncio.timeout(None).__aenter__()
-        self._timer = asyncio.get_running_loop().call_later(self._flow._patience, self._start_twin)
+        left = self._began + self._flow.patience - time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._start_twin)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
         self._timer.cancel()
@@ -179,7 +190,7 @@ class _Hedge:
         if self._twin:
             await cancel([self._twin])  # nothing may write to the destination once we return
         if is_overtaken or error is None:
-            self._flow._note(time.monotonic() - self._began)
+            self._flow.note(time.monotonic() - self._began)
         return is_overtaken
 
     def _start_twin(self) -> None:

@@ -2,18 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 
+from . import range_group
+from .errands import Lead
 from .files import UNSIZED, Reader
 from .http_range import HttpRange
 from .http_stream import HttpStream
 from .remote import RemoteFile
 from .retry import Attempts
-from .tasks import each
 from .transport import Route, Transport
 
 PART_BYTES = 4 * 2**20  # a longer read goes over several connections
 
-# A cheaper way to fetch a range, which has the first try. What it leaves unfilled goes to aiohttp.
-Shortcut = Callable[[HttpRange], Awaitable[None]]
+# Finds a cheaper way than aiohttp, if there is one, for the first try at each range of a file.
+Shortcut = Callable[["HttpFile"], Awaitable[Lead | None]]
 
 
 class HttpFile(RemoteFile):
@@ -49,11 +50,11 @@ class HttpFile(RemoteFile):
     def stream(self, offset: int) -> Reader:
         return HttpStream(self, offset)
 
-    async def fetch(self, offset: int, destination: memoryview) -> None:
-        if 0 < len(destination) <= PART_BYTES:
-            return await HttpRange(self, offset, destination).fetch()
-        parts = [
+    def ranges(self, offset: int, destination: memoryview) -> list[HttpRange]:
+        return [
             HttpRange(self, offset + at, destination[at : at + PART_BYTES])
             for at in range(0, len(destination), PART_BYTES)
         ]
-        await each(HttpRange.fetch, parts, at_once=self.transport.flow.most)
+
+    async def fetch(self, offset: int, destination: memoryview) -> None:
+        await range_group.fetch(self.transport, self.ranges(offset, destination))

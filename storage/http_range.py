@@ -1,8 +1,7 @@
-"""One range of a file behind HTTP, seen through whatever goes wrong.
+"""One range of a file behind HTTP, seen through whatever goes wrong."""
 
-Thousands are made each second, so one object holds what would otherwise be a dozen closures.
-"""
-
+import time
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from .answers import Answer
@@ -12,17 +11,26 @@ from .retry import Attempts, Setback
 if TYPE_CHECKING:
     from .http_file import HttpFile
 
+# Waits for the end of a try that was made in another way, and raises what that met.
+FirstTry = Callable[[], Awaitable[None]]
+
 
 class HttpRange:
     """Two requests may fill it at once. They write the same bytes, being tied to one version."""
 
     def __init__(self, file: "HttpFile", offset: int, destination: memoryview) -> None:
         self.file, self.offset, self.destination = file, offset, destination
-        self._attempts = Attempts(file.route.server, file.url)
         self._done = 0
-        self._is_new = True
+        self._attempts: Attempts | None = None
+        self._first_try: FirstTry | None = None
 
-    async def fetch(self) -> None:
+    @property
+    def is_filled(self) -> bool:
+        return self._done == len(self.destination)
+
+    async def fetch(self, first_try: FirstTry | None) -> None:
+        """By aiohttp."""
+        self._attempts, self._first_try = Attempts(self.file.route.server, self.file.url), first_try
         await self._attempts.persist(self._attempt)
 
     def check(self, answer: Answer, at: int = 0) -> None:
@@ -35,24 +43,27 @@ class HttpRange:
         self.file.transport.counters.bytes_fetched += stop - start
         if stop > self._done:
             self._done = stop
-            self._attempts.progressed()
+            if self._attempts:
+                self._attempts.progressed()
+
+    async def receive(self) -> None:
+        """Takes the range up at the byte where earlier requests broke off."""
+        while not self.is_filled:
+            await self._request(self._done)
 
     async def _attempt(self) -> None:
+        if first_try := self._first_try:
+            self._first_try = None
+            await first_try()
+        if self.is_filled:
+            return
         flow, route = self.file.transport.flow, self.file.route
         async with flow.turn(len(self.destination)):
-            if self._attempts.failures >= 2:
+            if self._attempts and self._attempts.failures >= 2:
                 route.start_over()
             await route.server.turn()
-            async with flow.hedged(self._receive, route.server):
-                if self._is_new:
-                    self._is_new = False
-                    await self.file.shortcut(self)
-                await self._receive()
-
-    async def _receive(self) -> None:
-        """Takes the range up at the byte where earlier requests broke off."""
-        while self._done < len(self.destination):
-            await self._request(self._done)
+            async with flow.hedged(self.receive, route.server, time.monotonic()):
+                await self.receive()
 
     async def _request(self, start: int) -> None:
         transport, at = self.file.transport, start

@@ -1,13 +1,17 @@
-"""Fetches S3 ranges with obstore, whose threads receive bytes without the GIL.
+"""Fetches S3 ranges with obstore, which receives and decrypts bytes without the GIL.
 
 It gets one try at each range. It tells too little of a failure to act on, so a range that fails
 goes to aiohttp, where faults are diagnosed, repaired and resumed.
+
+Its blocking calls cost a quarter less than its asynchronous ones, but cannot be interrupted. So a
+try has a short time limit. A link that is too slow for that is no load on aiohttp.
 """
 
 import asyncio
 import os
 import re
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,89 +21,107 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from .answers import Answer
+from .answers import Answer, check_version
+from .errands import Errand, Lead
 from .http_file import HttpFile
-from .http_range import HttpRange
 from .s3_clients import Clients, split
-from .transport import CONNECT_SECONDS, Transport, proxy_for
+from .transport import Transport, proxy_for
 
-_ON_LOOP = 2**17  # bytes that take less time to copy than to hand to a thread
+TRY_SECONDS = 1.5
+
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
-_REST_SECONDS = 60.0
+_REST_SECONDS = 5.0  # between single tries, until one succeeds
 _STATUS = re.compile(r"status code: (\d{3})")
 _UNFIT_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")  # obstore refuses or rewrites these
 
 _PROCESS = os.getpid()  # a forked child lacks obstore's threads, and would wait for them for ever
 
 
+class _Bucket:
+    """A way for errands. Its couriers know a file by its key."""
+
+    def __init__(self, store: S3Store) -> None:
+        self.store: S3Store | None = store
+        self.failures = 0
+        self.rest_until = 0.0
+
+    @property
+    def rests(self) -> bool:
+        return self.failures >= _MAX_FAILURES and time.monotonic() < self.rest_until
+
+    async def courier(self) -> "_Courier":
+        return _Courier(self)
+
+
+@dataclass
+class _Courier:
+    bucket: _Bucket
+    is_interrupted: bool = False
+
+    def fetch(self, errand: Errand) -> bool:
+        bucket = self.bucket
+        if bucket.store is not None and not (bucket.rests or self.is_interrupted):
+            bucket.rest_until = time.monotonic() + _REST_SECONDS
+            self._try(bucket.store, errand)
+            bucket.failures = bucket.failures + 1 if errand.is_spoilt else 0
+        return not self.is_interrupted
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+
+    def release(self) -> None:
+        pass
+
+    def _try(self, store: S3Store, errand: Errand) -> None:
+        file, start, room = errand.wanted.file, errand.wanted.offset, errand.wanted.destination
+        errand.is_sent = True
+        try:
+            result = obstore.get(
+                store, errand.target, options={"range": (start, start + len(room))}
+            )
+            meta = result.meta
+            content = memoryview(result.bytes())
+        except (BaseError, OSError, ValueError) as error:
+            if status := _STATUS.search(str(error)):
+                file.route.server.answered = True
+                errand.error = Answer(int(status[1]), {}).setback()
+            errand.is_spoilt = errand.error is None
+            return
+        file.route.server.answered = True
+        check_version(file, meta["size"], {"etag": tag} if (tag := meta["e_tag"]) else {})
+        if len(content) != len(room):
+            errand.is_spoilt = True
+            return
+        np.copyto(np.asarray(room), np.asarray(content))  # which lets go of the GIL
+        errand.reach(len(room))
+
+
 class ObstoreRanges:
     def __init__(self, clients: Clients, transport: Transport) -> None:
-        self._clients = clients
-        self._settings, self._counters = transport.settings, transport.counters
-        self._stores: dict[str, tuple[S3Store | None, float]] = {}
+        self._clients, self._settings = clients, transport.settings
+        self._buckets: dict[str, tuple[_Bucket | None, float]] = {}
         self._making = asyncio.Lock()
-        self._crew = transport.crew
-        self._failures = 0
-        self._rest_until = 0.0
 
-    async def fetch(self, wanted: HttpRange) -> None:
-        file, offset, destination = wanted.file, wanted.offset, wanted.destination
-        bucket, key = split(file.url)
-        if time.monotonic() < self._rest_until or _UNFIT_KEY.search(key):
-            return
-        if (store := await self._store(bucket)) is None:
-            return
-        self._counters.requests += 1
-        try:
-            span = (offset, offset + len(destination))
-            result = await obstore.get_async(store, key, options={"range": span})
-            meta = result.meta
-            content = await result.bytes_async()
-        except (BaseError, OSError, ValueError) as error:
-            self._failed(str(error), file)
-            return
-        finally:
-            # A cancelled call's frame can outlive the loader, and would keep connections open.
-            store = result = None  # type: ignore[assignment]
-        headers = {"content-range": f"bytes {offset}-{span[1] - 1}/{meta['size']}"}
-        Answer(206, headers | ({"etag": tag} if (tag := meta["e_tag"]) else {})).check(file, False)
-        if len(content) != len(destination):
-            self._failed("", file)
-            return
-        self._failures, file.route.server.answered = 0, True
-        if len(destination) <= _ON_LOOP:
-            destination[:] = memoryview(content)
-        else:
-            # numpy lets go of the GIL while it copies.
-            room, source = np.asarray(destination), np.asarray(memoryview(content))
-            await self._crew.run(lambda: np.copyto(room, source))
-        wanted.arrived(0, len(destination))
+    async def lead(self, file: HttpFile) -> Lead | None:
+        name, key = split(file.url)
+        if _UNFIT_KEY.search(key):
+            return None
+        if self._lacks(name):
+            async with self._making:
+                if self._lacks(name):
+                    now, store = time.monotonic(), await self._make(name)
+                    self._buckets[name] = None if store is None else _Bucket(store), now
+        bucket = self._buckets[name][0]
+        return None if bucket is None or bucket.rests else Lead(bucket, key)
 
     def close(self) -> None:
         """Its connections close with their stores, a moment later."""
-        self._stores.clear()
-
-    def _failed(self, message: str, file: HttpFile) -> None:
-        """Raises a `Setback` if the server asks for less traffic."""
-        if status := _STATUS.search(message):
-            file.route.server.answered = True
-            if setback := Answer(int(status[1]), {}).setback():
-                raise setback
-        self._counters.retries += 1
-        self._failures += 1
-        if self._failures >= _MAX_FAILURES:
-            self._failures, self._rest_until = 0, time.monotonic() + _REST_SECONDS
-
-    async def _store(self, bucket: str) -> S3Store | None:
-        if self._lacks(bucket):
-            async with self._making:
-                if self._lacks(bucket):
-                    now = time.monotonic()
-                    self._stores[bucket] = await self._make(bucket), now
-        return self._stores[bucket][0]
+        while self._buckets:
+            if bucket := self._buckets.popitem()[1][0]:
+                bucket.store = None  # an error's frames may keep the bucket
 
     def _lacks(self, bucket: str) -> bool:
-        return bucket not in self._stores or self._clients.outdated(self._stores[bucket][1])
+        return bucket not in self._buckets or self._clients.outdated(self._buckets[bucket][1])
 
     async def _make(self, bucket: str) -> S3Store | None:
         """Takes the address and region from a link that botocore signs, so that both agree."""
@@ -110,13 +132,8 @@ class ObstoreRanges:
         scope = link.query.get("X-Amz-Credential", "//us-east-1/s3/aws4_request").split("/")
         if scope[-2:] != ["s3", "aws4_request"]:
             return None
-        timeout = self._settings.timeout
-        options: Any = {
-            "allow_http": True,
-            "connect_timeout": timedelta(seconds=min(timeout, CONNECT_SECONDS)),
-            "read_timeout": timedelta(seconds=timeout),
-            "timeout": timedelta(days=1),
-        }
+        timeout = timedelta(seconds=min(self._settings.timeout, TRY_SECONDS))
+        options: Any = {"allow_http": True, "timeout": timeout}
         if proxy := proxy_for(link.scheme, f"{link.host}:{link.port}"):
             options["proxy_url"] = proxy
         config: Any = {

@@ -69,7 +69,7 @@ class S3Store:
             from .obstore_ranges import ObstoreRanges
 
             ranges = ObstoreRanges(self._clients, self._transport)
-            self._shortcut, self._close_shortcut = ranges.fetch, ranges.close
+            self._shortcut, self._close_shortcut = ranges.lead, ranges.close
         elif wish == "obstore":
             raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
 

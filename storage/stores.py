@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from .backlog import Backlog
 from .cache import Cache, CachedFile
 from .cache_entry import Span
 from .counters import Counters
@@ -42,7 +41,6 @@ class Stores:
         self._starting = asyncio.Lock()
         self._transport: Transport | None = None
         self._cache = Cache(settings, self.counters) if settings.cache_dir else None
-        self._backlog = Backlog()
 
     async def __aenter__(self) -> Self:
         return self
@@ -108,7 +106,7 @@ class Stores:
     async def room_for(self, file: File) -> None:
         """Waits, first come first served, until the connections will soon need more to `read`."""
         if (transport := self._transport) and isinstance(file, RemoteFile) and not file.cached:
-            await self._backlog.below(lambda: transport.flow.limit * 3 // 2 + 1)
+            await transport.backlog.below(lambda: 2 * transport.flow.limit)
 
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
@@ -137,19 +135,15 @@ class Stores:
             if isinstance(cached := on_disk[place], CachedFile):
                 await cached.complete(offset, destination, absent[place])
 
-        async def fetch(read: Read) -> None:
-            await read.file.read_into(read.offset, read.destination)
-            one_done()
-
         async def disk_then_misses() -> None:
             await on_thread(read_disk)
             await each(complete, list(absent), at_once)
 
         at_once = self.settings.connections or MOST
         direct = [read for place, read in enumerate(reads) if place not in on_disk]
-        jobs = [disk_then_misses()] if on_disk else []
-        with self._backlog.counting(len(direct)) as one_done:
-            await together([*jobs, each(fetch, direct, at_once)] if direct else jobs)
+        await together(
+            [*([disk_then_misses()] if on_disk else ()), *self._fetches(direct, at_once)]
+        )
         return mappings
 
     async def write(self, url: str, content: bytes) -> None:
@@ -173,6 +167,24 @@ class Stores:
             for part in (self._cache, self._transport, *self._stores.values()):
                 if part:
                     closing.push_async_callback(part.close)
+
+    def _fetches(self, reads: list[Read], at_once: int) -> list[Awaitable[object]]:
+        """Those over HTTP go as one group, which costs far less than a task for each."""
+        jobs: list[Awaitable[object]] = []
+        if self._transport is not None:
+            from . import range_group
+            from .http_file import HttpFile
+
+            ranges = []
+            for file, offset, destination in reads:
+                if isinstance(file, HttpFile):
+                    file.check_range(offset, len(destination))
+                    ranges += file.ranges(offset, destination)
+            reads = [read for read in reads if not isinstance(read.file, HttpFile)]
+            jobs += [range_group.fetch(self._transport, ranges)] if ranges else ()
+        if reads:
+            jobs.append(each(lambda r: r.file.read_into(r.offset, r.destination), reads, at_once))
+        return jobs
 
     async def _search(self, url: str, suffixes: tuple[str, ...]) -> list[File]:
         store, shown = await self.store(url), redacted(url)

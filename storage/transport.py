@@ -7,20 +7,23 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import aiohttp
 from yarl import URL
 
 from .answers import Answer
+from .backlog import Backlog
 from .counters import Counters
-from .crew import Crew
+from .errands import Errands, Lead
 from .errors import StorageError
 from .flow import Flow
-from .http_range import HttpRange
 from .retry import Attempts, Server, Setback
 from .settings import Storage
 from .wires import Wires
+
+if TYPE_CHECKING:
+    from .http_file import HttpFile
 
 CONNECT_SECONDS = 5.0
 
@@ -35,6 +38,16 @@ class Request:
     url: URL
     headers: Mapping[str, str] = field(default_factory=dict)
     ca_bundle: str | None = None
+
+    @functools.cached_property
+    def server(self) -> str:
+        return f"{self.url.host}:{self.url.port}"
+
+    @functools.cached_property
+    def plain_address(self) -> tuple[str, int] | None:
+        """None if it needs TLS."""
+        url = self.url
+        return (url.raw_host or "", url.port or 80) if url.scheme == "http" else None
 
     @functools.cached_property
     def head(self) -> bytes:
@@ -75,9 +88,9 @@ class Transport:
         self._servers: dict[str, Server] = {}
         self._proxy = functools.cache(proxy_for)
         self._tls = functools.cache(_tls)
-        self.crew = Crew()
+        self.backlog, self.errands = Backlog(), Errands(self.flow, counters)
         connect_timeout = min(settings.timeout, CONNECT_SECONDS)
-        self._wires = Wires(self.crew, counters, self.flow.most, settings.timeout, connect_timeout)
+        self._wires = Wires(self.flow.most, settings.timeout, connect_timeout, setback_of)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout, sock_read=settings.timeout),
@@ -95,22 +108,18 @@ class Transport:
         return self._servers[name]
 
     async def close(self) -> None:
-        self.crew.close()
-        self._wires.close()
-        await self._session.close()
-
-    async def by_wire(self, wanted: HttpRange) -> None:
-        """May leave the range untouched. A passing fault is a `Setback`."""
-        request = await wanted.file.route.request()
-        url = request.url
-        if url.scheme != "http" or self._proxy("http", f"{url.host}:{url.port}"):
-            return
         try:
-            await self._wires.fetch((url.raw_host or "", url.port or 80), request.head, wanted)
-        except StorageError:
-            raise
-        except (OSError, EOFError) as error:
-            raise setback_of(error) from None
+            await self.errands.close()
+        finally:
+            self._wires.close()
+            await self._session.close()
+
+    async def by_wire(self, file: "HttpFile") -> Lead | None:
+        request = await file.route.request()
+        if (address := request.plain_address) is None or self._proxy("http", request.server):
+            return None
+        way = self._wires.way(address)
+        return None if way is None else Lead(way, request.head)
 
     async def document(self, route: Route) -> tuple[Answer, bytes]:
         """The whole of a short answer."""
@@ -167,7 +176,7 @@ class Transport:
                 url,
                 headers={**request.headers, **headers},
                 allow_redirects=False,
-                proxy=self._proxy(url.scheme, f"{url.host}:{url.port}"),
+                proxy=self._proxy(url.scheme, request.server),
                 ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
             )
             if response.status in (200, 206, 416):

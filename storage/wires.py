@@ -9,45 +9,19 @@ import asyncio
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from .answers import Answer
-from .counters import Counters
-from .crew import Crew
-from .http_range import HttpRange
+from .errands import Errand
+from .errors import StorageError
+from .retry import Setback
 from .wire import Unusual, Wire
 
 _IDLE_SECONDS = 15.0  # S3 hangs up after about 20
 _REST_SECONDS = 30.0  # for which a host is left to aiohttp
 
 Address = tuple[str, int]
-
-
-class _Exchange:
-    """One request and its answer."""
-
-    def __init__(self, wire: Wire, head: bytes, wanted: HttpRange) -> None:
-        self._wire, self._wanted, self._loop = wire, wanted, asyncio.get_running_loop()
-        last = wanted.offset + len(wanted.destination) - 1
-        self._request = b"%bRange: bytes=%d-%d\r\n\r\n" % (head, wanted.offset, last)
-        self._filled = self._told = 0
-        self.answer: Answer | None = None
-
-    def work(self) -> None:
-        """On a thread."""
-        self.answer = self._wire.ask(self._request)
-        if self.answer.status == 206:
-            self._wanted.check(self.answer)
-            self._wire.fill(self.answer, self._wanted.destination, self._progress)
-
-    def tell(self) -> None:
-        start, self._told = self._told, self._filled
-        self._wanted.arrived(start, self._told)
-
-    def _progress(self, filled: int) -> None:
-        self._filled = filled
-        if filled < len(self._wanted.destination):
-            self._loop.call_soon_threadsafe(self.tell)
 
 
 class _Idle(NamedTuple):
@@ -60,48 +34,41 @@ class Wires:
     """A pool of connections. It belongs to the event loop that made it."""
 
     def __init__(
-        self, crew: Crew, counters: Counters, most: int, timeout: float, connect_timeout: float
+        self,
+        most: int,
+        timeout: float,
+        connect_timeout: float,
+        setback_of: Callable[[BaseException], Setback],
     ) -> None:
-        self._crew, self._counters, self._most = crew, counters, most
-        self._timeout, self._connect_timeout = timeout, connect_timeout
-        self._loop = asyncio.get_running_loop()
+        self._most, self._timeout, self._connect_timeout = most, timeout, connect_timeout
+        self.setback_of = setback_of
         self._idle: deque[_Idle] = deque()
         self._rest_until: dict[Address, float] = {}
 
-    async def fetch(self, address: Address, head: bytes, wanted: HttpRange) -> None:
-        """May leave the range untouched. Raises what a `Wire` does."""
-        if time.monotonic() < self._rest_until.get(address, 0.0):
-            return
+    def way(self, address: Address) -> "_Way | None":
+        """Its couriers know a file by the head of its request."""
+        return None if self._rests(address) else _Way(self, address)
+
+    async def courier(self, address: Address) -> "_Courier | None":
+        if self._rests(address):
+            return None
         used = self._reuse(address)
-        if (wire := used or await self._connect(address)) is None:
-            return
-        exchange, is_reusable = _Exchange(wire, head, wanted), False
-        self._counters.requests += 1
-        try:
-            await self._crew.run(exchange.work, wire.interrupt)
-            answer = exchange.answer
-            assert answer is not None
-            if answer.status == 206:
-                is_reusable = answer.keeps_alive
-            elif setback := answer.setback():
-                raise setback
-        except Unusual:
-            self._rest(address)
-        except (EOFError, ConnectionError):
-            if exchange.answer or not used:  # hanging up on an idle connection is no fault
-                raise
-        finally:
-            exchange.tell()
-            if exchange.answer and not exchange.answer.location:
-                wanted.file.route.server.answered = True
-            if is_reusable:
-                self._idle.append(_Idle(wire, address, time.monotonic()))
-            else:
-                wire.close()
+        wire = used or await self._connect(address)
+        return None if wire is None else _Courier(self, address, wire, is_used=wire is used)
+
+    def keep(self, wire: Wire, address: Address) -> None:
+        self._idle.append(_Idle(wire, address, time.monotonic()))
+
+    def rest(self, address: Address) -> None:
+        """From any thread."""
+        self._rest_until[address] = time.monotonic() + _REST_SECONDS
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().wire.close()
+
+    def _rests(self, address: Address) -> bool:
+        return time.monotonic() < self._rest_until.get(address, 0.0)
 
     def _reuse(self, address: Address) -> Wire | None:
         """The latest to be used, so that those that are not needed grow old and are closed."""
@@ -116,17 +83,67 @@ class Wires:
 
     async def _connect(self, address: Address) -> Wire | None:
         """On the event loop, where it can be cancelled at any moment."""
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._connect_timeout):
-                transport, _ = await self._loop.create_connection(asyncio.Protocol, *address)
+                transport, _ = await loop.create_connection(asyncio.Protocol, *address)
             try:
                 connected: socket.socket = transport.get_extra_info("socket").dup()
             finally:
                 transport.abort()
         except OSError:
-            self._rest(address)
+            self.rest(address)
             return None
         return Wire(connected, self._timeout)
 
-    def _rest(self, address: Address) -> None:
-        self._rest_until[address] = time.monotonic() + _REST_SECONDS
+
+class _Way(NamedTuple):
+    wires: Wires
+    address: Address
+
+    async def courier(self) -> "_Courier | None":
+        return await self.wires.courier(self.address)
+
+
+@dataclass
+class _Courier:
+    wires: Wires
+    address: Address
+    wire: Wire
+    is_used: bool
+    is_sound: bool = True
+    is_interrupted: bool = False
+
+    def fetch(self, errand: Errand) -> bool:
+        wanted, answer = errand.wanted, None
+        span = wanted.offset, wanted.offset + len(wanted.destination) - 1
+        errand.is_sent, self.is_sound = True, False
+        try:
+            answer = self.wire.ask(b"%bRange: bytes=%d-%d\r\n\r\n" % (errand.target, *span))
+            if not answer.location:
+                wanted.file.route.server.answered = True
+            if answer.status == 206:
+                wanted.check(answer)
+                self.wire.fill(answer, wanted.destination, errand.reach)
+                self.is_used, self.is_sound = True, answer.keeps_alive
+            else:
+                errand.error = answer.setback()
+        except Unusual:
+            self.wires.rest(self.address)
+        except StorageError:
+            raise
+        except (OSError, EOFError) as error:
+            # Hanging up on an idle connection is no fault.
+            if answer or not (self.is_used and isinstance(error, EOFError | ConnectionError)):
+                errand.error = self.wires.setback_of(error)
+        return self.is_sound and not self.is_interrupted
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+        self.wire.interrupt()
+
+    def release(self) -> None:
+        if self.is_sound and not self.is_interrupted:
+            self.wires.keep(self.wire, self.address)
+        else:
+            self.wire.close()
