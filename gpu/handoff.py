@@ -85,13 +85,19 @@ class Lease:
         self.block = block
         self.device = device
         self.streams: Streams = {}
+        self._is_written = False
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.block.address < self.block.size
 
     def hand_over(self, readers: Streams) -> None:
-        """Call when the writer has finished. From here on, only `readers` can be behind."""
-        self.streams.clear()
+        """Call when the writer has finished. From here on, only `readers` can be behind.
+
+        Batches that share the block each add theirs.
+        """
+        if not self._is_written:
+            self._is_written = True
+            self.streams.clear()
         self.streams.update(readers)
 
 

@@ -152,7 +152,13 @@ class Samples:
         return {row: d.fault for row, d in enumerate(details) if d and d.fault is not None}
 
     def keys(self) -> list[str]:
-        joined: bytes = b"\0".join(self.key.tolist())
+        count, width = len(self), self.key.itemsize
+        if not self.key.dtype.hasobject:
+            # Keys that are equally long, with room for a zero after each, are joined already.
+            joined = self.key.tobytes()
+            if joined.count(0) == count and joined[width - 1 :: width] == bytes(count):
+                return joined.decode(errors="surrogateescape").split("\0")[:-1]
+        joined = b"\0".join(self.key.tolist())
         return joined.decode(errors="surrogateescape").split("\0")
 
     def name(self, row: int) -> str:

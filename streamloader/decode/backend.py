@@ -86,7 +86,7 @@ class Backend(Protocol):
     samples_together: int  # under load, a lane makes batches with up to so many in one go
     prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
 
-    def workbench(self) -> AbstractContextManager[Workbench]:
+    def workbench(self, batches: int) -> AbstractContextManager[Workbench]:
         """When the block ends, every array is ready to read."""
 
     def mark(self, stage: str) -> AbstractContextManager[object]:

@@ -36,7 +36,7 @@ class CpuBackend:
         self.pillow = PillowPool(threads)
         self.counts: Counter[str] = Counter()
 
-    def workbench(self) -> AbstractContextManager["CpuBackend"]:
+    def workbench(self, batches: int) -> AbstractContextManager["CpuBackend"]:
         return contextlib.nullcontext(self)
 
     def mark(self, stage: str) -> AbstractContextManager[object]:

@@ -1,6 +1,7 @@
 """Batches in a GPU's memory."""
 
 import contextlib
+import functools
 import importlib
 import math
 import weakref
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..fields import Array, Image
-from ..gpu import arrays, handoff
+from ..gpu import arrays, handoff, tray
 from ..gpu.lane import CudaLane, load_kernels
 from ..gpu.normalise import normalise
 from ..gpu.pack import pack
@@ -54,23 +55,18 @@ class CudaBackend:
                 load_kernels(device)
 
     @contextlib.contextmanager
-    def workbench(self) -> Iterator["_Workbench"]:
+    def workbench(self, batches: int) -> Iterator["_Workbench"]:
         cupy.cuda.runtime.setDevice(self.device)
         lane = self._idle.pop()
         try:
-            yield _Workbench(self, lane)
+            with contextlib.closing((bench := _Workbench(self, lane, batches)).tray):
+                yield bench
         finally:
             lane.settle()
             self._idle.append(lane)
 
-    @contextlib.contextmanager
-    def mark(self, stage: str) -> Iterator[None]:
-        # Not push and pop: the event loop's stages overlap on one thread.
-        started = cupy.cuda.nvtx.RangeStart(f"streamloader: {stage}", _NVTX_COLOUR)
-        try:
-            yield
-        finally:
-            cupy.cuda.nvtx.RangeEnd(started)
+    def mark(self, stage: str) -> "_Range":
+        return _Range(f"streamloader: {stage}")
 
     def abandon(self) -> None:
         self.pillow.close()
@@ -83,21 +79,33 @@ class CudaBackend:
             self.pool.close()
 
 
+class _Range:
+    """Not push and pop: the event loop's stages overlap on one thread."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._started = cupy.cuda.nvtx.RangeStart(self._name, _NVTX_COLOUR)
+
+    def __exit__(self, *_: object) -> None:
+        cupy.cuda.nvtx.RangeEnd(self._started)
+
+
 class _Workbench:
-    def __init__(self, backend: CudaBackend, lane: CudaLane) -> None:
+    def __init__(self, backend: CudaBackend, lane: CudaLane, batches: int) -> None:
         self.lane, self.pillow, self.counts = lane, backend.pillow, backend.counts
-        self._pool, self._device, self._torch = backend.pool, backend.device, backend.torch
+        self._device, self._torch = backend.device, backend.torch
         settings = backend.settings
         self._output = settings.output
         self.converts = settings.output in ("numpy", "jax", "torch")
         self._uploads = settings.works_on_device or settings.output not in ("numpy", "jax")
         self._leases: list[weakref.ref[handoff.Lease]] = []  # of the batch being finished
+        self.lease = functools.partial(backend.pool.lease, writer=lane.stream)
+        self.tray = tray.Tray(lane, self.lease, batches)
 
     def canvas(self, field: Image, parts: Sequence[Part]) -> CudaCanvas:
         return CudaCanvas(self, field, parts)
-
-    def lease(self, size: int) -> handoff.Lease:
-        return self._pool.lease(size, self.lane.stream)
 
     def claim(self, lease: handoff.Lease) -> None:
         """Counts a lease as part of the batch being finished."""
@@ -119,9 +127,12 @@ class _Workbench:
         if not self._uploads:
             return values
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if values.nbytes <= tray.MOST_BYTES:
+            lease, offset = self.tray.put(values)
+            self.claim(lease)
+            return self.typed(arrays.cupy_view(lease, values.shape, values.dtype, offset))
         array = self._empty(values.shape, values.dtype)
-        if values.size:
-            self.lane.upload(array.data.ptr, values)
+        self.lane.upload(array.data.ptr, values)
         return self.typed(array)
 
     def written(
@@ -148,6 +159,7 @@ class _Workbench:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
+        self.tray.send()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.lane.current())
             if self._torch is not None:
@@ -186,6 +198,7 @@ class _Workbench:
         if self._torch is not None:
             return arrays.watch(array) if getattr(array, "is_cuda", False) else array
         if isinstance(array, cupy.ndarray):
+            self.tray.send()
             self.lane.settle()
             if self._output == "jax" and array.dtype.itemsize < 8:
                 # A copy, since nothing tells when JAX's streams are done with an array.

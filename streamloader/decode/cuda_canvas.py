@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,7 +25,8 @@ class Bench(Protocol):
     pillow: PillowPool
     counts: Counter[str]
 
-    def lease(self, size: int) -> Lease: ...
+    @property
+    def lease(self) -> Callable[[int], Lease]: ...
     def claim(self, lease: Lease) -> None: ...
     def typed(self, array: Any, dtype: str) -> Any: ...
 

@@ -65,7 +65,9 @@ class Page:
         width, rest = divmod(len(joined), count)
         if not rest and joined[width - 1 :: width] == bytes(count):
             return np.frombuffer(joined, f"S{width}")
-        return np.array(self.keys, bytes)
+        # Rounded up, so that most pages agree on it.
+        keys = self.keys
+        return np.array(keys, f"S{max(map(len, keys)) // 8 * 8 + 8}")
 
 
 def edge_hash(first: bytes | bytearray, last: bytes | bytearray) -> str:

@@ -203,7 +203,8 @@ class Hand:
     def reads(self, start: int, stop: int) -> tuple[Ints, Ints]:
         """The places in [start, stop) that are left to deliver, and the sample at each."""
         places = np.arange(start, min(stop, self.count))
-        places = places[self.delay.turns(places) >= self.next_turn]
+        if self.delay.horizon(start) < self.next_turn:
+            places = places[self.delay.turns(places) >= self.next_turn]
         return places, self._deal.read(self._seat, places)
 
     def deliveries(self, count: int) -> Ints:

@@ -112,8 +112,10 @@ class Engine:
         count = backend.lanes if settings.stages or settings.has_heavy_fields else 1
         demands = [source.demand for source in plan.sources]
         prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend, count)
-        together = max(min(backend.samples_together // settings.rows, prefetch // count), 1)
-        allotment = memory.allot(settings.memory, demands, min(prefetch, count * together + 1))
+        # One group more than there are lanes, so that a lane that ends need not wait for the loop.
+        together = max(min(backend.samples_together // settings.rows, prefetch // (count + 1)), 1)
+        decoding = (count + 1) * together if count > 1 else together + 1
+        allotment = memory.allot(settings.memory, demands, min(prefetch, decoding))
         pool = memory.BufferPool(allotment.total)
         self._pools.append(pool)
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"

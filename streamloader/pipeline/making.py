@@ -110,7 +110,7 @@ class Maker:
             handout.add_values(dicts, seen, fields or ())
             return dicts, None
         part = Part(0, 0, count, count)
-        with self._backend.workbench() as bench:
+        with self._backend.workbench(1) as bench:
             sheet = Sheet(bench, self._settings, (), [part])
             if sheet.fill(np.arange(count), samples):
                 return None
@@ -131,7 +131,7 @@ class Maker:
             parts.append(Part(number, start, count, self._settings.rows if padded else count))
             start += parts[-1].length
         results: list[Made | Exception] = []
-        with self._backend.workbench() as bench:
+        with self._backend.workbench(len(parts)) as bench:
             sheet = Sheet(bench, self._settings, self._extensions, parts)
             faults: Faults = {}
             if samples is not None:

@@ -24,6 +24,7 @@ Builder = Callable[[File, Callable[[int], None]], Awaitable[bytes]]
 
 _BUILDS_AT_ONCE = 8
 _LOCK_RETRY_SECONDS = 0.05
+_KEPT_BYTES = 2**24  # in all. Reading a page from its file costs as much as unpacking it
 
 
 async def indexes(
@@ -38,7 +39,7 @@ async def indexes(
 
     async def look(path: Path) -> None:
         with contextlib.suppress(StorageError, BadIndex):
-            found[path] = await _open(path)
+            found[path] = await _open(path, len(wanted))
 
     async def missing() -> list[Path]:
         await each(look, [path for path in wanted if path not in found], at_once=8)
@@ -47,12 +48,12 @@ async def indexes(
     if await missing():
         async with _lock(folder / f"{_digest(*sorted(path.name for path in wanted))}.lock"):
             if todo := await missing():
-                found |= await _build({path: wanted[path] for path in todo}, progress)
+                found |= await _build({path: wanted[path] for path in todo}, len(wanted), progress)
     return [found[path] for path in paths]
 
 
 async def _build(
-    shards: dict[Path, tuple[File, Builder]], progress: bool | None
+    shards: dict[Path, tuple[File, Builder]], count: int, progress: bool | None
 ) -> dict[Path, ShardIndex]:
     unsaved: list[OSError] = []
 
@@ -63,7 +64,7 @@ async def _build(
         if shard.version:
             try:
                 await asyncio.to_thread(write_atomically, path, content)
-                return await _open(path)
+                return await _open(path, count)
             except OSError as error:
                 unsaved.append(error)
         return ShardIndex(content, content, f"The index of {shard.url}")
@@ -81,10 +82,11 @@ async def _build(
     return dict(zip(shards, made, strict=True))
 
 
-async def _open(path: Path) -> ShardIndex:
+async def _open(path: Path, count: int) -> ShardIndex:
+    """One of `count` indexes."""
     file = LocalFile(str(path))
     await asyncio.to_thread(file.describe)
-    return await ShardIndex.open(file)
+    return await ShardIndex.open(file, _KEPT_BYTES // count)
 
 
 def _name(shard: File, build: Builder) -> str:

@@ -113,7 +113,7 @@ class _Folder:
         if file is None or entry.size != shard.size or entry.faults:
             return False
         try:
-            summary = (await ShardIndex.open(file)).summary
+            summary = (await ShardIndex.open(file, 0)).summary
         except index.BadIndex:
             return False
         return await edges(shard, summary.last_header) == summary.edges

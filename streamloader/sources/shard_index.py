@@ -19,8 +19,11 @@ class ShardIndex:
             raise index.BadIndex("is cut short")
 
     @classmethod
-    async def open(cls, file: File) -> "ShardIndex":
-        """Raises `BadIndex`."""
+    async def open(cls, file: File, whole_up_to: int) -> "ShardIndex":
+        """Raises `BadIndex`. A file of at most `whole_up_to` bytes is kept in memory."""
+        if file.size <= whole_up_to:
+            content = bytes(await read(file))
+            return cls(content, content, file.url)
         head = await read(file, 0, _FIRST_READ)
         if (size := index.head_size(head)) > len(head):
             head = await read(file, 0, size)

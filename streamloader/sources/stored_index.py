@@ -10,7 +10,7 @@ from ..formats.counts import ByName
 from ..formats.index import BadIndex
 from ..formats.manifest import Entry
 from ..storage.errors import MissingError
-from ..storage.files import UNKNOWN, File, read, read_all
+from ..storage.files import UNKNOWN, File, read_all
 from ..storage.stores import Stores
 from ..storage.tasks import each, together
 from . import shard_files
@@ -98,11 +98,7 @@ class StoredIndex:
                 file.size = entry.index_size
             else:
                 await self._stores.describe([file])
-            if file.size <= _READ_WHOLE_UP_TO:
-                content = bytes(await read(file))
-                index = ShardIndex(content, content, file.url)
-            else:
-                index = await ShardIndex.open(file)
+            index = await ShardIndex.open(file, _READ_WHOLE_UP_TO)
             if (index.summary.digest, index.summary.samples) != (entry.digest, entry.samples):
                 raise BadIndex("is not the one that the manifest lists")
         except BadIndex as error:

@@ -4,10 +4,11 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..formats.index import PAGE_SAMPLES, Page
@@ -24,19 +25,29 @@ PAGE_CACHE_BYTES = 2**28
 MAX_RAW_COLUMNS = 1024
 
 _PAGE_BITS = 32
+_WIDEST_KEYS = 128  # bytes, beyond which one long key would swell all that it travels with
 
 
 @dataclass(frozen=True)
 class _Table:
-    """A page, cut down to the wanted members."""
+    """A page, cut down to the wanted members. As bytes, whose short runs are quicker to join."""
 
-    places: Ints  # [sample, offset or size, selector]
-    keys: Any  # fixed-width bytes, which take a third of the memory of objects
+    places: bytes  # int64s, by [sample, offset or size, selector]
+    keys: bytes  # padded with zeros to `width`
+    width: int
     notes: Objects | None
+
+    @classmethod
+    def of(cls, page: Page, places: Ints, notes: Objects | None) -> "_Table":
+        keys = page.key_array()
+        return cls(places.tobytes(), keys.tobytes(), keys.itemsize, notes)
 
     @property
     def size(self) -> int:
-        return int(self.places.nbytes + self.keys.nbytes) + 8 * len(self.keys) + 512
+        return len(self.places) + len(self.keys) + 8 * len(self.keys) // self.width + 512
+
+
+_Run = tuple[_Table, int, int]  # and its first row and stop
 
 
 class TarCatalog:
@@ -79,22 +90,34 @@ class TarCatalog:
         pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
         pages += shards << _PAGE_BITS
         breaks = np.flatnonzero(np.diff(pages) | (np.diff(rows) - 1)) + 1
-        bounds = [0, *breaks.tolist(), len(numbers)]
-        wanted = pages[bounds[:-1]].tolist()
+        starts = np.concatenate([[0], breaks])
+        wanted, firsts = pages[starts].tolist(), rows[starts]
+        stops = firsts + np.diff(starts, append=len(numbers))
         tables = await self._load(set(wanted))
+        runs = list(
+            zip(map(tables.__getitem__, wanted), firsts.tolist(), stops.tolist(), strict=True)
+        )
 
-        samples = Samples.blank(self._selectors, len(numbers))
-        places, keys = [], []
-        firsts = rows[bounds[:-1]].tolist()
-        for page, first, (start, stop) in zip(wanted, firsts, pairwise(bounds), strict=True):
-            table, some = tables[page], slice(first, first + stop - start)
-            places.append(table.places[some])
-            keys += table.keys[some].tolist()
-            if table.notes is not None:
-                samples.detail[start:stop] = table.notes[some]
-        samples.offset[:], samples.size[:] = np.concatenate(places).swapaxes(0, 1)
-        samples.key[:] = keys
-        samples.url[:] = self._urls[shards]
+        count, step = len(numbers), 16 * len(self._selectors)
+        content = b"".join(
+            [table.places[first * step : stop * step] for table, first, stop in runs]
+        )
+        places = np.frombuffer(content, np.int64).reshape(count, 2, len(self._selectors))
+        detail = np.empty(count, object)
+        if any(table.notes is not None for table in tables.values()):
+            for start, (table, first, stop) in zip(starts.tolist(), runs, strict=True):
+                if table.notes is not None:
+                    detail[start : start + stop - first] = table.notes[first:stop]
+        samples = Samples(
+            self._selectors,
+            buffer=np.empty(count, object),
+            offset=places[:, 0].copy(),
+            size=places[:, 1].copy(),
+            key=_keys(runs, {table.width for table in tables.values()}),
+            url=self._urls.take(shards),
+            detail=detail,
+            seed=np.zeros(count, np.uint64),
+        )
         if int(samples.size.max(initial=0)) * len(self._selectors) > MAX_SAMPLE_BYTES:
             _refuse_oversized(samples)
         return Located(samples, shards)
@@ -119,7 +142,7 @@ class TarCatalog:
 
     def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
         if (places := self._regular(page, extensions)) is not None:
-            return _Table(places, page.key_array(), None)
+            return _Table.of(page, places, None)
         count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
         places = np.zeros((count, 2, len(self._selectors)), np.int64)
@@ -137,7 +160,7 @@ class TarCatalog:
             codes = np.split(page.extensions, np.cumsum(page.counts))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
-        return _Table(places, page.key_array(), notes)
+        return _Table.of(page, places, notes)
 
     def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
         """The places in a few steps, where all samples have the same members and lack none."""
@@ -151,6 +174,16 @@ class TarCatalog:
             return None
         both = np.concatenate([a.reshape(count, each) for a in (page.offsets, page.sizes)], axis=1)
         return both.take([columns, [each + column for column in columns]], axis=1)
+
+
+def _keys(runs: list[_Run], widths: set[int]) -> NDArray[Any]:
+    parts = [table.keys[first * table.width : stop * table.width] for table, first, stop in runs]
+    if len(widths) == 1 and max(widths) <= _WIDEST_KEYS:
+        return np.frombuffer(bytearray().join(parts), f"S{max(widths)}")
+    arrays = [
+        np.frombuffer(part, f"S{run[0].width}") for part, run in zip(parts, runs, strict=True)
+    ]
+    return np.concatenate(arrays, dtype=object if max(widths) > _WIDEST_KEYS else None)
 
 
 def _refuse_oversized(samples: Samples) -> None:

@@ -1,0 +1,48 @@
+"""Small arrays, such as labels, share a block and a copy, each of which costs more than they do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .handoff import Lease
+from .jpeg import Lane
+
+MOST_BYTES = 2**14  # of an array
+
+_ALIGNMENT = 256
+_LARGEST_BLOCK = 2**16  # which is all that keeping one array can keep
+_ARRAYS_IN_A_BATCH = 2  # a guess
+
+
+class Tray:
+    """For so many `batches`, which must all be finished before any is handed over."""
+
+    def __init__(self, lane: Lane, lease: Callable[[int], Lease], batches: int) -> None:
+        self._lane, self._lease, self._batches = lane, lease, batches
+        self._current: Lease | None = None
+        self._sent = 0
+        self._unsent = bytearray()
+
+    def put(self, values: NDArray[Any]) -> tuple[Lease, int]:
+        """Gives the block and the offset at which `values` will be, after `send`."""
+        room = max(-(-values.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+        at = self._sent + len(self._unsent)
+        if self._current is None or at + room > self._current.block.size:
+            self.send()
+            size = min(room * self._batches * _ARRAYS_IN_A_BATCH, _LARGEST_BLOCK)
+            self._current, self._sent, at = self._lease(size), 0, 0
+        self._unsent += values.tobytes().ljust(room, b"\0")
+        return self._current, at
+
+    def send(self) -> None:
+        """Queues the copy."""
+        if self._current is not None and self._unsent:
+            content, self._unsent = np.frombuffer(self._unsent, np.uint8), bytearray()
+            self._lane.upload(self._current.block.address + self._sent, content)
+            self._sent += len(content)
+
+    def close(self) -> None:
+        self.send()
+        self._current = None
