@@ -36,6 +36,8 @@ class Reading:
 
     def set_up(self) -> None:
         os.environ.update(self.environment)
+        if not (self.cold or self.urls[0].startswith("s3:")):
+            data.read_through(self.urls)
         if self.one_core:
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         data.evict(self.urls if self.cold else ())

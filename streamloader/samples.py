@@ -4,6 +4,8 @@ numpy lets go of the GIL in any step over more than `FEW` numbers, and then wait
 Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
 """
 
+import ctypes
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +27,7 @@ FEW = 500
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
+_AllMemory = ctypes.c_char * 2**62
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,17 +122,31 @@ class Samples:
         column = self.selectors.index(selector)
         return self.offset[:, column], self.size[:, column]
 
+    @functools.cached_property
+    def bases(self) -> Ints:
+        """Where each sample's buffer begins in memory. The table must be filled by now."""
+        buffers = self.buffer.tolist()
+        return np.array([buffer.address or address_of(buffer.view) for buffer in buffers], np.int64)
+
+    def memory(self) -> Any:
+        """A slice of it, by `spans`, is a `bytes`, in one step. It keeps the buffers alive."""
+        memory = _AllMemory.from_address(0)
+        memory.buffers = self.buffer
+        return memory
+
     def addresses(self, selector: Selector) -> Ints:
         """Where one member of every sample begins in memory."""
-        bases = [buffer.address or address_of(buffer.view) for buffer in self.buffer.tolist()]
-        return self.column(selector)[0] + np.array(bases, np.int64)
+        return self.column(selector)[0] + self.bases
+
+    def spans(self, selector: Selector) -> tuple[list[int], list[int]]:
+        """Its addresses, and those of its ends. An end is before its start if it is missing."""
+        starts = self.addresses(selector)
+        return starts.tolist(), (starts + self.column(selector)[1]).tolist()
 
     def contents(self, selector: Selector) -> list[bytes]:
         """Copies of one member of every sample; empty where it is missing."""
-        offset, size = self.column(selector)
-        ends = offset + (size if self.complete else np.maximum(size, 0))
-        rows = zip(self.buffer.tolist(), offset.tolist(), ends.tolist(), strict=True)
-        contents = [buffer.view[start:end].tobytes() for buffer, start, end in rows]
+        memory = self.memory()
+        contents = [memory[start:end] for start, end in zip(*self.spans(selector), strict=True)]
         if any(details := self.detail.tolist()):
             for row, detail in enumerate(details):
                 if detail and detail.heads and selector in detail.heads:

@@ -34,7 +34,8 @@ class Handout:
         self.after = after  # so many samples
         self.given_at = time.perf_counter()
         self.finishing = 0.0  # seconds of the trainer's thread, since someone last reset this
-        self._left, self._finish, self._sizes = deque(enumerate(dicts)), finish, sizes
+        self._finish, self._sizes = finish, sizes
+        self._left: deque[Any] = deque(dicts if finish is None else enumerate(dicts))
         self._pop = self._left.popleft
         _handouts.add(self)
 
@@ -50,26 +51,27 @@ class Handout:
         """None once all are given, or once it is dropped."""
         finish = self._finish
         try:
-            row, sample = self._pop()
+            taken = self._pop()
         except IndexError:
             self.drop()
             return None
-        now = time.perf_counter()
-        if finish is not None:
-            try:
-                finish(row, sample)
-            except BaseException:
-                self._left.appendleft((row, sample))  # an interrupt loses nothing
-                raise
-            started, now = now, time.perf_counter()
-            self.finishing += now - started
-        self.given_at = now
-        return sample
+        if finish is None:
+            self.given_at = time.perf_counter()
+            return taken  # type: ignore[no-any-return]
+        try:
+            started = time.perf_counter()
+            finish(*taken)
+            self.given_at = time.perf_counter()
+        except BaseException:
+            self._left.appendleft(taken)  # an interrupt loses nothing
+            raise
+        self.finishing += self.given_at - started
+        return taken[1]  # type: ignore[no-any-return]
 
     def drop(self) -> None:
         """Lets go of the fetched bytes. Takes no lock, so a finalizer may call it."""
         # In this order, so that `take` never finds a sample and nothing to finish it with.
-        self._pop = deque[tuple[int, Sample]]().popleft
+        self._pop = deque[Any]().popleft
         self._finish = None
 
 
@@ -84,9 +86,10 @@ os.register_at_fork(after_in_child=_drop_all)
 
 def named(keys: Sequence[str], urls: Sequence[str]) -> list[Sample]:
     """How webdataset's dicts begin."""
+    local = {url for url in set(urls) if url.startswith("/")}
     return [
         {"__key__": key, "__url__": url, "__local_path__": url}
-        if url[:1] == "/"
+        if url in local
         else {"__key__": key, "__url__": url}
         for key, url in zip(keys, urls, strict=True)
     ]
@@ -111,16 +114,13 @@ def copying(samples: Samples) -> Finish:
 
     That memory is still in the processor's cache. The samples must have no details.
     """
-    buffers, members = samples.buffer.tolist(), []
-    for (extension,) in sorted(samples.selectors):
-        offsets, sizes = samples.column((extension,))
-        members.append((extension, offsets.tolist(), (offsets + sizes).tolist()))
+    members = [(one[0], *samples.spans(one)) for one in sorted(samples.selectors)]
+    memory = samples.memory()
 
     def finish(row: int, sample: Sample) -> None:
-        view = buffers[row].view
         for extension, starts, ends in members:
             if starts[row] <= ends[row]:
-                sample[extension] = view[starts[row] : ends[row]].tobytes()
+                sample[extension] = memory[starts[row] : ends[row]]
 
     return finish
 

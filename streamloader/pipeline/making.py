@@ -24,7 +24,7 @@ from .sample_stages import SampleStages
 _FEWEST_SPARES = 16
 _SEARCHES = 6  # each at another place in the data, and twice as long as the last
 _COPIED_LATE = 2**12  # bytes a sample; below it, a column at a time is quicker
-_LONGEST_RUN = 1024
+_LONGEST_RUN = 4096
 _RUN_BYTES = 2**21
 _MAPPED_RUN_BYTES = 2**26  # these take no memory of ours
 
