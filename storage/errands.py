@@ -1,4 +1,4 @@
-"""Runs the first tries at ranges on threads, each of which goes from one to the next by itself.
+"""Runs the first tries at ranges on other threads, which go from one to the next by themselves.
 
 A round through the event loop costs more than a range does, and a busy loop would leave the
 connections idle. So it hears of ranges several at a time, and at once only of one that has failed.
@@ -9,15 +9,13 @@ the loop; `shift` and `has_ended` for the thread) before it looks at the other's
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from collections import deque
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from .counters import Counters
-from .crew import Crew
-from .errors import StorageError
 from .flow import SHORT_BYTES, Flow
 from .http_range import FirstTry, HttpRange
 from .retry import Setback
@@ -30,15 +28,13 @@ _TELLINGS = 4  # for as many ranges as there are connections
 
 
 class Courier(Protocol):
-    """A connection, which one thread uses."""
+    """A connection."""
 
-    def fetch(self, errand: "Errand") -> bool:
-        """Blocks. Notes on `errand` what came of it, and tells whether it can take another."""
+    async def serve(self, errands: Iterator["Errand"]) -> None:
+        """On another thread, tries each and notes what came of it, for as long as it can.
 
-    def interrupt(self) -> None:
-        """From any thread. `fetch` then returns soon, with False."""
-
-    def release(self) -> None: ...
+        If cancelled, it still returns only once that thread has let go.
+        """
 
 
 class Way(Protocol):
@@ -119,12 +115,12 @@ class _Line:
 class Errands:
     """It belongs to the event loop that made it.
 
-    A *shift* is a task that holds a turn, a courier and a thread for as long as there are errands.
+    A *shift* is a task that holds a turn and a courier for as long as there are errands.
     """
 
     def __init__(self, flow: Flow, counters: Counters) -> None:
         self._flow, self._counters = flow, counters
-        self._loop, self._crew = asyncio.get_running_loop(), Crew()
+        self._loop = asyncio.get_running_loop()
         self._lines: dict[Way, _Line] = {}
         self._ended: deque[Errand] = deque()
         self._tick: asyncio.TimerHandle | None = None
@@ -154,7 +150,6 @@ class Errands:
         await cancel([shift for line in lines for shift in line.shifts])
         if self._tick:
             self._tick.cancel()
-        self._crew.close()
 
     def _staff(self, way: Way, line: _Line) -> None:
         while len(line.shifts) < min(self._flow.limit, len(line) + len(line.running)):
@@ -170,42 +165,39 @@ class Errands:
                 del self._lines[way]
 
     async def _shift(self, way: Way, line: _Line) -> None:
-        shift, courier = asyncio.current_task(), None
         async with self._flow.turn(0 if line.short else SHORT_BYTES + 1):
+            errands = self._handed_out(line, asyncio.current_task())
             try:
                 if len(line) and (courier := await way.courier()):
-                    work = functools.partial(self._work, line, courier, shift)
-                    await self._crew.run(work, courier.interrupt)
+                    await courier.serve(errands)
                 else:
                     self._ended.extend(iter(line.take, None))
             except Exception as error:  # such as that no thread can be had
                 log.debug("Ranges are left to aiohttp, because of a %s.", type(error).__name__)
                 self._ended.extend(iter(line.take, None))
             finally:
-                if courier:
-                    courier.release()
+                errands.close()
                 self._collect()
 
-    def _work(self, line: _Line, courier: Courier, shift: asyncio.Task[None] | None) -> None:
-        """On a thread."""
+    def _handed_out(
+        self, line: _Line, shift: asyncio.Task[None] | None
+    ) -> Generator[Errand, None, None]:
+        """On the courier's thread."""
         flow, errand = self._flow, line.take()
         while errand is not None:
-            wanted, may_go_on = errand.wanted, True
+            wanted = errand.wanted
             errand.began, errand.shift = time.monotonic(), shift
             line.running.add(errand)
             try:
                 if not (errand.is_watched or wanted.file.route.server.hushed):
-                    may_go_on = courier.fetch(errand)
-            except (Setback, StorageError) as error:
-                errand.error, may_go_on = error.with_traceback(None), False
-            except Exception as error:
-                errand.error, may_go_on = error, False
-            errand.ended, errand.had_queue = time.monotonic(), bool(line.long or line.short)
-            line.running.remove(errand)
-            errand.has_ended = True
-            self._ended.append(errand)
-            errand.group.out.discard(errand)
-            if errand.is_watched or not may_go_on or flow.wants_turns:
+                    yield errand
+            finally:
+                errand.ended, errand.had_queue = time.monotonic(), bool(line.long or line.short)
+                line.running.remove(errand)
+                errand.has_ended = True
+                self._ended.append(errand)
+                errand.group.out.discard(errand)
+            if errand.is_watched or flow.wants_turns:
                 return
             is_news = not errand.group.out or errand.filled < len(wanted.destination)
             if (errand := line.take()) and (is_news or len(self._ended) * _TELLINGS >= flow.limit):

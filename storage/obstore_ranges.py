@@ -3,15 +3,15 @@
 It gets one try at each range. It tells too little of a failure to act on, so a range that fails
 goes to aiohttp, where faults are diagnosed, repaired and resumed.
 
-Its blocking calls cost a quarter less than its asynchronous ones, but cannot be interrupted. So a
-try has a short time limit. A link that is too slow for that is no load on aiohttp.
+Its blocking calls would cost less over plain HTTP, but cannot be cancelled, and over TLS they wake
+their thread for each record of 16 KiB.
 """
 
 import asyncio
 import os
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,14 @@ from obstore.store import S3Store
 
 from .answers import Answer, check_version
 from .errands import Errand, Lead
+from .errors import StorageError
 from .http_file import HttpFile
 from .s3_clients import Clients, split
-from .transport import Transport, proxy_for
+from .side_loops import SideLoops
+from .transport import CONNECT_SECONDS, Transport, proxy_for
 
-TRY_SECONDS = 1.5
-
+_LARGE_BLOCK = 31 * 2**20  # glibc overlooks those of 32 MiB
+_LOOPS = 4  # each copies what it has received
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
 _REST_SECONDS = 5.0  # between single tries, until one succeeds
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -38,55 +40,51 @@ _PROCESS = os.getpid()  # a forked child lacks obstore's threads, and would wait
 
 
 class _Bucket:
-    """A way for errands. Its couriers know a file by its key."""
+    """A way for errands, and each of its couriers too. It knows a file by its key."""
 
-    def __init__(self, store: S3Store) -> None:
+    def __init__(self, store: S3Store, loops: SideLoops) -> None:
         self.store: S3Store | None = store
-        self.failures = 0
-        self.rest_until = 0.0
+        self._loops = loops
+        self._failures = 0
+        self._rest_until = 0.0
 
     @property
     def rests(self) -> bool:
-        return self.failures >= _MAX_FAILURES and time.monotonic() < self.rest_until
+        return self._failures >= _MAX_FAILURES and time.monotonic() < self._rest_until
 
-    async def courier(self) -> "_Courier":
-        return _Courier(self)
+    async def courier(self) -> "_Bucket":
+        return self
 
+    async def serve(self, errands: Iterator[Errand]) -> None:
+        await self._loops.run(lambda: self._work(errands))
 
-@dataclass
-class _Courier:
-    bucket: _Bucket
-    is_interrupted: bool = False
+    async def _work(self, errands: Iterator[Errand]) -> None:
+        for errand in errands:
+            if not self.rests:
+                self._rest_until = time.monotonic() + _REST_SECONDS
+                try:
+                    await self._try(errand)
+                except StorageError as error:
+                    errand.error = error.with_traceback(None)  # or it would be in a cycle
+                self._failures = self._failures + 1 if errand.is_spoilt else 0
 
-    def fetch(self, errand: Errand) -> bool:
-        bucket = self.bucket
-        if bucket.store is not None and not (bucket.rests or self.is_interrupted):
-            bucket.rest_until = time.monotonic() + _REST_SECONDS
-            self._try(bucket.store, errand)
-            bucket.failures = bucket.failures + 1 if errand.is_spoilt else 0
-        return not self.is_interrupted
-
-    def interrupt(self) -> None:
-        self.is_interrupted = True
-
-    def release(self) -> None:
-        pass
-
-    def _try(self, store: S3Store, errand: Errand) -> None:
+    async def _try(self, errand: Errand) -> None:
         file, start, room = errand.wanted.file, errand.wanted.offset, errand.wanted.destination
-        errand.is_sent = True
+        assert self.store is not None
+        errand.is_sent, span = True, (start, start + len(room))
         try:
-            result = obstore.get(
-                store, errand.target, options={"range": (start, start + len(room))}
-            )
+            result = await obstore.get_async(self.store, errand.target, options={"range": span})
             meta = result.meta
-            content = memoryview(result.bytes())
+            content = memoryview(await result.bytes_async())
         except (BaseError, OSError, ValueError) as error:
             if status := _STATUS.search(str(error)):
                 file.route.server.answered = True
                 errand.error = Answer(int(status[1]), {}).setback()
             errand.is_spoilt = errand.error is None
             return
+        finally:
+            # A cancelled call's frame can outlive the loader, and would keep connections open.
+            result = None  # type: ignore[assignment]
         file.route.server.answered = True
         check_version(file, meta["size"], {"etag": tag} if (tag := meta["e_tag"]) else {})
         if len(content) != len(room):
@@ -101,6 +99,10 @@ class ObstoreRanges:
         self._clients, self._settings = clients, transport.settings
         self._buckets: dict[str, tuple[_Bucket | None, float]] = {}
         self._making = asyncio.Lock()
+        self._loops = SideLoops(_LOOPS)
+        # glibc keeps freed memory up to twice the largest block that it has seen freed. Otherwise
+        # it hands obstore's buffers back to the kernel, and a third of their pages fault anew.
+        np.empty(_LARGE_BLOCK, np.uint8)
 
     async def lead(self, file: HttpFile) -> Lead | None:
         name, key = split(file.url)
@@ -110,12 +112,16 @@ class ObstoreRanges:
             async with self._making:
                 if self._lacks(name):
                     now, store = time.monotonic(), await self._make(name)
-                    self._buckets[name] = None if store is None else _Bucket(store), now
+                    self._buckets[name] = (
+                        None if store is None else _Bucket(store, self._loops),
+                        now,
+                    )
         bucket = self._buckets[name][0]
         return None if bucket is None or bucket.rests else Lead(bucket, key)
 
     def close(self) -> None:
-        """Its connections close with their stores, a moment later."""
+        """Once the errands have ended. Connections close with their stores, a moment later."""
+        self._loops.close()
         while self._buckets:
             if bucket := self._buckets.popitem()[1][0]:
                 bucket.store = None  # an error's frames may keep the bucket
@@ -132,8 +138,13 @@ class ObstoreRanges:
         scope = link.query.get("X-Amz-Credential", "//us-east-1/s3/aws4_request").split("/")
         if scope[-2:] != ["s3", "aws4_request"]:
             return None
-        timeout = timedelta(seconds=min(self._settings.timeout, TRY_SECONDS))
-        options: Any = {"allow_http": True, "timeout": timeout}
+        timeout = self._settings.timeout
+        options: Any = {
+            "allow_http": True,
+            "connect_timeout": timedelta(seconds=min(timeout, CONNECT_SECONDS)),
+            "read_timeout": timedelta(seconds=timeout),
+            "timeout": timedelta(days=1),
+        }
         if proxy := proxy_for(link.scheme, f"{link.host}:{link.port}"):
             options["proxy_url"] = proxy
         config: Any = {

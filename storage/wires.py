@@ -9,10 +9,11 @@ import asyncio
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .crew import Crew
 from .errands import Errand
 from .errors import StorageError
 from .retry import Setback
@@ -41,7 +42,7 @@ class Wires:
         setback_of: Callable[[BaseException], Setback],
     ) -> None:
         self._most, self._timeout, self._connect_timeout = most, timeout, connect_timeout
-        self.setback_of = setback_of
+        self.setback_of, self.crew = setback_of, Crew()
         self._idle: deque[_Idle] = deque()
         self._rest_until: dict[Address, float] = {}
 
@@ -64,6 +65,7 @@ class Wires:
         self._rest_until[address] = time.monotonic() + _REST_SECONDS
 
     def close(self) -> None:
+        self.crew.close()
         while self._idle:
             self._idle.pop().wire.close()
 
@@ -112,9 +114,25 @@ class _Courier:
     wire: Wire
     is_used: bool
     is_sound: bool = True
-    is_interrupted: bool = False
 
-    def fetch(self, errand: Errand) -> bool:
+    async def serve(self, errands: Iterator[Errand]) -> None:
+        is_reusable = False
+        try:
+            await self.wires.crew.run(lambda: self._work(errands), self.wire.interrupt)
+            is_reusable = self.is_sound
+        finally:
+            if is_reusable:
+                self.wires.keep(self.wire, self.address)
+            else:
+                self.wire.close()
+
+    def _work(self, errands: Iterator[Errand]) -> None:
+        for errand in errands:
+            self._try(errand)
+            if not self.is_sound:
+                return
+
+    def _try(self, errand: Errand) -> None:
         wanted, answer = errand.wanted, None
         span = wanted.offset, wanted.offset + len(wanted.destination) - 1
         errand.is_sent, self.is_sound = True, False
@@ -130,20 +148,9 @@ class _Courier:
                 errand.error = answer.setback()
         except Unusual:
             self.wires.rest(self.address)
-        except StorageError:
-            raise
+        except (Setback, StorageError) as error:
+            errand.error = error.with_traceback(None)  # or it would hold the errand in a cycle
         except (OSError, EOFError) as error:
             # Hanging up on an idle connection is no fault.
             if answer or not (self.is_used and isinstance(error, EOFError | ConnectionError)):
                 errand.error = self.wires.setback_of(error)
-        return self.is_sound and not self.is_interrupted
-
-    def interrupt(self) -> None:
-        self.is_interrupted = True
-        self.wire.interrupt()
-
-    def release(self) -> None:
-        if self.is_sound and not self.is_interrupted:
-            self.wires.keep(self.wire, self.address)
-        else:
-            self.wire.close()

@@ -130,7 +130,7 @@ class Samples:
 
     def memory(self) -> Any:
         """A slice of it, by `spans`, is a `bytes`, in one step. It keeps the buffers alive."""
-        memory = _AllMemory.from_address(0)
+        memory: Any = _AllMemory.from_address(0)
         memory.buffers = self.buffer
         return memory
 
