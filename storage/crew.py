@@ -25,21 +25,38 @@ class _Job:
             self.waiter.set_result(None)
 
 
+class _Hand:
+    """Each has its own queue. Threads that share one wake in single file, each with the GIL."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        # A daemon, since a loader that is left open is closed only after other threads have ended.
+        self.thread = threading.Thread(target=self._serve, name="streamloader-range", daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        while job := self.jobs.get():
+            try:
+                assert job.work is not None
+                job.work()
+            except Exception as error:
+                job.error = error
+            self._loop.call_soon_threadsafe(job.end)
+            del job  # an idle thread must not keep a buffer alive
+
+
 class Crew:
-    """It belongs to the event loop that made it, and grows until no job waits for another."""
+    """It belongs to the event loop that made it, and has a thread for each job."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._busy = 0
+        self._idle: list[_Hand] = []
 
-    async def run(self, work: Callable[[], None], interrupt: Callable[[], object] = int) -> None:
+    async def run(self, work: Callable[[], None], interrupt: Callable[[], object]) -> None:
         """If cancelled, it calls `interrupt`, and still returns only once `work` has."""
-        if self._busy >= len(self._threads):
-            self._grow()
-        self._jobs.put(job := _Job(work, self._loop.create_future()))
-        self._busy += 1
+        hand = self._idle.pop() if self._idle else _Hand(self._loop)
+        hand.jobs.put(job := _Job(work, self._loop.create_future()))
         try:
             await job.waiter
             if job.error:
@@ -51,32 +68,12 @@ class Crew:
                 await to_the_end(job.waiter)
             raise
         finally:
-            self._busy -= 1
+            self._idle.append(hand)
             job.error = None  # its traceback holds this frame
 
     def close(self) -> None:
-        for _ in self._threads:
-            self._jobs.put(None)
-        while self._threads:
-            self._threads.pop().join()
-
-    def _grow(self) -> None:
-        # A daemon, since a loader that is left open is closed only after other threads have ended.
-        thread = threading.Thread(target=self._serve, name="streamloader-range", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # the process may have no more, so jobs take turns
-            if not self._threads:
-                raise
-        else:
-            self._threads.append(thread)
-
-    def _serve(self) -> None:
-        while job := self._jobs.get():
-            try:
-                assert job.work is not None
-                job.work()
-            except Exception as error:
-                job.error = error
-            self._loop.call_soon_threadsafe(job.end)
-            del job  # an idle thread must not keep a buffer alive
+        """Once no job is left."""
+        for hand in self._idle:
+            hand.jobs.put(None)
+        while self._idle:
+            self._idle.pop().thread.join()

@@ -125,6 +125,10 @@ class Errands:
         self._ended: deque[Errand] = deque()
         self._tick: asyncio.TimerHandle | None = None
 
+    @property
+    def are_running(self) -> bool:
+        return bool(self._lines)
+
     def add(self, wanted: HttpRange, lead: Lead, group: Group) -> None:
         group.out.add(errand := Errand(wanted, lead.target, group))
         if (line := self._lines.get(lead.way)) is None:

@@ -17,7 +17,7 @@ async def fetch(transport: Transport, ranges: Sequence[HttpRange]) -> None:
         group = _Group(one_done)
         try:
             for wanted in ranges:
-                await group.down_to(2 * transport.flow.limit)
+                await group.down_to(transport.backlog_limit)
                 await wanted.file.route.server.turn()
                 group.unfilled += 1
                 lead = None

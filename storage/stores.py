@@ -106,7 +106,7 @@ class Stores:
     async def room_for(self, file: File) -> None:
         """Waits, first come first served, until the connections will soon need more to `read`."""
         if (transport := self._transport) and isinstance(file, RemoteFile) and not file.cached:
-            await transport.backlog.below(lambda: 2 * transport.flow.limit)
+            await transport.backlog.below(lambda: transport.backlog_limit)
 
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""

@@ -114,6 +114,11 @@ class Transport:
             self._wires.close()
             await self._session.close()
 
+    @property
+    def backlog_limit(self) -> int:
+        """Errands cost little while they wait, and go on while the loop is held up."""
+        return self.flow.limit * (6 if self.errands.are_running else 2)
+
     async def by_wire(self, file: "HttpFile") -> Lead | None:
         request = await file.route.request()
         if (address := request.plain_address) is None or self._proxy("http", request.server):

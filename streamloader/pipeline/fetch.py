@@ -105,7 +105,7 @@ async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Sup
     files = reads.located.files or files
     if len(reads.file):
         await stores.room_for(files[reads.file[0]])
-    buffer = supply.pool.lease(reads.size)
+    buffer = supply.pool.lease(supply.capacity(reads.size))
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
     )

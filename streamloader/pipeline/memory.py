@@ -20,8 +20,9 @@ from ..settings import Settings
 SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
 READ_AHEAD = 2**28
-# Mapped samples leave their buffers untouched, so larger steps cost nothing, and save Python time.
-_MAPPED_STRIDE = 4
+# Larger steps save Python time. They cost nothing where samples are mapped, and leave their buffers
+# untouched, or are remote, so that many connections fill one.
+_LONG_STRIDE = 4
 
 _MOST_PREFETCHED = 256
 _HUGE_PAGE = 2**21
@@ -38,6 +39,7 @@ class Demand:
     fraction: float  # of all samples
     fixed: int = 0  # held outside the buffers
     mapped: bool = False  # whether its samples can stay in their files' maps
+    remote: bool = False  # whether they come in blocks from a server
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotmen
     batch = int(sum(demand.batch for demand in demands) * _SLACK)
     floors = [int((d.window + d.batch) * _SLACK) + 2 * SMALLEST_BUFFER for d in demands]
     least = sum(floors) + batch + sum(demand.fixed for demand in demands)
-    strides = [_MAPPED_STRIDE if demand.mapped else 1 for demand in demands]
-    ahead = READ_AHEAD * min(*strides, 2)
+    strides = [_LONG_STRIDE if demand.mapped or demand.remote else 1 for demand in demands]
+    ahead = READ_AHEAD * (2 if all(demand.mapped for demand in demands) else 1)
     total = memory or max(min(least + lanes * batch + ahead, machine.memory() // 2), least)
     if total < least or (memory is None and least > machine.memory()):
         had = f"memory is {readable_bytes(total)}"
@@ -177,3 +179,7 @@ class Supply:
     pool: BufferPool
     budget: int
     buffer_size: int
+
+    def capacity(self, size: int) -> int:
+        """Of the buffer for a chunk."""
+        return capacity(1 << (size - 1).bit_length() if size <= self.buffer_size else size)

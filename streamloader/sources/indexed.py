@@ -6,7 +6,7 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from ..order.indexed import Hand, Order, Position, share
 from ..pipeline import fetch
 from ..pipeline.feed import Chunk, Feed, FeedStream
 from ..pipeline.in_maps import InMaps
-from ..pipeline.memory import Demand, Supply, capacity
+from ..pipeline.memory import Demand, Supply
 from ..samples import Samples
 from ..storage.files import File
 from ..storage.tasks import cancel, on_thread
 from .source import INDEXED, Context
+
+T = TypeVar("T")
 
 _BUFFERS_PER_SPAN = 16
 _FIRST_SPAN = 512
@@ -82,6 +84,7 @@ class IndexedSource:
             int(min(context.settings.rows * context.fraction, mine) * self._sample_size),
             context.fraction,
             mapped=not scattered and all(file.decision.mapped for file in self.files),
+            remote=is_remote,
         )
 
     def start(self, cycle: int) -> Position:
@@ -157,12 +160,12 @@ class IndexedSource:
 
         in_maps = InMaps(self.files) if self.demand.mapped and not self._unpack else None
         longest = min(int(_BUFFERS_PER_SPAN * supply.buffer_size / self._sample_size), _MAX_SPAN)
-        # Of the first n places, about n * n / (2 * window) are due. Maps have no reads to start
-        # early, so their first span is what the first batch needs, and no more.
-        needed = math.isqrt(2 * self._rows * hand.delay.window) + self._rows if in_maps else 0
+        # Of the first n places, about n * n / (2 * window) are due. So this is what the first batch
+        # needs, and its shards are opened in one round of requests.
+        needed = math.isqrt(2 * self._rows * hand.delay.window) + self._rows
         start, length = hand.first_place, max(min(needed, longest), _FIRST_SPAN)
         while start < hand.count:
-            places, numbers = hand.reads(start, start + length)
+            places, numbers = await self._aside(hand.reads, start, start + length)
             start, length = start + length, max(min(2 * length, longest), _FIRST_SPAN)
             if not len(places):
                 continue
@@ -172,10 +175,20 @@ class IndexedSource:
                 yield deque([(size, functools.partial(chunk, places, samples))])
             else:
                 plans = fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size)
+                planned: list[fetch.Reads] = await self._aside(list, plans)
                 yield deque(
-                    (capacity(reads.size), functools.partial(chunk, places[reads.rows], reads))
-                    for reads in plans
+                    (supply.capacity(r.size), functools.partial(chunk, places[r.rows], r))
+                    for r in planned
                 )
+
+    async def _aside(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Among busy threads, numpy's many waits for the GIL would hold up the loop.
+
+        But where files are read, planning must not queue behind the reads for a thread.
+        """
+        if self.demand.remote or self.demand.mapped:
+            return await on_thread(function, *arguments)
+        return function(*arguments)
 
     async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
         located = await self._locate(hand, numbers)

@@ -60,11 +60,11 @@ async def test_reads_are_put_off_in_order_while_enough_are_waiting(make, bucket,
     async def chunk(number):
         await stores.room_for(file)
         begun.append(number)
-        return await fetched(stores, [(file, 1, 1)] * 4)
+        return await fetched(stores, [(file, 1, 1)] * 12)
 
     first, *later = (asyncio.create_task(chunk(number)) for number in range(4))
     while len(proxy.data_requests()) < 2:
         await asyncio.sleep(0.01)
     assert begun == [0]
     await cancel([first])
-    assert await asyncio.gather(*later) == [[b"b"] * 4] * 3 and begun == [0, 1, 2, 3]
+    assert await asyncio.gather(*later) == [[b"b"] * 12] * 3 and begun == [0, 1, 2, 3]
