@@ -53,7 +53,8 @@ class _Landing(asyncio.BufferedProtocol):
             failure = await self._ended
         finally:
             self._timer.cancel()
-            self._room = memoryview(b"")
+            # TLS remembers its last buffered protocol, which must not keep the destination.
+            self._room, self._progress = memoryview(b""), lambda _: None
             if not self._transport.is_closing():
                 self._transport.set_protocol(self._owner)
         if failure:

@@ -2,14 +2,13 @@
 
 It gets one try at each range. It tells too little of a failure to act on, so a range that fails
 goes to aiohttp, where faults are diagnosed, repaired and resumed.
-
-Its blocking calls would cost less over plain HTTP, but cannot be cancelled, and over TLS they wake
-their thread for each record of 16 KiB.
 """
 
+import abc
 import asyncio
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -22,6 +21,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from .answers import Answer, check_version
+from .crew import Crew
 from .errands import Errand, Lead
 from .errors import StorageError
 from .http_file import HttpFile
@@ -30,21 +30,22 @@ from .side_loops import SideLoops
 from .transport import CONNECT_SECONDS, Transport, proxy_for
 
 _LARGE_BLOCK = 31 * 2**20  # glibc overlooks those of 32 MiB
+_BLOCKING_SECONDS = 1.5
 _LOOPS = 4  # each copies what it has received
 _MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
 _REST_SECONDS = 5.0  # between single tries, until one succeeds
+_FAILURES = (BaseError, OSError, ValueError)
 _STATUS = re.compile(r"status code: (\d{3})")
 _UNFIT_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")  # obstore refuses or rewrites these
 
 _PROCESS = os.getpid()  # a forked child lacks obstore's threads, and would wait for them for ever
 
 
-class _Bucket:
+class _Bucket(abc.ABC):
     """A way for errands, and each of its couriers too. It knows a file by its key."""
 
-    def __init__(self, store: S3Store, loops: SideLoops) -> None:
-        self.store: S3Store | None = store
-        self._loops = loops
+    def __init__(self, store: S3Store) -> None:
+        self.store: Any = store
         self._failures = 0
         self._rest_until = 0.0
 
@@ -55,43 +56,87 @@ class _Bucket:
     async def courier(self) -> "_Bucket":
         return self
 
+    @abc.abstractmethod
+    async def serve(self, errands: Iterator[Errand]) -> None: ...
+
+    def _begin(self, errand: Errand) -> Any:
+        """The options of its request, or None if there is to be none."""
+        if self.rests:
+            return None
+        errand.is_sent, self._rest_until = True, time.monotonic() + _REST_SECONDS
+        start = errand.wanted.offset
+        return {"range": (start, start + len(errand.wanted.destination))}
+
+    def _land(self, errand: Errand, meta: Any, content: memoryview) -> None:
+        file, room = errand.wanted.file, errand.wanted.destination
+        file.route.server.answered = True
+        try:
+            check_version(file, meta["size"], {"etag": tag} if (tag := meta["e_tag"]) else {})
+        except StorageError as error:
+            errand.error = error.with_traceback(None)  # or it would hold the errand in a cycle
+            return
+        if len(content) != len(room):
+            return self._failed(errand, "")
+        np.copyto(np.asarray(room), np.asarray(content))  # which lets go of the GIL
+        errand.reach(len(room))
+        self._failures = 0
+
+    def _failed(self, errand: Errand, message: str) -> None:
+        if status := _STATUS.search(message):
+            errand.wanted.file.route.server.answered = True
+            errand.error = Answer(int(status[1]), {}).setback()
+        if errand.error is None:
+            errand.is_spoilt = True
+            self._failures += 1
+
+
+class _Awaited(_Bucket):
+    """For TLS, where a blocking call would wake its thread for each record of 16 KiB."""
+
+    def __init__(self, store: S3Store, loops: SideLoops) -> None:
+        super().__init__(store)
+        self._loops = loops
+
     async def serve(self, errands: Iterator[Errand]) -> None:
         await self._loops.run(lambda: self._work(errands))
 
     async def _work(self, errands: Iterator[Errand]) -> None:
         for errand in errands:
-            if not self.rests:
-                self._rest_until = time.monotonic() + _REST_SECONDS
-                try:
-                    await self._try(errand)
-                except StorageError as error:
-                    errand.error = error.with_traceback(None)  # or it would be in a cycle
-                self._failures = self._failures + 1 if errand.is_spoilt else 0
+            try:
+                if options := self._begin(errand):
+                    result = await obstore.get_async(self.store, errand.target, options=options)
+                    self._land(errand, result.meta, memoryview(await result.bytes_async()))
+            except _FAILURES as error:
+                self._failed(errand, str(error))
+            finally:
+                # A cancelled call's frame can outlive the loader, and would keep connections open.
+                result = None  # type: ignore[assignment]
 
-    async def _try(self, errand: Errand) -> None:
-        file, start, room = errand.wanted.file, errand.wanted.offset, errand.wanted.destination
-        assert self.store is not None
-        errand.is_sent, span = True, (start, start + len(room))
-        try:
-            result = await obstore.get_async(self.store, errand.target, options={"range": span})
-            meta = result.meta
-            content = memoryview(await result.bytes_async())
-        except (BaseError, OSError, ValueError) as error:
-            if status := _STATUS.search(str(error)):
-                file.route.server.answered = True
-                errand.error = Answer(int(status[1]), {}).setback()
-            errand.is_spoilt = errand.error is None
-            return
-        finally:
-            # A cancelled call's frame can outlive the loader, and would keep connections open.
-            result = None  # type: ignore[assignment]
-        file.route.server.answered = True
-        check_version(file, meta["size"], {"etag": tag} if (tag := meta["e_tag"]) else {})
-        if len(content) != len(room):
-            errand.is_spoilt = True
-            return
-        np.copyto(np.asarray(room), np.asarray(content))  # which lets go of the GIL
-        errand.reach(len(room))
+
+class _Blocking(_Bucket):
+    """For plain HTTP, where it is faster. A call cannot be interrupted, so it has a time limit.
+
+    A link that is too slow for that limit is no load on aiohttp.
+    """
+
+    def __init__(self, store: S3Store, crew: Crew) -> None:
+        super().__init__(store)
+        self._crew = crew
+
+    async def serve(self, errands: Iterator[Errand]) -> None:
+        stop = threading.Event()
+        await self._crew.run(lambda: self._work(errands, stop), stop.set)
+
+    def _work(self, errands: Iterator[Errand], stop: threading.Event) -> None:
+        for errand in errands:
+            try:
+                if options := self._begin(errand):
+                    result = obstore.get(self.store, errand.target, options=options)
+                    self._land(errand, result.meta, memoryview(result.bytes()))
+            except _FAILURES as error:
+                self._failed(errand, str(error))
+            if stop.is_set():
+                return
 
 
 class ObstoreRanges:
@@ -99,7 +144,7 @@ class ObstoreRanges:
         self._clients, self._settings = clients, transport.settings
         self._buckets: dict[str, tuple[_Bucket | None, float]] = {}
         self._making = asyncio.Lock()
-        self._loops = SideLoops(_LOOPS)
+        self._loops, self._crew = SideLoops(_LOOPS), Crew()
         # glibc keeps freed memory up to twice the largest block that it has seen freed. Otherwise
         # it hands obstore's buffers back to the kernel, and a third of their pages fault anew.
         np.empty(_LARGE_BLOCK, np.uint8)
@@ -111,17 +156,15 @@ class ObstoreRanges:
         if self._lacks(name):
             async with self._making:
                 if self._lacks(name):
-                    now, store = time.monotonic(), await self._make(name)
-                    self._buckets[name] = (
-                        None if store is None else _Bucket(store, self._loops),
-                        now,
-                    )
+                    now = time.monotonic()
+                    self._buckets[name] = await self._make(name), now
         bucket = self._buckets[name][0]
         return None if bucket is None or bucket.rests else Lead(bucket, key)
 
     def close(self) -> None:
         """Once the errands have ended. Connections close with their stores, a moment later."""
         self._loops.close()
+        self._crew.close()
         while self._buckets:
             if bucket := self._buckets.popitem()[1][0]:
                 bucket.store = None  # an error's frames may keep the bucket
@@ -129,7 +172,7 @@ class ObstoreRanges:
     def _lacks(self, bucket: str) -> bool:
         return bucket not in self._buckets or self._clients.outdated(self._buckets[bucket][1])
 
-    async def _make(self, bucket: str) -> S3Store | None:
+    async def _make(self, bucket: str) -> _Bucket | None:
         """Takes the address and region from a link that botocore signs, so that both agree."""
         if os.getpid() != _PROCESS:
             return None
@@ -138,12 +181,12 @@ class ObstoreRanges:
         scope = link.query.get("X-Amz-Credential", "//us-east-1/s3/aws4_request").split("/")
         if scope[-2:] != ["s3", "aws4_request"]:
             return None
-        timeout = self._settings.timeout
+        timeout, has_tls = self._settings.timeout, link.scheme == "https"
         options: Any = {
             "allow_http": True,
             "connect_timeout": timedelta(seconds=min(timeout, CONNECT_SECONDS)),
             "read_timeout": timedelta(seconds=timeout),
-            "timeout": timedelta(days=1),
+            "timeout": timedelta(days=1) if has_tls else timedelta(seconds=_BLOCKING_SECONDS),
         }
         if proxy := proxy_for(link.scheme, f"{link.host}:{link.port}"):
             options["proxy_url"] = proxy
@@ -165,7 +208,7 @@ class ObstoreRanges:
             }
 
         def make() -> S3Store:
-            if self._clients.ca_bundle and link.scheme == "https":
+            if self._clients.ca_bundle and has_tls:
                 options["root_certificate"] = Path(self._clients.ca_bundle).read_bytes()
             return S3Store(
                 bucket,
@@ -176,6 +219,7 @@ class ObstoreRanges:
             )
 
         try:
-            return await asyncio.to_thread(make)
-        except (BaseError, OSError, ValueError):
+            store = await asyncio.to_thread(make)
+        except _FAILURES:
             return None
+        return _Awaited(store, self._loops) if has_tls else _Blocking(store, self._crew)

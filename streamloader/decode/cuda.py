@@ -27,14 +27,14 @@ from .backend import Part
 from .cuda_canvas import CudaCanvas
 from .pillow_pool import PillowPool
 
-_MAX_COPIERS = 8
+_MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _SHORTEST_PACKED_ROW = 1024  # a shorter one would go up with too much of its neighbours
 _NVTX_COLOUR = 0xFF2A78D6
 
 
 class CudaBackend:
-    lanes = 4
+    lanes = 3
     samples_together = 2048
 
     def __init__(self, device: int, settings: Settings, threads: int) -> None:

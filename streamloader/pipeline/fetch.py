@@ -1,5 +1,6 @@
 """Fetches samples whose places are known, in few large reads."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ REMOTE_GAP = 2**18
 
 _OFFSET_BITS = 46
 _READ_ALIGNMENT = 64
+_RUNS_IN_A_BUFFER = 8  # at the least, for cuts between runs to fill it well
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> It
     )
     runs, run_starts = np.cumsum(new_run), np.flatnonzero(new_run)
     weights = np.concatenate([[0], np.cumsum(np.maximum(located.samples.size, 0).sum(axis=1) + 1)])
+    if weights[-1] * _RUNS_IN_A_BUFFER <= size * len(run_starts):
+        whole = _coalesce(located, runs, slice(0, len(numbers)), gap)
+        if parts := _cut_between_runs(whole, runs, run_starts, size):
+            yield from parts
+            return
     start, density = 0, 1.0
     while start < len(numbers):
         limit = len(numbers)
@@ -71,6 +78,39 @@ def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> It
             limit = stop - 1
         yield reads
         start = stop
+
+
+def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> list[Reads] | None:
+    """Far fewer steps than planning each part by itself. None if a run is too large for it."""
+    if whole.size <= size:
+        return [whole]
+    located, columns = whole.located, whole.located.samples.size.shape[1]
+    # For each run, and for the end: its first row, member, read and byte.
+    rows = np.append(run_starts, len(runs))
+    members = np.searchsorted(runs[whole.member // columns], np.arange(1, len(rows) + 1))
+    reads = np.append(whole.read, len(whole.file))[members]
+    places = np.append(whole.destination, whole.size)[reads]
+    if int(np.diff(places).max()) * 2 > size:
+        return None
+    parts, first, ends = [], 0, places.tolist()
+    while first < len(run_starts):
+        stop = bisect.bisect_right(ends, ends[first] + size) - 1
+        row, member, read = (slice(int(at[first]), int(at[stop])) for at in (rows, members, reads))
+        parts.append(
+            Reads(
+                row,
+                Located(located.samples[row], located.file[row], located.files),
+                ends[stop] - ends[first],
+                whole.file[read],
+                whole.start[read],
+                whole.length[read],
+                whole.destination[read] - ends[first],
+                whole.member[member] - row.start * columns,
+                whole.read[member] - read.start,
+            )
+        )
+        first = stop
+    return parts
 
 
 def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:

@@ -54,13 +54,14 @@ def default_prefetch(
     settings: Settings, demands: Sequence[Demand], backend: Backend, lanes: int
 ) -> int:
     """Enough batches to keep every lane busy, unless they are large."""
-    size = sum(demand.batch for demand in demands)
+    encoded, decoded = sum(demand.batch for demand in demands), 0
     for field in (settings.fields or {}).values():
         if isinstance(field, Image):
-            sample = (
-                20 * size if field.size is None else settings.rows * 3 * int(np.prod(field.size))
+            levels = (
+                20 * encoded if field.size is None else settings.rows * 3 * int(np.prod(field.size))
             )
-            size += sample * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
+            decoded += levels * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
+    size = max(encoded, decoded)  # a batch is held in one form or the other
     useful = (lanes + 1) * max(backend.samples_together // settings.rows, 1)
     return max(min(useful, backend.prefetch_bytes // max(size, 1), _MOST_PREFETCHED), 2)
 

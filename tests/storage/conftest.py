@@ -31,9 +31,13 @@ async def make(request):
 
 
 @pytest.fixture
-def proxy(bucket, monkeypatch):
+def proxy(request, bucket, monkeypatch):
     """Stands between the standard AWS variables and `bucket`."""
-    with Proxy(bucket.endpoint) as proxy:
+    tls = None
+    if "link" in request.fixturenames and request.getfixturevalue("link").endswith("https"):
+        tls, certificate = request.getfixturevalue("certified")
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+    with Proxy(bucket.endpoint, tls) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
 
@@ -51,11 +55,18 @@ def hurry(monkeypatch):
     monkeypatch.setattr(retry, "LONGEST_DELAY", retry.LONGEST_DELAY / 1000)
 
 
-@pytest.fixture(params=["aiohttp", "obstore"])
-def transport(request):
-    if not importlib.util.find_spec(request.param):
-        pytest.skip(f"needs {request.param}")
+@pytest.fixture(params=["aiohttp-http", "aiohttp-https", "obstore-http", "obstore-https"])
+def link(request):
+    """Each has its own way of making a first try. The scheme is that of `proxy`."""
     return request.param
+
+
+@pytest.fixture
+def transport(link):
+    name = link.partition("-")[0]
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"needs {name}")
+    return name
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rig import child
-from rig.proxy import Proxy, Refuse
+from rig.proxy import Delay, Proxy, Refuse
 from streamloader.storage.errors import StorageError
 
 from .reading import opened, whole
@@ -40,6 +40,26 @@ async def test_it_rests_when_it_alone_keeps_failing(make, bucket, proxy):
     proxy.inject(Refuse(403, "AccessDenied"), None, by_obstore)
     assert [await whole(stores, file) for _ in range(30)] == [b"data"] * 30
     assert sum(map(by_obstore, proxy.requests)) == 16
+
+
+async def test_it_is_tried_again_after_a_rest(make, bucket, proxy, monkeypatch):
+    monkeypatch.setattr("streamloader.storage.obstore_ranges._REST_SECONDS", 0)
+    stores = make(transport="obstore")
+    (file,) = await opened(stores, bucket.put("x.tar", b"data"))
+    proxy.inject(Refuse(403, "AccessDenied"), 20, by_obstore)
+    assert [await whole(stores, file) for _ in range(21)] == [b"data"] * 21
+    assert by_obstore(proxy.requests[-1]) and stores.counters.retries == 20
+
+
+async def test_a_range_too_slow_for_a_blocking_call_goes_to_aiohttp(
+    make, bucket, proxy, monkeypatch
+):
+    monkeypatch.setattr("streamloader.storage.obstore_ranges._BLOCKING_SECONDS", 0.1)
+    stores = make(transport="obstore", retries=0)
+    (file,) = await opened(stores, bucket.put("x.tar", b"data"))
+    proxy.inject(Delay(1000), None, by_obstore)
+    assert await whole(stores, file) == b"data"
+    assert not by_obstore(proxy.requests[-1])
 
 
 def test_a_forked_child_reads_and_both_exit_quietly(bucket):

@@ -101,6 +101,7 @@ async def test_a_redirect_to_nowhere_is_an_error(make, proxy, url, target):
         await opened(make(), url)
 
 
+@pytest.mark.parametrize("link", ["aiohttp-http", "obstore-http"])
 async def test_proxy_variables_are_obeyed(make, bucket, proxy, url, monkeypatch, transport):
     with Proxy(bucket.endpoint) as gate:
         monkeypatch.setenv("HTTP_PROXY", gate.url)

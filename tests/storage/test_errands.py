@@ -1,0 +1,147 @@
+"""First tries, which threads take one after another while the event loop is elsewhere."""
+
+import asyncio
+import gc
+import random
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+
+from rig.proxy import Cut, Delay, Drop, Refuse, Stall
+from rig.shards import payload
+from streamloader.storage import flow
+from streamloader.storage.errors import MissingError
+from streamloader.storage.stores import Read
+from streamloader.storage.tasks import cancel
+
+from .reading import fetched, opened
+
+pytestmark = pytest.mark.usefixtures("transport", "hurry")
+
+CONTENT = payload(6, 2**20)
+PIECE = 40_000
+WITH_ERRANDS = pytest.mark.parametrize("link", ["aiohttp-http", "obstore-http", "obstore-https"])
+
+
+@pytest.fixture
+def url(bucket, proxy):
+    return bucket.put("x.tar", CONTENT)
+
+
+def spans(file, count):
+    return [(file, number * 1000, PIECE) for number in range(count)]
+
+
+def pieces(count):
+    return [CONTENT[number * 1000 :][:PIECE] for number in range(count)]
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+@WITH_ERRANDS
+async def test_ranges_go_on_while_the_loop_is_held_up(make, proxy, url):
+    stores = make(connections=4)
+    (file,) = await opened(stores, url)
+    proxy.inject(Delay(0.2), times=4)
+    read = asyncio.create_task(fetched(stores, spans(file, 20)))
+    await until(lambda: len(proxy.data_requests()) >= 4)
+    while len(proxy.data_requests()) < 20:
+        time.sleep(0.005)
+    assert await read == pieces(20)
+    assert (stores.counters.requests, stores.counters.bytes_fetched) == (21, 20 * PIECE)
+
+
+async def test_another_request_gets_a_turn_among_many_ranges(make, proxy, url):
+    stores = make(connections=1)
+    (file,) = await opened(stores, url)
+    proxy.inject(Delay(0.02), times=None)
+    read = asyncio.create_task(fetched(stores, spans(file, 60)))
+    await until(proxy.data_requests)
+    await stores.open(url)
+    assert await fetched(stores, [(file, 5, 3)]) == [CONTENT[5:8]]
+    assert not read.done()
+    await cancel([read])
+
+
+async def test_an_error_ends_its_own_group_and_no_other(make, bucket, proxy, url):
+    stores = make(connections=3)
+    file, gone = await opened(stores, url, bucket.put("gone.tar", CONTENT))
+    proxy.inject(Refuse(404, "NoSuchKey"), None, lambda request: "gone" in request.path)
+    groups = [spans(file, 9), [*spans(file, 4), (gone, 0, 9), *spans(file, 40)], spans(file, 9)]
+    before, failed, after = await asyncio.gather(
+        *(fetched(stores, group) for group in groups), return_exceptions=True
+    )
+    assert before == after == pieces(9) and isinstance(failed, MissingError)
+
+
+async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy, url, monkeypatch):
+    monkeypatch.setattr(flow, "LEAST_PATIENCE", 0.02)
+    stores, rng = make(connections=6, timeout=0.2), random.Random(0)
+    (file,) = await opened(stores, url)
+    proxy.inject_at_random(0.15, [Cut(), Stall(), Drop(), Delay(0.06), Refuse(500)])
+    tasks, abandoned = asyncio.all_tasks(), []
+
+    async def group():
+        count = rng.randint(1, 12)
+        rooms = np.zeros((count, PIECE), np.uint8)
+        reads = [Read(file, 1000 * number, room.data) for number, room in enumerate(rooms)]
+        read = asyncio.create_task(stores.read(reads, in_place=False))
+        if (await asyncio.wait([read], timeout=rng.choice([None, rng.random() / 20])))[0]:
+            await read
+            assert [room.tobytes() for room in rooms] == pieces(count)
+        else:
+            await cancel([read])
+        rooms[:] = 0
+        abandoned.append(rooms)
+
+    for _ in range(12):
+        await asyncio.gather(*(group() for _ in range(5)))
+    await until(lambda: asyncio.all_tasks() <= tasks)
+    await stores.close()
+    assert not any(rooms.any() for rooms in abandoned)
+
+
+@pytest.mark.parametrize("ending", ["filled", "cancelled", "failed"])
+async def test_a_group_that_has_ended_holds_no_buffer(make, bucket, proxy, url, ending):
+    before, stores = threading.enumerate(), make(connections=2, timeout=0.5)
+    (file,) = await opened(stores, url)
+    if ending == "cancelled":
+        proxy.inject(Stall(), times=None)
+    elif ending == "failed":
+        bucket.put("x.tar", CONTENT[::-1])
+    rooms = np.zeros((8, PIECE), np.uint8)
+    alive = weakref.ref(rooms)
+    gc.disable()
+    try:
+        read = asyncio.create_task(stores.read([Read(file, 0, r.data) for r in rooms], False))
+        del rooms
+        await until(read.done if ending != "cancelled" else proxy.data_requests)
+        await cancel([read])
+        del read
+        async with asyncio.timeout(20):
+            await until(lambda: alive() is None)
+    finally:
+        gc.enable()
+    await stores.close()
+    assert not [t for t in threading.enumerate() if t.name.endswith("range") and t not in before]
+
+
+@WITH_ERRANDS
+async def test_without_threads_aiohttp_fetches_everything(make, proxy, url, monkeypatch):
+    stores, start = make(), threading.Thread.start
+
+    def refuse(thread):
+        if thread.name == "streamloader-range":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    (file,) = await opened(stores, url)
+    assert await fetched(stores, spans(file, 10)) == pieces(10)
+    assert all("aiohttp" in request.headers["User-Agent"] for request in proxy.requests)
