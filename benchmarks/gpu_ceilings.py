@@ -1,6 +1,5 @@
 """What the host can do with no loader. Virtual machines of one type differ threefold in this."""
 
-import asyncio
 import os
 import random
 import time
@@ -40,15 +39,15 @@ def ranges(bucket: str, paths: Sequence[str], seconds: float) -> Figures:
     store = obstore.store.S3Store(bucket, client_options={"allow_http": True})
     size = min(map(os.path.getsize, paths))
 
-    async def pull(until: float) -> int:
+    def pull(until: float) -> int:
         count = 0
         while time.perf_counter() < until:
             key, start = Path(random.choice(paths)).name, random.randrange(size - BLOCK_BYTES)
-            count += len(await obstore.get_range_async(store, key, start=start, length=BLOCK_BYTES))
+            count += len(obstore.get_range(store, key, start=start, length=BLOCK_BYTES))
         return count * SHARD_SAMPLES // size
 
-    async def pull_all() -> int:
-        until = time.perf_counter() + seconds
-        return sum(await asyncio.gather(*(pull(until) for _ in range(_CONNECTIONS))))
+    def pull_all(_: int) -> int:
+        with ThreadPoolExecutor(_CONNECTIONS) as threads:
+            return sum(threads.map(pull, [time.perf_counter() + seconds] * _CONNECTIONS))
 
-    return timed(map(asyncio.run, [pull_all()])) | {"first batch s": 0.0}
+    return timed(map(pull_all, [0])) | {"first batch s": 0.0}

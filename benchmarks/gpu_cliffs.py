@@ -1,5 +1,6 @@
 """The usual job on data and trainers that are not usual."""
 
+import gc
 import io
 import time
 from collections.abc import Callable, Sequence
@@ -83,6 +84,7 @@ def _measure(
         options["batches_per_epoch"] = 10**6
     with jobs.loader(urls, device="cuda", **options) as loader:
         data.evict(urls if cold else ())
+        gc.collect()
         figures = timed(map(step, loader), 1e9 if cold else seconds)
         stats = loader.stats()
         return figures | {

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import json
 import multiprocessing
 import os
@@ -56,7 +55,6 @@ def cpu_seconds() -> float:
 
 def timed(counts: Iterable[int], seconds: float = 1e9, sync: Callable[[], object] = int) -> Figures:
     """Consumes `counts`, each the number of samples just taken, for at most `seconds`."""
-    gc.collect()  # or one full collection, which the imports have made due, would be timed
     started, cpu, samples, first = time.perf_counter(), cpu_seconds(), 0, None
     for count in counts:
         samples += count

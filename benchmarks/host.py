@@ -8,6 +8,7 @@ share the machine's cores with the reader, and their CPU time is not counted.
 
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import random
@@ -138,9 +139,10 @@ def s3(bench: Bench) -> None:
 
 def tls(bench: Bench) -> None:
     with bench.on_s3(tls=True) as reading:
-        few, more = (replace(reading, urls=reading.urls[:count]) for count in (4, 16))
-        cases = {"webdataset": partial(webdataset, few)}
-        cases |= {transport: _over(transport, more, again=True) for transport in TRANSPORTS}
+        cases = {"webdataset": partial(webdataset, replace(reading, urls=reading.urls[:4]))}
+        for transport, size in itertools.product(TRANSPORTS, (None, 256)):
+            name = f"{transport}, batch_size={size}"
+            cases[name] = _over(transport, reading, again=True, batch_size=size)
         compare("S3 over TLS, in order, every payload copied", cases, bench.rounds)
 
 

@@ -1,5 +1,6 @@
 """The ImageNet training job: decode, random resized crop to 224, flip, normalise, float16."""
 
+import gc
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ def loader(urls: Sequence[str], image: dict[str, Any] | None = None, **options: 
 def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
     """A first pass, from the request for its first batch. Opening the loader is not timed."""
     with loader(urls, device="cuda", **options) as batches:
+        gc.collect()  # or the full collection that the imports have made due would be timed
         return timed((len(batch["label"]) for batch in batches), seconds)
 
 
@@ -69,6 +71,7 @@ def dali(
 ) -> Figures:
     """Its steady rate: unlike ours, its first batches are not timed."""
     pipeline = dali_pipeline(urls, threads, hardware)
+    gc.collect()
     for _ in range(warm):
         pipeline.run()
     return timed((len(outputs[0]) for outputs in iter(pipeline.run, None)), seconds)

@@ -76,14 +76,15 @@ def local(bench: Bench) -> None:
     compare(f"Local shards to float16 batches, {size / 1e9:.1f} GB", cases, bench.rounds)
 
 
-def s3(bench: Bench) -> None:
+def s3(bench: Bench, tls: bool = False) -> None:
     import botocore.session
 
     def upload(path: str) -> None:
         client.put_object(Bucket="photos", Key=Path(path).name, Body=Path(path).read_bytes())
 
-    with host_servers.minio(bench.scratch / "minio") as endpoint:
-        os.environ.update(host_servers.environment(endpoint))
+    certificate = host_servers.certify(bench.scratch / "certificates") if tls else None
+    with host_servers.minio(bench.scratch / "minio", certificate) as endpoint:
+        os.environ.update(host_servers.environment(endpoint, certificate))
         client = botocore.session.Session().create_client("s3")
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket="photos")
@@ -95,13 +96,17 @@ def s3(bench: Bench) -> None:
         for transport in ("aiohttp", "obstore")[: 1 + has_obstore]:
             options = {"storage": sl.Storage(transport=transport), "batches_per_epoch": 10**6}
             cases[f"streamloader, {transport}"] = partial(
-                jobs.ours, ["s3://photos"], 3 * bench.seconds, **options
+                jobs.ours, ["s3://photos"], 5 * bench.seconds, **options
             )
-        if has_obstore:
+        if has_obstore and not tls:
             cases["ranges, and no loader"] = partial(
                 gpu_ceilings.ranges, "photos", bench.shards[:S3_SHARDS], bench.seconds
             )
-        compare("From MinIO, against DALI from local disk", cases, bench.rounds)
+        compare(
+            f"{'Over TLS from' if tls else 'From'} MinIO, against DALI from local disk",
+            cases,
+            bench.rounds,
+        )
 
 
 def training(bench: Bench) -> None:
@@ -116,7 +121,13 @@ def cliffs(bench: Bench) -> None:
     compare("Other data and trainers, against the usual job", cases, bench.rounds)
 
 
-BENCHMARKS = {"local": local, "s3": s3, "training": training, "cliffs": cliffs}
+BENCHMARKS = {
+    "local": local,
+    "s3": s3,
+    "tls": partial(s3, tls=True),
+    "training": training,
+    "cliffs": cliffs,
+}
 
 
 def main() -> None:

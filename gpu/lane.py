@@ -26,20 +26,26 @@ _idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
 
 
 @functools.cache
-def _module() -> Any:
-    # taps.cu needs each floating-point operation rounded by itself.
-    return cupy.RawModule(code=kernels.source(), options=("--std=c++17", "--fmad=false"))
+def _kernels(stages: tuple[str, ...], device: int) -> dict[str, Any]:
+    """Compiles them, or finds them in CuPy's cache."""
+    code = kernels.source(stages)
+    with _compiling, cupy.cuda.Device(device):
+        # taps.cu needs each floating-point operation rounded by itself.
+        module = cupy.RawModule(code=code, options=("--std=c++17", "--fmad=false"))
+        return {name: module.get_function(name).kernel for name in kernels.names(code)}
 
 
 @functools.cache
 def _kernel(name: str, device: int) -> Any:
-    with _compiling, cupy.cuda.Device(device):
-        return _module().get_function(name).kernel
+    is_for_arrays = name in kernels.names(kernels.source(kernels.ARRAY_STAGES))
+    stages = kernels.ARRAY_STAGES if is_for_arrays else kernels.JPEG_STAGES
+    return _kernels(stages, device)[name]
 
 
-def load_kernels(device: int) -> None:
-    """Compiles them, or finds them in CuPy's cache."""
-    for name in kernels.names(kernels.source()):
+@functools.cache
+def load_kernels(stages: tuple[str, ...], device: int) -> None:
+    """Ahead of their first launch."""
+    for name in _kernels(stages, device):
         _kernel(name, device)
 
 

@@ -7,7 +7,7 @@ Beside busy threads that wait costs more than the step, so what runs for each ba
 import ctypes
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,7 @@ Selector = tuple[str, ...]
 
 MISSING = -1
 FEW = 500
+_MOST_IN_FEW = 8 * FEW  # beyond it, the further steps cost more than the waits
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
@@ -192,6 +193,13 @@ def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate(arrays)
     content = bytearray().join([np.ascontiguousarray(array).data for array in arrays])
     return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
+
+
+def in_few(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
+    """`function` works on each value by itself, in many steps, none of which lets go of the GIL."""
+    if not FEW < len(values) <= _MOST_IN_FEW:
+        return function(values)
+    return _joined([function(values[at : at + FEW]) for at in range(0, len(values), FEW)])
 
 
 def sample_name(url: str, key: bytes) -> str:

@@ -3,7 +3,7 @@
 import re
 from importlib import resources
 
-STAGES = (
+JPEG_STAGES = (
     "header",
     "frame",
     "unstuff",
@@ -14,8 +14,9 @@ STAGES = (
     "colour",
     "taps",
     "resize",
-    "pack",
 )
+ARRAY_STAGES = ("pack",)
+STAGES = JPEG_STAGES + ARRAY_STAGES
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(")
@@ -26,8 +27,8 @@ def names(text: str) -> list[str]:
     return _KERNEL.findall(text)
 
 
-def source() -> str:
-    """Every stage as one text, headers included: CuPy's compile cache looks at the text alone."""
+def source(stages: tuple[str, ...] = STAGES) -> str:
+    """The stages as one text, headers included: CuPy's compile cache looks at the text alone."""
     included: set[str] = set()
 
     def expand(name: str) -> str:
@@ -37,4 +38,4 @@ def source() -> str:
         text = resources.files(__name__).joinpath(name).read_text().replace("#pragma once", "")
         return _INCLUDE.sub(lambda line: expand(line[1]), text)
 
-    return "\n".join(expand(f"{stage}.cu") for stage in STAGES)
+    return "\n".join(expand(f"{stage}.cu") for stage in stages)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..fields import Array, Image
-from ..gpu import arrays, handoff, tray
+from ..gpu import arrays, handoff, kernels, tray
 from ..gpu.lane import CudaLane, load_kernels
 from ..gpu.normalise import normalise
 from ..gpu.pack import pack
@@ -31,6 +31,7 @@ _MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
 _SHORTEST_PACKED_ROW = 1024  # a shorter one would go up with too much of its neighbours
 _NVTX_COLOUR = 0xFF2A78D6
+_KERNELS = ((Image, kernels.JPEG_STAGES), (Array, kernels.ARRAY_STAGES))
 
 
 class CudaBackend:
@@ -45,14 +46,15 @@ class CudaBackend:
         self.pillow = PillowPool(threads)
         copiers = min(max(threads * 2 // 3, 1), _MAX_COPIERS)
         self._copiers = Threads(copiers, "streamloader-upload")
-        gathers = any(isinstance(f, Image | Array) for f in (settings.fields or {}).values())
+        fields = (settings.fields or {}).values()
+        needed = [stages for kind, stages in _KERNELS if any(isinstance(f, kind) for f in fields)]
         with cupy.cuda.Device(device):
             self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
             self.pool = handoff.OutputPool(device, self.prefetch_bytes)
-            uploader = Uploader(device, self._copiers, copiers) if gathers else None
+            uploader = Uploader(device, self._copiers, copiers) if needed else None
             self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
-            if gathers:
-                load_kernels(device)
+            for stages in needed:
+                load_kernels(stages, device)
 
     @contextlib.contextmanager
     def workbench(self, batches: int) -> Iterator["_Workbench"]:

@@ -3,6 +3,7 @@
 gpu/kernels/frame.cu makes the same choices on the device.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..fields import Image
 from ..order.hashing import Hashes, Ints, hashed, key, uniform
-from ..samples import FEW
+from ..samples import in_few
 
 _ATTEMPTS = 10
 # What each of a sample's random numbers is for.
@@ -36,11 +37,7 @@ class Views:
 
 def field_seeds(seeds: Hashes, name: str) -> Hashes:
     """Two fields over one member are two views of it."""
-    own = key("field", name)
-    if len(seeds) <= FEW:
-        return hashed(own, seeds)
-    # In parts, so that none of the hash's eleven steps lets go of the GIL.
-    return np.concatenate([hashed(own, seeds[at : at + FEW]) for at in range(0, len(seeds), FEW)])
+    return in_few(functools.partial(hashed, key("field", name)), seeds)
 
 
 def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..order.delay import Delay
 from ..order.hashing import Ints
-from ..samples import Samples
+from ..samples import Samples, in_few
 
 
 class Window:
@@ -32,8 +32,8 @@ class Window:
 
     def add(self, places: Ints, samples: Samples, arrived: int) -> None:
         """`places` ascend, and `arrived` is the first that is still to come."""
-        turns = self._delay.turns(places)
-        if len(turns) and turns.min() < self.next_turn:
+        turns = in_few(self._delay.turns, places)
+        if len(turns) and self._delay.horizon(int(places[0])) < self.next_turn:
             due = turns >= self.next_turn
             places, samples, turns = places[due], samples[due], turns[due]
         self._chunk = len(turns)
@@ -54,7 +54,7 @@ class Window:
             assert self.ready
             count = min(max(most, self._chunk), self.ready)
             turns, self._turns = self._turns[:count], self._turns[count:]
-            self._line_up(turns, self._ring.get(self._delay.places(turns)))
+            self._line_up(turns, self._ring.get(in_few(self._delay.places, turns)))
             self._ring.drop_before(self._delay.oldest(int(turns[-1]) + 1))
         turns, samples = self._lined_up.popleft()
         if len(turns) > most:

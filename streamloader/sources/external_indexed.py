@@ -42,7 +42,7 @@ class IndexedExternal(IndexedSource):
     async def close(self) -> None:
         await self._caller.close()
 
-    async def _produce(self, hand: Hand, feed: Feed, supply: Supply) -> None:
+    async def _produce(self, hand: Hand, feed: Feed, supply: Supply, is_awaited: bool) -> None:
         async def make(start: int, stop: int) -> Made:
             return await self._make(hand, hand.reads(start, stop)[1])
 

@@ -103,7 +103,7 @@ class IndexedSource:
                 hand := self._order.hand(at, self._seats, self._rank)
             ).cycle == position.cycle or endless:
                 try:
-                    await self._produce(hand, feed, supply)
+                    await self._produce(hand, feed, supply, is_awaited=at is position)
                 except asyncio.CancelledError as error:
                     error.__traceback__ = None  # or its frames would keep maps, in a cycle
                     raise
@@ -138,9 +138,9 @@ class IndexedSource:
         arguments.integer("cards", sum(cards for _, cards in deals), 0, self._order.samples - 1)
         return Position(arguments.integer("cycle", saved["cycle"], 0), deals)
 
-    async def _produce(self, hand: Hand, feed: Feed, supply: Supply) -> None:
+    async def _produce(self, hand: Hand, feed: Feed, supply: Supply, is_awaited: bool) -> None:
         await feed.begin(hand.delay, hand.next_turn)
-        spans = self._spans(hand, supply)
+        spans = self._spans(hand, supply, is_awaited)
         coming = asyncio.ensure_future(anext(spans, None))
         try:
             while chunks := await coming:
@@ -151,8 +151,10 @@ class IndexedSource:
         finally:
             await cancel([coming])
 
-    async def _spans(self, hand: Hand, supply: Supply) -> AsyncIterator[deque[_Coming]]:
-        """Short at first, for an early first batch. Then long, to share the cost of planning."""
+    async def _spans(
+        self, hand: Hand, supply: Supply, is_awaited: bool
+    ) -> AsyncIterator[deque[_Coming]]:
+        """Long, to share the cost of planning. But short at first, if a batch `is_awaited`."""
 
         async def chunk(places: Ints, content: fetch.Reads | Samples) -> Chunk:
             samples = content if isinstance(content, Samples) else await self._read(content, supply)
@@ -163,7 +165,10 @@ class IndexedSource:
         # Of the first n places, about n * n / (2 * window) are due. So this is what the first batch
         # needs, and its shards are opened in one round of requests.
         needed = math.isqrt(2 * self._rows * hand.delay.window) + self._rows
-        start, length = hand.first_place, max(min(needed, longest), _FIRST_SPAN)
+        start, length = (
+            hand.first_place,
+            max(min(needed, longest) if is_awaited else longest, _FIRST_SPAN),
+        )
         while start < hand.count:
             places, numbers = await self._aside(hand.reads, start, start + length)
             start, length = start + length, max(min(2 * length, longest), _FIRST_SPAN)

@@ -32,13 +32,13 @@ _WIDEST_KEYS = 128  # bytes, beyond which one long key would swell all that it t
 class _Table:
     """A page, cut down to the wanted members. As bytes, whose short runs are quicker to join."""
 
-    places: bytes  # int64s, by [sample, offset or size, selector]
+    places: bytes  # numbers, by [sample, offset or size, selector]
     keys: bytes  # padded with zeros to `width`
     width: int
     notes: Objects | None
 
     @classmethod
-    def of(cls, page: Page, places: Ints, notes: Objects | None) -> "_Table":
+    def of(cls, page: Page, places: NDArray[Any], notes: Objects | None) -> "_Table":
         keys = page.key_array()
         return cls(places.tobytes(), keys.tobytes(), keys.itemsize, notes)
 
@@ -81,6 +81,8 @@ class TarCatalog:
                 "dot, so keys must have none. Pass fields= to read some of them."
             )
         self._selectors = selectors or tuple((extension,) for extension in self.extensions)
+        # The narrower type halves the pages, whose fresh memory is much of what they cost.
+        self._number = np.dtype(np.int32 if all(e.size < 2**31 for e in entries) else np.int64)
         self._wants_notes = selectors is not None
         self._tables: OrderedDict[int, _Table] = OrderedDict()
         self._cached_bytes = 0
@@ -98,11 +100,11 @@ class TarCatalog:
             zip(map(tables.__getitem__, wanted), firsts.tolist(), stops.tolist(), strict=True)
         )
 
-        count, step = len(numbers), 16 * len(self._selectors)
+        count, step = len(numbers), 2 * self._number.itemsize * len(self._selectors)
         content = b"".join(
             [table.places[first * step : stop * step] for table, first, stop in runs]
         )
-        places = np.frombuffer(content, np.int64).reshape(count, 2, len(self._selectors))
+        places = np.frombuffer(content, self._number).reshape(count, 2, len(self._selectors))
         detail = np.empty(count, object)
         if any(table.notes is not None for table in tables.values()):
             for start, (table, first, stop) in zip(starts.tolist(), runs, strict=True):
@@ -111,8 +113,8 @@ class TarCatalog:
         samples = Samples(
             self._selectors,
             buffer=np.empty(count, object),
-            offset=places[:, 0].copy(),
-            size=places[:, 1].copy(),
+            offset=places[:, 0].astype(np.int64),
+            size=places[:, 1].astype(np.int64),
             key=_keys(runs, {table.width for table in tables.values()}),
             url=self._urls.take(shards),
             detail=detail,
@@ -142,7 +144,7 @@ class TarCatalog:
 
     def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
         if (places := self._regular(page, extensions)) is not None:
-            return _Table.of(page, places, None)
+            return _Table.of(page, places.astype(self._number), None)
         count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
         places = np.zeros((count, 2, len(self._selectors)), np.int64)
@@ -160,7 +162,7 @@ class TarCatalog:
             codes = np.split(page.extensions, np.cumsum(page.counts))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
-        return _Table.of(page, places, notes)
+        return _Table.of(page, places.astype(self._number), notes)
 
     def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
         """The places in a few steps, where all samples have the same members and lack none."""

@@ -96,6 +96,41 @@ def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
     assert np.array_equal(seen.cpu().numpy(), expected) == guarded
 
 
+def test_labels_that_share_a_block_are_right_whichever_of_them_a_slow_stream_has(
+    shards, torch, guarded
+):
+    side = torch.cuda.Stream()
+    seen = torch.zeros((20, 4), dtype=torch.int64, device="cuda")
+    with labelled(shards, device="cuda", output="torch", prefetch=4) as loader:
+        for _ in range(2):
+            list(map(len, loader))  # allocating would wait for the device, and hide the race
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10 * CYCLES_IN_100_MS)
+        for number, batch in enumerate(loader):
+            if number % 3 == 0:
+                batch["label"].record_stream(side)
+                with torch.cuda.stream(side):
+                    seen[number // 3].copy_(batch["label"])
+        torch.cuda.synchronize()
+    assert (seen.tolist() == np.arange(240).reshape(60, 4)[::3].tolist()) == guarded
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy", "numpy"])
+def test_small_arrays_are_on_the_card_before_a_stage_reads_them(shards, output):
+    def widened(batch):
+        wide = np.repeat(batch["label"][:, None], 500, 1)
+        return batch | {f"wide{n}": wide + n for n in range(5)} | {"none": wide[:, :0]}
+
+    stages = [
+        sl.MapBatch(widened),
+        sl.OnDevice(lambda batch: batch | {"sum": batch["label"] + batch["wide4"][:, -1]}),
+        sl.OnDevice(lambda batch: batch | {"late": np.arange(3)}),
+    ]
+    batches = epoch(shards, stages=stages, device="cuda", output=output)
+    assert [n for batch in batches for n in batch["sum"].tolist()] == list(range(4, 484, 2))
+    assert all(b["late"].tolist() == [0, 1, 2] and b["none"].shape == (4, 0) for b in batches)
+
+
 @pytest.mark.parametrize("waits", [True, False])
 def test_a_slab_is_not_filled_again_before_the_card_has_read_it(torch, monkeypatch, waits):
     from streamloader.gpu import driver, lane, uploader
