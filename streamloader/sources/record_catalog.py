@@ -64,8 +64,8 @@ class _Catalog(TarCatalog):
     async def locate(self, numbers: Ints) -> Located:
         located = await super().locate(numbers)
         within = numbers - self._starts[located.file]
-        located.samples.key[:] = whole_files.numbered_keys(self._stems, located.file, within)
-        return located
+        keys = whole_files.numbered_keys(self._stems, located.file, within)
+        return replace(located, samples=replace(located.samples, key=keys))
 
     async def first_features(self) -> list[str]:
         located = await self.locate(np.zeros(1, np.int64))
