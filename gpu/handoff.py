@@ -10,8 +10,9 @@ import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 
@@ -78,27 +79,38 @@ class _Shelf:
         return free
 
 
-class Lease:
-    """A block on loan."""
+class Span(NamedTuple):
+    address: int
+    size: int
 
-    def __init__(self, block: DeviceBlock, device: int) -> None:
+
+class Lease:
+    """A block on loan, or a part of one."""
+
+    def __init__(self, block: DeviceBlock | Span, device: int) -> None:
         self.block = block
         self.device = device
         self.streams: Streams = {}
-        self._is_written = False
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.block.address < self.block.size
 
     def hand_over(self, readers: Streams) -> None:
-        """Call when the writer has finished. From here on, only `readers` can be behind.
-
-        Batches that share the block each add theirs.
-        """
-        if not self._is_written:
-            self._is_written = True
-            self.streams.clear()
+        """Call when the writer has finished. From here on, only `readers` can be behind."""
+        self.streams.clear()
         self.streams.update(readers)
+
+
+class Shared:
+    """A block that is lent in parts. It comes back once this, and so every part, is dropped."""
+
+    def __init__(self, block: DeviceBlock) -> None:
+        self.block = block
+        # By each part's address. None until its streams have been given their events.
+        self.events: dict[int, list[Any] | None] = {}
+
+    def note(self, address: int, events: list[Any]) -> None:
+        self.events[address] = events
 
 
 def record(address: int, streams: Streams) -> bool:
@@ -128,21 +140,44 @@ class OutputPool:
 
     def lease(self, size: int, writer: Any) -> Lease:
         """Lends `size` bytes that work queued on the stream `writer` from now on may overwrite."""
-        size = _rounded(size)
-        free = self._take(size)
-        block = free.block if free else self._allocate(size)
-        for event in free.events if free else ():
-            driver.queue_behind(event.ptr, writer.ptr)
-        lease = Lease(block, self._device)
-        # The writer counts as a reader, in case its batch is abandoned with work still queued.
-        lease.streams[writer.ptr] = writer
-        _on_loan[block.address] = weakref.ref(lease)
-        when_dropped(lease, functools.partial(self._give_back, block, lease.streams))
-        return lease
+        block = self._for_writing(size, writer)
+        return self._lend(block, writer, functools.partial(self._give_back, block))
+
+    def shared(self, size: int, writer: Any) -> Shared:
+        """Like `lease`, but for `part` to lend."""
+        whole = Shared(self._for_writing(size, writer))
+        when_dropped(whole, functools.partial(self._reunite, whole.block, whole.events, writer))
+        return whole
+
+    def part(self, whole: Shared, offset: int, size: int, writer: Any) -> Lease:
+        span = Span(whole.block.address + offset, size)
+        whole.events[span.address] = None
+        return self._lend(span, writer, functools.partial(whole.note, span.address))
 
     def close(self) -> None:
         self._closed = True
         self._drop_free()
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._closed and os.getpid() == self._process
+
+    def _for_writing(self, size: int, writer: Any) -> DeviceBlock:
+        size = _rounded(size)
+        free = self._take(size)
+        for event in free.events if free else ():
+            driver.queue_behind(event.ptr, writer.ptr)
+        return free.block if free else self._allocate(size)
+
+    def _lend(
+        self, block: DeviceBlock | Span, writer: Any, give_back: Callable[[list[Any]], None]
+    ) -> Lease:
+        lease = Lease(block, self._device)
+        # The writer counts as a reader, in case its batch is abandoned with work still queued.
+        lease.streams[writer.ptr] = writer
+        _on_loan[block.address] = weakref.ref(lease)
+        when_dropped(lease, functools.partial(self._end, block.address, lease.streams, give_back))
+        return lease
 
     def _allocate(self, size: int) -> DeviceBlock:
         try:
@@ -164,10 +199,22 @@ class OutputPool:
             self._free.trim(self._keep)
             return taken
 
-    def _give_back(self, block: DeviceBlock, streams: Streams) -> None:
-        del _on_loan[block.address]
-        if self._closed or os.getpid() != self._process:
-            return
+    def _end(self, address: int, streams: Streams, give_back: Callable[[list[Any]], None]) -> None:
+        del _on_loan[address]
+        if self._is_open:
+            give_back(self._events_on(streams))
+
+    def _give_back(self, block: DeviceBlock, events: list[Any]) -> None:
+        self._returned.append(_Returned(block, events, self._spare_events))
+
+    def _reunite(self, block: DeviceBlock, parts: dict[int, list[Any] | None], writer: Any) -> None:
+        """If a part's streams are not accounted for, the block is freed, which waits for them."""
+        if self._is_open and None not in parts.values():
+            # A part may have been dropped before it was written.
+            events = self._events_on({writer.ptr: writer})
+            self._give_back(block, events + [e for some in parts.values() for e in some or ()])
+
+    def _events_on(self, streams: Streams) -> list[Any]:
         events = []
         runtime = cupy.cuda.runtime
         current = runtime.getDevice()
@@ -181,7 +228,7 @@ class OutputPool:
                 driver.record(events[-1].ptr, stream)
         finally:
             runtime.setDevice(current)
-        self._returned.append(_Returned(block, events, self._spare_events))
+        return events
 
 
 def _rounded(size: int) -> int:

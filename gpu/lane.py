@@ -21,32 +21,20 @@ _MAILBOX_BYTES = 2**20
 _LEAST_SCRATCH = 2**19  # growing one waits for the whole device
 _REGION_ALIGNMENT = 256
 _compiling = threading.Lock()
+_kernels: dict[tuple[str, int], Any] = {}  # by name and device
 # Streams are never destroyed: PyTorch's allocator remembers those that a stage has run on.
 _idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
 
 
 @functools.cache
-def _kernels(stages: tuple[str, ...], device: int) -> dict[str, Any]:
-    """Compiles them, or finds them in CuPy's cache."""
+def load_kernels(stages: tuple[str, ...], device: int) -> None:
+    """Before any launch. Compiles them, or finds them in CuPy's cache."""
     code = kernels.source(stages)
     with _compiling, cupy.cuda.Device(device):
         # taps.cu needs each floating-point operation rounded by itself.
         module = cupy.RawModule(code=code, options=("--std=c++17", "--fmad=false"))
-        return {name: module.get_function(name).kernel for name in kernels.names(code)}
-
-
-@functools.cache
-def _kernel(name: str, device: int) -> Any:
-    is_for_arrays = name in kernels.names(kernels.source(kernels.ARRAY_STAGES))
-    stages = kernels.ARRAY_STAGES if is_for_arrays else kernels.JPEG_STAGES
-    return _kernels(stages, device)[name]
-
-
-@functools.cache
-def load_kernels(stages: tuple[str, ...], device: int) -> None:
-    """Ahead of their first launch."""
-    for name in _kernels(stages, device):
-        _kernel(name, device)
+        for name in kernels.names(code):
+            _kernels.setdefault((name, device), module.get_function(name).kernel)
 
 
 class CudaLane:
@@ -142,7 +130,7 @@ class CudaLane:
 
     def launch(self, kernel: str, grid: tuple[int, int], threads: int, *arguments: int) -> None:
         self._busy = True
-        driver.launch(_kernel(kernel, self._device).ptr, grid, threads, arguments, self.stream.ptr)
+        driver.launch(_kernels[kernel, self._device].ptr, grid, threads, arguments, self.stream.ptr)
 
     def settle(self) -> None:
         """Waits for everything queued."""
@@ -171,4 +159,7 @@ class CudaLane:
 
 def lone_lane() -> CudaLane:
     """On the current device, copying on the caller's thread."""
-    return CudaLane(Uploader(cupy.cuda.Device().id))
+    device = cupy.cuda.Device().id
+    for stages in (kernels.JPEG_STAGES, kernels.ARRAY_STAGES):
+        load_kernels(stages, device)
+    return CudaLane(Uploader(device))

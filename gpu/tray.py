@@ -1,13 +1,12 @@
 """Small arrays, such as labels, share a block and a copy, each of which costs more than they do."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .handoff import Lease
-from .jpeg import Lane
+from .handoff import Lease, OutputPool, Shared
+from .lane import CudaLane
 
 MOST_BYTES = 2**14  # of an array
 
@@ -17,24 +16,24 @@ _ARRAYS_IN_A_BATCH = 2  # a guess
 
 
 class Tray:
-    """For so many `batches`, which must all be finished before any is handed over."""
+    """For the arrays of so many `batches`."""
 
-    def __init__(self, lane: Lane, lease: Callable[[int], Lease], batches: int) -> None:
-        self._lane, self._lease, self._batches = lane, lease, batches
-        self._current: Lease | None = None
+    def __init__(self, lane: CudaLane, pool: OutputPool, batches: int) -> None:
+        self._lane, self._pool, self._batches = lane, pool, batches
+        self._current: Shared | None = None
         self._sent = 0
         self._unsent = bytearray()
 
-    def put(self, values: NDArray[Any]) -> tuple[Lease, int]:
-        """Gives the block and the offset at which `values` will be, after `send`."""
+    def put(self, values: NDArray[Any]) -> Lease:
+        """Where `values` will be, after `send`."""
         room = max(-(-values.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
         at = self._sent + len(self._unsent)
         if self._current is None or at + room > self._current.block.size:
             self.send()
             size = min(room * self._batches * _ARRAYS_IN_A_BATCH, _LARGEST_BLOCK)
-            self._current, self._sent, at = self._lease(size), 0, 0
+            self._current, self._sent, at = self._pool.shared(size, self._lane.stream), 0, 0
         self._unsent += values.tobytes().ljust(room, b"\0")
-        return self._current, at
+        return self._pool.part(self._current, at, room, self._lane.stream)
 
     def send(self) -> None:
         """Queues the copy."""

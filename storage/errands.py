@@ -229,7 +229,8 @@ class Errands:
         self._tick = self._next_tick() if self._lines else None
         self._collect()
         late = time.monotonic() - self._flow.patience
-        for line in self._lines.values():
+        for way, line in self._lines.items():
+            self._staff(way, line)  # an errand that was being taken may not have been counted
             for errand in line.running.copy():
                 errand.tell()
                 if errand.began < late and not errand.is_watched:

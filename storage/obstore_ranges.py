@@ -6,6 +6,7 @@ goes to aiohttp, where faults are diagnosed, repaired and resumed.
 
 import abc
 import asyncio
+import math
 import os
 import re
 import threading
@@ -46,12 +47,14 @@ class _Bucket(abc.ABC):
 
     def __init__(self, store: S3Store) -> None:
         self.store: Any = store
+        self.is_too_slow = False
         self._failures = 0
         self._rest_until = 0.0
 
     @property
     def rests(self) -> bool:
-        return self._failures >= _MAX_FAILURES and time.monotonic() < self._rest_until
+        has_failed = self._failures >= _MAX_FAILURES and time.monotonic() < self._rest_until
+        return has_failed or self.is_too_slow
 
     async def courier(self) -> "_Bucket":
         return self
@@ -91,7 +94,7 @@ class _Bucket(abc.ABC):
 
 
 class _Awaited(_Bucket):
-    """For TLS, where a blocking call would wake its thread for each record of 16 KiB."""
+    """For slow links, and for TLS, where a blocking call would wake for each record of 16 KiB."""
 
     def __init__(self, store: S3Store, loops: SideLoops) -> None:
         super().__init__(store)
@@ -116,7 +119,7 @@ class _Awaited(_Bucket):
 class _Blocking(_Bucket):
     """For plain HTTP, where it is faster. A call cannot be interrupted, so it has a time limit.
 
-    A link that is too slow for that limit is no load on aiohttp.
+    Once a range has run into that, awaited calls take over until the credentials are next renewed.
     """
 
     def __init__(self, store: S3Store, crew: Crew) -> None:
@@ -135,6 +138,7 @@ class _Blocking(_Bucket):
                     self._land(errand, result.meta, memoryview(result.bytes()))
             except _FAILURES as error:
                 self._failed(errand, str(error))
+                self.is_too_slow |= time.monotonic() - errand.began >= _BLOCKING_SECONDS
             if stop.is_set():
                 return
 
@@ -156,8 +160,8 @@ class ObstoreRanges:
         if self._lacks(name):
             async with self._making:
                 if self._lacks(name):
-                    now = time.monotonic()
-                    self._buckets[name] = await self._make(name), now
+                    now, may_block = time.monotonic(), not self._is_too_slow(name)
+                    self._buckets[name] = await self._make(name, may_block), now
         bucket = self._buckets[name][0]
         return None if bucket is None or bucket.rests else Lead(bucket, key)
 
@@ -169,10 +173,15 @@ class ObstoreRanges:
             if bucket := self._buckets.popitem()[1][0]:
                 bucket.store = None  # an error's frames may keep the bucket
 
-    def _lacks(self, bucket: str) -> bool:
-        return bucket not in self._buckets or self._clients.outdated(self._buckets[bucket][1])
+    def _lacks(self, name: str) -> bool:
+        _, made_at = self._buckets.get(name, (None, -math.inf))
+        return self._clients.outdated(made_at) or self._is_too_slow(name)
 
-    async def _make(self, bucket: str) -> _Bucket | None:
+    def _is_too_slow(self, name: str) -> bool:
+        bucket, _ = self._buckets.get(name, (None, 0.0))
+        return bucket is not None and bucket.is_too_slow
+
+    async def _make(self, bucket: str, may_block: bool) -> _Bucket | None:
         """Takes the address and region from a link that botocore signs, so that both agree."""
         if os.getpid() != _PROCESS:
             return None
@@ -182,11 +191,12 @@ class ObstoreRanges:
         if scope[-2:] != ["s3", "aws4_request"]:
             return None
         timeout, has_tls = self._settings.timeout, link.scheme == "https"
+        blocks = may_block and not has_tls
         options: Any = {
             "allow_http": True,
             "connect_timeout": timedelta(seconds=min(timeout, CONNECT_SECONDS)),
             "read_timeout": timedelta(seconds=timeout),
-            "timeout": timedelta(days=1) if has_tls else timedelta(seconds=_BLOCKING_SECONDS),
+            "timeout": timedelta(seconds=_BLOCKING_SECONDS) if blocks else timedelta(days=1),
         }
         if proxy := proxy_for(link.scheme, f"{link.host}:{link.port}"):
             options["proxy_url"] = proxy
@@ -222,4 +232,4 @@ class ObstoreRanges:
             store = await asyncio.to_thread(make)
         except _FAILURES:
             return None
-        return _Awaited(store, self._loops) if has_tls else _Blocking(store, self._crew)
+        return _Blocking(store, self._crew) if blocks else _Awaited(store, self._loops)

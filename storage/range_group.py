@@ -1,7 +1,6 @@
 """Ranges that are asked for together. Only one that needs aiohttp gets a task of its own."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 
 from .errands import Errand, Errands
@@ -14,15 +13,16 @@ from .transport import Transport
 async def fetch(transport: Transport, ranges: Sequence[HttpRange]) -> None:
     """Fills them all, or raises. Either way, nothing writes to them afterwards."""
     with transport.backlog.counting(len(ranges)) as one_done:
-        group = _Group(one_done)
+        group, has_shortcuts = _Group(one_done), True
         try:
             for wanted in ranges:
                 await group.down_to(transport.backlog_limit)
                 await wanted.file.route.server.turn()
                 group.unfilled += 1
-                lead = None
-                with contextlib.suppress(Setback):  # aiohttp meets it again, and waits it out
-                    lead = await wanted.file.shortcut(wanted.file)
+                try:
+                    lead = await wanted.file.shortcut(wanted.file) if has_shortcuts else None
+                except Setback:  # aiohttp meets it again, and waits it out
+                    lead, has_shortcuts = None, False
                 if lead is None:
                     group.follow_up(wanted, None)
                 else:

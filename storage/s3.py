@@ -114,11 +114,8 @@ class S3Store:
         return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
-        try:
-            await self._transport.errands.close()  # some may be using the shortcut
-        finally:
-            self._close_shortcut()
-            await self._clients.close()
+        self._close_shortcut()
+        await self._clients.close()
 
     async def _describe_by_listing(self, files: list[File]) -> None:
         """Gives up, leaving files undescribed, where they are few among many other objects."""

@@ -167,6 +167,8 @@ class Stores:
             for part in (self._cache, self._transport, *self._stores.values()):
                 if part:
                     closing.push_async_callback(part.close)
+            if self._transport:  # first of all, since they use the stores' own threads
+                closing.push_async_callback(self._transport.errands.close)
 
     def _fetches(self, reads: list[Read], at_once: int) -> list[Awaitable[object]]:
         """Those over HTTP go as one group, which costs far less than a task for each."""

@@ -108,11 +108,9 @@ class Transport:
         return self._servers[name]
 
     async def close(self) -> None:
-        try:
-            await self.errands.close()
-        finally:
-            self._wires.close()
-            await self._session.close()
+        """Once the errands are closed."""
+        self._wires.close()
+        await self._session.close()
 
     @property
     def backlog_limit(self) -> int:

@@ -6,6 +6,7 @@ also keeps TLS, where Python takes the GIL for each record of 16 KiB and threads
 """
 
 import asyncio
+import contextlib
 import socket
 import time
 from collections import deque
@@ -86,17 +87,18 @@ class Wires:
     async def _connect(self, address: Address) -> Wire | None:
         """On the event loop, where it can be cancelled at any moment."""
         loop = asyncio.get_running_loop()
-        try:
+        with contextlib.suppress(OSError):
             async with asyncio.timeout(self._connect_timeout):
-                transport, _ = await loop.create_connection(asyncio.Protocol, *address)
-            try:
-                connected: socket.socket = transport.get_extra_info("socket").dup()
-            finally:
-                transport.abort()
-        except OSError:
-            self.rest(address)
-            return None
-        return Wire(connected, self._timeout)
+                for family, *_, place in await loop.getaddrinfo(*address, type=socket.SOCK_STREAM):
+                    with contextlib.suppress(OSError), contextlib.ExitStack() as failing:
+                        link = failing.enter_context(socket.socket(family))
+                        link.setblocking(False)
+                        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                        await loop.sock_connect(link, place)
+                        failing.pop_all()
+                        return Wire(link, self._timeout)
+        self.rest(address)
+        return None
 
 
 class _Way(NamedTuple):

@@ -1,7 +1,6 @@
 """Batches in a GPU's memory."""
 
 import contextlib
-import functools
 import importlib
 import math
 import weakref
@@ -97,17 +96,19 @@ class _Range:
 class _Workbench:
     def __init__(self, backend: CudaBackend, lane: CudaLane, batches: int) -> None:
         self.lane, self.pillow, self.counts = lane, backend.pillow, backend.counts
-        self._device, self._torch = backend.device, backend.torch
+        self._pool, self._device, self._torch = backend.pool, backend.device, backend.torch
         settings = backend.settings
         self._output = settings.output
         self.converts = settings.output in ("numpy", "jax", "torch")
         self._uploads = settings.works_on_device or settings.output not in ("numpy", "jax")
         self._leases: list[weakref.ref[handoff.Lease]] = []  # of the batch being finished
-        self.lease = functools.partial(backend.pool.lease, writer=lane.stream)
-        self.tray = tray.Tray(lane, self.lease, batches)
+        self.tray = tray.Tray(lane, backend.pool, batches)
 
     def canvas(self, field: Image, parts: Sequence[Part]) -> CudaCanvas:
         return CudaCanvas(self, field, parts)
+
+    def lease(self, size: int) -> handoff.Lease:
+        return self._pool.lease(size, self.lane.stream)
 
     def claim(self, lease: handoff.Lease) -> None:
         """Counts a lease as part of the batch being finished."""
@@ -130,9 +131,8 @@ class _Workbench:
             return values
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         if values.nbytes <= tray.MOST_BYTES:
-            lease, offset = self.tray.put(values)
-            self.claim(lease)
-            return self.typed(arrays.cupy_view(lease, values.shape, values.dtype, offset))
+            self.claim(lease := self.tray.put(values))
+            return self.typed(arrays.cupy_view(lease, values.shape, values.dtype))
         array = self._empty(values.shape, values.dtype)
         self.lane.upload(array.data.ptr, values)
         return self.typed(array)

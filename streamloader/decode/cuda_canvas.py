@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,8 +25,7 @@ class Bench(Protocol):
     pillow: PillowPool
     counts: Counter[str]
 
-    @property
-    def lease(self) -> Callable[[int], Lease]: ...
+    def lease(self, size: int) -> Lease: ...
     def claim(self, lease: Lease) -> None: ...
     def typed(self, array: Any, dtype: str) -> Any: ...
 

@@ -1,6 +1,7 @@
 """Fetches samples whose places are known, in few large reads."""
 
 import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import numpy as np
 from ..order.hashing import Ints
 from ..samples import Buffer, Samples
 from ..storage.files import File
+from ..storage.maps import Mapping
 from ..storage.stores import Read, Stores
 from .memory import Supply
 
@@ -149,14 +151,15 @@ async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Sup
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
     )
-    mappings = await stores.read(
-        [
-            Read(files[file], start, buffer.view[at : at + length])
-            for file, start, length, at in zip(*columns, strict=True)
-        ],
-        in_place=True,
-    )
+    wanted = [
+        Read(files[file], start, buffer.view[at : at + length])
+        for file, start, length, at in zip(*columns, strict=True)
+    ]
+    mappings = await stores.read(wanted, in_place=True)
     samples = reads.located.samples
+    if _splits_a_sample(reads, mappings):
+        await stores.read(list(itertools.compress(wanted, mappings)), in_place=False)
+        mappings = []
     buffers = np.full(len(samples), buffer)
     shift = reads.destination - reads.start
     if any(mappings):
@@ -166,3 +169,14 @@ async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Sup
     offset = np.zeros(samples.offset.size, np.int64)
     offset[reads.member] = samples.offset.ravel()[reads.member] + shift[reads.read]
     return replace(samples, buffer=buffers, offset=offset.reshape(samples.offset.shape))
+
+
+def _splits_a_sample(reads: Reads, mappings: Sequence[Mapping | None]) -> bool:
+    """A sample has one buffer, but a cache may have had only some of its members to map."""
+    if not any(mappings) or len(set(mappings)) == 1:
+        return False
+    homes = np.array([mapping.address if mapping else 0 for mapping in mappings])[reads.read]
+    rows = reads.member // reads.located.samples.size.shape[1]
+    of_row = np.zeros(len(reads.located.samples), np.int64)
+    of_row[rows] = homes
+    return bool((of_row[rows] != homes).any())

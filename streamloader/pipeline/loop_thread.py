@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from ..storage import names
 from ..storage.tasks import cancel
 from ..threads import Threads
 from .channel import call_soon
@@ -26,6 +27,7 @@ _running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
 class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self.loop = uvloop.new_event_loop()
+        self.loop.getaddrinfo = names.getaddrinfo  # type: ignore[method-assign]
         self._executor = Threads(_IO_THREADS, "streamloader-io")
         self.loop.set_default_executor(self._executor)
         self._process = os.getpid()

@@ -41,10 +41,7 @@ def guarded(request, monkeypatch):
     if request.param == "unguarded":
         from streamloader.gpu.handoff import OutputPool
 
-        give_back = OutputPool._give_back
-        monkeypatch.setattr(
-            OutputPool, "_give_back", lambda pool, block, _: give_back(pool, block, {})
-        )
+        monkeypatch.setattr(OutputPool, "_events_on", lambda pool, streams: [])
     return request.param == "guarded"
 
 

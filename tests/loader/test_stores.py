@@ -10,6 +10,7 @@ import pytest
 
 import streamloader as sl
 from rig import child
+from rig.indexes import store_index
 from rig.proxy import Cut, Drop, Proxy, Refuse, Reset, Stall
 from rig.reading import epoch, labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, payload, write_shards
@@ -49,6 +50,38 @@ def test_the_batches_are_the_same_and_maps_are_really_made_or_not(
     assert not any(mapped_now(paths))
     assert valid_labels(batches) == list(range(21))
     assert [b for batch in batches for b in batch["blob"]] == [payload(n, 100) for n in range(21)]
+
+
+@pytest.mark.parametrize("first", ["a", "z"])
+def test_samples_of_which_the_cache_has_some_members_are_whole(tmp_path, bucket, first):
+    def far_apart(n):
+        parts = {"a": payload(n, 2000), "m": bytes(600_000), "z": payload(-n - 1, 3000)}
+        return [(f"{n}.{name}", part) for name, part in (parts | {"zz": parts["m"]}).items()]
+
+    paths = write_shards(tmp_path / "data", [12], far_apart)
+    bucket.upload(paths)
+    store_index(paths, f"{bucket.url}/streamloader-index")
+    storage = sl.Storage(cache_dir=tmp_path / "cache")
+    for names in (first, "az", "az"):
+        fields = {name: sl.Bytes(name) for name in names}
+        (batch,) = epoch(bucket.url, fields=fields, batch_size=12, storage=storage)
+        for name in names:
+            assert batch[name] == [dict(far_apart(n))[f"{n}.{name}"] for n in range(12)]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_child_forked_after_remote_reads_exits_cleanly(tmp_path, bucket, host):
+    bucket.upload(write_shards(tmp_path, [8]))
+    code = """
+        import os, sys, warnings
+        from rig.reading import epoch, valid_labels
+        warnings.simplefilter("ignore", DeprecationWarning)
+        assert valid_labels(epoch(sys.argv[1])) == list(range(8))
+        if os.fork():
+            print(os.wait()[1])
+    """
+    endpoint = bucket.endpoint.replace("127.0.0.1", host)
+    assert child.run(code, bucket.url, AWS_ENDPOINT_URL=endpoint) == "0\n"
 
 
 def test_five_thousand_shards_need_few_descriptors(tmp_path):
