@@ -21,6 +21,7 @@ SHORT_BYTES = 2**15
 
 _STEP = 1.5
 _RESTS = 4  # measurements between two trials
+_DRY_SHARE = 0.03  # of a spell's ranges
 _HEDGED_SHARE = 0.04
 _FREE_HEDGES = 4
 _REMEMBERED = 128  # durations
@@ -34,10 +35,14 @@ class Tuner:
         self.limit = min(AT_FIRST, most)
         self._upward = True
         self._before: tuple[int, float] | None = None  # the limit and rate that a trial must beat
-        self._rests = 0
+        self._rests = 1  # the first spell is slow, with its new connections and fresh memory
+        self._is_new = True
 
-    def measured(self, rate: float) -> None:
-        """Takes the rate of a spell in which every connection was in use."""
+    def measured(self, rate: float, ran_dry: bool = False) -> None:
+        """Takes the rate of a spell in which ranges mostly waited for a connection.
+
+        If their queue `ran_dry` now and then, more connections would only crowd the process.
+        """
         if self._rests:
             self._rests -= 1
             return
@@ -46,6 +51,10 @@ class Tuner:
             if rate < base * (1.1 if self._upward else 0.95):
                 return self._settle(limit)
             rate = max(rate, base)  # or small losses would add up on the way down
+        if ran_dry and self._upward:
+            if self._before:
+                return self._settle(self.limit)
+            self._upward = False
         wanted = round(self.limit * (_STEP if self._upward else 1 / _STEP))
         wanted = min(max(wanted, self._fewest), self._most)
         if wanted == self.limit:
@@ -53,11 +62,14 @@ class Tuner:
         self._before, self.limit = (self.limit, rate), wanted
 
     def throttled(self) -> None:
+        self._is_new = False
         self._settle(max(self.limit // 2, self._fewest))
         self._upward = True
 
     def _settle(self, limit: int) -> None:
-        self.limit, self._before, self._rests = limit, None, _RESTS
+        """At first it tries both ways without a rest."""
+        self.limit, self._before = limit, None
+        self._rests, self._is_new = 0 if self._is_new else _RESTS, False
         self._upward = not self._upward
 
 
@@ -139,7 +151,8 @@ class Flow:
         if self._tuner and elapsed >= MEASURE_SECONDS and count >= 4 * self.limit:
             # Without a queue, the rate is the trainer's and says nothing of the link.
             if self._unqueued < count / 2:
-                self._tuner.measured((self._counters.bytes_fetched - fetched) / elapsed)
+                rate = (self._counters.bytes_fetched - fetched) / elapsed
+                self._tuner.measured(rate, ran_dry=self._unqueued > count * _DRY_SHARE)
             self._start_spell()
 
 

@@ -30,6 +30,9 @@ from .sample_stages import SampleStages
 
 log = logging.getLogger("streamloader")
 
+# While a link is the limit, a GPU's many small groups would take the GIL from its connections.
+_PAUSE = 0.06
+
 
 @dataclass(frozen=True)
 class Outfit:
@@ -137,6 +140,7 @@ class Engine:
             prefetch,
             allotment.decoding,
             max(min(together, allotment.decoding // 2), 1),
+            _PAUSE if backend.name != "cpu" and all(d.remote for d in demands) else 0.0,
         )
         return Outfit(backend, allotment, drawer, lanes)
 

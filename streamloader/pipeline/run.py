@@ -25,6 +25,7 @@ class Lanes:
     prefetch: int  # batches drawn and not yet delivered
     decoding: int  # those of them that still hold fetched bytes
     together: int  # the most that one lane makes in one go
+    pause: float = 0.0  # seconds from one group to the next, unless that is full
 
     @property
     def longest_run(self) -> int:
@@ -42,6 +43,7 @@ class Run:
         self._decoding = asyncio.Semaphore(lanes.decoding)
         self._waiting: list[tuple[Draw, Place[Made]]] = []
         self._with_lanes = 0  # batches that have been given to a lane, and are not made yet
+        self._pausing: asyncio.TimerHandle | None = None
         self._cancelled = asyncio.Event()
         thread.call(lambda: self._supervise(draws))
 
@@ -61,6 +63,8 @@ class Run:
         finally:
             self.channel.on_room = None
             self._waiting.clear()
+            if self._pausing:
+                self._pausing.cancel()
             await cancel([pump])
 
     async def _pump(self, draws: Draws) -> None:
@@ -84,12 +88,19 @@ class Run:
     def _dispatch(self, at_once: bool = False) -> None:
         """Draws wait to share a lane's costs, unless the lanes are idle and the trainer is near."""
         waiting, together = len(self._waiting), self._lanes.together
-        is_due = not self._with_lanes and len(self.channel) - waiting < together
+        is_idle = not (self._with_lanes or self._pausing)
+        is_due = is_idle and len(self.channel) - waiting < together
         if waiting and (at_once or is_due or waiting >= together):
             fill = self._with_lanes / min(self._lanes.prefetch, self._lanes.decoding)
             self._with_lanes += waiting
             self._lanes.executor.submit(self._make, self._waiting, fill)
             self._waiting = []
+            if self._lanes.pause and not (self._pausing or at_once):
+                self._pausing = self._loop.call_later(self._lanes.pause, self._resume)
+
+    def _resume(self) -> None:
+        self._pausing = None
+        self._dispatch()
 
     def _make(self, group: list[tuple[Draw, Place[Made]]], fill: float) -> None:
         """On a lane."""

@@ -33,6 +33,21 @@ def test_connections_settle_near_the_fewest_that_fill_the_link(needed):
     assert 0.9 * best <= sorted(limits[20:])[90] <= 1.6 * best
 
 
+def test_a_slow_start_is_not_taken_for_a_want_of_connections():
+    tuner = flow.Tuner(flow.MOST)
+    for rate in (0.3, 1, 1, 1):
+        tuner.measured(rate)
+    assert tuner.limit < flow.AT_FIRST
+
+
+def test_noise_adds_no_connections_while_their_queue_runs_dry():
+    tuner, noise, limits = flow.Tuner(flow.MOST), random.Random(0), []
+    for _ in range(200):
+        tuner.measured(min(tuner.limit, 16) * noise.uniform(0.8, 1.2), ran_dry=tuner.limit > 24)
+        limits.append(tuner.limit)
+    assert max(limits) <= 24 * 1.5
+
+
 def test_connections_halve_when_the_server_is_busy_and_then_recover():
     tuner = flow.Tuner(flow.MOST)
     tuner.throttled()
@@ -48,7 +63,7 @@ async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connecti
     monkeypatch.setattr(flow, "AT_FIRST", 4)
     stores = make(connections=connections)
     (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
-    assert await fetched(stores, [(file, 1, 1)] * 24) == [b"b"] * 24
+    assert await fetched(stores, [(file, 1, 1)] * 42) == [b"b"] * 42
     assert (file.transport.flow.limit > 4) == (connections is None)
 
 
