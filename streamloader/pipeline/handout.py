@@ -95,6 +95,23 @@ def named(keys: Sequence[str], urls: Sequence[str]) -> list[Sample]:
     ]
 
 
+def named_with(
+    keys: Sequence[str], urls: Sequence[str], columns: Mapping[str, Iterable[Any]]
+) -> list[Sample]:
+    """`named`, and then `add_columns`. A dict that is made whole costs less."""
+    pairs = list(columns.items())
+    if len(pairs) < 2 or not all(url.startswith("/") for url in set(urls)):
+        add_columns(dicts := named(keys, urls), columns)
+        return dicts
+    (first, firsts), (second, seconds), *others = pairs
+    dicts = [
+        {"__key__": key, "__url__": url, "__local_path__": url, first: one, second: two}
+        for key, url, one, two in zip(keys, urls, firsts, seconds, strict=True)
+    ]
+    add_columns(dicts, dict(others))
+    return dicts
+
+
 def add_columns(dicts: list[Sample], columns: Mapping[str, Iterable[Any]]) -> None:
     for name, column in columns.items():
         for sample, value in zip(dicts, column, strict=True):

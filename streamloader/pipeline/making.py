@@ -94,15 +94,16 @@ class Maker:
     def _contents(self, samples: Samples) -> tuple[list[Sample], Finish | None] | None:
         """None if the samples of a run must be made one by one: for a fault, or for an array."""
         fields, count = self._settings.fields, len(samples)
+        is_raw = fields is None and not any(samples.detail.tolist())
+        is_late = is_raw and (not samples.complete or samples.nbytes > count * _COPIED_LATE)
+        copies = values.raw(samples) if is_raw and not is_late else {}
         if self._settings.metadata:
-            dicts = handout.named(samples.keys(), samples.url.tolist())
+            dicts = handout.named_with(samples.keys(), samples.url.tolist(), copies)
         else:
             dicts = [{} for _ in range(count)]
-        if fields is None and not any(samples.detail.tolist()):
-            if not samples.complete or samples.nbytes > count * _COPIED_LATE:
-                return dicts, handout.copying(samples)
-            handout.add_columns(dicts, values.raw(samples))
-            return dicts, None
+            handout.add_columns(dicts, copies)
+        if is_raw:
+            return dicts, handout.copying(samples) if is_late else None
         if fields is None or self._settings.maps:
             seen, faults = values.sample_dicts(fields, samples)
             if faults or _any_array(one.values() for one in seen):
