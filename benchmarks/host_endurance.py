@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import jobs
 from harness import Figures, private_megabytes, timed
@@ -28,11 +29,17 @@ def whole_pass(reading: Reading) -> Figures:
         nonlocal peak
         for number, batch in enumerate(loader):
             if number % 16 == 0:
-                peak = max(peak, private_megabytes())
+                peak = max(peak, _anonymous_megabytes())
             yield len(batch["__key__"])
 
     with _loader(reading) as loader:
         return timed(counts(loader)) | {"peak MB": peak}
+
+
+def _anonymous_megabytes() -> float:
+    """`private_megabytes` walks every mapped page, which would slow a larger set the more."""
+    lines = (line.split() for line in Path("/proc/self/status").read_text().splitlines())
+    return next(int(line[1]) for line in lines if line[0] == "RssAnon:") / 1024
 
 
 def cycles(reading: Reading, count: int) -> Figures:

@@ -41,7 +41,7 @@ class Tuner:
     def measured(self, rate: float, ran_dry: bool = False) -> None:
         """Takes the rate of a spell in which ranges mostly waited for a connection.
 
-        If their queue `ran_dry` now and then, more connections would only crowd the process.
+        No climb begins if their queue `ran_dry` now and then: the process is what falls behind.
         """
         if self._rests:
             self._rests -= 1
@@ -51,9 +51,7 @@ class Tuner:
             if rate < base * (1.1 if self._upward else 0.95):
                 return self._settle(limit)
             rate = max(rate, base)  # or small losses would add up on the way down
-        if ran_dry and self._upward:
-            if self._before:
-                return self._settle(self.limit)
+        elif ran_dry:
             self._upward = False
         wanted = round(self.limit * (_STEP if self._upward else 1 / _STEP))
         wanted = min(max(wanted, self._fewest), self._most)

@@ -21,7 +21,7 @@ SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
 READ_AHEAD = 2**28
 # Larger steps save Python time. They cost nothing where samples are mapped, and leave their buffers
-# untouched, or are remote, so that many connections fill one.
+# untouched, and little where they are remote and go through a window, which is far larger.
 _LONG_STRIDE = 4
 
 _MOST_PREFETCHED = 256
@@ -71,7 +71,7 @@ def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotmen
     batch = int(sum(demand.batch for demand in demands) * _SLACK)
     floors = [int((d.window + d.batch) * _SLACK) + 2 * SMALLEST_BUFFER for d in demands]
     least = sum(floors) + batch + sum(demand.fixed for demand in demands)
-    strides = [_LONG_STRIDE if demand.mapped or demand.remote else 1 for demand in demands]
+    strides = [_LONG_STRIDE if d.mapped or (d.remote and d.window) else 1 for d in demands]
     ahead = READ_AHEAD * (2 if all(demand.mapped for demand in demands) else 1)
     total = memory or max(min(least + lanes * batch + ahead, machine.memory() // 2), least)
     if total < least or (memory is None and least > machine.memory()):
