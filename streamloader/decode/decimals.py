@@ -20,13 +20,12 @@ def plain_decimals(samples: Samples, selector: Selector) -> Ints | None:
     """None if they are few, or if any is missing or is anything but 1 to 18 digits."""
     if len(samples) < FEWEST:
         return None
-    offsets, sizes = samples.column(selector)
-    bases, lengths = [buffer.address for buffer in samples.buffer.tolist()], set(sizes.tolist())
-    if not all(bases) or min(lengths) < 1 or max(lengths) > _MAX_DIGITS:
+    sizes = samples.column(selector)[1]
+    lengths = set(sizes.tolist())
+    if min(lengths) < 1 or max(lengths) > _MAX_DIGITS:
         return None
     steps, weights = _tables(max(lengths))
-    starts = offsets + np.array(bases, np.int64)
-    addresses = starts[:, None] + steps[sizes]
+    addresses = samples.addresses(selector)[:, None] + steps[sizes]
     text = view(_LOWEST, np.dtype(np.uint8), (_ADDRESSES,), None)[addresses].tobytes()
     if not text.isdigit():
         return None

@@ -25,7 +25,7 @@ class Lanes:
     prefetch: int  # batches drawn and not yet delivered
     decoding: int  # those of them that still hold fetched bytes
     together: int  # the most that one lane makes in one go
-    pause: float = 0.0  # seconds from one group to the next, unless that is full
+    pause: float  # seconds from one group to the next, unless that is full
 
     @property
     def longest_run(self) -> int:
