@@ -68,7 +68,7 @@ def _gather(
     if runs == 1 or len(out) * size >= runs * _LONG_RUN_BYTES or reach * size > _MAX_ARRAY_BYTES:
         for start, stop in pairwise(bounds):
             run = view(int(addresses[start]), dtype, (stop - start, *shape), (pitch, *strides))
-            out[start:stop] = run
+            _copy(run, out[start:stop])
         return
     # Indexing makes a copy of its own, so it goes in parts that stay in the processor's cache.
     # `take` would not, but it copies all of `out` twice more when that lies between the buffers.
@@ -77,3 +77,15 @@ def _gather(
     places, count = (addresses - low) // unit, _CACHED_BYTES // size
     for start in range(0, len(out), count):
         out[start : start + count] = wide[places[start : start + count]]
+
+
+def _copy(run: NDArray[Any], out: NDArray[Any]) -> None:
+    """numpy takes an `out` that lies between two rows for an overlap, and goes by way of a copy.
+
+    That copy may lie between them too, and so on until the stack overflows.
+    """
+    if not np.may_share_memory(run, out):
+        out[...] = run
+        return
+    for row in range(len(out)):
+        out[row : row + 1] = run[row : row + 1]
