@@ -8,7 +8,7 @@ the catalog, the order, and decoding the index pages that those reads need. It l
 opening: what comes before that in a real loader, up to `len(loader)`. It expands the shards'
 names, and reads and parses a manifest on the local disk.
 
-classes: different classes in a batch of 256, where each shard holds one class.
+classes: different classes in a batch of each of some sizes, where each shard holds one class.
 """
 
 import argparse
@@ -37,6 +37,7 @@ SAMPLE_BYTES = 112_640
 EACH = 10_000  # samples in a shard
 
 _SPAN = 2048
+_MIXED_BATCHES = (BATCH, 512, 2048)
 _DESCRIBED_LATE = 20_001  # fewer local shards than this would have to exist
 
 
@@ -124,13 +125,16 @@ def _store_manifest(folder: Path, shards: int) -> Figures:
 
 
 def classes(ranks: int, shards: int = 1000, each: int = 1280) -> Figures:
-    """Over a whole epoch, on up to 8 of the ranks. A uniform shuffle gives 226."""
-    order, counts = _order(shards * each, shards * each * SAMPLE_BYTES), []
-    for rank in range(0, ranks, max(ranks // 8, 1)):
-        hand = order.hand(Position(), ranks, rank)
-        labels = hand.deliveries(hand.count // BATCH * BATCH).reshape(-1, BATCH) // each
-        counts += [len(set(batch)) for batch in labels.tolist()]
-    return {"on average": float(np.mean(counts)), "at the fewest": min(counts)}
+    """The mean and the fewest over a whole epoch, on up to 8 of the ranks."""
+    order = _order(shards * each, shards * each * SAMPLE_BYTES)
+    hands = [order.hand(Position(), ranks, rank) for rank in range(0, ranks, max(ranks // 8, 1))]
+    epochs = [hand.deliveries(hand.count) // each for hand in hands]
+    figures = {}
+    for size in _MIXED_BATCHES:
+        batches = [labels[: len(labels) // size * size].reshape(-1, size) for labels in epochs]
+        counts = [len(set(batch)) for batch in np.concatenate(batches).tolist()]
+        figures |= {f"in {size}": float(np.mean(counts)), f"in {size} at the fewest": min(counts)}
+    return figures
 
 
 def main() -> None:
@@ -156,7 +160,7 @@ def main() -> None:
             report(f"Opening a loader on {shards:,} shards", cases, 1)
     if "classes" in given.names:
         cases = {f"world_size={count}": partial(classes, count) for count in (1, 8, 64)}
-        report("Classes in a batch of 256, from 1,000 shards of one class each", cases, 1)
+        report("Classes in a batch, from 1,000 shards of one class each", cases, 1)
 
 
 if __name__ == "__main__":

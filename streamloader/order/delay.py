@@ -1,10 +1,13 @@
 """The last step of every shuffle: each sample waits a random time before it is delivered."""
 
+import functools
+import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from .hashing import Ints, hashed
+from .hashing import Hashes, Ints, hashed
 
 MAX_WINDOW = 2**24
 
@@ -15,15 +18,20 @@ class Delay:
 
     A turn is the place plus a delay below `window`, scaled so that no two are equal. A window of 1
     changes nothing.
+
+    Each `run` of places has delays that are evenly spaced round the window, in a random order, so
+    that neighbours do not meet in a batch. The first run is `skew` places short.
     """
 
     seed: int
     window: int
+    run: int = 1
+    skew: int = 0
 
     def turns(self, places: Ints) -> Ints:
         if self.window == 1:
             return places
-        delays = (hashed(self.seed, places) % np.uint64(self.window)).astype(np.int64)
+        delays = self._delays(places).astype(np.int64)
         return (places + delays) * self.window + (self.window - 1 - delays)
 
     def places(self, turns: Ints) -> Ints:
@@ -47,3 +55,22 @@ class Delay:
         low = max(delivered - self.window, 0)
         turns = self.turns(np.arange(low, min(delivered + self.window, count)))
         return int(np.partition(turns, delivered - low)[delivered - low])
+
+    def _delays(self, places: Ints) -> Hashes:
+        if self.run == 1:
+            return hashed(self.seed, places) % np.uint64(self.window)
+        # A run walks round a circle of spots, from a random point and with a random stride. With a
+        # prime number of spots it visits none twice, and any two of its places are as likely to be
+        # any number of spots apart. The circle is the range of a uint64, which wraps by itself.
+        spots, steps = _prime_from(self.run), (places + self.skew).astype(np.uint64)
+        runs = steps // self.run
+        points = hashed(self.seed, runs)
+        strides = ((points & 0xFFFFFFFF) * (spots - 1) >> 32) + 1
+        points += (steps - runs * self.run) * strides * (2**64 // spots)
+        return np.asarray((points >> 32) * self.window >> 32, np.uint64)
+
+
+@functools.cache
+def _prime_from(least: int) -> int:
+    numbers = itertools.count(least)
+    return next(n for n in numbers if all(n % factor for factor in range(2, math.isqrt(n) + 1)))

@@ -7,7 +7,7 @@ chosen so that it is cheap to read:
 1. The samples, numbered through all shards, are cut into *blocks* (one read each) and *pieces* of
    whole blocks. The pieces are shuffled, and each seat gets an equal run of them.
 2. A seat reads the blocks of many pieces at a time, in random order.
-3. Each sample is delayed by up to a window (see `Delay`).
+3. Each sample is delayed by up to a window, with those of a block spread evenly (see `Delay`).
 
 When the number of seats changes, what each had left is laid end to end and cut anew.
 """
@@ -23,11 +23,12 @@ from .hashing import Hashes, Ints, hashed, key, permuted
 
 Shuffle = bool | Literal["full"]
 
-BLOCK_BYTES = 5 * 2**18
+BLOCK_BYTES = 2**21  # at the most, but for a sample that is larger
 WINDOW_BYTES = 2**30
 DEFAULT_MAX_WINDOW = 2**18  # samples; tiny ones need no gigabyte to mix well
 
 _LEAST_BLOCKS = 64  # for each seat, so that small datasets mix too
+_LEAST_RUNS = 32  # in a window, or the even spacing of their delays would show as a pattern
 _PIECES = 4096  # for each seat
 # These bound the index pages that a seat holds at once.
 _MAX_PIECE_SAMPLES = 4096
@@ -102,13 +103,15 @@ class _Deal:
         self.seed: int = key(earlier.seed, "again") if earlier else key(order.seed, cycle, "order")
         self.window = max(min(order.window, share(self.cards, seats, 0), MAX_WINDOW), 1)
         each = order.samples // seats
-        by_bytes = -(-BLOCK_BYTES * order.samples // max(order.size, 1))
+        by_bytes = BLOCK_BYTES * order.samples // max(order.size, 1)
         self.block: int = earlier.block if earlier else max(min(by_bytes, each // _LEAST_BLOCKS), 1)
         self.piece = max(min(each // _PIECES, _MAX_PIECE_SAMPLES) // self.block, 1)  # in blocks
         self._stragglers: dict[int, tuple[Ints, int]] = {}
 
     def delay(self, seat: int) -> Delay:
-        return Delay(key(self.seed, "delay", seat), self.window)
+        run = max(min(self.block, self.window // _LEAST_RUNS), 1)
+        skew = shares_before(self.cards, self.seats, seat) % run
+        return Delay(key(self.seed, "delay", seat), self.window, run, skew)
 
     def read(self, seat: int, places: Ints) -> Ints:
         """The samples that `seat` reads at `places`."""

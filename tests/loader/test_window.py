@@ -22,12 +22,13 @@ def chunk(places, buffer, fixed_keys):
 @given(
     width=st.integers(1, 300),
     lengths=st.lists(st.integers(1, 60), min_size=1, max_size=20),
+    run=st.sampled_from([1, 7]),
     most=st.integers(1, 40),
     gone=st.floats(0, 1),
     fixed_keys=st.booleans(),
 )
-def test_samples_leave_whole_and_by_their_turns(width, lengths, most, gone, fixed_keys):
-    delay, count = Delay(7, width), sum(lengths)
+def test_samples_leave_whole_and_by_their_turns(width, lengths, run, most, gone, fixed_keys):
+    delay, count = Delay(7, width, run), sum(lengths)
     delivered = int(gone * (count - 1))
     window, out = Window(delay, delay.next_turn(delivered, count)), []
     for places in np.split(np.arange(count), np.cumsum(lengths)[:-1]):

@@ -61,9 +61,21 @@ def test_shards_of_one_class_each_are_mixed_well_in_few_reads(seats):
         hand = order.hand(Position(), seats, rank)
         batches = hand.deliveries(hand.count)[: hand.count // 256 * 256].reshape(-1, 256)
         classes = [len(set(batch)) for batch in (batches // 1280).tolist()]
-        assert np.mean(classes) >= 180
+        assert np.mean(classes) >= 210
         reads = np.count_nonzero(np.diff(hand.reads(0, hand.count)[1]) != 1)
-        assert hand.count * 110_000 / reads > 2**20
+        assert hand.count * 110_000 / reads > 0.9 * 2**21
+
+
+@pytest.mark.parametrize("rank", range(3))
+def test_samples_of_one_read_come_in_different_batches(rank):
+    """But for the two ends of an epoch, where the window is only partly full."""
+    samples, size = 200_000, 200_000 * 110_000
+    order = Order(samples, size, True, 0, default_window(samples, size, 1.0))
+    hand = order.hand(Position(), 3, rank)
+    numbers, read_of = hand.reads(0, hand.count)[1], np.empty(samples, int)
+    read_of[numbers] = np.cumsum(np.diff(numbers, prepend=-2) != 1)
+    batches = read_of[hand.deliveries(200 * 256)].reshape(-1, 256)[40:]
+    assert np.mean([len(set(batch)) for batch in batches.tolist()]) > 255
 
 
 @pytest.mark.parametrize("size", [4, 5000])
@@ -94,19 +106,19 @@ GOLDEN = [
         Order(1_280_000, 140 * 10**9, True, 7, 9800),
         Position(2, ((8, 800_000),)),
         8,
-        [331693, 433344, 505691, 375637, 95780],
+        [229749, 1248568, 1243832, 237160, 766657],
     ),
     (
         Order(1_280_000, 140 * 10**9, True, 7, 9800),
         Position(2, ((8, 8000), (7, 700))),
         3,
-        [697615, 1140015, 853268, 853267, 758078],
+        [979177, 843734, 935241, 138272, 933253],
     ),
     (
         Order(10**10, 10**15, True, 0, 10_000),
         Position(0, ((4096, 4096 * 10**6),)),
         4096,
-        [45024853, 8747031689, 1910359371, 5764080550, 7831851818],
+        [9554920713, 6602797690, 1357596577, 7782424712, 3177580676],
     ),
     (
         Order(10**10, 10**15, "full", 0, 1),
