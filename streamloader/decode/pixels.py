@@ -109,7 +109,10 @@ def render(
     ]
     for channel, (plane, table) in enumerate(zip(planes, levels(field), strict=True)):
         band = bands[channel % len(bands)]
-        plane[...] = band if field.dtype == "uint8" else table.take(band)
+        if field.dtype == "uint8":
+            plane[...] = band
+        else:
+            table.take(band, out=plane, mode="clip")  # by default it would fill a copy first
 
 
 def render_mask(picture: PIL.Image.Image, views: Views, row: int, out: NDArray[Any]) -> None:
