@@ -1,13 +1,10 @@
 """The last step of every shuffle: each sample waits a random time before it is delivered."""
 
-import functools
-import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from .hashing import Hashes, Ints, hashed
+from .hashing import Hashes, Ints, hashed, key, permuted
 
 MAX_WINDOW = 2**24
 
@@ -20,7 +17,7 @@ class Delay:
     changes nothing.
 
     Each `run` of places has delays that are evenly spaced round the window, in a random order, so
-    that neighbours do not meet in a batch. The first run is `skew` places short.
+    that as few neighbours as can be share a batch. The first run is `skew` places short.
     """
 
     seed: int
@@ -59,18 +56,10 @@ class Delay:
     def _delays(self, places: Ints) -> Hashes:
         if self.run == 1:
             return hashed(self.seed, places) % np.uint64(self.window)
-        # A run walks round a circle of spots, from a random point and with a random stride. With a
-        # prime number of spots it visits none twice, and any two of its places are as likely to be
-        # any number of spots apart. The circle is the range of a uint64, which wraps by itself.
-        spots, steps = _prime_from(self.run), (places + self.skew).astype(np.uint64)
+        # The window is scaled to the range of a uint64, which wraps by itself. Each run is turned
+        # round it by a random amount.
+        steps = places + self.skew
         runs = steps // self.run
-        points = hashed(self.seed, runs)
-        strides = ((points & 0xFFFFFFFF) * (spots - 1) >> 32) + 1
-        points += (steps - runs * self.run) * strides * (2**64 // spots)
+        spots = permuted(key(self.seed, "spots"), self.run, steps - runs * self.run)
+        points = hashed(self.seed, runs) + spots.astype(np.uint64) * (2**64 // self.run)
         return np.asarray((points >> 32) * self.window >> 32, np.uint64)
-
-
-@functools.cache
-def _prime_from(least: int) -> int:
-    numbers = itertools.count(least)
-    return next(n for n in numbers if all(n % factor for factor in range(2, math.isqrt(n) + 1)))

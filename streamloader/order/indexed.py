@@ -23,10 +23,12 @@ from .hashing import Hashes, Ints, hashed, key, permuted
 
 Shuffle = bool | Literal["full"]
 
-BLOCK_BYTES = 2**21  # at the most, but for a sample that is larger
+BLOCK_BYTES = 2**21
 WINDOW_BYTES = 2**30
 DEFAULT_MAX_WINDOW = 2**18  # samples; tiny ones need no gigabyte to mix well
 
+# Blocks are cut down, as far as this size, for a window to hold so many.
+_SHORT_BLOCK_BYTES, _WINDOW_BLOCKS = 5 * 2**18, 512
 _LEAST_BLOCKS = 64  # for each seat, so that small datasets mix too
 _LEAST_RUNS = 32  # in a window, or the even spacing of their delays would show as a pattern
 _PIECES = 4096  # for each seat
@@ -91,6 +93,14 @@ class Order:
         return Hand(_Deal(self, position.cycle, seats, deal, drawn), card % seats, card // seats)
 
 
+def _block(order: Order, window: int, each: int) -> int:
+    """In samples, where a seat has `each`. Long blocks take fewer reads; short ones mix better."""
+    longest = BLOCK_BYTES * order.samples // max(order.size, 1)
+    shortest = -(-_SHORT_BLOCK_BYTES * order.samples // max(order.size, 1))
+    wanted = max(min(window // _WINDOW_BLOCKS, longest), shortest)
+    return max(min(wanted, each // _LEAST_BLOCKS), 1)
+
+
 class _Deal:
     """One pass's cards on a number of seats: all of them, or what `earlier` left after `drawn`."""
 
@@ -103,8 +113,7 @@ class _Deal:
         self.seed: int = key(earlier.seed, "again") if earlier else key(order.seed, cycle, "order")
         self.window = max(min(order.window, share(self.cards, seats, 0), MAX_WINDOW), 1)
         each = order.samples // seats
-        by_bytes = BLOCK_BYTES * order.samples // max(order.size, 1)
-        self.block: int = earlier.block if earlier else max(min(by_bytes, each // _LEAST_BLOCKS), 1)
+        self.block: int = earlier.block if earlier else _block(order, self.window, each)
         self.piece = max(min(each // _PIECES, _MAX_PIECE_SAMPLES) // self.block, 1)  # in blocks
         self._stragglers: dict[int, tuple[Ints, int]] = {}
 

@@ -29,7 +29,7 @@ def test_the_delays_of_a_run_are_within_the_window_and_far_apart(case):
     delay, places = case
     found = np.sort(delays(delay, places))
     assert found[0] >= 0 and found[-1] < delay.window
-    assert np.diff(found, append=found[0] + delay.window).min() > delay.window / (1.5 * delay.run)
+    assert np.diff(found, append=found[0] + delay.window).min() >= delay.window // delay.run - 1
     assert delay.places(delay.turns(places)).tolist() == places.tolist()
 
 
@@ -39,9 +39,16 @@ def test_each_delay_is_uniform(run):
     assert evenness(np.bincount(np.array(found) // 100, minlength=16)) < 38  # p = 0.001
 
 
-@pytest.mark.parametrize("apart", [1, 2, 13])
+@pytest.mark.parametrize("apart", [1, 2, 9])
 def test_no_two_places_of_a_run_keep_a_distance_from_epoch_to_epoch(apart):
     pair = np.array([0, apart])
-    found = np.array([delays(Delay(key(seed), 1700, 17), pair) for seed in range(3000)])
-    counts = np.bincount(np.rint(np.diff(found)[:, 0] % 1700 / 100).astype(int), minlength=17)
+    found = np.array([delays(Delay(key(seed), 1600, 16), pair) for seed in range(3000)])
+    counts = np.bincount(np.rint(np.diff(found)[:, 0] % 1600 / 100).astype(int), minlength=16)
     assert counts[0] == 0 and evenness(counts[1:]) < 38
+
+
+def test_stored_neighbours_do_not_come_in_a_row():
+    for seed in range(200):
+        order = np.argsort(Delay(key(seed), 60_000, 937).turns(np.arange(20_000)))
+        first = np.sort(order[:256])
+        assert not (first[5:] - first[:-5] == 5).any()

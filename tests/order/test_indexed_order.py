@@ -78,6 +78,23 @@ def test_samples_of_one_read_come_in_different_batches(rank):
     assert np.mean([len(set(batch)) for batch in batches.tolist()]) > 255
 
 
+@pytest.mark.parametrize(
+    ("sample_bytes", "window", "block"),
+    [
+        (110_000, 9761, 19),
+        (110_000, 10**5, 19),
+        (110_000, 8000, 15),
+        (110_000, 1000, 12),
+        (1024, 2**18, 1280),
+        (1_100_000, 976, 2),
+        (10**8, 10, 1),
+    ],
+)
+def test_blocks_are_long_only_where_the_window_holds_many(sample_bytes, window, block):
+    order = Order(10**6, 10**6 * sample_bytes, True, 0, window)
+    assert order.hand(Position(), 1, 0).block == block
+
+
 @pytest.mark.parametrize("size", [4, 5000])
 def test_a_full_shuffle_is_uniform(size):
     """Where two neighbours go, in quarters of the range, over many seeds."""
@@ -106,19 +123,19 @@ GOLDEN = [
         Order(1_280_000, 140 * 10**9, True, 7, 9800),
         Position(2, ((8, 800_000),)),
         8,
-        [229749, 1248568, 1243832, 237160, 766657],
+        [491170, 766650, 144538, 962581, 173498],
     ),
     (
         Order(1_280_000, 140 * 10**9, True, 7, 9800),
         Position(2, ((8, 8000), (7, 700))),
         3,
-        [979177, 843734, 935241, 138272, 933253],
+        [979164, 843740, 935246, 138263, 933254],
     ),
     (
         Order(10**10, 10**15, True, 0, 10_000),
         Position(0, ((4096, 4096 * 10**6),)),
         4096,
-        [9554920713, 6602797690, 1357596577, 7782424712, 3177580676],
+        [3898633131, 4136293478, 6425349531, 1095323460, 2349951895],
     ),
     (
         Order(10**10, 10**15, "full", 0, 1),
