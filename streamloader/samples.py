@@ -136,8 +136,13 @@ class Samples:
         return memory
 
     def addresses(self, selector: Selector) -> Ints:
-        """Where one member of every sample begins in memory."""
+        """Where one member of every sample begins in memory, after any of its `heads`."""
         return self.column(selector)[0] + self.bases
+
+    def heads(self, selector: Selector) -> dict[int, bytes]:
+        """By row, how one member begins where its buffer lacks that."""
+        rows = enumerate(details) if any(details := self.detail.tolist()) else ()
+        return {row: d.heads[selector] for row, d in rows if d and d.heads and selector in d.heads}
 
     def spans(self, selector: Selector) -> tuple[list[int], list[int]]:
         """Its addresses, and those of its ends. An end is before its start if it is missing."""
@@ -148,10 +153,8 @@ class Samples:
         """Copies of one member of every sample; empty where it is missing."""
         memory = self.memory()
         contents = [memory[start:end] for start, end in zip(*self.spans(selector), strict=True)]
-        if any(details := self.detail.tolist()):
-            for row, detail in enumerate(details):
-                if detail and detail.heads and selector in detail.heads:
-                    contents[row] = detail.heads[selector] + contents[row]
+        for row, head in self.heads(selector).items():
+            contents[row] = head + contents[row]
         return contents
 
     def replaced(self, selector: Selector, contents: Mapping[int, bytes | None]) -> "Samples":

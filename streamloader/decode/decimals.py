@@ -18,7 +18,7 @@ _ADDRESSES = 2**62
 
 def plain_decimals(samples: Samples, selector: Selector) -> Ints | None:
     """None if they are few, or if any is missing or is anything but 1 to 18 digits."""
-    if len(samples) < FEWEST:
+    if len(samples) < FEWEST or samples.heads(selector):
         return None
     sizes = samples.column(selector)[1]
     lengths = set(sizes.tolist())

@@ -32,6 +32,9 @@ def decode(
     """
     field, samples = column.field, column.samples
     addresses, lengths = samples.addresses(selector(field)), samples.column(selector(field))[1]
+    if headed := list(samples.heads(selector(field))):
+        lengths = lengths.copy()
+        lengths[headed] = 0  # not whole in memory, so left to Pillow
     batch = JpegBatch(lane, addresses, lengths, column.seeds, recipe(field))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1

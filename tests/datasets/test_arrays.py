@@ -205,3 +205,10 @@ def test_a_spoilt_file_gives_a_result_or_a_data_error(tmp_path, content):
             assert len(column(sl.arrays(path, rows=rows)))
         except sl.DataError as error:
             assert path in str(error)
+
+
+@pytest.mark.parametrize("batch_size", [64, 256])
+def test_rows_whose_bytes_look_like_digits_are_still_numbers(tmp_path, batch_size):
+    numbers = np.repeat(np.arange(ord("0"), ord("9") + 1, dtype=np.uint8), 256)
+    data = sl.arrays(put(tmp_path / "labels.npy", npy(numbers)), rows=True)
+    assert column(data, sl.Int("npy"), batch_size=batch_size).tolist() == numbers.tolist()

@@ -12,7 +12,7 @@ from streamloader.decode import kernel_images
 from streamloader.decode.pillow_pool import ImageColumn, PillowPool
 from streamloader.errors import DataError
 from streamloader.fields import Image, selector
-from streamloader.samples import Buffer, Samples
+from streamloader.samples import Buffer, Detail, Samples
 
 from . import damage, jpegs
 from .devices import Outputs, seeds, staged
@@ -20,13 +20,14 @@ from .jpegs import saved
 from .reference import assert_same, expected
 
 
-def decode(device, files, field):
+def decode(device, files, field, head=None):
     """The images of one batch, and how many of them Pillow decoded."""
     memory, offsets, sizes = staged(files)
     samples = Samples.blank((selector(field),), len(files))
     samples.offset[:, 0], samples.size[:, 0] = offsets, sizes
     samples.buffer[:], samples.url[:] = Buffer(memory.data, memory.ctypes.data), "shard.tar"
     samples.key[:] = [b"key%d" % row for row in range(len(files))]
+    samples.detail[0] = head and Detail(heads={selector(field): head})
     column, outputs = ImageColumn(field, samples, seeds(len(files))), Outputs(device.lane, field)
 
     def make_room(sizes):
@@ -134,3 +135,8 @@ def test_an_image_over_the_limit_is_refused_before_it_gets_memory(device, monkey
 def test_an_image_at_the_limit_is_decoded(device, monkeypatch):
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 40 * 30)
     assert_decoded(device, [saved(0, 40, 30)], Image("jpg"), by_pillow=0)
+
+
+def test_an_arrays_row_is_no_image_whatever_its_bytes(device):
+    with pytest.raises(DataError, match=r"key0.*start with b'\\x93NUMPY"):
+        decode(device, [saved(0, 40, 31), saved(1, 40, 31)], Image("npy"), head=b"\x93NUMPY")
