@@ -110,6 +110,10 @@ class Settings:
                 raise TypeError(f"Field {name!r} must be one of {kinds}, not {field!r}.")
             if isinstance(field, Mask) and not isinstance(self.fields.get(field.like), Image):
                 raise ValueError(f"Field {name!r} is like={field.like!r}, which is no sl.Image.")
+            if isinstance(field, Bytes) and field.device and self.batch_size is None:
+                raise ValueError(
+                    f"Field {name!r} has device=True, which packs a batch: pass a batch_size."
+                )
             for added in added_columns(name, field):
                 if added in self.fields:
                     raise ValueError(f"Field {name!r} adds a column {added!r}: rename that field.")

@@ -105,6 +105,11 @@ def test_the_columns_that_padding_adds_are_reserved():
         labelled("a.tar", fields={"x": sl.Array(pad=True), "x_lengths": sl.Int("cls")})
 
 
+def test_packed_bytes_need_a_batch():
+    with pytest.raises(ValueError, match=r"'x' has device=True.*pass a batch_size"):
+        labelled("a.tar", fields={"x": sl.Bytes("bin", device=True)}, batch_size=None)
+
+
 def test_torch_output(shard):
     torch = pytest.importorskip("torch")
     x = batch_of(shard(np.ones(2, ">f4")), sl.Array(dtype=torch.float16), output="torch")["x"]
