@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -22,6 +23,8 @@ from .urls import WEB, Glob, is_literal, redacted, scheme, sibling
 
 if TYPE_CHECKING:
     from .transport import Transport
+
+_READS_PER_JOB = 256  # a job that has begun is waited for, even by `close`
 
 
 class Read(NamedTuple):
@@ -120,8 +123,8 @@ class Stores:
                 file.check_range(offset, len(destination))
                 on_disk[place] = file.cached
 
-        def read_disk() -> None:
-            for place, file in on_disk.items():
+        def read_disk(some: list[tuple[int, LocalFile | CachedFile]]) -> None:
+            for place, file in some:
                 _, offset, destination = reads[place]
                 if in_place:
                     mappings[place] = file.mapped(offset, len(destination))
@@ -136,7 +139,9 @@ class Stores:
                 await cached.complete(offset, destination, absent[place])
 
         async def disk_then_misses() -> None:
-            await on_thread(read_disk)
+            waiting = iter(on_disk.items())
+            while some := list(itertools.islice(waiting, _READS_PER_JOB)):
+                await on_thread(read_disk, some)
             await each(complete, list(absent), at_once)
 
         at_once = self.settings.connections or MOST

@@ -1,6 +1,8 @@
 """The choice between mapping and reading, checked against the process's own maps."""
 
+import asyncio
 import os
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ from rig import child
 from rig.shards import payload
 from streamloader.storage import maps, mounts
 from streamloader.storage.errors import StorageError
+from streamloader.storage.stores import Read
 
 from .reading import fetched, maps_of, opened, whole
 
@@ -54,6 +57,27 @@ async def test_only_mmap_true_maps_more_than_the_machine_holds(make, path, monke
     monkeypatch.setattr(maps, "budget", maps.MapBudget(10, len(CONTENT) - 1))
     assert not (await opened(make(), path))[0].decision.mapped
     assert (await opened(make(mmap=True), path))[0].decision.mapped
+
+
+async def test_cancelling_many_reads_does_not_wait_for_them_all(make, path, monkeypatch):
+    stores, began, cancelled, done = make(), threading.Event(), threading.Event(), []
+    (file,) = await opened(stores, path)
+    fill = file.fill
+
+    def watched(*arguments):
+        began.set()
+        cancelled.wait()
+        done.append(fill(*arguments))
+
+    monkeypatch.setattr(file, "fill", watched)
+    reads = [Read(file, 0, memoryview(bytearray(1)))] * 10_000
+    task = asyncio.create_task(stores.read(reads, in_place=False))
+    await asyncio.to_thread(began.wait)
+    task.cancel()
+    cancelled.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert 0 < len(done) < 1000
 
 
 async def test_a_view_outlives_the_stores(make, path):
