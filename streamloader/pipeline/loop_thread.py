@@ -87,7 +87,8 @@ class LoopThread:
             call_soon(self.loop, self._stop.set)
 
     def join(self) -> None:
-        if not self.inherited:
+        # At exit, another thread may be about to start it.
+        if not self.inherited and self._thread.is_alive():
             self._thread.join()
 
     def _main(self, clean_up: Callable[[], Awaitable[None]]) -> None:

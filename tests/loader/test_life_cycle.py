@@ -273,6 +273,21 @@ time.sleep(3600)
         assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n")
 
 
+def test_exit_while_another_thread_is_starting_a_loader(urls):
+    code = """
+starting, start = threading.Event(), threading.Thread.start
+def slow_start(thread):
+    if thread.name == "streamloader":
+        starting.set()
+        time.sleep(100)
+    start(thread)
+threading.Thread.start = slow_start
+threading.Thread(target=lambda: list(make()), daemon=True).start()
+print(starting.wait(60))
+"""
+    assert child.run(PRELUDE + code, *urls, "cpu") == "True\n"
+
+
 def test_a_trainer_on_a_thread_outlives_the_main_thread(urls):
     code = """
 def train():
