@@ -1,5 +1,6 @@
 """Decodes an `Auto` field's members through webdataset's own table of decoders."""
 
+import contextlib
 import gzip
 import io
 import zipfile
@@ -7,6 +8,7 @@ from typing import Any
 
 from ..arguments import readable_bytes
 from ..fields import PICKLED, Auto
+from ..formats import npy
 
 # Named one by one, so that a decoder which a later webdataset adds is not trusted unseen.
 _HARMLESS = (
@@ -29,6 +31,10 @@ def decode(field: Auto, extension: str, content: bytes) -> Any:
     if kind == "npz":
         # zipfile gives no more of a file than the directory says.
         _check(sum(f.file_size for f in zipfile.ZipFile(io.BytesIO(content)).infolist()), limit)
+    if kind == "npy":
+        # numpy's reader parses Python, which on 3.11 can fail when two threads do so at once.
+        with contextlib.suppress(npy.BadArray):
+            return npy.load(content).copy("K")
     if kind in _HARMLESS or (field.pickle and kind in PICKLED):
         value = basichandlers(kind, content)
         return content if value is None else value
