@@ -26,7 +26,7 @@ _running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
 
 class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
-        self.loop = uvloop.new_event_loop()
+        self.loop = _new_loop()
         self.loop.getaddrinfo = names.getaddrinfo  # type: ignore[method-assign]
         self._executor = Threads(_IO_THREADS, "streamloader-io")
         self.loop.set_default_executor(self._executor)
@@ -108,6 +108,27 @@ class LoopThread:
         finally:
             self.loop.close()
             self.ended.set_result(None)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """Not on the caller's thread: libuv sets up an io_uring, whose end interrupts its maker.
+
+    A write to a pipe is then cut short, and an unbuffered `print` drops the rest in silence.
+    """
+    made: list[asyncio.AbstractEventLoop | Exception] = []
+
+    def make() -> None:
+        try:
+            made.append(uvloop.new_event_loop())
+        except Exception as error:
+            made.append(error)
+
+    maker = threading.Thread(target=make, name="streamloader-start", daemon=True)
+    maker.start()
+    maker.join()
+    if isinstance(made[0], Exception):
+        raise made[0]
+    return made[0]
 
 
 @atexit.register

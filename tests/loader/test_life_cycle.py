@@ -288,6 +288,15 @@ print(starting.wait(60))
     assert child.run(PRELUDE + code, *urls, "cpu") == "True\n"
 
 
+def test_closing_does_not_cut_the_trainers_next_write_short(tmp_path):
+    """An unbuffered `print` would lose the rest, and say nothing."""
+    with labelled(write_shards(tmp_path, [4])) as loader:
+        list(loader)
+        reader = subprocess.Popen("sleep 0.5; cat >/dev/null", shell=True, stdin=subprocess.PIPE)
+    with reader:
+        assert os.write(reader.stdin.fileno(), bytes(2**21)) == 2**21
+
+
 def test_a_trainer_on_a_thread_outlives_the_main_thread(urls):
     code = """
 def train():
