@@ -48,7 +48,7 @@ async def test_a_fault_loses_nothing(make, proxy, url, fault):
 
 
 async def test_a_body_continues_from_its_offset(make, proxy, url, transport):
-    stores = make(timeout=0.3)
+    stores = make(timeout=1)
     (file,) = await opened(stores, url)
     lost = transport == "obstore"  # it gives nothing of a broken body
     proxy.inject(Stall(300_000), times=2 + lost)

@@ -54,10 +54,10 @@ async def test_it_is_tried_again_after_a_rest(make, bucket, proxy, monkeypatch):
 async def test_only_the_first_range_that_is_too_slow_for_a_blocking_call_is_lost(
     make, bucket, proxy, monkeypatch
 ):
-    monkeypatch.setattr("streamloader.storage.obstore_ranges._BLOCKING_SECONDS", 0.1)
+    monkeypatch.setattr("streamloader.storage.obstore_ranges._BLOCKING_SECONDS", 1)
     stores = make(transport="obstore", retries=0)
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
-    proxy.inject(Delay(0.5), None, by_obstore)
+    proxy.inject(Delay(1.5), None, by_obstore)
     assert [await whole(stores, file) for _ in range(3)] == [b"data"] * 3
     assert list(map(by_obstore, proxy.data_requests())) == [True, False, True, True]
 

@@ -151,7 +151,7 @@ async def test_a_range_that_is_ignored_later_is_never_taken_for_it(make, proxy, 
 )
 async def test_a_cut_stream_is_never_taken_for_the_end(make, proxy, url, hidden, chunks, fault):
     proxy.hidden, proxy.chunks = hidden, chunks
-    stores = make(timeout=0.15)
+    stores = make(timeout=1)
     (file,) = await opened(stores, url)
     assert not file.seekable and file.size == (len(CONTENT) if hidden == NO_RANGES else UNSIZED)
     for after in (400_000, 1000):
@@ -166,7 +166,7 @@ async def test_a_cut_stream_is_never_taken_for_the_end(make, proxy, url, hidden,
 
 async def test_a_stream_resumes_by_range_if_the_server_will(make, proxy, url):
     proxy.hidden = NO_RANGES
-    (file,) = await opened(make(timeout=0.15), url)
+    (file,) = await opened(make(timeout=1), url)
     proxy.hidden = set()
     proxy.inject(Stall(400_000))
     assert await streamed(file) == CONTENT

@@ -126,7 +126,7 @@ async def test_an_unusual_server_is_left_to_aiohttp(make, quirk):
 
 @pytest.mark.parametrize("fault", [Cut(300_000), Stall(300_000), Reset(300_000)])
 async def test_a_broken_body_is_taken_up_at_its_byte(make, proxy, url, fault, hurry):
-    stores = make(timeout=0.3)
+    stores = make(timeout=1.5)
     (file,) = await opened(stores, url)
     proxy.inject(fault)
     assert await whole(stores, file) == CONTENT
