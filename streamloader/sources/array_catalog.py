@@ -1,5 +1,6 @@
 """Finds the samples of `arrays`: whole files, rows, or runs of tokens."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
         log.warning("%d files, such as %s, are too short to hold a sample.", len(idle), idle[0])
     if slow := [file.url for file, run in zip(files, runs, strict=True) if run.by_columns]:
         log.warning(
-            "%s is in Fortran order, so its rows take a read for each column. It is much faster "
+            "%s is in Fortran order, so each row is spread over all of it. It is much faster "
             "once saved through numpy.ascontiguousarray.",
             slow[0],
         )
@@ -59,8 +60,9 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
     some = [files[number] for number in whole_files.probed(len(files))]
     content = await whole_files.fingerprint(some, json.dumps(facts).encode())
     stores.decide(files)
+    turns = asyncio.Semaphore(whole_files.AT_ONCE)
     readable: list[File] = [
-        Transposed(file, run.by_columns, stores) if run.by_columns else file
+        Transposed(file, run.by_columns, stores, turns) if run.by_columns else file
         for file, run in zip(files, runs, strict=True)
     ]
     catalog = _Runs(readable, runs, _Wish(settings), content)

@@ -212,3 +212,13 @@ def test_rows_whose_bytes_look_like_digits_are_still_numbers(tmp_path, batch_siz
     numbers = np.repeat(np.arange(ord("0"), ord("9") + 1, dtype=np.uint8), 256)
     data = sl.arrays(put(tmp_path / "labels.npy", npy(numbers)), rows=True)
     assert column(data, sl.Int("npy"), batch_size=batch_size).tolist() == numbers.tolist()
+
+
+@pytest.mark.parametrize(("shape", "shuffle"), [((5, 300, 130), "full"), ((3000, 3), False)])
+def test_rows_in_fortran_order_take_few_reads(bucket, shape, shuffle):
+    whole = np.arange(np.prod(shape)).reshape(shape)
+    data = sl.arrays(bucket.put("f.npy", npy(np.asfortranarray(whole))), rows=True)
+    with Proxy(bucket.endpoint) as proxy:
+        found = column(data, storage=sl.Storage(endpoint_url=proxy.url), shuffle=shuffle)
+    same(found[found.reshape(len(found), -1)[:, 0].argsort()], whole)
+    assert len(proxy.data_requests()) < 100
