@@ -43,8 +43,9 @@ def shard(name, count):
     return tar_bytes((f"{name}{n}.{e}", members[e]) for n in range(count) for e in members)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folder(tmp_path_factory, s3_server):
+    """It lasts as long as its bucket does, since a worker may come back to this module."""
     home = tmp_path_factory.mktemp("docs")
     for number in range(70):
         put(home / f"photos/{('cat', 'dog')[number // 35]}/{number}.jpg", JPEG)
