@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .hashing import Hashes, Ints, hashed, key, permuted
+from .hashing import Ints, hashed, key, permuted
 
 MAX_WINDOW = 2**24
 
@@ -28,7 +28,7 @@ class Delay:
     def turns(self, places: Ints) -> Ints:
         if self.window == 1:
             return places
-        delays = self._delays(places).astype(np.int64)
+        delays = self._delays(places)
         return (places + delays) * self.window + (self.window - 1 - delays)
 
     def places(self, turns: Ints) -> Ints:
@@ -53,13 +53,13 @@ class Delay:
         turns = self.turns(np.arange(low, min(delivered + self.window, count)))
         return int(np.partition(turns, delivered - low)[delivered - low])
 
-    def _delays(self, places: Ints) -> Hashes:
+    def _delays(self, places: Ints) -> Ints:
         if self.run == 1:
-            return hashed(self.seed, places) % np.uint64(self.window)
+            return (hashed(self.seed, places) % np.uint64(self.window)).astype(np.int64)
         # The window is scaled to the range of a uint64, which wraps by itself. Each run is turned
         # round it by a random amount.
         steps = places + self.skew
         runs = steps // self.run
         spots = permuted(key(self.seed, "spots"), self.run, steps - runs * self.run)
         points = hashed(self.seed, runs) + spots.astype(np.uint64) * (2**64 // self.run)
-        return np.asarray((points >> 32) * self.window >> 32, np.uint64)
+        return ((points >> 32) * self.window >> 32).astype(np.int64)

@@ -114,6 +114,7 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     """Not on the caller's thread: libuv sets up an io_uring, whose end interrupts its maker.
 
     A write to a pipe is then cut short, and an unbuffered `print` drops the rest in silence.
+    Nor on `Threads`, whose thread would be left waiting if Ctrl-C struck as it started.
     """
     made: list[asyncio.AbstractEventLoop | Exception] = []
 
