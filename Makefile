@@ -56,7 +56,7 @@ minio:
 		|| { echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/with-%: pyproject.toml | .venv/bin/pip
+.venv/with-%: pyproject.toml setup.py gpu/_streaming.c | .venv/bin/pip
 	@echo "Installing streamloader[$*] in .venv."
 	@"$(BIN)/python" -m pip install -q -e ".[$*]"
 	@touch $@

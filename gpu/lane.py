@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from . import driver, kernels
 from .memory import DeviceBlock, pinned
 from .records import Ints
-from .uploader import Rows, Uploader
+from .rows import Rows
+from .uploader import Uploader
 
 _MAILBOX_BYTES = 2**20
 _LEAST_SCRATCH = 2**19  # growing one waits for the whole device

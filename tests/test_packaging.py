@@ -1,9 +1,11 @@
 """The package as a user gets it: installed away from the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -18,9 +20,16 @@ from streamloader.gpu import kernels
 ROOT = Path(__file__).parents[1]
 PACKAGES = {name: Path("streamloader", name) for name in ("gpu", "storage")}
 PACKAGES["streamloader"] = Path("streamloader")
+EXTENSION = Path("streamloader/gpu/_streaming" + sysconfig.get_config_var("EXT_SUFFIX"))
+CAN_COMPILE = shutil.which("cc") and Path(sysconfig.get_path("include"), "Python.h").exists()
 IMAGE = {"size": 16, "crop": "random_resized", "flip": 0.5, "mean": 0.5, "dtype": "float16"}
 
-MAIN_JOB = """
+# Or an editable install would lend what this one lacks.
+ALONE = "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in str(f)]"
+
+MAIN_JOB = (
+    ALONE
+    + """
 import asyncio, json, sys
 import streamloader as sl
 from streamloader.gpu import kernels
@@ -35,6 +44,7 @@ batches = asyncio.run(main(*sys.argv[1:]))
 files = [m.__file__ for name, m in sys.modules.items() if name.startswith("streamloader")]
 print(json.dumps([batches, files, kernels.source()]))
 """
+)
 
 
 def source_files():
@@ -43,7 +53,7 @@ def source_files():
         Path(package, path.relative_to(ROOT / folder))
         for folder, package in PACKAGES.items()
         for path in (ROOT / folder).rglob("[!.]*")
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file() and "__pycache__" not in path.parts and path.suffix != ".so"
     }
 
 
@@ -53,22 +63,29 @@ def run(*command, **options):
     return done.stdout
 
 
-def pip(verb, *arguments):
+def pip(verb, *arguments, **variables):
     offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
-    run(sys.executable, "-m", "pip", "--disable-pip-version-check", verb, *offline, *arguments)
+    command = sys.executable, "-m", "pip", "--disable-pip-version-check", verb
+    run(*command, *offline, *arguments, env=os.environ | variables)
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    project = folder / "project"
+@pytest.fixture(scope="module", params=["wheel", "git", "no compiler"])
+def way(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def installed(way, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(way)
+    project, made = folder / "project", shutil.ignore_patterns("__pycache__", "*.so")
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copytree(ROOT / name, project / name, ignore=made)
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, project)
-    if request.param == "wheel":
-        pip("wheel", "--wheel-dir", folder, project)
-        (origin,) = folder.glob("streamloader-*-py3-none-any.whl")
+    if way != "git":
+        variables = {"CC": str(folder / "absent")} if way == "no compiler" else {}
+        pip("wheel", "--wheel-dir", folder, project, **variables)
+        (origin,) = folder.glob("streamloader-*.whl")
     else:
         if not shutil.which("git"):
             pytest.skip("needs git")
@@ -86,10 +103,11 @@ def test_every_sub_package_is_listed():
     assert set(listed) == {".".join(path.parent.parts) for path in source_files()}
 
 
-def test_every_file_is_installed_and_no_other(installed):
+def test_every_file_is_installed_and_no_other(way, installed):
     found = {path.relative_to(installed) for path in installed.rglob("*") if path.is_file()}
     ours = {p for p in found if not p.parts[0].endswith("-info") and "__pycache__" not in p.parts}
-    assert ours == source_files() | {Path("bin/streamloader")}
+    compiled = {EXTENSION} if way != "no compiler" and CAN_COMPILE else set()
+    assert ours == source_files() | compiled | {Path("bin/streamloader")}
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -112,3 +130,10 @@ def test_its_command_runs(installed, tmp_path):
     variables = child.environment(PYTHONPATH=str(installed))
     printed = run(installed / "bin/streamloader", "inspect", shard, cwd=tmp_path, env=variables)
     assert "jpg" in printed and "cls" in printed
+
+
+def test_doctor_tells_whether_the_copy_was_compiled(installed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = f"{ALONE}\nfrom streamloader.cli.main import main; main()"
+    upload = json.loads(child.run(code, "doctor", "--json", PYTHONPATH=str(installed)))["upload"]
+    assert upload["status"] == ("ok" if (installed / EXTENSION).exists() else "note")

@@ -13,6 +13,7 @@ import typer
 from .. import machine
 from ..arguments import counted, readable_bytes
 from ..decode import devices
+from ..gpu import rows
 from ..sources import shard_files
 from ..storage import flow, maps
 from ..storage.errors import StorageError
@@ -41,7 +42,7 @@ async def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the driver, CuPy, the kernels, this process's limits and the AWS identity."""
-    checks = [_versions(), *_gpu(), *_limits(storage)]
+    checks = [_versions(), *_gpu(), _upload(), *_limits(storage)]
     async with Stores(storage) as stores:
         checks.append(await _identity(stores))
         checks += [await _data(stores, urls)] if urls else []
@@ -85,6 +86,13 @@ def _gpu() -> Iterator[Check]:
         yield Check("kernels", "failed", f'{"; ".join(faults)}. Until mended, pass device="cpu"')
     else:
         yield Check("kernels", "ok", "the test images come out as Pillow's do, bit for bit")
+
+
+def _upload() -> Check:
+    if rows.IS_COMPILED:
+        return Check("upload", "ok", "bytes go to a GPU by the compiled copy")
+    advice = "For less CPU time, install streamloader again with a C compiler and Python's headers"
+    return Check("upload", "note", f"bytes go to a GPU by numpy's copy. {advice}")
 
 
 def _limits(storage: Storage) -> Iterator[Check]:
