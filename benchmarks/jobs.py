@@ -1,7 +1,8 @@
 """The ImageNet training job: decode, random resized crop to 224, flip, normalise, float16."""
 
 import gc
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import data
@@ -9,6 +10,7 @@ from harness import Figures, timed
 
 import streamloader as sl
 from streamloader import machine
+from streamloader.gpu import rows
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 256
@@ -25,12 +27,23 @@ def loader(urls: Sequence[str], image: dict[str, Any] | None = None, **options: 
 
 def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
     """A first pass, from the request for its first batch. Opening the loader is not timed."""
+    times = []
+
+    def counts(batches: sl.Loader) -> Iterator[int]:
+        for batch in batches:
+            times.append(time.perf_counter())
+            yield len(batch["label"])
+
     with loader(urls, device="cuda", **options) as batches:
         gc.collect()  # or the full collection that the imports have made due would be timed
-        return timed((len(batch["label"]) for batch in batches), seconds)
+        figures = timed(counts(batches), seconds)
+    half = (times[-1] - times[0]) / 2
+    late = sum(at > times[0] + half for at in times)
+    return figures | {"samples/s in the second half": late * BATCH / half}
 
 
-def ours_warm(paths: Sequence[str]) -> Figures:
+def ours_warm(paths: Sequence[str], compiled: bool = True) -> Figures:
+    rows.IS_COMPILED &= compiled  # before the uploader is imported, which sizes its slabs by it
     data.read_through([*paths, *map(str, machine.cache_folder().rglob("*.slidx"))])
     return ours(paths)
 

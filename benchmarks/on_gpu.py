@@ -71,6 +71,7 @@ def has_dali() -> bool:
 
 def local(bench: Bench) -> None:
     cases = bench.dali | {"streamloader": partial(jobs.ours_warm, bench.shards)}
+    cases["with no C extension"] = partial(jobs.ours_warm, bench.shards, compiled=False)
     cases["one copy, and no loader"] = partial(gpu_ceilings.copies, bench.shards)
     size = sum(map(os.path.getsize, bench.shards))
     compare(f"Local shards to float16 batches, {size / 1e9:.1f} GB", cases, bench.rounds)
