@@ -58,10 +58,11 @@ minio:
 
 .venv/with-%: pyproject.toml setup.py gpu/_streaming.c | .venv/bin/pip
 	@echo "Installing streamloader[$*] in .venv."
+	@rm -f gpu/_streaming*.so  # or a compile that fails would leave the old one
 	@"$(BIN)/python" -m pip install -q -e ".[$*]"
 	@touch $@
 
 # setuptools would also install what an earlier build left in build/lib.
 $(COPY): | .venv/bin/pip
-	rm -rf $(COPY) build/lib
+	rm -rf $(COPY) build/lib*
 	"$(BIN)/python" -m pip install -q --no-deps --no-compile --target $(COPY) .

@@ -2,5 +2,5 @@
 
 from setuptools import Extension, setup
 
-# Where it cannot be compiled it is left out, and numpy stands in.
+# Without a compiler, or on any processor but x86, it is left out and numpy stands in.
 setup(ext_modules=[Extension("streamloader.gpu._streaming", ["gpu/_streaming.c"], optional=True)])

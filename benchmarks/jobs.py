@@ -39,7 +39,7 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
         figures = timed(counts(batches), seconds)
     half = (times[-1] - times[0]) / 2
     late = sum(at > times[0] + half for at in times)
-    return figures | {"samples/s in the second half": late * BATCH / half}
+    return figures | {"samples/s in the second half": late and late * BATCH / half}
 
 
 def ours_warm(paths: Sequence[str], compiled: bool = True) -> Figures:

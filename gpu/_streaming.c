@@ -3,13 +3,10 @@
 // A plain copy first reads each line that it is about to overwrite, and stalls at each new page of
 // its source. Streaming stores spare it the one, and fetching a page ahead the other.
 #include <Python.h>
+#include <emmintrin.h>
 #include <stdint.h>
-#include <string.h>
 
 enum { LINE = 64, AHEAD = 4096 };
-
-#ifdef __SSE2__
-#include <emmintrin.h>
 
 static void copy_line(char* to, uintptr_t from) {
   _mm_prefetch((const char*)(from + AHEAD), _MM_HINT_T1);  // which never faults
@@ -26,40 +23,33 @@ static void copy_span(char* to, uintptr_t from, int64_t size) {
   }
 }
 
-// Or the device might read before the last stores have landed.
-static void finish(void) { _mm_sfence(); }
-#else
-static void copy_span(char* to, uintptr_t from, int64_t size) { memcpy(to, (void*)from, size); }
-static void finish(void) {}
-#endif
-
 typedef struct {
   const int64_t *ends, *shifts;
   Py_ssize_t count, size;
 } Rows;
 
 static void copy_rows(Rows rows, int64_t first, int64_t stop, char* out) {
-  for (Py_ssize_t span = 0; span < rows.count && first < stop; span++) {
+  for (Py_ssize_t span = 0; first < stop; span++) {
     int64_t length = Py_MIN(rows.ends[span], stop) - first;
     if (length <= 0) continue;
     copy_span(out, (first + rows.shifts[span]) * rows.size, length * rows.size);
     first += length;
     out += length * rows.size;
   }
-  finish();
+  _mm_sfence();  // or the device might read before the last stores have landed
 }
 
-static PyObject* copy(PyObject* module, PyObject* arguments) {
+static PyObject* copy(PyObject* Py_UNUSED(module), PyObject* arguments) {
   Py_buffer ends, shifts, out;
   Py_ssize_t size, first, stop;
   if (!PyArg_ParseTuple(arguments, "y*y*nnnw*", &ends, &shifts, &size, &first, &stop, &out)) {
     return NULL;
   }
-  int fits = ends.len == shifts.len && size > 0 && size % (2 * LINE) == 0 &&
-             (uintptr_t)out.buf % LINE == 0 && 0 <= first && first <= stop &&
-             stop - first <= out.len / size;
+  Rows rows = {ends.buf, shifts.buf, ends.len / sizeof(int64_t), size};
+  int fits = rows.count > 0 && stop <= rows.ends[rows.count - 1] && ends.len == shifts.len &&
+             size > 0 && size % (2 * LINE) == 0 && (uintptr_t)out.buf % LINE == 0 && 0 <= first &&
+             first <= stop && stop - first <= out.len / size;
   if (fits) {
-    Rows rows = {ends.buf, shifts.buf, ends.len / sizeof(int64_t), size};
     PyThreadState* state = PyEval_SaveThread();
     copy_rows(rows, first, stop, out.buf);
     PyEval_RestoreThread(state);
@@ -72,6 +62,7 @@ static PyObject* copy(PyObject* module, PyObject* arguments) {
 }
 
 static PyMethodDef methods[] = {{"copy", copy, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_streaming", NULL, 0, methods};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_streaming",
+                                 .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__streaming(void) { return PyModuleDef_Init(&definition); }

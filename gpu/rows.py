@@ -10,6 +10,7 @@ import functools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ try:
     from . import _streaming
 
     IS_COMPILED = True
-except ImportError:  # the package was installed without a C compiler
+except ImportError:  # see setup.py
     IS_COMPILED = False
 
 _SHORT_ROW, _LONG_ROW = 512, 4096
@@ -60,6 +61,10 @@ class Rows:
     @property
     def nbytes(self) -> int:
         return len(self) * self.size
+
+    def parts(self, most: int) -> list[tuple[int, int]]:
+        """The first row and the stop of each, where a part has `most` bytes at most."""
+        return list(pairwise([*range(0, len(self), most // self.size), len(self)]))
 
     def copier(self) -> Copier:
         """It lets go of the GIL, and several threads may use it at once."""

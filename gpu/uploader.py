@@ -33,13 +33,13 @@ class Uploader:
 
     def upload(self, address: int, rows: Rows, stream: int) -> None:
         """Queues the copies on `stream`. Host memory is not read after this returns."""
-        firsts = range(0, len(rows), SLAB_BYTES // rows.size)
-        work = address, rows, rows.copier(), iter(firsts), stream
-        if self._executor is None or len(firsts) <= 1:
+        parts = rows.parts(SLAB_BYTES)
+        work = address, rows.size, rows.copier(), iter(parts), stream
+        if self._executor is None or len(parts) <= 1:
             return self._send(*work)
         futures = []
         try:
-            for _ in range(min(self._copiers, len(firsts))):
+            for _ in range(min(self._copiers, len(parts))):
                 futures.append(self._executor.submit(self._send, *work))
         finally:
             wait(futures)
@@ -47,13 +47,11 @@ class Uploader:
             future.result()
 
     def _send(
-        self, address: int, rows: Rows, copy: Copier, firsts: Iterator[int], stream: int
+        self, address: int, size: int, copy: Copier, parts: Iterator[tuple[int, int]], stream: int
     ) -> None:
-        """Sends a slab's worth from each of `firsts`, which other threads take from too."""
+        """Other threads take from `parts` too."""
         cupy.cuda.runtime.setDevice(self._device)
-        size, count = rows.size, len(rows)
-        for first in firsts:
-            stop = min(first + SLAB_BYTES // size, count)
+        for first, stop in parts:
             slab, source, sent = free = self._slabs.get()
             try:
                 if not driver.has_passed(sent.ptr):

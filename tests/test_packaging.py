@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = {name: Path("streamloader", name) for name in ("gpu", "storage")}
 PACKAGES["streamloader"] = Path("streamloader")
 EXTENSION = Path("streamloader/gpu/_streaming" + sysconfig.get_config_var("EXT_SUFFIX"))
-CAN_COMPILE = shutil.which("cc") and Path(sysconfig.get_path("include"), "Python.h").exists()
+HEADER = Path(sysconfig.get_path("include"), "Python.h")
+CAN_COMPILE = platform.machine() == "x86_64" and shutil.which("cc") and HEADER.exists()
 IMAGE = {"size": 16, "crop": "random_resized", "flip": 0.5, "mean": 0.5, "dtype": "float16"}
 
 # Or an editable install would lend what this one lacks.
@@ -132,6 +134,7 @@ def test_its_command_runs(installed, tmp_path):
     assert "jpg" in printed and "cls" in printed
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the extension is for x86")
 def test_doctor_tells_whether_the_copy_was_compiled(installed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = f"{ALONE}\nfrom streamloader.cli.main import main; main()"

@@ -89,10 +89,14 @@ def _gpu() -> Iterator[Check]:
 
 
 def _upload() -> Check:
-    if rows.IS_COMPILED:
-        return Check("upload", "ok", "bytes go to a GPU by the compiled copy")
-    advice = "For less CPU time, install streamloader again with a C compiler and Python's headers"
-    return Check("upload", "note", f"bytes go to a GPU by numpy's copy. {advice}")
+    if rows.IS_COMPILED or platform.machine() != "x86_64":
+        return Check("upload", "ok", "bytes go to a GPU by the fastest copy for this processor")
+    return Check(
+        "upload",
+        "note",
+        "the C extension is missing, so feeding a GPU takes more CPU time. With a C compiler and "
+        "Python's headers, install again with --force-reinstall --no-deps --no-cache-dir",
+    )
 
 
 def _limits(storage: Storage) -> Iterator[Check]:

@@ -177,7 +177,7 @@ def test_auto_follows_the_local_rank_and_leaves_the_callers_stream_alone(
 @pytest.mark.parametrize("mmap", [True, False])
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((100, 7), "f4"), ((100, 1025), "u1"), ((50, 3, 1024), "f2"), ((20, 50_000), "i8")],
+    [((100, 7), "f4"), ((100, 1025), "u1"), ((50, 3, 1024), "f2"), ((20, 100_000), "i8")],
 )
 def test_rows_of_arrays_come_whole_through_several_slabs(tmp_path, shape, dtype, mmap):
     for number in range(2):

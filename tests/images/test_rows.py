@@ -1,5 +1,6 @@
 import ctypes
 import mmap
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from streamloader.gpu import rows
 
 MEMORY = np.frombuffer(mmap.mmap(-1, 2**21), np.uint8)
 MEMORY[:] = np.random.default_rng(0).integers(0, 256, len(MEMORY), np.uint8)
-SLAB = MEMORY[2**20 - 2**17 :][: 2**16]
+MARGIN = 2**12
+AROUND = MEMORY[2**20 - 2**17 :][: 2**16 + 2 * MARGIN]
+SLAB = AROUND[MARGIN:-MARGIN]
 UNTOUCHED = 7
 
-compiled_only = pytest.mark.skipif(not rows.IS_COMPILED, reason="installed without a C compiler")
+compiled_only = pytest.mark.skipif(not rows.IS_COMPILED, reason="needs the C extension")
 
 
 @pytest.fixture(
@@ -24,12 +27,14 @@ def copied(request):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(rows, "IS_COMPILED", request.param)
             copy = covering.copier()
-        out, step = bytearray(), len(SLAB) // covering.size
-        for first in range(0, len(covering), step):
-            stop, SLAB[:] = min(first + step, len(covering)), UNTOUCHED
+        out = bytearray()
+        for first, stop in covering.parts(len(SLAB)):
+            AROUND[:] = UNTOUCHED
             copy(first, stop, SLAB)
-            filled, rest = np.split(SLAB, [(stop - first) * covering.size])
-            assert (rest == UNTOUCHED).all()
+            before, filled, after = np.split(
+                AROUND, [MARGIN, MARGIN + (stop - first) * covering.size]
+            )
+            assert (before == UNTOUCHED).all() and (after == UNTOUCHED).all()
             out += filled.data
         assert len(out) == covering.nbytes
         return out
@@ -73,9 +78,22 @@ def test_no_spans_are_no_rows(copied):
 
 @compiled_only
 @pytest.mark.parametrize(
-    "first, stop, out", [(0, 2, SLAB[:1000]), (0, 1, SLAB[16:]), (-1, 1, SLAB), (1, 0, SLAB)]
+    "first, stop, out",
+    [(0, 2, SLAB[:1000]), (0, 1, SLAB[16:]), (-1, 1, SLAB), (1, 0, SLAB), (0, 3, SLAB)],
 )
 def test_the_compiled_copy_refuses_what_would_not_fit(first, stop, out):
     copy = rows.Rows.covering(np.array([MEMORY.ctypes.data]), np.array([1024])).copier()
     with pytest.raises(ValueError, match="do not fit"):
         copy(first, stop, out)
+
+
+def test_numpy_is_spared_a_copy_of_its_own(monkeypatch):
+    monkeypatch.setattr(rows, "IS_COMPILED", False)
+    starts = MEMORY.ctypes.data + np.array([0, 2**20])
+    copy = rows.Rows.covering(starts, np.array([2**15, 2**15])).copier()
+    tracemalloc.start()
+    try:
+        copy(0, 2**16 // 512, SLAB)
+        assert tracemalloc.get_traced_memory()[1] < 2**15
+    finally:
+        tracemalloc.stop()
