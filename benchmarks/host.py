@@ -147,10 +147,11 @@ def tls(bench: Bench) -> None:
 
 
 def loops(bench: Bench) -> None:
-    with bench.on_s3() as reading:
+    """Over TLS, since the bytes of plain HTTP pass the event loop by."""
+    with bench.on_s3(tls=True) as reading:
         some = replace(reading, urls=reading.urls[:12])
         cases = {loop: _over("aiohttp", some, loop=loop) for loop in ("asyncio", "uvloop")}
-        compare("Event loops: S3 over plain HTTP, by aiohttp", cases, bench.rounds)
+        compare("Event loops: S3 over TLS, by aiohttp", cases, bench.rounds)
 
 
 def images(bench: Bench) -> None:

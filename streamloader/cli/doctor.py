@@ -89,8 +89,10 @@ def _gpu() -> Iterator[Check]:
 
 
 def _upload() -> Check:
-    if rows.IS_COMPILED or platform.machine() != "x86_64":
-        return Check("upload", "ok", "bytes go to a GPU by the fastest copy for this processor")
+    if rows.IS_COMPILED:
+        return Check("upload", "ok", "the C extension copies bytes for a GPU")
+    if platform.machine() != "x86_64":
+        return Check("upload", "ok", "numpy copies bytes for a GPU; the C extension is for x86-64")
     return Check(
         "upload",
         "note",

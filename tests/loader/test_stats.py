@@ -1,3 +1,4 @@
+import contextlib
 import json
 import time
 
@@ -7,6 +8,7 @@ import streamloader as sl
 from rig.proxy import Delay, Proxy
 from rig.reading import labelled
 from rig.shards import numbered, write_shards
+from streamloader.decode.cpu import CpuBackend
 
 
 def test_stats_are_plain_data_that_print_as_a_table(tmp_path):
@@ -18,6 +20,25 @@ def test_stats_are_plain_data_that_print_as_a_table(tmp_path):
     assert list(stats["stages"]) == ["fetch", "decode", "trainer"]
     assert str(stats).splitlines()[-1].startswith("Bottleneck: ")
     assert "Take some batches first" in str(labelled("nowhere.tar").stats())
+
+
+def test_each_stage_is_marked_for_profilers(tmp_path, monkeypatch):
+    began, ended = [], []
+
+    @contextlib.contextmanager
+    def mark(_, stage):
+        began.append(stage)
+        try:
+            yield
+        finally:
+            ended.append(stage)
+
+    monkeypatch.setattr(CpuBackend, "mark", mark)
+    stages = [sl.Filter(bool), sl.Map(dict), sl.MapBatch(dict)]
+    with labelled(write_shards(tmp_path, [8]), stages=stages, batches_per_epoch=2) as loader:
+        list(loader)
+    assert set(began) == {"fetch", "Filter(bool)", "Map(dict)", "decode", "MapBatch(dict)"}
+    assert sorted(began) == sorted(ended)
 
 
 @pytest.mark.parametrize(
