@@ -8,8 +8,7 @@ EXTRAS ?=
 
 BIN := $(CURDIR)/.venv/bin
 MINIO := .tools/minio
-# gpu/ and storage/ are inside the package only once it is installed, so mypy and mkdocs read a copy.
-COPY := build/installed
+EXTENSION := streamloader/gpu/device/_streaming
 
 # The extra with the CuPy that suits the NVIDIA driver, if there is one.
 CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
@@ -21,7 +20,7 @@ with = .venv/with-$(shell echo $(1) | tr ' ' ,)
 
 export PATH := $(PATH):$(CURDIR)/$(MINIO)/bin
 
-.PHONY: help demo test lint docs minio $(COPY)
+.PHONY: help demo test lint docs minio
 .NOTPARALLEL:
 
 help:
@@ -36,13 +35,13 @@ demo: $(call with,demo $(CUDA))
 test: $(call with,test $(CUDA) $(EXTRAS)) minio
 	PATH="$(BIN):$$PATH" pytest $(ARGS)
 
-lint: $(call with,lint) $(COPY)
+lint: $(call with,lint)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 "$(BIN)/clang-format" --dry-run -Werror
-	cd $(COPY) && "$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p streamloader
+	"$(BIN)/mypy" --strict -p streamloader
 
-docs: $(call with,docs) $(COPY)
+docs: $(call with,docs)
 	"$(BIN)/mkdocs" build --strict
 
 minio:
@@ -56,13 +55,8 @@ minio:
 		|| { echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/with-%: pyproject.toml setup.py gpu/_streaming.c | .venv/bin/pip
+.venv/with-%: pyproject.toml setup.py $(EXTENSION).c | .venv/bin/pip
 	@echo "Installing streamloader[$*] in .venv."
-	@rm -f gpu/_streaming*.so  # or a compile that fails would leave the old one
+	@rm -f $(EXTENSION)*.so  # or a compile that fails would leave the old one
 	@"$(BIN)/python" -m pip install -q -e ".[$*]"
 	@touch $@
-
-# setuptools would also install what an earlier build left in build/lib.
-$(COPY): | .venv/bin/pip
-	rm -rf $(COPY) build/lib*
-	"$(BIN)/python" -m pip install -q --no-deps --no-compile --target $(COPY) .

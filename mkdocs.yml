@@ -1,4 +1,4 @@
-# Build with `make docs`, which first installs the copy that the API reference is read from.
+# Build with `make docs`.
 site_name: streamloader
 site_description: Streams WebDataset shards from disk and S3 to the GPU.
 use_directory_urls: false # so that site/ opens without a server
@@ -27,7 +27,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [build/installed]
+          paths: [.]
           options:
             heading_level: 3
             members_order: source

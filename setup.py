@@ -3,4 +3,5 @@
 from setuptools import Extension, setup
 
 # Without a compiler, or on any processor but x86, it is left out and numpy stands in.
-setup(ext_modules=[Extension("streamloader.gpu._streaming", ["gpu/_streaming.c"], optional=True)])
+SOURCE = "streamloader/gpu/device/_streaming.c"
+setup(ext_modules=[Extension("streamloader.gpu.device._streaming", [SOURCE], optional=True)])

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 import streamloader as sl
-from streamloader import machine
-from streamloader.decode.devices import driver_version
+from streamloader.devices.choice import driver_version
+from streamloader.runtime import machine
 
 FILES = 8
 BLOCK_BYTES = 2**23

@@ -70,10 +70,10 @@ def ours(
     """
     reading.set_up()
     # Neither side's imports are timed.
-    importlib.import_module("streamloader.session")
-    importlib.import_module("streamloader.sources.shard_modes")
+    importlib.import_module("streamloader.pipeline.session")
+    importlib.import_module("streamloader.sources.shards.modes")
     if reading.urls[0].startswith("s3:"):
-        importlib.import_module("streamloader.storage.s3")
+        importlib.import_module("streamloader.storage.remote.s3.store")
     if loop == "asyncio":
         importlib.import_module("uvloop").new_event_loop = _DefaultLoop
     options = {"batch_size": jobs.BATCH, "device": "cpu", "output": "numpy"} | options

@@ -9,8 +9,8 @@ import data
 from harness import Figures, timed
 
 import streamloader as sl
-from streamloader import machine
-from streamloader.gpu import rows
+from streamloader.gpu.device import rows
+from streamloader.runtime import machine
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 256

@@ -27,10 +27,10 @@ import streamloader as sl
 from streamloader.formats import index, manifest
 from streamloader.formats.grouping import Sample
 from streamloader.order.indexed import Order, Position, default_window
-from streamloader.pipeline import fetch
-from streamloader.pipeline.memory import LARGEST_BUFFER
-from streamloader.sources.shard_index import ShardIndex
-from streamloader.sources.tar_catalog import TarCatalog
+from streamloader.reading import fetch
+from streamloader.reading.memory import LARGEST_BUFFER
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.shards.catalog import TarCatalog
 
 BATCH = 256
 SAMPLE_BYTES = 112_640

@@ -1,17 +1,17 @@
 """Streams training data from WebDataset shards, on disk and in S3, to the GPU."""
 
-from .columns import copy_to, record_stream
-from .errors import DataError
-from .fields import Array, Auto, Bytes, Image, Int, Json, Mask, Text
-from .loader import Loader
-from .sources.arrays import arrays
-from .sources.external import external
-from .sources.files import files
+from .devices.columns import copy_to, record_stream
+from .fields.field import Array, Auto, Bytes, Image, Int, Json, Mask, Text
+from .loader.loader import Loader
+from .runtime.errors import DataError
+from .sources.arrays.dataset import arrays
+from .sources.external.dataset import external
+from .sources.files.dataset import files
 from .sources.mix import mix
-from .sources.records import records
-from .sources.shards import shards
+from .sources.records.dataset import records
+from .sources.shards.dataset import shards
 from .sources.source import Dataset
-from .stages import Filter, Map, MapBatch, Normalize, OnDevice
+from .stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice
 from .storage.errors import StorageError
 from .storage.settings import Storage
 

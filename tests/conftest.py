@@ -7,7 +7,8 @@ import hypothesis
 import pytest
 
 from rig import s3
-from streamloader.decode.devices import driver_version
+from rig.images.devices import cuda_device, host_device
+from streamloader.devices.choice import driver_version
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
@@ -69,6 +70,13 @@ def bucket(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.ACCESS_KEY)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.SECRET_KEY)
     return s3.Bucket.make(*s3_server)
+
+
+@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Where kernels run: their build for this CPU, or a card."""
+    with host_device() if request.param == "host" else cuda_device() as opened:
+        yield opened
 
 
 def _shared(name):

@@ -9,9 +9,9 @@ import json
 from pathlib import Path
 
 import pytest
-from datasets.kinds import COUNT, KINDS, row
 
 import streamloader as sl
+from rig.kinds import COUNT, KINDS, row
 from rig.reading import plain, saved
 from rig.shards import encoded, picture, write_shards
 

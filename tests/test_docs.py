@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from datasets.writers import npy, put, tfrecord
 
 import streamloader as sl
 from rig import s3
 from rig.indexes import dali_index
 from rig.shards import encoded, picture, tar_bytes
-from streamloader.fields import Field
+from rig.writers import npy, put, tfrecord
+from streamloader.fields.field import Field
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

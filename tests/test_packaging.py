@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,12 +15,10 @@ from rig import child
 from rig.reading import epoch
 from rig.shards import pictured, write_shards
 from streamloader import Image, Int
-from streamloader.gpu import kernels
+from streamloader.gpu.device import kernels
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = {name: Path("streamloader", name) for name in ("gpu", "storage")}
-PACKAGES["streamloader"] = Path("streamloader")
-EXTENSION = Path("streamloader/gpu/_streaming" + sysconfig.get_config_var("EXT_SUFFIX"))
+EXTENSION = Path("streamloader/gpu/device/_streaming" + sysconfig.get_config_var("EXT_SUFFIX"))
 HEADER = Path(sysconfig.get_path("include"), "Python.h")
 CAN_COMPILE = platform.machine() == "x86_64" and shutil.which("cc") and HEADER.exists()
 IMAGE = {"size": 16, "crop": "random_resized", "flip": 0.5, "mean": 0.5, "dtype": "float16"}
@@ -34,7 +31,7 @@ MAIN_JOB = (
     + """
 import asyncio, json, sys
 import streamloader as sl
-from streamloader.gpu import kernels
+from streamloader.gpu.device import kernels
 
 async def main(device, image, *urls):
     fields = {"image": sl.Image("jpg", **json.loads(image)), "label": sl.Int("cls")}
@@ -50,11 +47,9 @@ print(json.dumps([batches, files, kernels.source()]))
 
 
 def source_files():
-    """Each at the path where it is installed."""
     return {
-        Path(package, path.relative_to(ROOT / folder))
-        for folder, package in PACKAGES.items()
-        for path in (ROOT / folder).rglob("[!.]*")
+        path.relative_to(ROOT)
+        for path in (ROOT / "streamloader").rglob("[!.]*")
         if path.is_file() and "__pycache__" not in path.parts and path.suffix != ".so"
     }
 
@@ -80,8 +75,7 @@ def way(request):
 def installed(way, tmp_path_factory):
     folder = tmp_path_factory.mktemp(way)
     project, made = folder / "project", shutil.ignore_patterns("__pycache__", "*.so")
-    for name in PACKAGES:
-        shutil.copytree(ROOT / name, project / name, ignore=made)
+    shutil.copytree(ROOT / "streamloader", project / "streamloader", ignore=made)
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, project)
     if way != "git":
@@ -100,9 +94,11 @@ def installed(way, tmp_path_factory):
     return folder / "site"
 
 
-def test_every_sub_package_is_listed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert set(listed) == {".".join(path.parent.parts) for path in source_files()}
+def test_it_works_from_the_root_of_the_checkout(installed, tmp_path, monkeypatch):
+    """There the source comes before what is installed."""
+    monkeypatch.chdir(ROOT)
+    code = f"{ALONE}\nimport streamloader as sl; print(len(sl.Loader(sl.shards(sys.argv[1]))))"
+    assert child.run(code, *write_shards(tmp_path, [5]), PYTHONPATH=str(installed)) == "5\n"
 
 
 def test_every_file_is_installed_and_no_other(way, installed):

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ..arguments import counted, readable_bytes
-from ..fields import Field
-from ..loader import Loader
-from ..sources.shards import shards
-from ..storage.settings import Storage
-from ..storage.stores import Stores
-from ..storage.urls import expand
+from streamloader.fields.field import Field
+from streamloader.loader.loader import Loader
+from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.sources.shards.dataset import shards
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import expand
+
 from . import trial
 from .commands import AsJson, Urls
 from .terminal import say, say_json

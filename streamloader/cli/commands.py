@@ -11,7 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..storage.settings import Storage
+from streamloader.storage.settings import Storage
+
 from . import terminal
 
 Urls = Annotated[

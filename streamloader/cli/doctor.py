@@ -10,16 +10,18 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from .. import machine
-from ..arguments import counted, readable_bytes
-from ..decode import devices
-from ..gpu import rows
-from ..sources import shard_files
-from ..storage import flow, maps
-from ..storage.errors import StorageError
-from ..storage.settings import Storage
-from ..storage.stores import Stores
-from ..storage.urls import expand
+from streamloader.devices import choice
+from streamloader.gpu.device import rows
+from streamloader.runtime import machine
+from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.sources.shards import finding
+from streamloader.storage.errors import StorageError
+from streamloader.storage.http import concurrency
+from streamloader.storage.local import maps
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import expand
+
 from . import self_test, trial
 from .commands import AsJson, Failure, reworded
 from .terminal import say_json, say_table
@@ -63,8 +65,8 @@ def _versions() -> Check:
 
 
 def _gpu() -> Iterator[Check]:
-    version = devices.driver_version()
-    count, why_not = devices.count_gpus("cupy")
+    version = choice.driver_version()
+    count, why_not = choice.count_gpus("cupy")
     if version is None:
         yield Check("driver", "note", f"{why_not}, so images are decoded on the CPU")
         yield Check("cupy", "note", "not tried, for want of a card")
@@ -108,7 +110,7 @@ def _limits(storage: Storage) -> Iterator[Check]:
         f"{counted(machine.cores(), 'core')} and {readable_bytes(machine.memory())} for this rank",
     )
     allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = (storage.connections or flow.MOST) + _DESCRIPTORS_FOR_THE_REST
+    wanted = (storage.connections or concurrency.MOST) + _DESCRIPTORS_FOR_THE_REST
     if 0 <= allowed < wanted:
         advice = f"remote data may need {wanted:,}. Raise ulimit -n, or lower connections"
         yield Check("descriptors", "note", f"{allowed:,} may be open; {advice}")
@@ -136,7 +138,7 @@ async def _identity(stores: Stores) -> Check:
 async def _data(stores: Stores, urls: Sequence[str]) -> Check:
     try:
         named = list(expand(urls))
-        count = len(await shard_files.find(stores, named))
+        count = len(await finding.find(stores, named))
         extensions = await trial.first_extensions(stores, named)
     except (StorageError, ValueError, Failure) as error:
         return Check("data", "failed", reworded(str(error)))

@@ -5,15 +5,16 @@ from typing import Annotated
 
 import typer
 
-from ..arguments import counted, readable_bytes
-from ..progress import progress_bar
-from ..sources import shard_files
-from ..sources.index_cache import Builder
-from ..sources.index_writer import write_index
-from ..sources.scan import scan
-from ..storage.settings import Storage
-from ..storage.stores import Stores
-from ..storage.urls import expand, normalised, redacted
+from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.progress import progress_bar
+from streamloader.sources.index.index_cache import Builder
+from streamloader.sources.index.index_writer import write_index
+from streamloader.sources.index.scan import scan
+from streamloader.sources.shards import finding
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import expand, normalised, redacted
+
 from .commands import AsJson, Failure, Urls, reworded
 from .ray_scans import RayScans
 from .terminal import say, say_json, say_some
@@ -40,7 +41,7 @@ async def index(
     place = None if to is None else normalised(to)
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(Stores(storage))
-        shards = await shard_files.find(stores, list(expand(urls)))
+        shards = await finding.find(stores, list(expand(urls)))
         await stores.describe(shards)
         scanner: Builder = scan
         if ray:

@@ -5,8 +5,10 @@ from types import FrameType
 
 import typer
 
-from . import bench, doctor, index, inspect, pack, preview, verify
+from . import bench, doctor, index, preview, verify
 from .commands import command
+from .inspect.command import inspect
+from .pack.command import pack
 
 app = typer.Typer(
     help="Pack, index, check and measure WebDataset shards, on disk and in S3.",
@@ -17,9 +19,9 @@ app = typer.Typer(
 )
 
 for function in (
-    pack.pack,
+    pack,
     index.index,
-    inspect.inspect,
+    inspect,
     verify.verify,
     preview.preview,
     bench.bench,

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..decode import values
-from ..decode.array_column import ArrayColumn
-from ..decode.pillow_pool import ImageColumn, PillowPool, collect
-from ..fields import Array, Auto, Field, Image, Int, Json, Text, selector
-from ..machine import cores
-from ..samples import Faults, Samples
+from streamloader.fields import values
+from streamloader.fields.array_column import ArrayColumn
+from streamloader.fields.field import Array, Auto, Field, Image, Int, Json, Text, selector
+from streamloader.fields.image.pillow_pool import ImageColumn, PillowPool, collect
+from streamloader.runtime.machine import cores
+from streamloader.samples.table import Faults, Samples
 
 _IMAGES = "jpg jpeg jfif png webp bmp gif tif tiff ppm pgm pbm pnm jp2 avif"
 _KINDS: dict[str, type[Field]] = {

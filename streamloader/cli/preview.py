@@ -15,19 +15,20 @@ import PIL.ImageFont
 import typer
 from numpy.typing import NDArray
 
-from ..arguments import counted
-from ..fields import Bytes, Field, Int, Mask, Text
-from ..loader import Loader
-from ..sources import shard_files
-from ..sources.shards import shards
-from ..storage.files import read_all
-from ..storage.settings import Storage
-from ..storage.stores import Stores
-from ..storage.urls import expand
+from streamloader.fields.field import Bytes, Field, Int, Mask, Text
+from streamloader.loader.loader import Loader
+from streamloader.runtime.arguments import counted
+from streamloader.sources.shards import finding
+from streamloader.sources.shards.dataset import shards
+from streamloader.storage.files import read_all
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import expand
+
 from . import trial
 from .commands import Failure, Urls
 from .members import kind_of
-from .pack_writer import CLASSES
+from .pack.writer import CLASSES
 from .terminal import printable, say
 
 _GAP, _LINE, _FONT_SIZE = 6, 16, 12
@@ -117,9 +118,9 @@ async def _look(
     async with Stores(storage) as stores:
         extensions = await trial.first_extensions(stores, urls)
         await trial.require_members(stores, urls, options, extensions)
-        first, *_ = await shard_files.find(stores, urls)
+        first, *_ = await finding.find(stores, urls)
         names: Any = None
-        if file := await shard_files.sidecar(stores, first, CLASSES):
+        if file := await finding.sidecar(stores, first, CLASSES):
             with contextlib.suppress(ValueError):  # another tool's file
                 names = json.loads(await read_all(file))
     listed = enumerate(names) if isinstance(names, list) else ()

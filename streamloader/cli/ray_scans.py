@@ -6,12 +6,13 @@ import logging
 import os
 from collections.abc import Callable
 
-from ..sources.scan import NotIndexable, scan
-from ..storage.errors import StorageError
-from ..storage.files import File
-from ..storage.remote import RemoteFile
-from ..storage.settings import Storage
-from ..storage.stores import Stores
+from streamloader.sources.index.scan import NotIndexable, scan
+from streamloader.storage.errors import StorageError
+from streamloader.storage.files import File
+from streamloader.storage.remote_file import RemoteFile
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+
 from .commands import Failure
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..formats.index import Page
-from ..order.streamed import Piece
-from ..sources.shard_bytes import TURN_BYTES
-from ..sources.shard_index import ShardIndex
-from ..sources.shard_stream import Place, ShardStream
-from ..storage.files import File, read
-from ..storage.tasks import each
+from streamloader.formats.index import Page
+from streamloader.order.streamed import Piece
+from streamloader.runtime.tasks import each
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.shards.stream.shard_bytes import TURN_BYTES
+from streamloader.sources.shards.stream.shard_stream import Place, ShardStream
+from streamloader.storage.files import File, read
 
 PORTION_BYTES = TURN_BYTES
 _READS_AHEAD = 4

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from ..decode import geometry, kernel_images, pixels
-from ..fields import Image
-from ..gpu.jpeg import JpegBatch, Lane
-from ..order.hashing import hashed
+from streamloader.fields.field import Image
+from streamloader.fields.image import geometry, kernel_images, pixels
+from streamloader.gpu.image.jpeg_batch import JpegBatch, Lane
+from streamloader.order.hashing import hashed
 
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "4:2:0": ("RGB", {"subsampling": "4:2:0"}),
@@ -28,7 +28,7 @@ _FIELDS = (
 
 
 def on_gpu() -> list[str]:
-    from ..gpu.lane import lone_lane
+    from streamloader.gpu.device.stream_context import lone_lane
 
     with contextlib.closing(lone_lane()) as lane:
         return faults(lane)

@@ -8,14 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from ..fields import Bytes, Image, selector
-from ..loader import Loader
-from ..sources import shard_files
-from ..storage.stores import Stores
+from streamloader.fields.field import Bytes, Image, selector
+from streamloader.loader.loader import Loader
+from streamloader.sources.shards import finding
+from streamloader.storage.stores import Stores
+
 from . import reading
 from .commands import Failure
+from .inspect.survey import spread
 from .members import is_image
-from .survey import spread
 
 _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")
 _SEARCHED_SHARDS, _SEARCHED_PORTIONS = 16, 4
@@ -43,7 +44,7 @@ IndexOption = Annotated[
 async def first_extensions(stores: Stores, urls: Sequence[str]) -> list[str]:
     """Those of the first samples, the most common first."""
     faults: list[str] = []
-    for shard in await shard_files.find(stores, urls):
+    for shard in await finding.find(stores, urls):
         await stores.describe([shard])
         async with contextlib.aclosing(reading.streamed(shard, ahead=1)) as portions:
             async for portion in portions:
@@ -68,7 +69,7 @@ async def require_members(
 
     if not unmet():
         return
-    for shard in spread(await shard_files.find(stores, urls), _SEARCHED_SHARDS):
+    for shard in spread(await finding.find(stores, urls), _SEARCHED_SHARDS):
         await stores.describe([shard])
         async with contextlib.aclosing(reading.streamed(shard, ahead=1)) as portions:
             for _ in range(_SEARCHED_PORTIONS):

@@ -9,18 +9,20 @@ from typing import Annotated
 
 import typer
 
-from ..arguments import counted, readable_bytes
-from ..errors import DataError
-from ..progress import progress_bar
-from ..sources import shard_absences, shard_files, stored_index
-from ..sources.scan import NotIndexable, require_offsets, scan
-from ..sources.shard_index import ShardIndex
-from ..storage.errors import MissingError, StorageError
-from ..storage.files import File
-from ..storage.settings import Storage
-from ..storage.stores import Stores
-from ..storage.tasks import each
-from ..storage.urls import expand, normalised
+from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.tasks import each
+from streamloader.sources.index import stored_index
+from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.shards import absences, finding
+from streamloader.storage.errors import MissingError, StorageError
+from streamloader.storage.files import File
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import expand, normalised
+
 from . import members, reading
 from .commands import AsJson, Failure, Urls, reworded
 from .terminal import say, say_json, say_some
@@ -52,16 +54,16 @@ async def verify(
     """Read every byte, and list each missing or damaged shard and sample, and what is stale."""
     async with Stores(storage) as stores:
         named = list(expand(urls))
-        shards = await shard_files.find(stores, named)
+        shards = await finding.find(stores, named)
         missing = {
             url: f"{url} is missing, though {lister} lists it. Copy or pack it again. If it is "
             "meant to be gone, take it out of sizes.json and the manifest."
-            for url, lister in (await shard_absences.absent(stores, named, shards)).items()
+            for url, lister in (await absences.absent(stores, named, shards)).items()
         }
         with contextlib.suppress(MissingError):  # each missing shard is reported in its turn
             await stores.describe(shards)
         stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])
-        counts = await shard_files.counts_beside(stores, shards)
+        counts = await finding.counts_beside(stores, shards)
         size = sum(max(shard.size, 0) for shard in shards)
 
         async def check(number: int) -> _Findings:

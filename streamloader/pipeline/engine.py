@@ -9,24 +9,25 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..decode.backend import Backend
-from ..decode.devices import make_backend
-from ..order.hashing import key
-from ..ranks import Ranks
-from ..samples import Samples
-from ..settings import Settings
-from ..sources.source import Context, Dataset, Source
-from ..stats import Meter
-from ..storage.stores import Stores
-from ..storage.tasks import together
-from ..threads import Threads
-from . import memory
-from .draws import Drawer
-from .loop_thread import CLOSED, LoopThread
-from .making import Maker
-from .plan import Plan, Progress
-from .run import Lanes, Run
-from .sample_stages import SampleStages
+from streamloader.batching.epoch_reader import Drawer
+from streamloader.batching.plan import Plan, Progress
+from streamloader.devices.choice import make_backend
+from streamloader.devices.device import Backend
+from streamloader.order.hashing import key
+from streamloader.reading import memory
+from streamloader.runtime.loop_thread import CLOSED, LoopThread
+from streamloader.runtime.ranks import Ranks
+from streamloader.runtime.tasks import together
+from streamloader.runtime.threads import Threads
+from streamloader.samples.table import Samples
+from streamloader.sources.source import Context, Dataset, Source
+from streamloader.stages.sample_stages import SampleStages
+from streamloader.storage.stores import Stores
+
+from .batch_decoder import Maker
+from .prefetcher import Lanes, Run
+from .settings import Settings
+from .stats import Meter
 
 log = logging.getLogger("streamloader")
 

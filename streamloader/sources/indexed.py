@@ -10,16 +10,17 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from .. import arguments
-from ..order.hashing import Ints
-from ..order.indexed import Hand, Order, Position, share
-from ..pipeline import fetch
-from ..pipeline.feed import Chunk, Feed, FeedStream
-from ..pipeline.in_maps import InMaps
-from ..pipeline.memory import Demand, Supply
-from ..samples import Samples
-from ..storage.files import File
-from ..storage.tasks import cancel, on_thread
+from streamloader.order.hashing import Ints
+from streamloader.order.indexed import Hand, Order, Position, share
+from streamloader.reading import fetch
+from streamloader.reading.in_maps import InMaps
+from streamloader.reading.memory import Demand, Supply
+from streamloader.reading.read_ahead import Chunk, Feed, FeedStream
+from streamloader.runtime import arguments
+from streamloader.runtime.tasks import cancel, on_thread
+from streamloader.samples.table import Samples
+from streamloader.storage.files import File
+
 from .source import INDEXED, Context
 
 T = TypeVar("T")

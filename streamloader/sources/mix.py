@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from .. import arguments
+from streamloader.runtime import arguments
+
 from .source import Dataset, Leaf
 
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from ..order.delay import MAX_WINDOW
-from ..order.indexed import default_window
-from ..ranks import Ranks
-from ..samples import Samples
-from ..settings import Settings
+from streamloader.order.delay import MAX_WINDOW
+from streamloader.order.indexed import default_window
+from streamloader.pipeline.settings import Settings
+from streamloader.runtime.ranks import Ranks
+from streamloader.samples.table import Samples
 
 if TYPE_CHECKING:
-    from ..pipeline.loop_thread import LoopThread
-    from ..pipeline.memory import Demand, Supply
-    from ..storage.files import File
-    from ..storage.stores import Stores
+    from streamloader.reading.memory import Demand, Supply
+    from streamloader.runtime.loop_thread import LoopThread
+    from streamloader.storage.files import File
+    from streamloader.storage.stores import Stores
 
 INDEXED, STREAMED = "indexed", "streamed"
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Damage, DataError
-from ..order.hashing import Ints
-from ..storage.errors import StorageError
-from ..storage.files import File, read
-from ..storage.stores import Stores
-from ..storage.tasks import each
+from streamloader.order.hashing import Ints
+from streamloader.runtime.errors import Damage, DataError
+from streamloader.runtime.tasks import each
+from streamloader.storage.errors import StorageError
+from streamloader.storage.files import File, read
+from streamloader.storage.stores import Stores
+
 from .source import Context
 
 AT_ONCE = 32

@@ -3,20 +3,20 @@ import resource
 import sys
 
 import pytest
-from host.lane import HostLane
 
 from rig import s3
+from rig.host.lane import HostLane
 from rig.shards import write_shards
 from streamloader.cli import self_test
-from streamloader.decode import devices
-from streamloader.gpu import kernels
+from streamloader.devices import choice
+from streamloader.gpu.device import kernels
 
 from .running import report, run, start
 
 
 @pytest.fixture
 def no_card(monkeypatch):
-    monkeypatch.setattr(devices, "driver_version", lambda: None)
+    monkeypatch.setattr(choice, "driver_version", lambda: None)
 
 
 @pytest.mark.gpu
@@ -45,7 +45,7 @@ def test_no_card_and_no_credentials_are_no_failure(no_card):
 
 
 def test_a_card_without_cupy_is_a_failure_with_its_cure(monkeypatch):
-    monkeypatch.setattr(devices, "driver_version", lambda: 12)
+    monkeypatch.setattr(choice, "driver_version", lambda: 12)
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert "pip install" in report("doctor", status=1)["cupy"]["detail"]
 

@@ -13,7 +13,7 @@ from rig import child
 from rig.proxy import Proxy, Refuse
 from rig.reading import epoch, valid_labels
 from rig.shards import write_shards
-from streamloader.sources import shard_modes
+from streamloader.sources.shards import modes
 
 from .running import failure, report, run
 
@@ -21,7 +21,7 @@ from .running import failure, report, run
 @pytest.fixture(autouse=True)
 def no_scans(monkeypatch):
     """So that a loader can have a length for remote shards only from a stored index."""
-    monkeypatch.setattr(shard_modes, "MAX_SCANNED_BYTES", 0)
+    monkeypatch.setattr(modes, "MAX_SCANNED_BYTES", 0)
 
 
 def test_it_scans_only_what_is_new_or_changed(tmp_path, bucket):

@@ -6,7 +6,7 @@ import streamloader as sl
 from rig.reading import epoch
 from rig.shards import encoded, picture, pictured, write_shards
 from streamloader.cli import preview
-from streamloader.decode.devices import driver_version
+from streamloader.devices.choice import driver_version
 
 from .running import failure, report, run
 

@@ -9,7 +9,7 @@ import pytest
 import streamloader as sl
 from rig.reading import epoch, labelled, plain
 from rig.shards import encoded, picture, pictured, tar_bytes, write_shards
-from streamloader.decode import pixels
+from streamloader.fields.image import pixels
 
 pytestmark = pytest.mark.gpu
 

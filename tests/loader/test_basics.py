@@ -184,7 +184,7 @@ def test_one_sample_larger_than_memory_is_admitted(tmp_path, index):
 
 
 def test_auto_says_what_it_chose_and_cuda_never_falls_back(ten, caplog, monkeypatch):
-    monkeypatch.setattr("streamloader.decode.devices.driver_version", lambda: None)
+    monkeypatch.setattr("streamloader.devices.choice.driver_version", lambda: None)
     with caplog.at_level(logging.INFO), labelled(ten, device="auto") as loader:
         assert labels(loader) == labels(loader)
     assert caplog.text.count('device="auto" chose the CPU') == 1

@@ -16,7 +16,8 @@ from rig.proxy import Cut, Drop, Proxy, Refuse, Reset, Stall
 from rig.reading import epoch, labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, payload, write_shards
 from streamloader.pipeline import engine
-from streamloader.storage import maps, retry
+from streamloader.storage import retry
+from streamloader.storage.local import maps
 
 FIELDS = {"label": sl.Int("cls"), "blob": sl.Bytes("bin")}
 

@@ -4,8 +4,8 @@ import asyncio
 import tarfile
 
 from streamloader import Storage
-from streamloader.sources import shard_files
-from streamloader.sources.index_writer import write_index
+from streamloader.sources.index.index_writer import write_index
+from streamloader.sources.shards import finding
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import expand
 
@@ -14,7 +14,7 @@ def store_index(urls, place=None, **options):
     async def write():
         stores = Stores(Storage())
         try:
-            shards = await shard_files.find(stores, list(expand(urls)))
+            shards = await finding.find(stores, list(expand(urls)))
             await stores.describe(shards)
             return await write_index(stores, shards, place, lambda _: None, **options)
         finally:

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from rig.proxy import Proxy
-from streamloader.storage import flow, retry
+from streamloader.storage import retry
+from streamloader.storage.http import concurrency
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 
@@ -45,7 +46,7 @@ def proxy(request, bucket, monkeypatch):
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """On a busy machine, second requests for stragglers would upset counts of requests."""
-    monkeypatch.setattr(flow, "LEAST_PATIENCE", 1000)
+    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 1000)
 
 
 @pytest.fixture

@@ -9,10 +9,11 @@ import pytest
 
 from rig.proxy import Cut, Proxy
 from rig.shards import payload
-from streamloader.storage import cache_entry, cache_folder, maps
-from streamloader.storage.cache import entry_name
+from streamloader.storage.cache import cache_entry, cache_folder
+from streamloader.storage.cache.cached_file import entry_name
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import read_all
+from streamloader.storage.local import maps
 from streamloader.storage.stores import Read
 
 from .reading import disk_use, epoch, fetched, maps_of, opened, streamed, whole

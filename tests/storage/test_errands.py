@@ -12,10 +12,10 @@ import pytest
 
 from rig.proxy import Cut, Delay, Drop, Refuse, Stall
 from rig.shards import payload
-from streamloader.storage import flow
+from streamloader.runtime.tasks import cancel
 from streamloader.storage.errors import MissingError
+from streamloader.storage.http import concurrency
 from streamloader.storage.stores import Read
-from streamloader.storage.tasks import cancel
 
 from .reading import fetched, opened
 
@@ -81,7 +81,7 @@ async def test_an_error_ends_its_own_group_and_no_other(make, bucket, proxy, url
 
 
 async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(flow, "LEAST_PATIENCE", 0.02)
+    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.02)
     stores, rng = make(connections=6, timeout=0.2), random.Random(0)
     (file,) = await opened(stores, url)
     proxy.inject_at_random(0.15, [Cut(), Stall(), Drop(), Delay(0.06), Refuse(500)])

@@ -14,8 +14,10 @@ import pytest
 from rig.proxy import Cut, Delay, Drop, Refuse, Reset, Stall
 from rig.s3 import ACCESS_KEY, SECRET_KEY, free_port
 from rig.shards import payload
-from streamloader.storage import flow, retry, s3_clients
+from streamloader.storage import retry
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
+from streamloader.storage.http import concurrency
+from streamloader.storage.remote.s3 import clients
 
 from .reading import fetched, found, opened, told_by, whole
 
@@ -143,7 +145,7 @@ async def test_wrong_credentials_are_named_and_not_shown(make, url, monkeypatch,
 
 
 async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(flow, "LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.1)
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     for count, fault in enumerate([Stall(), Delay(1000)], 1):
@@ -153,7 +155,7 @@ async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
 
 
 async def test_few_requests_are_doubled_when_all_are_slow(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(flow, "LEAST_PATIENCE", 0.01)
+    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.01)
     stores = make()
     (file,) = await opened(stores, url)
     proxy.inject(Delay(0.2), times=None)
@@ -217,7 +219,7 @@ async def test_credentials_are_renewed_before_they_expire(make, proxy, url, tmp_
     (file,) = await opened(stores, url)
     assert await whole(stores, file) == CONTENT
     issue("next-key", minutes=60)
-    monkeypatch.setattr(s3_clients, "RESIGN_SECONDS", 0)
+    monkeypatch.setattr(clients, "RESIGN_SECONDS", 0)
     proxy.requests.clear()
     proxy.inject(Refuse(404, "NoSuchKey"), times=None)  # the server knows only one key
     with pytest.raises(MissingError):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamloader.storage import s3
 from streamloader.storage.errors import MissingError
+from streamloader.storage.remote.s3 import store
 
 from .reading import found, opened, whole
 
@@ -74,7 +74,7 @@ async def test_awkward_keys_are_listed_and_read(make, bucket):
 
 
 async def test_a_listing_follows_its_pages(make, bucket, proxy, monkeypatch):
-    monkeypatch.setattr(s3, "_PAGE_KEYS", 4)
+    monkeypatch.setattr(store, "_PAGE_KEYS", 4)
     urls = [bucket.put(f"p/{number:02d}.tar", b"x") for number in range(10)]
     assert await found(make(), f"{bucket.url}/p/") == urls
     assert len(proxy.requests) == 3

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import uvloop
 
-from streamloader.storage.landing import receive
+from streamloader.storage.http.backends.aiohttp import receive
 
 BODY = random.Random(0).randbytes(2**20)
 EARLY = 1000  # bytes that come with the headers

@@ -10,8 +10,8 @@ import pytest
 
 from rig import child
 from rig.shards import payload
-from streamloader.storage import maps, mounts
 from streamloader.storage.errors import StorageError
+from streamloader.storage.local import maps, mounts
 from streamloader.storage.stores import Read
 
 from .reading import fetched, maps_of, opened, whole

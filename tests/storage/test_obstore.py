@@ -43,7 +43,7 @@ async def test_it_rests_when_it_alone_keeps_failing(make, bucket, proxy):
 
 
 async def test_it_is_tried_again_after_a_rest(make, bucket, proxy, monkeypatch):
-    monkeypatch.setattr("streamloader.storage.obstore_ranges._REST_SECONDS", 0)
+    monkeypatch.setattr("streamloader.storage.http.backends.obstore._REST_SECONDS", 0)
     stores = make(transport="obstore")
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Refuse(403, "AccessDenied"), 20, by_obstore)
@@ -54,7 +54,7 @@ async def test_it_is_tried_again_after_a_rest(make, bucket, proxy, monkeypatch):
 async def test_only_the_first_range_that_is_too_slow_for_a_blocking_call_is_lost(
     make, bucket, proxy, monkeypatch
 ):
-    monkeypatch.setattr("streamloader.storage.obstore_ranges._BLOCKING_SECONDS", 1)
+    monkeypatch.setattr("streamloader.storage.http.backends.obstore._BLOCKING_SECONDS", 1)
     stores = make(transport="obstore", retries=0)
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Delay(1.5), None, by_obstore)

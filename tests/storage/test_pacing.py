@@ -6,9 +6,10 @@ import random
 import pytest
 
 from rig.proxy import Delay
-from streamloader.storage import flow, retry
+from streamloader.runtime.tasks import cancel
+from streamloader.storage import retry
+from streamloader.storage.http import concurrency
 from streamloader.storage.settings import Storage
-from streamloader.storage.tasks import cancel
 
 from .reading import fetched, opened
 
@@ -25,23 +26,23 @@ def test_a_first_contact_gives_up_within_a_second_of_waiting():
 
 @pytest.mark.parametrize("needed", [4, 30, 100, 1000])
 def test_connections_settle_near_the_fewest_that_fill_the_link(needed):
-    tuner, noise, limits = flow.Tuner(flow.MOST), random.Random(0), []
+    tuner, noise, limits = concurrency.Tuner(concurrency.MOST), random.Random(0), []
     for _ in range(200):
         tuner.measured(min(tuner.limit, needed) * noise.uniform(0.98, 1.02))
         limits.append(tuner.limit)
-    best = min(max(needed, flow.FEWEST), flow.MOST)
+    best = min(max(needed, concurrency.FEWEST), concurrency.MOST)
     assert 0.9 * best <= sorted(limits[20:])[90] <= 1.6 * best
 
 
 def test_a_slow_start_is_not_taken_for_a_want_of_connections():
-    tuner = flow.Tuner(flow.MOST)
+    tuner = concurrency.Tuner(concurrency.MOST)
     for rate in (0.3, 1, 1, 1):
         tuner.measured(rate)
-    assert tuner.limit < flow.AT_FIRST
+    assert tuner.limit < concurrency.AT_FIRST
 
 
 def test_noise_adds_no_connections_while_their_queue_runs_dry():
-    tuner, noise, limits = flow.Tuner(flow.MOST), random.Random(0), []
+    tuner, noise, limits = concurrency.Tuner(concurrency.MOST), random.Random(0), []
     for _ in range(200):
         tuner.measured(min(tuner.limit, 16) * noise.uniform(0.8, 1.2), ran_dry=tuner.limit > 24)
         limits.append(tuner.limit)
@@ -49,25 +50,25 @@ def test_noise_adds_no_connections_while_their_queue_runs_dry():
 
 
 def test_a_climb_goes_on_for_as_long_as_it_pays():
-    tuner = flow.Tuner(flow.MOST)
+    tuner = concurrency.Tuner(concurrency.MOST)
     for _ in range(8):
-        tuner.measured(tuner.limit, ran_dry=tuner.limit > flow.AT_FIRST)
-    assert tuner.limit > 0.9 * flow.MOST
+        tuner.measured(tuner.limit, ran_dry=tuner.limit > concurrency.AT_FIRST)
+    assert tuner.limit > 0.9 * concurrency.MOST
 
 
 def test_connections_halve_when_the_server_is_busy_and_then_recover():
-    tuner = flow.Tuner(flow.MOST)
+    tuner = concurrency.Tuner(concurrency.MOST)
     tuner.throttled()
-    assert tuner.limit == flow.AT_FIRST // 2
+    assert tuner.limit == concurrency.AT_FIRST // 2
     for _ in range(10):
         tuner.measured(tuner.limit)
-    assert tuner.limit > flow.AT_FIRST
+    assert tuner.limit > concurrency.AT_FIRST
 
 
 @pytest.mark.parametrize("connections", [None, 4])
 async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connections):
-    monkeypatch.setattr(flow, "MEASURE_SECONDS", 0)
-    monkeypatch.setattr(flow, "AT_FIRST", 4)
+    monkeypatch.setattr(concurrency, "MEASURE_SECONDS", 0)
+    monkeypatch.setattr(concurrency, "AT_FIRST", 4)
     stores = make(connections=connections)
     (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
     assert await fetched(stores, [(file, 1, 1)] * 42) == [b"b"] * 42

@@ -10,9 +10,10 @@ import pytest
 
 from rig.proxy import Cut, Handler, Reset, Server, Stall
 from rig.shards import payload
-from streamloader.storage import flow, wires
-from streamloader.storage.crew import Crew
-from streamloader.storage.tasks import cancel
+from streamloader.runtime.tasks import cancel
+from streamloader.storage.http import concurrency
+from streamloader.storage.http.backends import sockets
+from streamloader.storage.http.backends.connection_threads import Crew
 
 from .reading import fetched, opened, whole
 
@@ -104,7 +105,7 @@ async def test_a_connection_is_used_again(make, size):
 
 
 async def test_an_old_connection_is_not(make, monkeypatch):
-    monkeypatch.setattr(wires, "_IDLE_SECONDS", -1)
+    monkeypatch.setattr(sockets, "_IDLE_SECONDS", -1)
     with Quirky(usual) as server:
         await read_from(server, make())
     assert len(server.ports) == 4
@@ -136,7 +137,7 @@ async def test_a_broken_body_is_taken_up_at_its_byte(make, proxy, url, fault, hu
 
 
 async def test_a_second_request_starts_where_the_straggler_is(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(flow, "LEAST_PATIENCE", 1.0)
+    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 1.0)
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     proxy.inject(Stall(300_000))

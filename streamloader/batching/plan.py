@@ -1,0 +1,134 @@
+"""The arithmetic of epochs: how many batches there are, and where each epoch begins. No I/O."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from streamloader.order import mixing
+from streamloader.order.indexed import share
+from streamloader.pipeline.settings import Settings
+from streamloader.runtime.ranks import Ranks
+from streamloader.sources.source import Position, Source
+
+log = logging.getLogger("streamloader")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a loader is, counting delivered batches only."""
+
+    epoch: int
+    positions: tuple[Position, ...]  # one for each source
+    row: int = 0  # where sources run on from epoch to epoch: the rank's rows in all of them
+    batch: int = 0  # in this epoch
+    samples: int = 0  # drawn in this epoch, by all ranks
+    ended: bool = False
+
+
+class Plan:
+    """Either an epoch is one pass over one source, or it is a stretch of `endless` sources."""
+
+    def __init__(
+        self, sources: Sequence[Source], weights: Sequence[float], settings: Settings, ranks: Ranks
+    ) -> None:
+        self.sources, self.weights, self.settings, self.ranks = sources, weights, settings, ranks
+        self.endless = settings.batches_per_epoch is not None or len(sources) > 1
+        lengths = [source.length for source in sources if source.length is not None]
+        self.length = sum(lengths) if len(lengths) == len(sources) else None
+        # Whether one rank's progress tells every rank's.
+        self.portable = all(source.portable for source in sources) and not settings.filters
+
+    def check(self) -> None:
+        """Every rank raises alike, so that none is left waiting for the others."""
+        if self.settings.batches_per_epoch is not None:
+            return
+        if self.batches_left(self.start(0)) == 0:
+            log.warning('last_batch="drop" leaves no batch of these %d samples.', self.length)
+        if self.length is None and len(self.sources) > 1:
+            raise ValueError(f"A mix needs to know where its epoch ends, but {self._unknown()}")
+        if self.batches_left(self.start(0)) is None and self.ranks.world_size > 1:
+            raise ValueError(
+                f"{self.ranks.world_size} ranks must take equally many batches, but "
+                + self._unknown()
+            )
+
+    def batches(self) -> int:
+        batches = self.batches_left(self.start(0))
+        if batches is None:
+            raise TypeError(f"The loader has no length, because {self._unknown()}")
+        return batches
+
+    def rows_left(self, progress: Progress) -> int | None:
+        """The most samples that this rank may still draw in the epoch, if there is a most."""
+        if self.settings.batches_per_epoch is not None or self.length is None:
+            return None
+        left, ranks = max(self.length - progress.samples, 0), self.ranks
+        return share(left, ranks.world_size, 0 if self.endless else ranks.rank)
+
+    def batches_left(self, progress: Progress) -> int | None:
+        """The same on every rank. None where only reading will tell."""
+        settings, world_size = self.settings, self.ranks.world_size
+        if progress.ended:
+            return 0
+        if settings.batches_per_epoch is not None:
+            return max(settings.batches_per_epoch - progress.batch, 0)
+        if self.length is None or settings.filters:
+            return None
+        left = max(self.length - progress.samples, 0)
+        if settings.last_batch != "drop":
+            return -(-left // (world_size * settings.rows))
+        rows = share(left, world_size, 0) if self.endless else left // world_size
+        return rows // settings.rows
+
+    def start(self, epoch: int) -> Progress:
+        """The beginning of an epoch, with nothing known of those before it."""
+        if not self.endless:
+            return Progress(epoch, (self.sources[0].start(epoch),))
+        row = epoch * self._rows_to_end(Progress(0, ()))
+        rows = mixing.drawn(self.weights, row)
+        jumps = (source.jump(epoch, n) for source, n in zip(self.sources, rows, strict=True))
+        return Progress(epoch, tuple(jumps), row)
+
+    def finished(self, progress: Progress) -> Progress:
+        """The epoch's end. That of a pass is the same on every rank, wherever each one stopped."""
+        if self.endless:
+            return replace(progress, ended=True)
+        return replace(self.start(progress.epoch), batch=progress.batch, ended=True)
+
+    def following(self, progress: Progress) -> Progress:
+        """The beginning of the next epoch, whether or not this one was finished."""
+        if not self.endless:
+            return self.start(progress.epoch + 1)
+        rows = self._rows_to_end(progress) if self.portable else 0
+        return Progress(progress.epoch + 1, self._moved(progress, rows), progress.row + rows)
+
+    def stepped(self, progress: Progress, count: int) -> Progress:
+        """After `count` more batches of one, short of the epoch's end. It must be portable."""
+        return Progress(
+            progress.epoch,
+            self._moved(progress, count),
+            progress.row + count * self.endless,
+            progress.batch + count,
+            progress.samples + count * self.ranks.world_size,
+        )
+
+    def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
+        if len(self.sources) == 1:
+            return (self.sources[0].skip(progress.positions[0], rows),)
+        before, after = (mixing.drawn(self.weights, progress.row + n) for n in (0, rows))
+        return tuple(
+            source.skip(position, end - start)
+            for source, position, start, end in zip(
+                self.sources, progress.positions, before, after, strict=True
+            )
+        )
+
+    def _rows_to_end(self, progress: Progress) -> int:
+        batches, rows = self.batches_left(progress), self.rows_left(progress)
+        bounds = (rows, None if batches is None else batches * self.settings.rows)
+        return min((bound for bound in bounds if bound is not None), default=0)
+
+    def _unknown(self) -> str:
+        if self.settings.filters:
+            return "nobody knows how many samples the Filter will keep. Pass batches_per_epoch=."
+        return next(source.why_no_length for source in self.sources if source.length is None)

@@ -1,0 +1,233 @@
+"""Finds out what `inspect` shows, within a fixed amount of reading however large the set."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from streamloader.cli import reading
+from streamloader.cli.commands import reworded
+from streamloader.cli.members import is_image
+from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.tasks import each
+from streamloader.sources.index import dali_index, index_cache, stored_index
+from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.shards import absences, finding, modes
+from streamloader.sources.source import INDEXED, STREAMED
+from streamloader.storage.files import UNKNOWN, File
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import scheme
+
+from .kernel_share import why_left_to_pillow
+
+T = TypeVar("T")
+
+READ_BYTES = 2**26
+READ_SHARDS = 16
+SCANNED_LOCAL_BYTES, SCANNED_REMOTE_BYTES = 2**30, 2**25
+# Sizes come a thousand at a time from a disk or an S3 listing. Elsewhere each is a request.
+DESCRIBED_IN_BULK, DESCRIBED_SINGLY = 20_000, 64
+
+_MOST_READ_FOR_A_SAMPLE = 2**28
+
+
+@dataclass
+class _Peek:
+    """What was read of one shard."""
+
+    samples: int = 0
+    bytes: int = 0
+    position: int | None = None
+    whole: bool = False
+
+
+@dataclass
+class _Tally:
+    fields: dict[str, list[int]] = field(default_factory=dict)  # count, sum, least, most
+    verdicts: Counter[str | None] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+
+    async def add(self, portion: reading.Portion) -> int:
+        """Gives the bytes of the members."""
+        members = [member for _, sample in portion.samples for member in sample.items()]
+        for name, content in members:
+            size = len(content)
+            count, total, least, most = self.fields.get(name, [0, 0, size, size])
+            self.fields[name] = [count + 1, total + size, min(least, size), max(most, size)]
+        images = [content for name, content in members if is_image(name)]
+        self.verdicts.update(await asyncio.to_thread(list, map(why_left_to_pillow, images)))
+        self.faults += portion.faults
+        return sum(len(content) for _, content in members)
+
+
+async def survey(
+    stores: Stores, urls: Sequence[str], places: Sequence[str], full: bool
+) -> dict[str, Any]:
+    files = await finding.find(stores, urls)
+    stored = await stored_index.find(stores, files, places)
+    entries = {files[number]: entry for number, entry in stored.entries.items()}
+    chosen = files if full else spread(files, READ_SHARDS)
+    await stores.describe([*chosen, *(files if full else _worth_describing(files, entries))])
+    described = [file for file in files if file.size != UNKNOWN]
+    sizes = {file: file.size for file in described if file.size >= 0}
+    sizes = {file: entry.size for file, entry in entries.items()} | sizes
+    mode, why = await _mode(stores, files, [file for file in files if file not in entries], sizes)
+
+    tally = _Tally()
+    indexes = (
+        await _scanned([f for f in files if f not in entries], full) if mode == INDEXED else {}
+    )
+    numbers = {file: number for number, file in enumerate(files)}
+
+    async def open_index(file: File) -> None:
+        try:
+            indexes[file] = await stored.open(numbers[file])
+        except DataError as stale:
+            tally.faults.append(str(stale))
+            del entries[file]
+
+    await each(open_index, [file for file in dict.fromkeys(chosen) if file in entries], READ_SHARDS)
+    indexed = sum(file in entries for file in files)
+    entries |= {file: index.entry for file, index in indexes.items()}
+    tally.faults += [f"{f.url} {fault}." for f, e in entries.items() for fault in e.faults]
+
+    budget = None if full else READ_BYTES // len(chosen)
+    total = sum(max(file.size, 0) for file in chosen) if full else 0
+    with progress_bar("Reading", total, None if full else False) as advance:
+        peeks = await each(
+            lambda file: _peek(file, indexes.get(file), budget, tally, advance), chosen, 8
+        )
+    counts = {file: peek.samples for file, peek in zip(chosen, peeks, strict=True) if peek.whole}
+    counts |= {file: entry.samples for file, entry in entries.items()}
+    has_gaps = any(file not in counts for file in files)
+    if has_gaps and (stated := await finding.counts_beside(stores, files)) is not None:
+        counts = dict(zip(files, stated.tolist(), strict=True)) | counts
+
+    stores.decide(described)  # last, so that a look at the data does not fill the disk cache
+    access = Counter(file.decision for file in described)
+    images = tally.verdicts.total()
+    by_kernels = tally.verdicts.pop(None, 0)
+    return {
+        "shards": len(files),
+        "bytes": _total(files, sizes),
+        "bytes_exact": all(file in sizes for file in files),
+        "samples": _samples(files, counts, sizes, peeks),
+        "samples_exact": all(file in counts for file in files),
+        "indexed": indexed,
+        "mode": mode,
+        "mode_reason": why,
+        "access": [{**vars(way), "shards": count} for way, count in access.most_common()],
+        "examined": {
+            "shards": len(chosen),
+            "samples": sum(peek.samples for peek in peeks),
+            "everything": len(chosen) == len(files) and all(peek.whole for peek in peeks),
+        },
+        "fields": {
+            name: {"samples": count, "smallest": least, "mean": total / count, "largest": most}
+            for name, (count, total, least, most) in sorted(
+                tally.fields.items(), key=lambda item: (-item[1][0], item[0])
+            )
+        },
+        "images": {
+            "examined": images,
+            "by_kernels": by_kernels,
+            "kernel_share": by_kernels / images if images else None,
+            "by_pillow": dict(tally.verdicts.most_common()),
+        },
+        "ignored": sorted(tally.ignored),
+        "faults": sorted(set(map(reworded, tally.faults))),
+        "missing": list(await absences.absent(stores, urls, files)),
+    }
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[place * len(items) // count] for place in range(count)]
+
+
+def _worth_describing(files: Sequence[File], indexed: dict[File, Any]) -> list[File]:
+    rest = [file for file in files if not (file.remote and file in indexed)]
+    in_bulk = all(scheme(file.url) in ("", "s3") for file in rest)
+    return rest if in_bulk and len(rest) <= DESCRIBED_IN_BULK else spread(rest, DESCRIBED_SINGLY)
+
+
+async def _mode(
+    stores: Stores, files: Sequence[File], unindexed: Sequence[File], sizes: dict[File, int]
+) -> tuple[str, str]:
+    """What `shard_modes` will choose, told without the scans that it would make."""
+    try:
+        require_offsets(files)
+    except NotIndexable as reason:
+        return STREAMED, str(reason)
+    if not unindexed:
+        return INDEXED, "the index is stored"
+    remote = [file for file in unindexed if file.remote]
+    size = _total(remote, sizes) or 0
+    if size <= modes.MAX_SCANNED_BYTES:
+        return INDEXED, "the shards can be scanned, which each machine does once"
+    tried = spread(remote, READ_SHARDS)
+    if len(await dali_index.find(stores, tried, ())) == len(tried):
+        return INDEXED, "DALI's .idx files are beside the shards"
+    return STREAMED, (
+        f"{readable_bytes(size)} of remote shards have no stored index. Run streamloader index"
+    )
+
+
+async def _scanned(files: list[File], full: bool) -> dict[File, ShardIndex]:
+    """Nothing, unless all of them can be scanned quickly."""
+    local, remote = (sum(f.size for f in files if f.remote is kind) for kind in (False, True))
+    is_quick = local <= SCANNED_LOCAL_BYTES and remote <= SCANNED_REMOTE_BYTES
+    if not files or any(file.size < 0 for file in files) or not (is_quick or full):
+        return {}
+    try:
+        indexes = await index_cache.indexes(files, [scan] * len(files), None)
+    except NotIndexable:
+        return {}
+    return dict(zip(files, indexes, strict=True))
+
+
+async def _peek(
+    file: File,
+    index: ShardIndex | None,
+    budget: int | None,
+    tally: _Tally,
+    advance: Callable[[int], None],
+) -> _Peek:
+    peek, turns = _Peek(), 0
+    portions = reading.by_index(file, index) if index else reading.streamed(file, ahead=1)
+    async with contextlib.aclosing(portions):
+        async for portion in portions:
+            turns += 1
+            peek.samples += len(portion.samples)
+            peek.bytes += await tally.add(portion)
+            peek.position, peek.whole = portion.position, portion.last
+            passed = max(peek.bytes, turns * reading.PORTION_BYTES)
+            if budget and passed >= (budget if peek.samples else _MOST_READ_FOR_A_SAMPLE):
+                break
+    tally.ignored += [f"{file.url}: {portion.ignored}"] if portion.ignored else []
+    advance(max(file.size, 0))
+    return peek
+
+
+def _total(files: Sequence[File], known: dict[File, int]) -> int | None:
+    """Shards whose number is not known count as the mean of the others."""
+    values = [known[file] for file in files if file in known]
+    return sum(values) * len(files) // len(values) if values else None
+
+
+def _samples(
+    files: Sequence[File], counts: dict[File, int], sizes: dict[File, int], peeks: Sequence[_Peek]
+) -> int | None:
+    uncounted = [file for file in files if file not in counts]
+    measured = [(peek.samples, peek.position) for peek in peeks if peek.position]
+    measured = [pair for pair in measured if pair[1] > 0]  # a pipe's size is not known
+    if not uncounted or not measured or (size := _total(uncounted, sizes)) is None:
+        return _total(files, counts)
+    density = sum(samples for samples, _ in measured) / sum(length for _, length in measured)
+    return sum(counts.get(file, 0) for file in files) + round(size * density)

@@ -1,0 +1,180 @@
+"""`streamloader pack`."""
+
+import asyncio
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from streamloader.cli.commands import AsJson, Failure, Stopped
+from streamloader.cli.members import is_image
+from streamloader.cli.terminal import say, say_json, say_some
+from streamloader.formats.tar import BLOCK
+from streamloader.order.hashing import key, permuted
+from streamloader.runtime.arguments import byte_count, counted, readable_bytes
+from streamloader.runtime.progress import progress_bar
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import normalised, redacted
+
+from . import inputs as pack_inputs
+from . import layout as pack_layout
+from .layout import Arrangement, Layout, Sample
+from .writer import ShardSet, cut
+
+_MOST_FIELDS = 20
+_LAYOUTS = {
+    Layout.classes: "each image, labelled by its folder",
+    Layout.images: "each image",
+    Layout.stems: "the files of each stem",
+    Layout.listed: "each line of the list",
+}
+
+
+async def pack(
+    storage: Storage,
+    source: Annotated[str, typer.Argument(help="A folder or prefix, or a list of files.")],
+    destination: Annotated[str, typer.Argument(help="A folder or an s3:// prefix.")],
+    layout: Annotated[Layout, typer.Option(help="What makes a sample.")] = Layout.auto,
+    first_dot: Annotated[
+        bool, typer.Option("--first-dot", help="End stems at the first dot: x.seg.png joins x.jpg.")
+    ] = False,
+    label: Annotated[
+        str | None, typer.Option(help="A regular expression that finds the class in a file's name.")
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Another set's classes.json, to number labels as it does.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="What the shards' names begin with.")] = "shard",
+    shard_size: Annotated[str, typer.Option(help="The most in one shard.")] = "256MiB",
+    shard_samples: Annotated[int | None, typer.Option(help="The most in one shard.", min=1)] = None,
+    shuffle: Annotated[bool, typer.Option(help="Otherwise, in order of name or line.")] = True,
+    seed: Annotated[int, typer.Option(help="For the shuffle.", min=0)] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Delete earlier shards of this name first.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Pack files into shuffled, indexed WebDataset shards."""
+    most_bytes, folder = byte_count("--shard-size", shard_size), normalised(destination)
+    folder = folder.rstrip("/") + "/"
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise ValueError(f"--name must be letters, digits, - and _, not {name!r}.")
+    if folder.endswith(".tar/") or "{" in folder:
+        raise ValueError("The destination is a folder. The shards in it are named by --name.")
+
+    async with Stores(storage) as stores:
+        shard_set = ShardSet(stores, await stores.writable(folder), folder, name)
+        inputs = await pack_inputs.find(stores, normalised(source), folder)
+        known = await pack_inputs.classes(stores, normalised(classes)) if classes else None
+        found = _arranged(inputs, layout, first_dot, label, known)
+        await shard_set.claim(found.classes, overwrite)
+        samples, files = found.samples, inputs.files
+        used = [files[name] for sample in samples for name in sample.files.values()]
+        await stores.describe(list(dict.fromkeys(used)))
+        if shuffle:
+            order = permuted(key(seed, "pack"), len(samples), np.arange(len(samples)))
+            samples = [samples[number] for number in order.tolist()]
+
+        def stored_size(sample: Sample) -> int:
+            sizes = [files[name].size for name in sample.files.values()]
+            sizes += [] if sample.label is None else [1]
+            return sum(BLOCK + -(-size // BLOCK) * BLOCK for size in sizes)
+
+        shards = cut(samples, stored_size, most_bytes, shard_samples)
+        size = sum(max(file.size, 0) for file in used)
+        with progress_bar("Packing", size, None) as advance, _owning_up(shard_set, folder):
+            await shard_set.write(shards, files, advance)
+
+    fields = Counter(extension for sample in samples for extension in sample.files)
+    fields.update("cls" for sample in samples if sample.label is not None)
+    result = {
+        "urls": shard_set.pattern(len(shards)),
+        "shards": len(shards),
+        "samples": len(samples),
+        "bytes": size,
+        "layout": found.layout.value,
+        "fields": dict(fields.most_common()),
+        "classes": found.classes,
+        "notes": [*found.class_notes, *found.notes],
+        "left_out": found.left_out,
+    }
+    (say_json if as_json else _show)(result)
+
+
+@contextlib.contextmanager
+def _owning_up(shard_set: ShardSet, folder: str) -> Iterator[None]:
+    """Whatever ends the writing early says that the set is partial."""
+    words = f"The set in {redacted(folder)} is partial: pack it again, with --overwrite."
+    try:
+        yield
+    except (asyncio.CancelledError, OSError, ValueError) as error:
+        if not shard_set.is_partial:
+            raise
+        if isinstance(error, asyncio.CancelledError):
+            raise Stopped(words) from None
+        raise Failure(f"{str(error).rstrip('.')}. {words}") from None
+
+
+def _arranged(
+    inputs: pack_inputs.Inputs,
+    layout: Layout,
+    first_dot: bool,
+    label: str | None,
+    classes: list[str] | None,
+) -> Arrangement:
+    if inputs.labelled:
+        if layout not in (Layout.auto, Layout.listed) or first_dot or label:
+            raise ValueError("The list has labels, so drop --layout, --first-dot and --label.")
+        found = pack_layout.arrange_listed(inputs.labelled)
+    elif layout is Layout.listed:
+        raise ValueError("--layout listed needs a list with lines like 'cat/1.jpg 0'.")
+    else:
+        found = pack_layout.arrange(list(inputs.files), inputs.folders, layout, first_dot)
+    if not found.samples:
+        examples = [f" {name} is left out: {why}." for name, why in found.left_out.items()]
+        raise Failure(f"There is nothing to pack.{''.join(examples[:1])}")
+    if inputs.repeated:
+        found.notes.append(
+            f"Files that are listed more than once ({len(inputs.repeated):,}, such as "
+            f"{inputs.repeated[0]}) are packed {'for each line' if inputs.labelled else 'once'}."
+        )
+    if label:
+        try:
+            pattern = re.compile(label)
+        except re.error as error:
+            raise ValueError(f"--label is not a regular expression: {error}.") from None
+        found.layout = Layout.images if found.layout is Layout.classes else found.layout
+        pack_layout.label_by_pattern(found, pattern)
+    if classes:
+        pack_layout.renumber(found, classes)
+    pack_layout.give_keys(found)
+    if all(s.label is None and all(map(is_image, s.files)) for s in found.samples):
+        found.notes.append(f"The samples have no labels. {pack_layout.CURES}")
+    return found
+
+
+def _show(result: dict[str, Any]) -> None:
+    say(
+        f"Packed {counted(result['samples'], 'sample')} ({readable_bytes(result['bytes'])}) into "
+        f"{counted(result['shards'], 'indexed shard')}: {result['urls']}"
+    )
+    fields = [f"{name} ({count:,})" for name, count in result["fields"].items()]
+    more = f", and {len(fields) - _MOST_FIELDS:,} more" if len(fields) > _MOST_FIELDS else ""
+    say(
+        f"A sample is {_LAYOUTS[Layout(result['layout'])]}. "
+        f"Fields: {', '.join(fields[:_MOST_FIELDS])}{more}."
+    )
+    if result["classes"]:
+        say(f"classes.json names the {counted(len(result['classes']), 'class')}.")
+    for note in result["notes"]:
+        say(note)
+    if left_out := result["left_out"]:
+        say(f"Left out {counted(len(left_out), 'file')}:")
+        # Hidden files are seldom the ones that matter.
+        ranked = sorted(left_out.items(), key=lambda item: "hidden" in item[1])
+        say_some([f"{name}: {why}" for name, why in ranked])

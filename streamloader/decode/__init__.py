@@ -1,1 +1,0 @@
-"""Encoded samples to the columns of a batch, on the CPU or the GPU."""

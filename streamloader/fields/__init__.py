@@ -1,0 +1,1 @@
+"""Fields: which member of a sample goes into a column, and how it is decoded."""

@@ -1,0 +1,217 @@
+"""The column of an `Array` field. Samples stay where they were fetched until it is cut."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamloader.devices.device import Part
+from streamloader.formats import npy
+from streamloader.order.hashing import Ints
+from streamloader.runtime.errors import DataError
+from streamloader.samples.gather import gather, view
+from streamloader.samples.table import MISSING, Detail, Faults, Samples, address_of, sample_name
+
+from .field import REQUIRED, Array, selector
+
+
+@runtime_checkable
+class Uploader(Protocol):
+    """A workbench that has a faster way to its device than `place`."""
+
+    def written(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        write: Callable[[NDArray[Any]], None],
+        rows: Ints | None,
+    ) -> Any:
+        """A working array, with what `write` puts in the host array that it is lent.
+
+        If there are `rows`, copying each row from its address there gives the same.
+        """
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Of the part of an array that the field keeps."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def corner(self) -> tuple[slice, ...]:
+        """Where it goes in each row of a padded batch."""
+        return slice(None), *map(slice, self.shape)
+
+    def is_row_of(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        """Whether its bytes are just those of one row of such an array."""
+        strides = tuple(dtype.itemsize * math.prod(shape[n:]) for n in range(2, len(shape) + 1))
+        return (self.dtype, self.shape, self.strides) == (dtype, shape[1:], strides)
+
+
+class ArrayColumn:
+    def __init__(self, name: str, field: Array, count: int, uploader: Uploader | None) -> None:
+        self._name, self._field, self._uploader = name, field, uploader
+        self._selector = selector(field)
+        self._default = None
+        if field.default is not REQUIRED:
+            self._default = np.array(field.default).astype(field.dtype)
+        self._layouts: dict[_Layout, int] = {}
+        self._known: dict[npy.Header, tuple[int, int]] = {}
+        # For each slot:
+        self._kinds = np.zeros(count, np.int64)  # its number in `_layouts`
+        self._addresses = np.zeros(count, np.int64)
+        self._keys, self._urls = np.empty(count, object), np.empty(count, object)
+        self._owners: list[Samples] = []  # keep alive what the addresses point into
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        self._owners.append(samples)
+        self._keys[slots], self._urls[slots] = samples.key, samples.url
+        offsets, sizes = samples.column(self._selector)
+        starts, models = samples.addresses(self._selector), self._models(samples, sizes)
+        kinds, shifts = np.zeros((2, len(slots)), np.int64)
+        faults: Faults = {}
+        for row in dict.fromkeys(models.tolist()):
+            try:
+                kinds[row], shifts[row] = self._find(
+                    samples, row, *(int(column[row]) for column in (offsets, sizes, starts))
+                )
+            except npy.BadArray as error:
+                for alike in np.flatnonzero(models == row).tolist():
+                    faults[alike] = samples.error(alike, f"its {self._field.extension!r} {error}.")
+        self._kinds[slots], self._addresses[slots] = kinds[models], starts + shifts[models]
+        return faults
+
+    def cut(self, part: Part) -> dict[str, Any]:
+        slots, known = part.rows, list(self._layouts)
+        if len(known) == 1:
+            layouts, owners, kinds = known, [part.start], np.zeros(part.length, np.int64)
+        else:
+            used, at, kinds = np.unique(self._kinds[slots], return_index=True, return_inverse=True)
+            layouts, owners = [known[kind] for kind in used.tolist()], slots[at].tolist()
+        dtype, shapes = self._dtype(layouts, owners), self._shapes(layouts, owners)
+        shape = shapes.max(axis=0)
+        if isinstance(self._field.pad, tuple):
+            shape[: len(self._field.pad)] = self._field.pad
+        addresses = self._addresses[slots]
+
+        def write(out: NDArray[Any]) -> None:
+            if (shapes != shape).any():
+                out.fill(self._field.fill)
+            if len(layouts) == 1:
+                if 0 not in layouts[0].shape:
+                    corner = out[layouts[0].corner]
+                    gather(addresses, layouts[0].dtype, layouts[0].strides, corner)
+                return
+            for row, kind in enumerate(kinds.tolist()):
+                if 0 not in (layout := layouts[kind]).shape:
+                    values = view(int(addresses[row]), layout.dtype, layout.shape, layout.strides)
+                    with np.errstate(all="ignore"):
+                        out[row : row + 1][layout.corner] = values
+
+        if self._field.pad:
+            self._check_fill(dtype)
+        whole = (part.length, *shape.tolist())
+        is_plain = len(layouts) == 1 and layouts[0].is_row_of(whole, dtype)
+        if self._uploader is None:
+            write(column := np.empty(whole, dtype))
+        else:
+            column = self._uploader.written(whole, dtype, write, addresses if is_plain else None)
+        if not self._field.pad:
+            return {self._name: column}
+        return {
+            self._name: column,
+            f"{self._name}_lengths": shapes[kinds, 0],
+            f"{self._name}_shapes": shapes[kinds],
+        }
+
+    def _models(self, samples: Samples, sizes: Ints) -> Ints:
+        """The row that stands for each. Rows of one file share a detail that holds their header."""
+        details = samples.detail.tolist()
+        ids = list(map(id, details))
+        if ids.count(ids[0]) == len(ids) and self._head(details[0]) and sizes.min() > 0:
+            return np.zeros(len(ids), np.int64)
+        _, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
+        is_shared = np.array([self._head(details[row]) is not None for row in firsts.tolist()])
+        return np.where(is_shared[groups] & (sizes > 0), firsts[groups], np.arange(len(ids)))
+
+    def _head(self, detail: Detail | None) -> bytes | None:
+        return detail.heads.get(self._selector) if detail and detail.heads else None
+
+    def _find(
+        self, samples: Samples, row: int, offset: int, size: int, start: int
+    ) -> tuple[int, int]:
+        """A sample's kind, and how far its first kept item is from the address `start`."""
+        if size == MISSING:
+            assert self._default is not None
+            layout = _Layout(self._default.dtype, self._default.shape, self._default.strides)
+            return self._kind(layout), self._default.ctypes.data - start
+        detail = samples.detail[row]
+        if (head := self._head(detail)) is None:
+            header = npy.parse(samples.buffer[row].view[offset : offset + size])
+            header.check(size)
+            items = header.size
+        elif len(head) > (header := npy.parse(head)).size:
+            header.check(len(head))
+            items = address_of(head) + header.size - start
+        elif detail.trimmed is None:
+            header.check(len(head) + size)
+            items = 0
+        else:
+            items = -detail.trimmed
+        if header not in self._known:
+            shape, first, _ = header.part(self._field.region or ())
+            self._known[header] = self._kind(_Layout(header.dtype, shape, header.strides)), first
+        kind, first = self._known[header]
+        return kind, items + first
+
+    def _kind(self, layout: _Layout) -> int:
+        pad, dtype = self._field.pad, self._field.dtype
+        if layout.dtype.kind == "c" and dtype and np.dtype(dtype).kind != "c":
+            raise npy.BadArray(f"is complex, so it cannot become {dtype}. Correct dtype=")
+        most = pad if isinstance(pad, tuple) else ()
+        if pad and layout.shape != (0,) and len(layout.shape) < max(len(most), 1):
+            raise npy.BadArray(f"has shape {layout.shape}, with too few axes for pad={pad}")
+        if any(map(operator.gt, layout.shape, most)):
+            raise npy.BadArray(f"has shape {layout.shape}, over pad={pad}. Cut it with region=")
+        return self._layouts.setdefault(layout, len(self._layouts))
+
+    def _dtype(self, layouts: list[_Layout], slots: list[int]) -> np.dtype[Any]:
+        names: list[str] = [self._field.dtype or layout.dtype.name for layout in layouts]
+        self._require_equal(names, slots, "Pass dtype= to cast them.")
+        return np.dtype(names[0])
+
+    def _shapes(self, layouts: list[_Layout], slots: list[int]) -> Ints:
+        shapes, pad = [layout.shape for layout in layouts], self._field.pad
+        if not pad:
+            self._require_equal([f"of shape {s}" for s in shapes], slots, "Pass pad=True.")
+        else:
+            # An empty list, such as a default, cannot say how many axes it stands for.
+            axes = max(*map(len, shapes), len(pad) if isinstance(pad, tuple) else 1)
+            shapes = [(0,) * axes if shape == (0,) else shape for shape in shapes]
+            self._require_equal([f"{len(s)}-D" for s in shapes], slots, "Padding adds no axes.")
+        return np.array(shapes, np.int64)
+
+    def _check_fill(self, dtype: np.dtype[Any]) -> None:
+        fill = self._field.fill
+        with np.errstate(all="ignore"):
+            if dtype.kind in "biu" and np.array(fill).astype(dtype).item() != fill:
+                raise ValueError(
+                    f"Field {self._name!r} has fill={fill}, which {dtype} cannot hold. Pass dtype=."
+                )
+
+    def _require_equal(self, traits: list[str], slots: list[int], advice: str) -> None:
+        """Neither sample is the bad one, so this is not skipped."""
+        for trait, slot in zip(traits, slots, strict=True):
+            if trait != traits[0]:
+                one, other = (sample_name(self._urls[s], self._keys[s]) for s in (slots[0], slot))
+                raise DataError(
+                    f"Field {self._name!r} cannot be stacked: it is {traits[0]} in {one}, and "
+                    f"{trait} in {other}. {advice}"
+                )

@@ -1,0 +1,85 @@
+"""Shares a batch's images between the JPEG kernels and Pillow."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamloader.fields.field import Image, selector
+from streamloader.gpu.image.jpeg_batch import JpegBatch, Lane, Recipe
+from streamloader.gpu.jpeg.records import CROPS, FRAMING
+from streamloader.order.hashing import Ints
+from streamloader.samples.table import Faults
+
+from . import pixels
+from .pillow_pool import ImageColumn, PillowPool, collect
+
+
+class Outcome(NamedTuple):
+    sizes: Ints  # each image's own (width, height)
+    faults: Faults
+    by_pillow: int  # images that the kernels left to it
+
+
+def decode(
+    lane: Lane, pillow: PillowPool, column: ImageColumn, make_room: Callable[[Ints], Ints]
+) -> Outcome:
+    """Writes every image to device memory.
+
+    `make_room` is given the images' rows of (width, height), and gives an address for each. Where
+    the field has a size, it must not look at them: Pillow may not have said yet.
+    """
+    field, samples = column.field, column.samples
+    addresses, lengths = samples.addresses(selector(field)), samples.column(selector(field))[1]
+    if headed := list(samples.heads(selector(field))):
+        lengths = lengths.copy()
+        lengths[headed] = 0  # not whole in memory, so left to Pillow
+    batch = JpegBatch(lane, addresses, lengths, column.seeds, recipe(field))
+    sizes, uncovered = batch.image_sizes, _false(batch.covered)
+    sizes[uncovered] = 1
+    jobs = pillow.start(column, uncovered)
+    for picture in collect(jobs)[0] if field.size is None else ():
+        sizes[picture.row] = picture.size
+    batch.start(outputs := make_room(sizes))
+    undecoded = _false(batch.finish())
+    if len(undecoded) > len(uncovered):
+        jobs += pillow.start(column, np.setdiff1d(undecoded, uncovered))
+    pictures, faults = collect(jobs)
+    for picture in pictures:
+        if field.size is None and picture.size != tuple(sizes[picture.row]):
+            faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
+        else:
+            sizes[picture.row] = picture.size
+            lane.upload(int(outputs[picture.row]), picture.values)
+    return Outcome(sizes, faults, len(undecoded))
+
+
+def recipe(field: Image) -> Recipe:
+    crops = {
+        None: "STRETCHED",
+        "center": "CENTRE",
+        "random": "RANDOM",
+        "random_resized": "RANDOM_RESIZED",
+    }
+    height, width = field.size if isinstance(field.size, tuple) else (0, 0)
+    framing = (
+        CROPS.index(crops[field.crop] if field.size else "WHOLE"),
+        width,
+        height,
+        field.resize or 0,
+        pixels.RADIUS[field.interpolation],
+        field.flip,
+        *field.scale,
+        *field.ratio,
+        math.log(field.ratio[1] / field.ratio[0]),
+        pixels.pixel_limit(),
+    )
+    return Recipe(
+        np.array([framing], FRAMING), pixels.levels(field), field.layout == "NHWC", field.exif
+    )
+
+
+def _false(flags: NDArray[np.bool_]) -> Ints:
+    return np.flatnonzero(~flags) if False in flags.tolist() else np.empty(0, np.int64)

@@ -1,0 +1,220 @@
+"""Images through Pillow: the CPU path, the GPU's fallback, and the reference for both."""
+
+import functools
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.ExifTags
+import PIL.Image
+import PIL.ImageOps
+from numpy.typing import NDArray
+
+from streamloader.fields.field import Image, Mask
+from streamloader.order.hashing import Ints
+
+from .geometry import Views
+
+RADIUS = {"bilinear": 1, "bicubic": 2}
+
+_FILTERS = {1: PIL.Image.Resampling.BILINEAR, 2: PIL.Image.Resampling.BICUBIC}
+_WEIGHT_BITS = 22
+_STRIP_PIXELS = (
+    2**21
+)  # from here on, resizing a strip whole costs more than its window does in numpy
+_MAX_SUMMED_STEPS = 2**24
+
+
+class _Axis(NamedTuple):
+    """`source` pixels are resized to `length`, of which `kept` are kept from `start`."""
+
+    source: int
+    length: int
+    start: int
+    kept: int
+
+
+def pixel_limit() -> float:
+    return PIL.Image.MAX_IMAGE_PIXELS or float("inf")
+
+
+def open_image(content: bytes, exif: bool = False) -> PIL.Image.Image:
+    """Reads the header only, unless `exif` finds that the picture must be turned upright."""
+    try:
+        picture = PIL.Image.open(io.BytesIO(content))
+    except PIL.UnidentifiedImageError:
+        raise ValueError(f"its {len(content):,} bytes start with {content[:12]!r}") from None
+    if picture.format == "EPS":
+        raise ValueError("it is PostScript, which Pillow would run as a program")
+    if picture.width * picture.height > pixel_limit():
+        raise ValueError(
+            f"{picture.width} x {picture.height} pixels are over PIL.Image.MAX_IMAGE_PIXELS"
+        )
+    if exif and picture.getexif().get(PIL.ExifTags.Base.Orientation, 1) != 1:
+        return PIL.ImageOps.exif_transpose(picture)
+    return picture
+
+
+def shape(field: Image, width: int, height: int) -> tuple[int, int, int]:
+    channels = len(field.mode)
+    return (height, width, channels) if field.layout == "NHWC" else (channels, height, width)
+
+
+def stored_dtype(field: Image | Mask) -> np.dtype[Any]:
+    """numpy has no bfloat16, so those values are held as their bit patterns."""
+    return np.dtype("uint16" if field.dtype == "bfloat16" else field.dtype)
+
+
+@functools.lru_cache(64)
+def levels(field: Image) -> NDArray[Any]:
+    """The output value of each channel's 256 levels, in torchvision's float32 arithmetic."""
+    table: NDArray[Any] = np.tile(np.arange(256, dtype=np.float32), (len(field.mode), 1))
+    if field.dtype != "uint8":
+        mean = np.array(field.mean or [0.0], np.float32)[:, None]
+        std = np.array(field.std or [1.0], np.float32)[:, None]
+        table = (table / np.float32(255) - mean) / std
+    return stored(table, field.dtype)
+
+
+def stored(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    # The upper half of a float32, rounded to the nearest and from a tie to the even one.
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def render(
+    picture: PIL.Image.Image, field: Image, views: Views, row: int, out: NDArray[Any]
+) -> None:
+    """Decodes `picture` into `out`, as row `row` of `views` says."""
+    # Grey stays one channel until the end, which gives the same values for less work.
+    if picture.mode not in (field.mode, "L"):
+        picture.info.pop("transparency", None)  # it is dropped anyway, and Pillow would warn
+        picture = picture.convert(field.mode)
+    left, top = views.crop_start[row].tolist()
+    across, down = _axes(views, row)
+    if (across.source, down.source) != picture.size:
+        picture = picture.crop((left, top, left + across.source, top + down.source))
+    picture = _resize(picture, across, down, RADIUS[field.interpolation])
+    if views.flip[row]:
+        picture = picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
+
+    if field.layout == "NHWC" and field.dtype == "uint8":
+        out[...] = np.atleast_3d(np.asarray(picture))
+        return
+    planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
+    bands = [
+        np.frombuffer(picture.tobytes("raw", band), np.uint8).reshape(picture.size[::-1])
+        for band in picture.getbands()
+    ]
+    for channel, (plane, table) in enumerate(zip(planes, levels(field), strict=True)):
+        band = bands[channel % len(bands)]
+        if field.dtype == "uint8":
+            plane[...] = band
+        else:
+            table.take(band, out=plane, mode="clip")  # by default it would fill a copy first
+
+
+def render_mask(picture: PIL.Image.Image, views: Views, row: int, out: NDArray[Any]) -> None:
+    """Decodes labels into `out`, of (height, width). `views` are those of the mask's image."""
+    width, height = views.original[row].tolist()
+    if picture.size != (width, height):
+        raise ValueError(
+            f"it is {picture.width} x {picture.height} pixels, and its image is {width} x {height}"
+        )
+    if len(picture.getbands()) > 1 or picture.mode == "F":
+        raise ValueError(f"a mask has one channel of whole numbers, not mode {picture.mode!r}")
+    summed = not picture.mode.startswith("I;16")
+    left, top = views.crop_start[row].tolist()
+    across, down = _axes(views, row)
+    (x_part, columns), (y_part, rows) = _nearest(across, summed), _nearest(down, summed)
+    labels = np.asarray(picture)[np.ix_(top + rows, left + columns)]
+    limits = np.iinfo(out.dtype)
+    for label in (int(labels.min()), int(labels.max())):
+        if not limits.min <= label <= limits.max:
+            raise ValueError(f"its label {label} does not fit dtype={out.dtype.name!r}")
+    if labels.shape != out.shape:
+        out[...] = 0
+    (out[:, ::-1] if views.flip[row] else out)[y_part, x_part] = labels
+
+
+def _axes(views: Views, row: int) -> tuple[_Axis, _Axis]:
+    pairs = views.crop_length, views.resized, views.window_start, views.window_length
+    across, down = zip(*(pair[row].tolist() for pair in pairs), strict=True)
+    return _Axis(*across), _Axis(*down)
+
+
+def _nearest(axis: _Axis, summed: bool) -> tuple[slice, Ints]:
+    """The part of the window that does not overhang, and the pixels that Pillow picks for it.
+
+    Pillow multiplies out each position for 16-bit pictures and adds up steps for the others, and
+    the two round differently where a centre falls on the edge between two pixels.
+    """
+    first, end = max(axis.start, 0), min(axis.start + axis.kept, axis.length)
+    step = axis.source / axis.length
+    if summed and end <= _MAX_SUMMED_STEPS:
+        steps = np.full(end, step)
+        steps[0] = step / 2
+        centres = steps.cumsum()[first:]
+    else:
+        centres = (np.arange(first, end) + 0.5) * step
+    return slice(first - axis.start, end - axis.start), centres.astype(np.int64)
+
+
+def _resize(picture: PIL.Image.Image, across: _Axis, down: _Axis, radius: int) -> PIL.Image.Image:
+    """In separate steps, because a single call picks its own order of the axes.
+
+    A thin strip, resized whole, can take gigabytes. For one, only the window is worked out.
+    """
+    is_tall = _is_strip(down, across.kept)
+    if is_tall:
+        rows, down_taps = _taps(down, radius)
+        picture = picture.crop((0, rows.start, picture.width, rows.stop))
+    if _is_strip(across, picture.height):
+        columns, taps = _taps(across, radius)
+        lines = np.asarray(picture.crop((columns.start, 0, columns.stop, picture.height)))
+        picture = PIL.Image.fromarray(_blend(lines.swapaxes(0, 1), taps).swapaxes(0, 1))
+    else:
+        box = across.start, 0, across.start + across.kept, picture.height
+        picture = _window(picture, (across.length, picture.height), box, radius)
+    if is_tall:
+        return PIL.Image.fromarray(_blend(np.asarray(picture), down_taps))
+    box = 0, down.start, picture.width, down.start + down.kept
+    return _window(picture, (picture.width, down.length), box, radius)
+
+
+def _window(
+    picture: PIL.Image.Image, size: tuple[int, int], box: tuple[int, int, int, int], radius: int
+) -> PIL.Image.Image:
+    if size != picture.size:
+        picture = picture.resize(size, _FILTERS[radius])
+    return picture if box == (0, 0, *size) else picture.crop(box)
+
+
+def _is_strip(axis: _Axis, breadth: int) -> bool:
+    return axis.length > 16 * axis.kept and axis.length * breadth > _STRIP_PIXELS
+
+
+def _taps(axis: _Axis, radius: int) -> tuple[range, list[tuple[int, Ints]]]:
+    """The pixels that the window needs, and each output's first one among them and its weights."""
+    scale = axis.source / axis.length
+    spread = max(scale, 1.0)
+    taps = []
+    for place in range(axis.start, axis.start + axis.kept):
+        centre = (place + 0.5) * scale
+        first = max(int(centre - radius * spread + 0.5), 0)
+        end = min(int(centre + radius * spread + 0.5), axis.source)
+        x = np.abs((np.arange(first, end) - centre + 0.5) * (1 / spread))
+        cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+        weights = np.where(x < radius, 1 - x if radius == 1 else cubic, 0)
+        weights = weights / weights.cumsum()[-1] * 2**_WEIGHT_BITS
+        taps.append((first, (weights + np.copysign(0.5, weights)).astype(np.int64)))
+    needed = range(taps[0][0], end)
+    return needed, [(first - needed.start, weights) for first, weights in taps]
+
+
+def _blend(lines: NDArray[np.uint8], taps: list[tuple[int, Ints]]) -> NDArray[np.uint8]:
+    sums = np.array([np.tensordot(w, lines[first : first + len(w)], 1) for first, w in taps])
+    rounded = (sums + 2 ** (_WEIGHT_BITS - 1)) >> _WEIGHT_BITS
+    return np.asarray(rounded.clip(0, 255), np.uint8)

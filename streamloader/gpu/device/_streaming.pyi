@@ -1,0 +1,8 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from streamloader.gpu.jpeg.records import Ints
+
+def copy(
+    ends: Ints, shifts: Ints, size: int, first: int, stop: int, out: NDArray[np.uint8], /
+) -> None: ...

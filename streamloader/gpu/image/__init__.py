@@ -1,0 +1,1 @@
+"""Pixels to columns: framing, resizing and normalising."""

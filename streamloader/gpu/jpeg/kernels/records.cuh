@@ -1,0 +1,112 @@
+// The records that the host and the kernels exchange. ../records.py mirrors them.
+#pragma once
+#include "../../device/types.cuh"
+
+// A block that works on one image's compressed stream together has whole warps, up to so many.
+constexpr int MAX_STREAM_THREADS = 1024;
+constexpr int MAX_COMPONENTS = 3;
+constexpr int MAX_BLOCKS_PER_MCU = 10;
+constexpr int BLOCK_SIDE = 8;
+constexpr int BLOCK_VALUES = BLOCK_SIDE * BLOCK_SIDE;
+constexpr int BLOCK_BYTES = BLOCK_VALUES * sizeof(short);
+// Zero bytes after the unstuffed stream, for the decoder's look-ahead.
+constexpr int STREAM_PADDING = 16;
+
+// Anything but OK sends the image to Pillow.
+enum Status : int {
+  OK,
+  NOT_JPEG,
+  UNSUPPORTED,
+  BAD_HEADER,
+  BAD_MARKER,
+  BAD_CODE,
+  OUT_OF_RANGE,
+  TURNED
+};
+
+// An encoded file. It can be read out to the 16-byte boundaries around it.
+struct File {
+  u8* device;
+  i64 size;
+  u64 seed;
+};
+
+enum Crop : int { WHOLE, STRETCHED, CENTRE, RANDOM, RANDOM_RESIZED };
+
+// How a field's images are cropped and resized.
+struct Framing {
+  int crop;
+  int width, height;  // 0 for WHOLE
+  int resize;         // the short side's length; 0 for just enough to cover the output
+  i64 radius;         // of the filter: 1 is bilinear, 2 bicubic
+  double flip;
+  double least, most;                    // shares of the area
+  double narrowest, widest, log_ratios;  // of width to height; the log of widest / narrowest
+  double max_pixels;
+};
+
+// Table positions are offsets into the file, checked by read_header.
+struct Component {
+  int id;
+  int across, down;  // blocks in one MCU
+  int quant, quant_is_wide;
+  int dc_table, ac_table;  // unless the image is progressive
+};
+
+struct Header {
+  int status;
+  int width, height;
+  int mcu_width, mcu_height;  // in pixels
+  int mcus_across, mcus_down;
+  int blocks_per_mcu;
+  int mcus_per_interval, intervals;  // one interval if there are no restart markers
+  int scan;                          // offset of the first compressed stream
+  int is_progressive;
+  int components;
+  Component component[MAX_COMPONENTS];
+};
+
+// Along one axis: crop, resize, then keep a window. The window may overhang, and is black there.
+struct Axis {
+  int crop_start, crop_length;
+  int resized;
+  int window_start, window_length;
+  int pixel_start, pixel_count;  // the image's pixels that the window depends on
+  int mcu_start, mcu_count;      // the MCUs that those depend on
+};
+
+// What to make of one image, and the memory to make it in.
+struct Job {
+  Axis x, y;
+  int image;  // index of its File and Header
+  int flip;
+  u32* words;          // the stream without stuffing, most significant bit first
+  u32* interval_ends;  // in bits
+  short* blocks;       // coefficients; the IDCT leaves samples in each block's first half
+  u32* decoded;        // RGBX, x.pixel_count by y.pixel_count
+  int* x_taps;
+  int* y_taps;
+  u32* narrowed;              // RGBX, x.window_length by y.pixel_count
+  struct Progress* progress;  // for a progressive image
+  void* output;
+};
+
+// For each coefficient in stream order, its place in the block.
+__device__ const u8 UNZIGZAG[BLOCK_VALUES] = {
+    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
+    41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
+    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
+
+__device__ inline int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+__device__ inline int divide_up(int value, int by) { return (value + by - 1) / by; }
+
+__device__ inline u32 pack_rgb(int r, int g, int b) {
+  return clamp(r, 0, 255) | clamp(g, 0, 255) << 8 | clamp(b, 0, 255) << 16;
+}
+
+// The component of an MCU's block number `slot`. Both chroma components are sampled alike.
+__device__ inline int component_of(const Header& header, int slot) {
+  const int luma = header.component[0].across * header.component[0].down;
+  return slot < luma ? 0 : 2 * (slot - luma) < header.blocks_per_mcu - luma ? 1 : 2;
+}

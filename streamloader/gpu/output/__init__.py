@@ -1,0 +1,1 @@
+"""Device memory that is lent to the trainer, and the frameworks' views of it."""

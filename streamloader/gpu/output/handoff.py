@@ -1,0 +1,264 @@
+"""Lends device memory to the trainer, and reuses it only when the trainer's streams are past it.
+
+Every view of a lent block, in any framework, keeps its `Lease` alive. When the last view dies, an
+event goes on each stream known to have had the block, and its next writer waits for those events.
+"""
+
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cupy
+
+from streamloader.gpu.device import driver
+from streamloader.gpu.device.finalizers import when_dropped
+from streamloader.gpu.device.memory import DeviceBlock
+
+# How many blocks of a size may await the trainer's streams before a lane queues behind them.
+PENDING_BLOCKS = 4
+_FEWEST_KEPT, _MOST_KEPT = 16, 1024  # blocks
+_SMALLEST_BLOCK = 4096
+
+# Stream handles, and the objects that keep those streams alive.
+Streams = dict[int, object]
+
+_on_loan: dict[int, "weakref.ref[Lease]"] = {}  # by address
+
+
+@dataclass(frozen=True, eq=False)
+class _Returned:
+    block: DeviceBlock
+    events: list[Any]  # those that have not been seen to pass
+    spare_events: deque[Any]
+
+    def passed(self) -> bool:
+        while self.events and driver.has_passed(self.events[-1].ptr):
+            self.spare_events.append(self.events.pop())
+        return not self.events
+
+
+class _Shelf:
+    """Blocks that are not on loan, oldest first."""
+
+    def __init__(self) -> None:
+        self._all: dict[_Returned, None] = {}
+        self._by_size: dict[int, list[_Returned]] = {}
+        self._bytes = 0
+
+    def add(self, free: _Returned) -> None:
+        self._all[free] = None
+        self._by_size.setdefault(free.block.size, []).append(free)
+        self._bytes += free.block.size
+
+    def take(self, size: int) -> _Returned | None:
+        pending = []
+        for other, some in self._by_size.items():
+            for free in some if size <= other <= 2 * size else ():
+                if free.passed():
+                    return self._remove(free)
+                pending.append(free)
+        return self._remove(pending[0]) if len(pending) >= PENDING_BLOCKS else None
+
+    def trim(self, keep: int) -> None:
+        while len(self._all) > (_FEWEST_KEPT if self._bytes > keep else _MOST_KEPT):
+            self._remove(next(iter(self._all)))
+
+    def _remove(self, free: _Returned) -> _Returned:
+        size = free.block.size
+        del self._all[free]
+        self._by_size[size].remove(free)
+        if not self._by_size[size]:
+            del self._by_size[size]
+        self._bytes -= size
+        return free
+
+
+class Span(NamedTuple):
+    address: int
+    size: int
+
+
+class Lease:
+    """A block on loan, or a part of one."""
+
+    def __init__(self, block: DeviceBlock | Span, device: int) -> None:
+        self.block = block
+        self.device = device
+        self.streams: Streams = {}
+
+    def holds(self, address: int) -> bool:
+        return 0 <= address - self.block.address < self.block.size
+
+    def hand_over(self, readers: Streams) -> None:
+        """Call when the writer has finished. From here on, only `readers` can be behind."""
+        self.streams.clear()
+        self.streams.update(readers)
+
+
+class Shared:
+    """A block that is lent in parts. It comes back once this, and so every part, is dropped."""
+
+    def __init__(self, block: DeviceBlock) -> None:
+        self.block = block
+        # By each part's address. None until its streams have been given their events.
+        self.events: dict[int, list[Any] | None] = {}
+
+    def note(self, address: int, events: list[Any]) -> None:
+        self.events[address] = events
+
+
+def record(address: int, streams: Streams) -> bool:
+    """Makes `streams` known for the block that holds `address`. False if it is not one of ours."""
+    exact = _on_loan.get(address)
+    for reference in [exact] if exact else _on_loan.copy().values():
+        if (lease := reference()) is not None and lease.holds(address):
+            for handle, owner in streams.items():
+                lease.streams[handle] = lease.streams.get(handle) or owner
+            return True
+    return False
+
+
+class OutputPool:
+    """The blocks behind one loader's batches. Blocks on loan outlive it."""
+
+    def __init__(self, device: int, keep: int) -> None:
+        """It keeps up to `keep` bytes that are not on loan, and a few blocks of any size."""
+        self._device, self._keep = device, keep
+        self._process = os.getpid()
+        # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
+        self._returned: deque[_Returned] = deque()
+        self._free = _Shelf()
+        self._spare_events: deque[Any] = deque()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def lease(self, size: int, writer: Any) -> Lease:
+        """Lends `size` bytes that work queued on the stream `writer` from now on may overwrite."""
+        block = self._for_writing(size, writer)
+        return self._lend(block, writer, functools.partial(self._give_back, block))
+
+    def shared(self, size: int, writer: Any) -> Shared:
+        """Like `lease`, but for `part` to lend."""
+        whole = Shared(self._for_writing(size, writer))
+        when_dropped(whole, functools.partial(self._reunite, whole.block, whole.events, writer))
+        return whole
+
+    def part(self, whole: Shared, offset: int, size: int, writer: Any) -> Lease:
+        span = Span(whole.block.address + offset, size)
+        whole.events[span.address] = None
+        return self._lend(span, writer, functools.partial(whole.note, span.address))
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop_free()
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._closed and os.getpid() == self._process
+
+    def _for_writing(self, size: int, writer: Any) -> DeviceBlock:
+        size = _rounded(size)
+        free = self._take(size)
+        for event in free.events if free else ():
+            driver.queue_behind(event.ptr, writer.ptr)
+        return free.block if free else self._allocate(size)
+
+    def _lend(
+        self, block: DeviceBlock | Span, writer: Any, give_back: Callable[[list[Any]], None]
+    ) -> Lease:
+        lease = Lease(block, self._device)
+        # The writer counts as a reader, in case its batch is abandoned with work still queued.
+        lease.streams[writer.ptr] = writer
+        _on_loan[block.address] = weakref.ref(lease)
+        when_dropped(lease, functools.partial(self._end, block.address, lease.streams, give_back))
+        return lease
+
+    def _allocate(self, size: int) -> DeviceBlock:
+        try:
+            return DeviceBlock(size)
+        except MemoryError:
+            self._drop_free()
+            return DeviceBlock(size)
+
+    def _drop_free(self) -> None:
+        with self._lock:
+            self._returned.clear()
+            self._free = _Shelf()
+
+    def _take(self, size: int) -> _Returned | None:
+        with self._lock:
+            while self._returned:
+                self._free.add(self._returned.popleft())
+            taken = self._free.take(size)
+            self._free.trim(self._keep)
+            return taken
+
+    def _end(self, address: int, streams: Streams, give_back: Callable[[list[Any]], None]) -> None:
+        del _on_loan[address]
+        if self._is_open:
+            give_back(self._events_on(streams))
+
+    def _give_back(self, block: DeviceBlock, events: list[Any]) -> None:
+        self._returned.append(_Returned(block, events, self._spare_events))
+
+    def _reunite(self, block: DeviceBlock, parts: dict[int, list[Any] | None], writer: Any) -> None:
+        """If a part's streams are not accounted for, the block is freed, which waits for them."""
+        if self._is_open and None not in parts.values():
+            # A part may have been dropped before it was written.
+            events = self._events_on({writer.ptr: writer})
+            self._give_back(block, events + [e for some in parts.values() for e in some or ()])
+
+    def _events_on(self, streams: Streams) -> list[Any]:
+        events = []
+        runtime = cupy.cuda.runtime
+        current = runtime.getDevice()
+        runtime.setDevice(self._device)  # this thread may have no context at all
+        try:
+            for stream in streams:
+                try:
+                    events.append(self._spare_events.pop())
+                except IndexError:
+                    events.append(cupy.cuda.Event(disable_timing=True))
+                driver.record(events[-1].ptr, stream)
+        finally:
+            runtime.setDevice(current)
+        return events
+
+
+def _rounded(size: int) -> int:
+    """There are few sizes, so that columns whose size varies still find blocks to reuse."""
+    step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
+    return max(-(-size // step), 1) * step
+
+
+def current_streams(device: int) -> Streams:
+    """The calling thread's current streams on `device`: CuPy's and, if it is in use, PyTorch's."""
+    stream = cupy.cuda.get_current_stream(device)
+    streams = {stream.ptr: stream}
+    torch = sys.modules.get("torch")
+    if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized():
+        stream = torch.cuda.current_stream(device)
+        streams[stream.cuda_stream] = stream
+    return streams
+
+
+def as_streams(stream: Any, device: int) -> Streams:
+    """From a CuPy or PyTorch stream, anything with `__cuda_stream__`, or a handle."""
+    if isinstance(stream, int):
+        handle = stream
+    elif hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        raise TypeError(f"stream must be a CuPy or PyTorch stream, or a handle, not {stream!r}.")
+    # A bare handle keeps nothing alive, so look for the object that it came from.
+    return {handle: current_streams(device).get(handle, stream)}

@@ -1,0 +1,201 @@
+"""Builds a loader from JSON, with the constructors that a Python user would call."""
+
+import base64
+import contextlib
+import difflib
+import inspect
+import json
+import pkgutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from streamloader.fields.field import Field
+from streamloader.runtime import arguments
+from streamloader.sources.mix import mix
+from streamloader.sources.source import Dataset
+from streamloader.stages.kinds import Stage
+from streamloader.storage.settings import Storage
+from streamloader.storage.urls import redacted, scheme
+
+from . import kinds
+
+T = TypeVar("T")
+Entry = dict[str, Any]
+
+_JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+
+
+class InvalidPipeline(ValueError):
+    """Its message says where in the JSON the fault is."""
+
+
+def read(
+    loader: Callable[..., T], text: str | bytes, trust: bool, overrides: Mapping[str, Any]
+) -> T:
+    """What `overrides` replace is not built, so it needs no consent."""
+    arguments.choice("trust", trust, (False, True))
+    options = {name: value for name, value in _document(text).items() if name not in overrides}
+    reader = _Reader(trust)
+    if "dataset" in options:
+        options["dataset"] = reader.dataset(options["dataset"], "dataset")
+    if options.get("fields") is not None:
+        with _at("fields"):
+            entries = _expect(options["fields"], dict).items()
+        options["fields"] = {name: reader.field(e, f"fields.{name}") for name, e in entries}
+    if "stages" in options:
+        with _at("stages"):
+            numbered = enumerate(_expect(options["stages"], list))
+        options["stages"] = [reader.stage(entry, f"stages[{n}]") for n, entry in numbered]
+    if options.get("storage") is not None:
+        with _at("storage"):
+            options["storage"] = _call(Storage, _expect(options["storage"], dict))
+    with _at(""):
+        return _call(loader, options | dict(overrides))
+
+
+def _document(text: str | bytes) -> Entry:
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"from_json takes the JSON's text, not a {type(text).__name__}.")
+    with _at(""):
+        try:
+            document = json.loads(text, object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"It is not JSON ({error}).") from None
+        document = _expect(document, dict)
+        arguments.choice("format", document.pop("format", kinds.FORMAT), [kinds.FORMAT])
+        version = arguments.integer("version", document.pop("version", 1), 1)
+        if version > kinds.VERSION:
+            raise ValueError(f"It has format version {version}, which needs a newer streamloader.")
+    return dict(document)
+
+
+class _Reader:
+    def __init__(self, trust: bool) -> None:
+        self._trust = trust
+        self._named: dict[str, Dataset] = {}
+
+    def dataset(self, given: Any, where: str) -> Dataset:
+        with _at(where):
+            if isinstance(given, str | list):
+                given = {"type": "shards", "urls": given}
+            kind, entry = _typed(given, [*kinds.DATASETS, "mix", "same"])
+            if kind == "same":
+                return _call(self._same, entry)
+            name = entry.pop("name", None)
+            if kind == "mix":
+                dataset = _call(lambda parts: self._mix(parts, where), entry)
+            else:
+                dataset = _call(kinds.DATASETS[kind], self._with_function(entry))
+                # Only now have braces, `::` and variables all been opened.
+                for url in kinds.texts(dataset):
+                    if scheme(url) == "pipe":
+                        self._need_trust(f"{redacted(url)} runs a command")
+            if name is not None and self._named.setdefault(name, dataset) is not dataset:
+                raise ValueError(f"Two datasets have the name {name!r}.")
+            return dataset
+
+    def field(self, given: Any, where: str) -> Field:
+        with _at(where):
+            kind, entry = _typed(given, kinds.FIELDS)
+            if "default_base64" in entry:
+                if "default" in entry:
+                    raise ValueError("Give default or default_base64, not both.")
+                entry["default"] = base64.b64decode(entry.pop("default_base64"), validate=True)
+            field = _call(kinds.FIELDS[kind], entry)
+            if getattr(field, "pickle", False):
+                self._need_trust("Unpickling runs whatever code the data holds")
+            return field
+
+    def stage(self, given: Any, where: str) -> Stage:
+        with _at(where):
+            kind, entry = _typed(given, kinds.STAGES)
+            stage: Stage = _call(kinds.STAGES[kind], self._with_function(entry))
+            return stage
+
+    def _mix(self, parts: Any, where: str) -> Dataset:
+        weights: dict[Dataset, float] = {}
+        for number, part in enumerate(_expect(parts, list)):
+            with _at(place := f"{where}.parts[{number}]"):
+                given, weight = _call(_part, _expect(part, dict))
+                dataset = self.dataset(given, f"{place}.dataset")
+                if dataset in weights:
+                    raise ValueError("This dataset is in the mix already.")
+                weights[dataset] = weight
+        return mix(weights)
+
+    def _same(self, name: str) -> Dataset:
+        if name not in self._named:
+            raise ValueError(f"No dataset before this one has the name {name!r}.")
+        return self._named[name]
+
+    def _with_function(self, entry: Entry) -> Entry:
+        if "fn" not in entry:
+            return entry
+        path = entry["fn"]
+        if not isinstance(path, str) or ":" not in path:
+            raise ValueError(f'fn must be an import path like "module:function", not {path!r}.')
+        self._need_trust(f"Importing {path} runs its code")
+        try:
+            return entry | {"fn": pkgutil.resolve_name(path)}
+        except (ImportError, AttributeError) as error:
+            raise ValueError(f"{path} cannot be imported ({error}). Check PYTHONPATH.") from error
+
+    def _need_trust(self, danger: str) -> None:
+        if not self._trust:
+            raise ValueError(
+                f"{danger}. If you trust the pipeline, pass trust=True (in C, SL_TRUST)."
+            )
+
+
+def _part(dataset: Any, weight: Any = 1) -> tuple[Any, Any]:
+    return dataset, weight
+
+
+def _typed(given: Any, allowed: Collection[str]) -> tuple[str, Entry]:
+    entry = dict(_expect(given, dict))
+    kind = entry.pop("type", None)
+    arguments.choice("type", kind, list(allowed))
+    return kind, entry
+
+
+def _call(make: Callable[..., T], entry: Entry) -> T:
+    parameters = inspect.signature(make).parameters
+    for name in entry:
+        if name not in parameters:
+            close = difflib.get_close_matches(name, parameters, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(parameters)}."
+            raise ValueError(f"{name!r} is unknown. {hint}")
+    for name, parameter in parameters.items():
+        if name not in entry and parameter.default is parameter.empty:
+            raise ValueError(f"{name!r} is missing.")
+    starred = [name for name, p in parameters.items() if p.kind is p.VAR_POSITIONAL]
+    keywords = {name: value for name, value in entry.items() if name not in starred}
+    return make(*(entry[name] for name in starred), **keywords)
+
+
+def _expect(value: Any, kind: type) -> Any:
+    """Quotes nothing, since the value may be a secret."""
+    if not isinstance(value, kind):
+        found = _JSON_NAMES.get(type(value)) or json.dumps(value)
+        raise ValueError(f"It must be {_JSON_NAMES[kind]}, not {found}.")
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
+    found: Entry = {}
+    for name, value in pairs:
+        if name in found:
+            raise ValueError(f"{redacted(name)!r} is given twice.")
+        found[name] = value
+    return found
+
+
+@contextlib.contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidPipeline:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        place = f", at {where}" if where else ""
+        raise InvalidPipeline(f"The pipeline cannot be loaded{place}: {error}") from error.__cause__

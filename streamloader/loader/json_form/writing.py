@@ -1,0 +1,163 @@
+"""Writes a loader's arguments as JSON, or says which of them cannot be."""
+
+import base64
+import dataclasses
+import inspect
+import json
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from streamloader.fields.field import REQUIRED, Field, Image
+from streamloader.sources.external.dataset import External
+from streamloader.sources.mix import Mix
+from streamloader.sources.source import Dataset
+from streamloader.stages.kinds import Stage
+from streamloader.storage.settings import Storage
+from streamloader.storage.urls import redacted, scheme
+
+from . import kinds, patterns
+
+Entry = dict[str, Any]
+
+_EXPANDED = ("urls", "index", "counts")  # the arguments in which braces are patterns
+
+
+def write(loader: Callable[..., Any], dataset: Dataset, options: Mapping[str, Any]) -> str:
+    """`options` are the keywords of `loader`."""
+    uses = Counter(_all_datasets(dataset))
+    document: Entry = {"format": kinds.FORMAT, "version": kinds.VERSION}
+    document["dataset"] = _dataset(dataset, uses, {})
+    document |= _changed(loader, options)
+    if fields := document.get("fields"):
+        document["fields"] = {name: _field(name, field) for name, field in fields.items()}
+    if "stages" in document:
+        document["stages"] = list(map(_stage, document["stages"]))
+    if storage := _storage(document.pop("storage")):
+        document["storage"] = storage
+    return json.dumps(document, indent=2)
+
+
+def _changed(make: Callable[..., Any], given: Mapping[str, Any]) -> Entry:
+    """The arguments of `make` that are not at their defaults."""
+    parameters = inspect.signature(make).parameters.values()
+    return {
+        p.name: given[p.name]
+        for p in parameters
+        if p.name in given
+        and not (type(given[p.name]) is type(p.default) and given[p.name] == p.default)
+    }
+
+
+def _entry(make: Callable[..., Any], made: Any) -> Entry:
+    given = {field.name: getattr(made, field.name) for field in dataclasses.fields(made)}
+    return {"type": make.__name__} | _changed(make, given)
+
+
+def _all_datasets(dataset: Dataset) -> Iterator[Dataset]:
+    yield dataset
+    for part, _ in dataset.weights if isinstance(dataset, Mix) else ():
+        yield from _all_datasets(part)
+
+
+def _dataset(dataset: Dataset, uses: Counter[Dataset], names: dict[Dataset, str]) -> Entry:
+    """One that is in a mix twice is read as one, so it must come back as one."""
+    if dataset in names:
+        return {"type": "same", "name": names[dataset]}
+    if isinstance(dataset, Mix):
+        parts = [{"dataset": _dataset(d, uses, names), "weight": w} for d, w in dataset.weights]
+        entry: Entry = {"type": "mix", "parts": parts}
+    else:
+        entry = _leaf(dataset)
+    if uses[dataset] > 1:
+        entry["name"] = names[dataset] = f"dataset {len(names) + 1}"
+    return entry
+
+
+def _leaf(dataset: Dataset) -> Entry:
+    make = kinds.DATASETS.get(type(dataset).__name__.lower())
+    if make is None:
+        raise TypeError(f"A {type(dataset).__name__} cannot be written as JSON. Pickle it instead.")
+    entry = _entry(make, dataset)
+    if isinstance(dataset, External):
+        return entry | {"fn": _import_path(dataset.fn, dataset.name)}
+    for text in kinds.texts(dataset):
+        _refuse_secret(text)
+    if isinstance(entry.get("counts"), tuple):
+        entry["counts"] = dict(entry["counts"])
+    for name in _EXPANDED:
+        if isinstance(entry.get(name), str):
+            entry[name] = patterns.literal(entry[name])
+        elif isinstance(entry.get(name), tuple):
+            entry[name] = patterns.folded(entry[name])
+    return entry
+
+
+def _refuse_secret(url: str) -> None:
+    whole = url
+    if scheme(url) == "pipe":
+        try:
+            whole = "pipe:" + " ".join(shlex.split(url.removeprefix("pipe:")))
+        except ValueError:
+            whole = ""
+    if redacted(url) != whole:
+        raise ValueError(
+            f"{redacted(url)} cannot be written as JSON: what is not shown of it here may be a "
+            "secret. List such URLs in a .txt file and name that, move a command into a script, "
+            "or write the JSON by hand with ${NAME} for the secret."
+        )
+
+
+def _field(name: str, field: Field) -> Entry:
+    entry = _entry(type(field), field) | {"extension": field.extension}
+    if isinstance(field.default, bytes):
+        del entry["default"]
+        entry["default_base64"] = base64.b64encode(field.default).decode()
+    elif not (field.default is REQUIRED or isinstance(field, Image) or _is_json(field.default)):
+        raise TypeError(
+            f"The default of field {name!r} would not come back from JSON as it is. Use bytes, or "
+            "None, numbers, text, lists and dicts."
+        )
+    return entry
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(name) is str and _is_json(item) for name, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _stage(stage: Stage) -> Entry:
+    entry = _entry(type(stage), stage)
+    if "fn" in entry:
+        entry["fn"] = _import_path(entry["fn"], entry["type"])
+    return entry
+
+
+def _import_path(fn: Any, user: str) -> str:
+    module, name = getattr(fn, "__module__", None), getattr(fn, "__qualname__", "")
+    found: Any = sys.modules.get(module or "")
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    # Equal and not identical, since a class method is bound anew at each look.
+    if not name or found != fn or module in ("__main__", "__mp_main__"):
+        raise ValueError(
+            f"{user} cannot be written as JSON: {name or f'a {type(fn).__name__}'} has no import "
+            "path. Define a function at the top level of a module other than the main script, or "
+            "pickle the loader instead."
+        )
+    return f"{module}:{name}"
+
+
+def _storage(storage: Storage) -> Entry:
+    if storage.headers:
+        raise ValueError(
+            "Storage(headers=) cannot be written as JSON, since headers hold secrets. Write a "
+            "loader without them, and load it with from_json(text, storage=...)."
+        )
+    _refuse_secret(storage.endpoint_url or "")
+    return _changed(Storage, vars(storage))

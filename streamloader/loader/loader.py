@@ -1,0 +1,266 @@
+"""The public handle on a pipeline."""
+
+import asyncio
+import dataclasses
+import pickle
+import threading
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from streamloader.fields.field import Field
+from streamloader.pipeline.settings import Settings
+from streamloader.pipeline.stats import Meter, Stats
+from streamloader.runtime import arguments, ranks
+from streamloader.sources.source import Dataset
+from streamloader.stages.kinds import Stage
+from streamloader.storage.settings import Storage
+
+if TYPE_CHECKING:
+    from streamloader.pipeline.session import Session
+
+_ATTRIBUTES = ("_dataset", "_settings", "_session", "_chosen", "_closed", "_lock")
+
+
+class Loader:
+    """Streams batches from a dataset. Each `for` or `async for` over it is one epoch.
+
+    Nothing is opened until it is first used, and nothing is left running once it is closed or
+    dropped. A batch is a dict from field name to column.
+
+    Args:
+        dataset: What to read, such as `shards(...)`.
+        fields: The columns, and how each is decoded. Without it, each extension is a column of
+            bytes, with None where a sample lacks it.
+        stages: The user's own steps, such as `Filter` and `Map`.
+        batch_size: Samples in a batch, on each rank. None yields single samples.
+        shuffle: True mixes blocks of samples through a window, and reads each byte once. `"full"`
+            is a uniform permutation, at one read for each sample.
+        shuffle_window: In samples. Defaults to about 1 GiB of them.
+        seed: With the epoch, it decides the order and the augmentation. The same on every rank.
+        last_batch: `"partial"` makes the last batch shorter, `"drop"` leaves it out, and `"pad"`
+            fills it with copies that `__valid__` flags.
+        batches_per_epoch: Cuts epochs from an endless stream, each going on where the last ended.
+        rank: The data-parallel rank. Defaults to that of torch.distributed, torchrun or srun.
+        world_size: The number of data-parallel ranks.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. Only `"auto"` falls back to the CPU.
+        output: The type of numeric columns. `"auto"` is CuPy on a GPU, and numpy on the CPU.
+        metadata: Adds the columns `__key__`, `__url__` and `__valid__`.
+        on_error: `"skip"` puts a good sample in the slot of one that gives a `DataError`, flags it
+            in `__valid__`, and counts it.
+        memory: The most fetched bytes to hold, such as `"4GiB"`. The default fits the window.
+        prefetch: The most batches to make ahead. The default follows from their size.
+        storage: How files and objects are reached.
+        progress: Whether indexing shows a progress bar. By default it does on a terminal.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        fields: Mapping[str, Field] | None = None,
+        stages: Sequence[Stage] = (),
+        batch_size: int | None = None,
+        shuffle: bool | Literal["full"] = False,
+        shuffle_window: int | None = None,
+        seed: int = 0,
+        last_batch: Literal["partial", "drop", "pad"] = "partial",
+        batches_per_epoch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: str = "auto",
+        output: Literal["auto", "numpy", "cupy", "torch", "jax"] = "auto",
+        metadata: bool = True,
+        on_error: Literal["raise", "skip"] = "raise",
+        memory: int | str | None = None,
+        prefetch: int | None = None,
+        storage: Storage | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(
+                f"Loader takes a dataset, such as sl.shards(...), not a {type(dataset).__name__}."
+            )
+        self._dataset = dataset
+        self._settings = Settings(
+            fields=fields,
+            stages=stages,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            shuffle_window=shuffle_window,
+            seed=seed,
+            last_batch=last_batch,
+            batches_per_epoch=batches_per_epoch,
+            rank=rank,
+            world_size=world_size,
+            device=str(device),
+            output=output,
+            metadata=metadata,
+            on_error=on_error,
+            memory=None if memory is None else arguments.byte_count("memory", memory),
+            prefetch=prefetch,
+            storage=Storage() if storage is None else storage,
+            progress=progress,
+        )
+        for leaf, _ in dataset._parts():
+            leaf._check(self._settings)
+        self._session: Session | None = None
+        self._chosen: int | None = None  # until there is a session
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        from streamloader.pipeline.session import Loop
+
+        return Loop(self._started)
+
+    def __aiter__(self) -> AsyncIterator[dict[str, Any]]:
+        from streamloader.pipeline.session import Loop
+
+        return Loop(self._started)
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        """The same as `iter`, which is how a `webdataset.DataPipeline` starts its first stage."""
+        return iter(self)
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, on every rank. A TypeError where that cannot be known."""
+        return self._settings.batches_per_epoch or self._started().plan().batches()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> Self:
+        try:
+            self._started().prepare().result()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.wrap_future(self._started().prepare())
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By cloudpickle, so that lambdas reach a spawned process too."""
+        import cloudpickle
+
+        if self._session is not None and self._session.has_position:
+            raise TypeError(
+                "A loader cannot be pickled once a loop has begun or a state is loaded. Pickle it "
+                "before that, and send its state_dict() apart."
+            )
+        pickled = cloudpickle.dumps((self._dataset, self._options()))
+        # A subclass's own attributes go the usual way.
+        own = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
+        return _unpickled, (type(self), pickled, self._chosen), own or None
+
+    def to_json(self) -> str:
+        """The loader's arguments, for `from_json` or the C API. Its position is in `state_dict`.
+
+        Raises:
+            ValueError: For what may be a secret, and for a function that has no import path.
+        """
+        from .json_form.writing import write
+
+        return write(Loader, self._dataset, self._options())
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, trust: bool = False, **overrides: Any) -> Self:
+        """A new loader, from what `to_json` gave or from JSON written by hand.
+
+        Args:
+            trust: Allows what runs code: functions, `pipe:` URLs and fields that unpickle.
+            overrides: Arguments of `Loader`, such as `rank`, to use in place of the JSON's.
+        """
+        from .json_form.reading import read
+
+        return read(cls, text, trust, overrides)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next loop. A state just loaded within that epoch is kept."""
+        self._chosen = arguments.integer("epoch", epoch, 0)
+        if self._session is not None:
+            self._session.choose(self._chosen)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands after the batches delivered so far, as a little JSON."""
+        return self._started().state()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Makes the next loop go on with the batch that followed `state`.
+
+        Args:
+            state: From `state_dict`, or a list of every rank's. One from other data or another
+                seed raises a ValueError that names the difference.
+        """
+        self._started().load(state)
+
+    def stats(self) -> Stats:
+        """Rates, waits, retries and skips so far. Printed, it ends with the bottleneck."""
+        if self._session is None:
+            from streamloader.storage.counters import Counters
+
+            return Meter().report(vars(Counters()))
+        return self._session.stats()
+
+    def explain(self) -> str:
+        """How the data will be read, and why: the mode, the device, and each file's map or read."""
+        from streamloader.pipeline.explanation import explanation
+
+        session = self._started()
+        outfit = session.prepare().result()
+        return explanation(session.plan(), outfit)
+
+    def close(self) -> None:
+        """Stops everything and waits for it. Delivered batches and `state_dict` still work."""
+        if (session := self._stop()) is not None:
+            session.engine.thread.join()
+
+    async def aclose(self) -> None:
+        """`close`, without holding up the caller's event loop."""
+        if (session := self._stop()) is not None and not session.engine.thread.inherited:
+            await asyncio.wrap_future(session.engine.thread.ended)
+            session.engine.thread.join()
+
+    def _options(self) -> dict[str, Any]:
+        return {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(self._settings)}
+
+    def _stop(self) -> "Session | None":
+        with self._lock:
+            self._closed = True
+        if self._session is not None:
+            self._session.engine.thread.stop()
+        return self._session
+
+    def _started(self) -> "Session":
+        if self._session is None:
+            from streamloader.pipeline.session import Session
+
+            ranks.refuse_dataloader_worker()
+            with self._lock:
+                if self._closed:
+                    raise RuntimeError("The loader is closed.")
+                if self._session is None:
+                    self._session = Session(self._dataset, self._settings)
+                    self._session.choose(self._chosen)
+        return self._session
+
+
+def _unpickled(kind: type[Loader], pickled: bytes, epoch: int | None) -> Loader:
+    dataset, options = pickle.loads(pickled)
+    loader = kind.__new__(kind)
+    Loader.__init__(loader, dataset, **options)
+    if epoch is not None:
+        loader.set_epoch(epoch)
+    return loader

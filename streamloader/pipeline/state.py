@@ -1,0 +1,139 @@
+"""A loader's progress as JSON. docs/formats.md describes it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamloader.batching.plan import Plan, Progress
+from streamloader.runtime import arguments
+from streamloader.runtime.ranks import Ranks
+from streamloader.sources.source import Incomparable, Movable, Source
+
+FORMAT, VERSION = "streamloader-state", 1
+
+State = Mapping[str, Any]
+
+_NUMBERED = "numbered keys"
+
+
+def dump(plan: Plan, progress: Progress) -> dict[str, Any]:
+    sources = zip(plan.sources, plan.weights, progress.positions, strict=True)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "owner": None if plan.portable else [plan.ranks.rank, plan.ranks.world_size],
+        **_order(plan),
+        "epoch": progress.epoch,
+        "batch": progress.batch,
+        "samples": progress.samples,
+        "row": progress.row,
+        "ended": progress.ended,
+        "sources": [
+            {
+                "mode": source.mode,
+                "weight": weight,
+                "window": source.window,
+                "identity": dict(source.identity),
+                "position": source.dump(position),
+            }
+            for source, weight, position in sources
+        ],
+    }
+
+
+def own(given: Any, ranks: Ranks) -> State:
+    """The state that is this rank's to load, from one state or from those of all ranks."""
+    states: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not states or not all(isinstance(s, Mapping) and s.get("format") == FORMAT for s in states):
+        raise ValueError("That is not a loader's state. Pass what state_dict() returned.")
+    with _sound():
+        for state in states:
+            if arguments.integer("version", state["version"], 1) > VERSION:
+                raise _Refused(
+                    f"it has format version {state['version']}, which needs a newer streamloader"
+                )
+        if len({(state["epoch"], state["batch"]) for state in states}) > 1:
+            raise _Refused("the states in the list were saved at different steps")
+        for state in states:
+            if state["owner"] is None or list(state["owner"]) == [ranks.rank, ranks.world_size]:
+                return dict(state)
+        rank, world_size = states[0]["owner"]
+        whose = f"rank {rank}'s" if len(states) == 1 else "other ranks'"
+        raise _Refused(
+            f"it is {whose} own, of {world_size} ranks, and this is rank {ranks.rank} of "
+            f"{ranks.world_size}. Streamed shards, iterables and Filter give each rank a position "
+            "of its own: save every rank's state, and resume on as many ranks"
+        )
+
+
+def modes(state: State) -> list[str]:
+    with _sound():
+        return [str(source["mode"]) for source in state["sources"]]
+
+
+def parse(state: State, plan: Plan) -> Progress:
+    with _sound():
+        if differences := list(_differences(state, plan)):
+            raise _Refused("; ".join(differences))
+        saved = zip(plan.sources, state["sources"], strict=True)
+        positions = tuple(source.parse(was["position"]) for source, was in saved)
+        epoch, row, batch, samples = (
+            arguments.integer(name, state[name], 0) for name in ("epoch", "row", "batch", "samples")
+        )
+        return Progress(epoch, positions, row, batch, samples, bool(state["ended"]))
+
+
+def _order(plan: Plan) -> dict[str, Any]:
+    settings = plan.settings
+    return {"seed": settings.seed, "shuffle": settings.shuffle, "endless": plan.endless}
+
+
+def _differences(state: State, plan: Plan) -> Iterator[str]:
+    if len(state["sources"]) != len(plan.sources):
+        yield f"it is of {len(state['sources'])} datasets, and this loader has {len(plan.sources)}"
+        return
+    for name in ("seed", "shuffle"):
+        if state[name] != _order(plan)[name]:
+            yield f"it has {name}={state[name]!r}, and this loader {_order(plan)[name]!r}"
+    if state["endless"] != plan.endless:
+        yield "only one of it and this loader has batches_per_epoch"
+    for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):
+        data = f"dataset {number + 1}" if len(plan.sources) > 1 else "the data"
+        if was["mode"] != source.mode:
+            yield f"{data} was {was['mode']}, and can now only be {source.mode}"
+        elif change := _change(was["identity"], source):
+            yield f"{data} {change}"
+        elif was["weight"] != plan.weights[number]:
+            yield f"{data} had weight {was['weight']}, and has {plan.weights[number]}"
+        elif was["window"] != source.window and state["shuffle"] == plan.settings.shuffle:
+            yield f"the shuffle_window of {data} was {was['window']}, and is {source.window}"
+
+
+def _change(was: Mapping[str, Any], source: Source) -> str:
+    try:
+        now = source.identity_beside(was) if isinstance(source, Movable) else source.identity
+    except Incomparable as reason:
+        return str(reason)
+    changed = [name for name, value in now.items() if was.get(name) != value]
+    if was.get(_NUMBERED) != now.get(_NUMBERED) and set(changed) <= {"content", _NUMBERED}:
+        return (
+            f"{'was' if was.get(_NUMBERED) else 'is now'} read through DALI's index of version "
+            "1.1, which has no names, so its keys differ and its content cannot be compared. "
+            "Use the same index for both runs: index= names the .idx files"
+        )
+    changes = "; ".join(f"{name} was {was.get(name)}, and is {now[name]}" for name in changed)
+    return changes and f"is not the same ({changes})"
+
+
+class _Refused(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def _sound() -> Iterator[None]:
+    try:
+        yield
+    except _Refused as reason:
+        raise ValueError(f"The state cannot be loaded: {reason}.") from None
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"The state is damaged ({type(error).__name__}: {error}).") from None

@@ -1,0 +1,183 @@
+"""Fetches samples whose places are known, in few large reads."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamloader.order.hashing import Ints
+from streamloader.samples.table import Buffer, Samples
+from streamloader.storage.files import File
+from streamloader.storage.local.maps import Mapping
+from streamloader.storage.stores import Read, Stores
+
+from .memory import Supply
+
+# Unwanted bytes that are read over, since a second read would cost more.
+LOCAL_GAP = 2**15
+REMOTE_GAP = 2**18
+
+_OFFSET_BITS = 46
+_READ_ALIGNMENT = 64
+_RUNS_IN_A_BUFFER = 8  # at the least, for cuts between runs to fill it well
+
+
+@dataclass(frozen=True)
+class Located:
+    """Samples whose offsets count from the start of their files."""
+
+    samples: Samples
+    file: Ints
+    files: Sequence[File] = ()  # what `file` counts in, if not the catalog's own
+
+
+@dataclass(frozen=True)
+class Reads:
+    """The reads that bring some neighbouring rows into one buffer."""
+
+    rows: slice
+    located: Located
+    size: int
+    # For each read:
+    file: Ints
+    start: Ints
+    length: Ints
+    destination: Ints
+    # For each member that has any bytes:
+    member: Ints  # its index in the flattened table
+    read: Ints
+
+
+def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> Iterator[Reads]:
+    """Cuts `located` into parts that fill a buffer of `size`, or that are one larger sample.
+
+    Only the samples of one block share a read, so that no byte is fetched for another's sake.
+    """
+    steps = np.diff(numbers)
+    new_run = np.concatenate(
+        [[True], (steps <= 0) | (steps > block) | (np.diff(located.file) != 0)]
+    )
+    runs, run_starts = np.cumsum(new_run), np.flatnonzero(new_run)
+    weights = np.concatenate([[0], np.cumsum(np.maximum(located.samples.size, 0).sum(axis=1) + 1)])
+    if weights[-1] * _RUNS_IN_A_BUFFER <= size * len(run_starts):
+        whole = _coalesce(located, runs, slice(0, len(numbers)), gap)
+        if parts := _cut_between_runs(whole, runs, run_starts, size):
+            yield from parts
+            return
+    start, density = 0, 1.0
+    while start < len(numbers):
+        limit = len(numbers)
+        while True:
+            stop = int(np.searchsorted(weights, weights[start] + int(size * density), "right")) - 1
+            stop = max(min(stop, limit), start + 1)
+            if stop < len(numbers) and (edge := int(run_starts[runs[stop] - 1])) * 2 > start + stop:
+                stop = edge
+            reads = _coalesce(located, runs, slice(start, stop), gap)
+            density = 0.98 * int(weights[stop] - weights[start]) / max(reads.size, 1)
+            if reads.size <= size or stop == start + 1:
+                break
+            limit = stop - 1
+        yield reads
+        start = stop
+
+
+def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> list[Reads] | None:
+    """Far fewer steps than planning each part by itself. None if a run is too large for it."""
+    if whole.size <= size:
+        return [whole]
+    located, columns = whole.located, whole.located.samples.size.shape[1]
+    # For each run, and for the end: its first row, member, read and byte.
+    rows = np.append(run_starts, len(runs))
+    members = np.searchsorted(runs[whole.member // columns], np.arange(1, len(rows) + 1))
+    reads = np.append(whole.read, len(whole.file))[members]
+    places = np.append(whole.destination, whole.size)[reads]
+    if int(np.diff(places).max()) * 2 > size:
+        return None
+    parts, first, ends = [], 0, places.tolist()
+    while first < len(run_starts):
+        stop = bisect.bisect_right(ends, ends[first] + size) - 1
+        row, member, read = (slice(int(at[first]), int(at[stop])) for at in (rows, members, reads))
+        parts.append(
+            Reads(
+                row,
+                Located(located.samples[row], located.file[row], located.files),
+                ends[stop] - ends[first],
+                whole.file[read],
+                whole.start[read],
+                whole.length[read],
+                whole.destination[read] - ends[first],
+                whole.member[member] - row.start * columns,
+                whole.read[member] - read.start,
+            )
+        )
+        first = stop
+    return parts
+
+
+def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
+    part = Located(located.samples[rows], located.file[rows], located.files)
+    sizes, columns = part.samples.size.ravel(), part.samples.size.shape[1]
+    member = np.flatnonzero(sizes > 0)
+    # One axis for all runs, on which they lie too far apart to merge.
+    starts = (runs[rows][member // columns] << _OFFSET_BITS) + part.samples.offset.ravel()[member]
+    by_start = np.argsort(starts)
+    member, starts = member[by_start], starts[by_start]
+    reach = np.maximum.accumulate(starts + sizes[member])
+    is_first = np.ones(len(member) + 1, bool)
+    is_first[1:-1] = starts[1:] > reach[:-1] + gap
+    bounds = np.flatnonzero(is_first)
+    firsts = bounds[:-1]
+    length = reach[bounds[1:] - 1] - starts[firsts]
+    room = (length + (_READ_ALIGNMENT - 1)) & -_READ_ALIGNMENT
+    return Reads(
+        rows,
+        part,
+        int(room.sum()),
+        part.file[member[firsts] // columns],
+        starts[firsts] & (2**_OFFSET_BITS - 1),
+        length,
+        np.cumsum(room) - room,
+        member,
+        np.cumsum(is_first[:-1]) - 1,
+    )
+
+
+async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
+    files = reads.located.files or files
+    if len(reads.file):
+        await stores.room_for(files[reads.file[0]])
+    buffer = supply.pool.lease(supply.capacity(reads.size))
+    columns = (
+        array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
+    )
+    wanted = [
+        Read(files[file], start, buffer.view[at : at + length])
+        for file, start, length, at in zip(*columns, strict=True)
+    ]
+    mappings = await stores.read(wanted, in_place=True)
+    samples = reads.located.samples
+    if _splits_a_sample(reads, mappings):
+        await stores.read(list(itertools.compress(wanted, mappings)), in_place=False)
+        mappings = []
+    buffers = np.full(len(samples), buffer)
+    shift = reads.destination - reads.start
+    if any(mappings):
+        homes = np.array([Buffer(m.view(), m.address) if m else buffer for m in mappings])
+        buffers[reads.member // samples.size.shape[1]] = homes[reads.read]
+        shift[[mapping is not None for mapping in mappings]] = 0
+    offset = np.zeros(samples.offset.size, np.int64)
+    offset[reads.member] = samples.offset.ravel()[reads.member] + shift[reads.read]
+    return replace(samples, buffer=buffers, offset=offset.reshape(samples.offset.shape))
+
+
+def _splits_a_sample(reads: Reads, mappings: Sequence[Mapping | None]) -> bool:
+    """A sample has one buffer, but a cache may have had only some of its members to map."""
+    if not any(mappings) or len(set(mappings)) == 1:
+        return False
+    homes = np.array([mapping.address if mapping else 0 for mapping in mappings])[reads.read]
+    rows = reads.member // reads.located.samples.size.shape[1]
+    of_row = np.zeros(len(reads.located.samples), np.int64)
+    of_row[rows] = homes
+    return bool((of_row[rows] != homes).any())

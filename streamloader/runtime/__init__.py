@@ -1,0 +1,1 @@
+"""Threads, the event loop, worker processes, and what is known of the machine and the ranks."""

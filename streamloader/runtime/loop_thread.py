@@ -1,0 +1,141 @@
+"""An event loop on a thread of its own, which ends only after all that it started."""
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import uvloop
+
+from streamloader.pipeline.output_queue import call_soon
+
+from . import dns
+from .tasks import cancel
+from .threads import Threads
+
+T = TypeVar("T")
+
+CLOSED = "The loader is closed."
+
+_IO_THREADS = 8
+_running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
+
+
+class LoopThread:
+    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        self.loop = _new_loop()
+        self.loop.getaddrinfo = dns.getaddrinfo  # type: ignore[method-assign]
+        self._executor = Threads(_IO_THREADS, "streamloader-io")
+        self.loop.set_default_executor(self._executor)
+        self._process = os.getpid()
+        self._stop = asyncio.Event()
+        self._stopping = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._calls: set[Future[Any]] = set()
+        self.ended: Future[None] = Future()
+        self.ended.set_running_or_notify_cancel()
+        # A daemon, because Python waits for other threads before it runs `_stop_all`.
+        self._thread = threading.Thread(
+            target=self._main, args=(clean_up,), name="streamloader", daemon=True
+        )
+
+    def start(self) -> None:
+        _running.add(self)
+        self._thread.start()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, which has the object but not its threads."""
+        return os.getpid() != self._process
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
+
+    def call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        """Runs `function` on the loop. The future always ends, and cannot be cancelled."""
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        async def run() -> None:
+            try:
+                future.set_result(await function())
+            except Exception as error:
+                future.set_exception(error)
+            self._calls.discard(future)
+
+        self._calls.add(future)
+        if self._stopping:
+            raise RuntimeError(CLOSED)
+        call_soon(self.loop, lambda: None if self._stopping else self.spawn(run()))
+        return future
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Call on the loop. The task is cancelled before the clean-up."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def stop(self) -> None:
+        """Returns at once, so it is safe in a finalizer on any thread."""
+        if not self.inherited:
+            self._stopping = True
+            call_soon(self.loop, self._stop.set)
+
+    def join(self) -> None:
+        # At exit, another thread may be about to start it.
+        if not self.inherited and self._thread.is_alive():
+            self._thread.join()
+
+    def _main(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        async def serve() -> None:
+            await self._stop.wait()
+            await cancel(self._tasks)
+            # Threads that the clean-up waits for may themselves be waiting on these.
+            for future in list(self._calls):
+                future.set_exception(RuntimeError(CLOSED))
+            self._calls.clear()
+            await clean_up()
+
+        try:
+            self.loop.run_until_complete(serve())
+            self._executor.shutdown(cancel_futures=True)
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        finally:
+            self.loop.close()
+            self.ended.set_result(None)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """Not on the caller's thread: libuv sets up an io_uring, whose end interrupts its maker.
+
+    A write to a pipe is then cut short, and an unbuffered `print` drops the rest in silence.
+    Nor on `Threads`, whose thread would be left waiting if Ctrl-C struck as it started.
+    """
+    made: list[asyncio.AbstractEventLoop | Exception] = []
+
+    def make() -> None:
+        try:
+            made.append(uvloop.new_event_loop())
+        except Exception as error:
+            made.append(error)
+
+    maker = threading.Thread(target=make, name="streamloader-start", daemon=True)
+    maker.start()
+    maker.join()
+    if isinstance(made[0], Exception):
+        raise made[0]
+    return made[0]
+
+
+@atexit.register
+def _stop_all() -> None:
+    for thread in list(_running):
+        thread.stop()
+    for thread in list(_running):
+        thread.join()

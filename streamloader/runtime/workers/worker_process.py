@@ -1,0 +1,92 @@
+"""What runs in a worker process: it is sent a function, and then answers job after job."""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from .calls import Raised, attempt
+from .mailbox import Mailbox, Parcel, opened
+
+_PR_SET_PDEATHSIG = 1
+_PARENT_CHECK_SECONDS = 0.5
+
+
+def serve(parent: int, link: int, memory: int) -> None:
+    _die_with(parent)
+    mailbox = Mailbox(socket.socket(fileno=link), memory)
+    # The loader learns of this process's death from the socket, so no child may keep that open.
+    os.set_inheritable(link, False)
+    os.set_inheritable(memory, False)
+    os.register_at_fork(after_in_child=mailbox.close)
+    with contextlib.closing(mailbox), contextlib.suppress(EOFError, ConnectionError):
+        first, *job = mailbox.receive()
+        fn = _loaded(first)
+        del first
+        while True:
+            for parcel in job:
+                _answer(mailbox, fn, parcel)
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+            mailbox.send()
+            job = mailbox.receive()
+
+
+def _loaded(parcel: Parcel) -> Callable[..., Any] | Raised:
+    fn: Callable[..., Any] | Raised = attempt(lambda p: pickle.loads(opened(p)), (parcel, {}))
+    if isinstance(fn, Raised):
+        fn.error.add_note("A worker process could not load the function.")
+        return _portable(fn.error)
+    return fn
+
+
+def _answer(mailbox: Mailbox, fn: Callable[..., Any] | Raised, parcel: Parcel) -> None:
+    if isinstance(fn, Raised):
+        mailbox.add(fn)
+        return
+    result = attempt(opened, (parcel, {}))
+    if not isinstance(result, Raised):
+        result = attempt(fn, result)
+    try:
+        mailbox.add(_portable(result.error) if isinstance(result, Raised) else result)
+    except Exception as error:
+        error.add_note("The function's result could not be sent back from its worker process.")
+        mailbox.add(_portable(error))
+
+
+def _portable(error: Exception) -> Raised:
+    """Pickling drops a traceback, and some errors do not survive it at all."""
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    try:
+        copy = pickle.loads(cloudpickle.dumps(error))
+        if str(copy) != str(error):
+            copy.args = error.args
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In worker process {os.getpid()}:\n{trace}")
+    return Raised(copy)
+
+
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    # The kernel's signal works even while the function holds the GIL.
+    if sys.platform != "linux" or ctypes.CDLL(None).prctl(
+        _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)
+    ):
+        threading.Thread(target=watch, daemon=True).start()
+    if os.getppid() != parent:
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Encoded samples as a table, and access to their bytes by address."""

@@ -1,0 +1,218 @@
+"""The seam between sources and everything after them: encoded samples, as a table.
+
+numpy lets go of the GIL in any step over more than `FEW` numbers, and then waits to get it back.
+Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
+"""
+
+import ctypes
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamloader.order.hashing import Hashes, Ints
+from streamloader.runtime.errors import DataError
+
+Objects = NDArray[np.object_]
+
+# The extensions that a field accepts, in order of preference.
+Selector = tuple[str, ...]
+
+MISSING = -1
+FEW = 500
+_MOST_IN_FEW = 8 * FEW  # beyond it, the further steps cost more than the waits
+
+_ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
+_arrays = operator.attrgetter(*_ARRAYS)
+_AllMemory = ctypes.c_char * 2**62
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Memory that is neither reused nor unmapped while `view`, or a slice of it, is alive."""
+
+    view: memoryview
+    address: int = 0  # stays 0 unless the memory is a map, or comes from the backend
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detail:
+    """What only some samples carry."""
+
+    has: str = ""  # where a member is missing, a sentence on what the sample does have
+    fault: Exception | None = None  # why it cannot be delivered
+    values: dict[str, Any] | None = None  # what `Map` made of it
+    # How members begin, where the buffer lacks that: a row's npy header, or the whole of a label.
+    heads: Mapping[Selector, bytes] | None = None
+    trimmed: int | None = None  # where only part of an array was fetched, the bytes before it
+    lists: Mapping[Selector, Any] | None = None  # all the values of a record's features
+
+
+Faults = dict[int, Exception]  # by row
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One row a sample. `offset` and `size` have a column for each of `selectors`."""
+
+    selectors: tuple[Selector, ...]
+    buffer: Objects  # of Buffer
+    offset: Ints
+    size: Ints  # MISSING where the sample has no such member
+    key: NDArray[Any]  # bytes: as objects, or of a fixed width, which is quicker to shuffle
+    url: Objects
+    detail: Objects  # of Detail or None
+    seed: Hashes
+
+    @classmethod
+    def blank(cls, selectors: tuple[Selector, ...], count: int) -> "Samples":
+        shape = count, len(selectors)
+        buffer, key, url, detail = (np.empty(count, object) for _ in range(4))
+        offset, size = np.zeros(shape, np.int64), np.full(shape, MISSING, np.int64)
+        return cls(selectors, buffer, offset, size, key, url, detail, np.zeros(count, np.uint64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        if len(parts) == 1:
+            return parts[0]
+        kinds = dict.fromkeys([part.selectors for part in parts])
+        selectors = tuple(dict.fromkeys(selector for kind in kinds for selector in kind))
+        if len(kinds) > 1:
+            parts = [part.widened(selectors) for part in parts]
+        return cls(selectors, *map(_joined, zip(*map(_arrays, parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Samples":
+        if isinstance(rows, slice) or rows.dtype == bool:
+            return Samples(self.selectors, *[array[rows] for array in _arrays(self)])
+        return Samples(self.selectors, *[array.take(rows, 0) for array in _arrays(self)])
+
+    def __setitem__(self, rows: slice | NDArray[Any], other: "Samples") -> None:
+        """The type of `key` must be able to hold the other's."""
+        other = other.widened(self.selectors)
+        for name in _ARRAYS:
+            getattr(self, name)[rows] = getattr(other, name)
+
+    def widened(self, selectors: tuple[Selector, ...]) -> "Samples":
+        """The same samples under `selectors`, which include their own."""
+        if selectors == self.selectors:
+            return self
+        wide = Samples.blank(selectors, len(self))
+        columns = [selectors.index(selector) for selector in self.selectors]
+        wide.offset[:, columns], wide.size[:, columns] = self.offset, self.size
+        return replace(self, selectors=selectors, offset=wide.offset, size=wide.size)
+
+    @property
+    def complete(self) -> bool:
+        """Whether no sample lacks a member."""
+        return bool(self.size.min(initial=0) > MISSING)
+
+    @property
+    def nbytes(self) -> int:
+        """Of all members. A column at a time, which for a usual batch keeps the GIL."""
+        return sum(int(np.maximum(column, 0).sum()) for column in self.size.T)
+
+    def column(self, selector: Selector) -> tuple[Ints, Ints]:
+        """The offsets and sizes of one member of every sample."""
+        column = self.selectors.index(selector)
+        return self.offset[:, column], self.size[:, column]
+
+    @functools.cached_property
+    def bases(self) -> Ints:
+        """Where each sample's buffer begins in memory. The table must be filled by now."""
+        buffers = self.buffer.tolist()
+        return np.array([buffer.address or address_of(buffer.view) for buffer in buffers], np.int64)
+
+    def memory(self) -> Any:
+        """A slice of it, by `spans`, is a `bytes`, in one step. It keeps the buffers alive."""
+        memory: Any = _AllMemory.from_address(0)
+        memory.buffers = self.buffer
+        return memory
+
+    def addresses(self, selector: Selector) -> Ints:
+        """Where one member of every sample begins in memory, after any of its `heads`."""
+        return self.column(selector)[0] + self.bases
+
+    def heads(self, selector: Selector) -> dict[int, bytes]:
+        """By row, how one member begins where its buffer lacks that."""
+        rows = enumerate(details) if any(details := self.detail.tolist()) else ()
+        return {row: d.heads[selector] for row, d in rows if d and d.heads and selector in d.heads}
+
+    def spans(self, selector: Selector) -> tuple[list[int], list[int]]:
+        """Its addresses, and those of its ends. An end is before its start if it is missing."""
+        starts = self.addresses(selector)
+        return starts.tolist(), (starts + self.column(selector)[1]).tolist()
+
+    def contents(self, selector: Selector) -> list[bytes]:
+        """Copies of one member of every sample; empty where it is missing."""
+        memory = self.memory()
+        contents = [memory[start:end] for start, end in zip(*self.spans(selector), strict=True)]
+        for row, head in self.heads(selector).items():
+            contents[row] = head + contents[row]
+        return contents
+
+    def replaced(self, selector: Selector, contents: Mapping[int, bytes | None]) -> "Samples":
+        """One member of every sample, with other bytes, or none, in some rows."""
+        offset, size = (column[:, None].copy() for column in self.column(selector))
+        buffer = self.buffer.copy()
+        for row, content in contents.items():
+            buffer[row] = Buffer(memoryview(content or b""))
+            offset[row], size[row] = 0, MISSING if content is None else len(content)
+        return replace(self, selectors=(selector,), buffer=buffer, offset=offset, size=size)
+
+    def faults(self) -> Faults:
+        details = self.detail.tolist()
+        if not any(d.fault is not None for d in set(details) if d):
+            return {}
+        return {row: d.fault for row, d in enumerate(details) if d and d.fault is not None}
+
+    def keys(self) -> list[str]:
+        count, width = len(self), self.key.itemsize
+        if not self.key.dtype.hasobject:
+            # Keys that are equally long, with room for a zero after each, are joined already.
+            joined = self.key.tobytes()
+            if joined.count(0) == count and joined[width - 1 :: width] == bytes(count):
+                return joined.decode(errors="surrogateescape").split("\0")[:-1]
+        joined = b"\0".join(self.key.tolist())
+        return joined.decode(errors="surrogateescape").split("\0")
+
+    def name(self, row: int) -> str:
+        return sample_name(self.url[row], self.key[row])
+
+    def error(self, row: int, problem: str) -> DataError:
+        return DataError(f"{self.name(row)}: {problem}")
+
+
+def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """`numpy.concatenate` would let go of the GIL once for each."""
+    first = arrays[0]
+    if first.dtype.hasobject or any(array.dtype != first.dtype for array in arrays):
+        return np.concatenate(arrays)
+    content = bytearray().join([np.ascontiguousarray(array).data for array in arrays])
+    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
+
+
+def in_few(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
+    """`function` works on each value by itself, in many steps, none of which lets go of the GIL."""
+    if not FEW < len(values) <= _MOST_IN_FEW:
+        return function(values)
+    return _joined([function(values[at : at + FEW]) for at in range(0, len(values), FEW)])
+
+
+def sample_name(url: str, key: bytes) -> str:
+    return f"{url}, sample {key.decode(errors='replace')!r}"
+
+
+def address_of(content: bytes | memoryview) -> int:
+    return np.frombuffer(content, np.uint8).ctypes.data
+
+
+def lacking(extensions: Sequence[str], advice: str = "") -> Detail:
+    """For a sample that has only `extensions`, where a field wants another."""
+    return Detail(f"It has {', '.join(map(repr, sorted(extensions)[:20]))}.{advice}")

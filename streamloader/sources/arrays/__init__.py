@@ -1,0 +1,1 @@
+"""npy files and raw tokens."""

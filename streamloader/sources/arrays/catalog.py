@@ -1,0 +1,219 @@
+"""Finds the samples of `arrays`: whole files, rows, or runs of tokens."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamloader.fields.field import Array, selector
+from streamloader.formats import npy
+from streamloader.formats.tar import MAX_SAMPLE_BYTES
+from streamloader.order.hashing import Ints
+from streamloader.pipeline.settings import Settings
+from streamloader.reading.fetch import Located
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import each
+from streamloader.samples.table import MISSING, Detail, Samples, Selector
+from streamloader.sources import whole_files
+from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
+from streamloader.sources.files.file_table import FileTable
+from streamloader.sources.indexed import IndexedSource
+from streamloader.sources.source import Context, Source
+from streamloader.storage.files import File, read
+from streamloader.storage.remote_file import RemoteFile
+
+from .dataset import Arrays
+from .transposed import Transposed
+
+log = logging.getLogger("streamloader")
+
+_FIRST_READ = 512
+
+
+async def open_arrays(spec: Arrays, context: Context) -> Source:
+    stores, settings = context.stores, context.settings
+    files = await stores.find(spec.urls, (".bin", ".npy") if spec.dtype else (".npy",))
+    if not spec.rows and spec.window is None:
+        urls = [file.given_url if isinstance(file, RemoteFile) else file.url for file in files]
+        whole = _WholeFiles(await FileTable.open(stores, "", urls, files), _Wish(settings))
+        await whole.probe()
+        return IndexedSource(whole, context, "each sample is a file", scattered=True)
+
+    await whole_files.describe(stores, files)
+    runs = await each(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
+    counts = [run.count for run in runs]
+    damage = whole_files.judge(context, files, counts, [run.faults for run in runs])
+    if idle := [
+        f.url for f, run in zip(files, runs, strict=True) if not run.count + len(run.faults)
+    ]:
+        log.warning("%d files, such as %s, are too short to hold a sample.", len(idle), idle[0])
+    if slow := [file.url for file, run in zip(files, runs, strict=True) if run.by_columns]:
+        log.warning(
+            "%s is in Fortran order, so each row is spread over all of it. It is much faster "
+            "once saved through numpy.ascontiguousarray.",
+            slow[0],
+        )
+    facts = [(run.count, run.step, run.sample.dtype.str, run.sample.shape) for run in runs]
+    some = [files[number] for number in whole_files.probed(len(files))]
+    content = await whole_files.fingerprint(some, json.dumps(facts).encode())
+    stores.decide(files)
+    turns = asyncio.Semaphore(whole_files.AT_ONCE)
+    readable: list[File] = [
+        Transposed(file, run.by_columns, stores, turns) if run.by_columns else file
+        for file, run in zip(files, runs, strict=True)
+    ]
+    catalog = _Runs(readable, runs, _Wish(settings), content)
+    return IndexedSource(catalog, context, "the samples are of one size in each file", damage)
+
+
+class _Wish:
+    """What the fields want of each array."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.selectors: tuple[Selector, ...] = settings.selectors or (("npy",),)
+        self.columns = [n for n, wanted in enumerate(self.selectors) if "npy" in wanted]
+        readers = [field for field in (settings.fields or {}).values() if "npy" in selector(field)]
+        regions = [field.region if isinstance(field, Array) else None for field in readers]
+        # `Filter` and `Map` are shown whole arrays.
+        is_whole = settings.filters or settings.maps or not all(regions)
+        self.regions: list[Any] = [] if is_whole else regions
+
+    def part(self, header: npy.Header) -> tuple[int, int, Detail]:
+        """The offset and size of what to fetch of an array's items, and a detail that says so."""
+        start, stop, trimmed = 0, header.data_size, None
+        if self.regions and all(len(region) <= len(header.shape) for region in self.regions):
+            spans = [header.part(region)[1:] for region in self.regions]
+            spans = [(low, high) for low, high in spans if low < high] or [(0, 0)]
+            start = trimmed = min(low for low, _ in spans)
+            stop = max(high for _, high in spans)
+        heads = {self.selectors[column]: npy.encode(header) for column in self.columns}
+        return start, stop - start, Detail(ONLY_NPY.has, heads=heads, trimmed=trimmed)
+
+
+class _WholeFiles(FileCatalog):
+    def __init__(self, table: FileTable, wish: _Wish) -> None:
+        super().__init__(table, None, wish.selectors)
+        self._wish = wish
+
+    async def locate(self, numbers: Ints) -> Located:
+        """Where a region is wanted, each file's header tells which bytes that is."""
+        located = await super().locate(numbers)
+        samples, columns = located.samples, self._wish.columns
+
+        async def trim(row: int) -> None:
+            file = located.files[row]
+            try:
+                header = await _header(file)
+                header.check(file.size)
+                start, size, detail = self._wish.part(header)
+                samples.offset[row, columns] = header.size + start
+                samples.size[row, columns], samples.detail[row] = size, detail
+            except npy.BadArray as error:
+                fault = samples.error(row, f"its 'npy' {error}.")
+                samples.size[row], samples.detail[row] = MISSING, Detail(fault=fault)
+
+        if self._wish.regions:
+            await each(trim, range(len(samples)), whole_files.AT_ONCE)
+        return located
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A file's samples, which lie at equal steps."""
+
+    sample: npy.Header
+    count: int = 0
+    start: int = 0
+    step: int = 0
+    faults: tuple[str, ...] = ()
+    by_columns: npy.Header | None = None  # the file's own, if its rows do not lie in one piece
+
+
+class _Runs:
+    extensions: Sequence[str] = ("npy",)
+
+    def __init__(self, files: Sequence[File], runs: list[_Run], wish: _Wish, content: str) -> None:
+        self.files, self._wish = files, wish
+        self._firsts = np.cumsum([0, *(run.count for run in runs)])
+        self.length = int(self._firsts[-1])
+        self.size = sum(run.count * max(run.sample.data_size, 1) for run in runs)
+        self.identity: dict[str, Any] = {
+            "files": len(files),
+            "samples": self.length,
+            "content": content,
+        }
+        parts = {sample: wish.part(sample) for sample in {run.sample for run in runs}}
+        self._starts = np.array([run.start + parts[run.sample][0] for run in runs])
+        self._steps = np.array([run.step for run in runs])
+        self._sizes = np.array([parts[run.sample][1] for run in runs])
+        self._details = np.array([parts[run.sample][2] for run in runs], object)
+        self._urls = np.array([file.url for file in files], object)
+        self._stems = [whole_files.stem(file.url) for file in files]
+
+    async def locate(self, numbers: Ints) -> Located:
+        files = np.searchsorted(self._firsts, numbers, side="right") - 1
+        within, columns = numbers - self._firsts[files], self._wish.columns
+        samples = Samples.blank(self._wish.selectors, len(numbers))
+        samples.offset[:, columns] = (self._starts[files] + within * self._steps[files])[:, None]
+        samples.size[:, columns] = self._sizes[files, None]
+        keys = whole_files.numbered_keys(self._stems, files, within)
+        named = replace(samples, key=keys, url=self._urls[files], detail=self._details[files])
+        return Located(named, files)
+
+
+async def _header(file: File) -> npy.Header:
+    start = await read(file, 0, _FIRST_READ)
+    size = npy.header_size(start)
+    return npy.parse(start if size <= len(start) else await read(file, 0, size))
+
+
+async def _run(spec: Arrays, file: File) -> _Run:
+    try:
+        header = await _header_or_raw(spec, file)
+    except npy.BadArray as error:
+        return _Run(npy.Header(np.dtype(np.uint8), ()), faults=(str(error),))
+    shape, dtype, held = header.shape, header.dtype, file.size - header.size
+    if not shape or (spec.window and len(shape) > 1):
+        wish = "window= needs one axis" if spec.window else "rows=True needs an axis"
+        raise DataError(f"{file.url} has shape {shape}, and {wish}.")
+    faults: tuple[str, ...] = ()
+    try:
+        header.check(file.size)
+    except npy.BadArray as error:
+        faults = (str(error),)
+    if held > header.data_size:
+        cure = "Save one array to a file" if header.size else "Check dtype=, or copy it again"
+        faults = (f"has {held - header.data_size:,} bytes after its last item. {cure}",)
+
+    sample = npy.Header(dtype, (spec.window,) if spec.window else shape[1:])
+    size, held = sample.data_size, min(held, header.data_size)
+    step = spec.stride * dtype.itemsize if spec.stride else size
+    count = max((held - size) // step + 1, 0) if step else shape[0]
+    if count and size > MAX_SAMPLE_BYTES:
+        raise DataError(f"{file.url} has samples of {size:,} bytes, over the limit of 4 GiB.")
+    if header.fortran and size and sum(side > 1 for side in shape) > 1:
+        count = count if held == header.data_size else 0
+        return _Run(replace(sample, fortran=True), count, 0, step, faults, header)
+    return _Run(sample, count, header.size, step, faults)
+
+
+async def _header_or_raw(spec: Arrays, file: File) -> npy.Header:
+    if not file.url.lower().endswith(".npy") and await read(file, 0, len(npy.MAGIC)) != npy.MAGIC:
+        if spec.dtype is not None:
+            dtype = np.dtype(spec.dtype)
+            return npy.Header(dtype, (file.size // dtype.itemsize,))
+        if spec.window:
+            raise DataError(
+                f"{file.url} has no npy header. If it is raw tokens, pass their dtype=."
+            )
+    header = await _header(file)
+    if spec.dtype is not None and np.dtype(spec.dtype).name != header.dtype.name:
+        raise DataError(
+            f"{file.url} holds {header.dtype.name}, and dtype= says {np.dtype(spec.dtype).name}. "
+            "That names the type of raw files. To cast, use sl.Array(dtype=)."
+        )
+    return header

@@ -1,0 +1,57 @@
+"""Files of numbers, as a dataset."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamloader.fields.field import numeric_dtype
+from streamloader.runtime import arguments
+from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.storage.urls import Urls, expand
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays(Leaf):
+    urls: tuple[str, ...] = field(repr=False)  # a URL may be signed
+    rows: bool
+    window: int | None
+    stride: int | None
+    dtype: str | None
+
+    async def _open(self, context: Context) -> Source:
+        from .catalog import open_arrays
+
+        return await open_arrays(self, context)
+
+
+def arrays(
+    *urls: Urls,
+    rows: bool = False,
+    window: int | None = None,
+    stride: int | None = None,
+    dtype: Any = None,
+) -> Dataset:
+    """`.npy` files, by default one sample each. A sample's only member is `npy`: see `Array`.
+
+    Args:
+        urls: Paths and URLs, or lists of them. Each may hold braces, `::` or a glob, or name a
+            folder or a prefix.
+        rows: Makes a sample of each entry along a file's first axis.
+        window: Makes a sample of each run of this many tokens in 1-D files. No run spans two
+            files, and the tokens after a file's last whole run are left out.
+        stride: From the start of one run to that of the next. Defaults to `window`.
+        dtype: With `window`, the type of the tokens in raw files, which have no header.
+    """
+    expanded = tuple(expand(urls))
+    if not expanded:
+        raise ValueError("arrays needs at least one path or URL, and the list is empty.")
+    arguments.choice("rows", rows, (False, True))
+    if window is None:
+        if stride is not None or dtype is not None:
+            raise ValueError("stride and dtype go with window=. To cast, use sl.Array(dtype=).")
+        return Arrays(expanded, rows, None, None, None)
+    if rows:
+        raise ValueError("rows and window are two ways to cut a file: pass one of them.")
+    window = arguments.integer("window", window, 1, 2**40)
+    stride = window if stride is None else arguments.integer("stride", stride, 1, 2**40)
+    stored = None if dtype is None else numeric_dtype(dtype).str
+    return Arrays(expanded, False, window, stride, stored)

@@ -1,0 +1,103 @@
+"""Calls a Python source's function ahead of the trainer, within the budget of bytes."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamloader.order.hashing import Hashes
+from streamloader.reading.memory import Supply
+from streamloader.reading.read_ahead import Chunk, Feed
+from streamloader.runtime.tasks import cancel, on_thread
+from streamloader.runtime.workers.calls import Raised, make_workers
+from streamloader.samples.table import Samples
+from streamloader.sources.source import Context
+from streamloader.stages.kinds import is_async
+
+from .dataset import External, SampleInfo
+from .encoding import Encoded, array_extensions, encoding, encoding_async, size_of, table
+
+Results = list[Encoded | Raised]
+
+_CALLS_PER_WORKER = 4  # in a chunk, unless a batch has more
+_MAX_CHUNK_ROWS = 1024
+
+
+class Made(NamedTuple):
+    samples: Samples
+    size: int
+    is_last: bool = False
+
+
+class Caller:
+    """Starts no thread or process until the first call."""
+
+    def __init__(self, dataset: External, context: Context) -> None:
+        self._name, self._settings = dataset.name, context.settings
+        self._count = dataset.workers
+        self.arrays = array_extensions(context.settings.fields or {})
+        encode = encoding_async if is_async(dataset.fn) else encoding
+        fn = functools.partial(encode, dataset.fn, self.arrays)
+        self._workers = make_workers(fn, dataset.workers, dataset.processes, context.thread)
+
+    async def call(self, cycle: int, numbers: Sequence[int]) -> Results:
+        rows = self._settings.rows
+        infos = (SampleInfo(number, number % rows, number // rows, cycle) for number in numbers)
+        return await self._workers.gather([(info, {}) for info in infos])
+
+    async def made(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> Made:
+        samples = await on_thread(
+            table, self._name, self._settings.selectors, numbers, seeds, results
+        )
+        return Made(samples, size_of(results))
+
+    async def fill(
+        self,
+        feed: Feed,
+        supply: Supply,
+        make: Callable[[int, int], Awaitable[Made]],
+        start: int,
+        end: int | None = None,
+        *,
+        mark: Any = None,
+        in_order: bool = False,
+    ) -> int:
+        """Feeds the places from `start` on, each run of them from `make`. Gives where they ended.
+
+        A sample's size shows only once it is made, so each chunk's length follows from the last.
+        Two are under way, so that no worker waits for another at the end of one, unless they must
+        be made `in_order`. Those stop at a batch's end, since the next sample may be long coming.
+        """
+        rows, least = self._settings.rows, self._count
+        most = max(min(rows, _MAX_CHUNK_ROWS), _CALLS_PER_WORKER * least)
+        under_way: deque[asyncio.Future[Made]] = deque()
+        asked, step = start, least
+        try:
+            while start != end:
+                while len(under_way) < (1 if in_order else 2) and asked != end:
+                    stop = asked + (min(step, rows - asked % rows) if in_order else step)
+                    stop = stop if end is None else min(stop, end)
+                    under_way.append(asyncio.ensure_future(make(asked, stop)))
+                    asked = stop
+                samples, size, is_last = await under_way[0]
+                under_way.popleft()
+                if count := len(samples):
+                    start += count
+                    chunk = Chunk(np.arange(start - count, start), samples, start, mark)
+                    await feed.put(size, functools.partial(_ready, chunk))
+                    step = max(min(supply.buffer_size * count // size, most), least)
+                if is_last:
+                    break
+        finally:
+            await cancel(under_way)
+        return start
+
+    async def close(self) -> None:
+        await on_thread(self._workers.close)
+
+
+async def _ready(chunk: Chunk) -> Chunk:
+    return chunk

@@ -1,0 +1,133 @@
+"""Samples that the user's own Python makes, as a dataset."""
+
+import inspect
+import pickle
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamloader.pipeline.settings import Settings
+from streamloader.runtime import arguments
+from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.stages.kinds import check_workers
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    """Which sample to make. `idx_in_epoch == iteration * batch_size + idx_in_batch`, as in DALI.
+
+    The three say where the sample stands in the unshuffled data, not where it is delivered, so
+    neither shuffling, the ranks nor a resume changes them.
+    """
+
+    idx_in_epoch: int
+    idx_in_batch: int
+    iteration: int
+    epoch_idx: int  # which pass over this dataset
+
+
+@dataclass(frozen=True, eq=False)
+class External(Leaf):
+    fn: Any
+    length: int | None
+    workers: int
+    processes: bool
+    # Taken for good by whoever begins to read an iterator.
+    claim: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"external({getattr(self.fn, '__name__', type(self.fn).__name__)})"
+
+    @property
+    def is_generator_function(self) -> bool:
+        forms = (self.fn, type(self.fn).__call__) if callable(self.fn) else ()
+        return any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms)
+
+    @property
+    def is_iterable(self) -> bool:
+        return self.is_generator_function or not callable(self.fn)
+
+    @property
+    def is_one_shot(self) -> bool:
+        return not callable(self.fn) and isinstance(self.fn, Iterator | AsyncIterator)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By cloudpickle, so that a lambda reaches a spawned process too."""
+        import cloudpickle
+
+        if self.claim.locked():
+            raise TypeError(f"{self.name} cannot be pickled: its iterator has been read from.")
+        return _unpickled, (cloudpickle.dumps(self.fn), self.length, self.workers, self.processes)
+
+    def _check(self, settings: Settings) -> None:
+        if self.length is None and settings.shuffle == "full":
+            raise ValueError(f'shuffle="full" needs a length, and {self.name} has none.')
+
+    async def _open(self, context: Context) -> Source:
+        if self.length is None:
+            from .streamed import StreamedExternal
+
+            return StreamedExternal(self, context)
+        from .indexed import IndexedExternal
+
+        return IndexedExternal(self, self.length, context)
+
+
+def external(
+    fn: Callable[..., Any] | Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]],
+    *,
+    length: int | None = None,
+    workers: int = 1,
+    processes: bool = False,
+) -> Dataset:
+    """Samples from Python. Each is a dict from extension to value, and is read like a tar's.
+
+    Bytes stay as they are, `str` becomes UTF-8, ints decimal text, arrays npy, and floats, dicts
+    and lists JSON. Numbers and lists that an `Array` field reads become npy. None is a missing
+    member, and any other value is a TypeError. `__key__` names the sample.
+
+    Args:
+        fn: A plain or `async` function that makes sample number `info.idx_in_epoch`. `info` also
+            has `idx_in_batch`, `iteration` and `epoch_idx`. Or a sync or async iterable, or a
+            generator function without arguments, which must give the same order on every rank.
+        length: The number of samples, which gives the function a uniform shuffle, a `len()` and
+            elastic resume. Without it, StopIteration ends the epoch.
+        workers: How many samples are made at once.
+        processes: Runs the function in spawned processes, for work that holds the GIL.
+    """
+    if isinstance(fn, str | bytes | Mapping) or not (
+        callable(fn) or isinstance(fn, Iterable | AsyncIterable)
+    ):
+        raise TypeError(
+            f"external takes a function or an iterable of samples, not a {type(fn).__name__}."
+        )
+    workers = check_workers(fn, workers, processes)
+    length = None if length is None else arguments.integer("length", length, 1, 2**62)
+    dataset = External(fn, length, workers, processes)
+    if dataset.is_iterable and (length is not None or workers > 1 or processes):
+        raise ValueError(
+            "An iterable can only be read in order, so length, workers and processes need a "
+            "function, such as lambda info: data[info.idx_in_epoch]."
+        )
+    if dataset.is_generator_function:
+        _check_call(dataset, (), "is a generator function, so it is called without arguments")
+    elif callable(fn):
+        _check_call(dataset, (None,), "is called with one argument, info")
+    return dataset
+
+
+def _check_call(dataset: External, given: tuple[Any, ...], rule: str) -> None:
+    try:
+        signature = inspect.signature(dataset.fn)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*given)
+    except TypeError:
+        raise TypeError(f"{dataset.name} {rule}, but it takes {signature}.") from None
+
+
+def _unpickled(fn: bytes, length: int | None, workers: int, processes: bool) -> Dataset:
+    return external(pickle.loads(fn), length=length, workers=workers, processes=processes)

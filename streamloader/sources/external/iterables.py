@@ -1,0 +1,89 @@
+"""Reads one pass of a sync or async iterable, and keeps one rank's samples."""
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from streamloader.runtime.tasks import to_the_end
+from streamloader.runtime.workers.calls import Raised, attempt, contained
+
+from .calls import Results
+from .dataset import External
+from .encoding import encoded
+
+_ITEMS_PER_TURN = 256  # of an async iterable that never waits, before other tasks get theirs
+
+
+class Reader:
+    """A sync iterable is opened, read and closed on `thread` alone, as databases ask."""
+
+    def __init__(self, dataset: External, thread: Executor, arrays: frozenset[str]) -> None:
+        self._dataset, self._thread, self._arrays = dataset, thread, arrays
+        self._iterator: Any = None
+        self._closing = False
+        self.seen = 0  # items so far, of all ranks
+        self.error: Exception | None = None  # which ended the pass
+
+    async def read(self, numbers: range) -> Results:
+        """The items with these numbers; fewer at the end. Those between them are dropped."""
+        results: Results = []
+        try:
+            if self._iterator is None:
+                self._claim()
+                await self._on_thread(self._open)
+            if isinstance(self._iterator, AsyncIterator):
+                await self._read_async(numbers, results)
+            elif self.error is None:
+                await self._on_thread(lambda: self._read(numbers, results))
+        except BaseException as error:
+            self.error = contained(error)
+        return results
+
+    async def close(self) -> None:
+        self._closing = True
+        if inspect.isasyncgen(self._iterator):
+            await to_the_end(self._iterator.aclose())
+        elif inspect.isgenerator(self._iterator):
+            # Not waited for, since the thread may be in a read that never ends.
+            self._thread.submit(self._iterator.close)
+
+    def _claim(self) -> None:
+        if self._dataset.is_one_shot and not self._dataset.claim.acquire(blocking=False):
+            raise RuntimeError(
+                "An iterator can be read only once, and this one has been. Pass the generator "
+                "function itself, or an iterable that begins again."
+            )
+
+    def _open(self) -> None:
+        fn = self._dataset.fn
+        items = fn() if self._dataset.is_generator_function else fn
+        self._iterator = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+
+    def _read(self, numbers: range, results: Results) -> None:
+        for item in itertools.islice(self._iterator, numbers[-1] + 1 - self.seen):
+            self._keep(item, numbers, results)
+            if self._closing:
+                return
+
+    async def _read_async(self, numbers: range, results: Results) -> None:
+        while self.seen <= numbers[-1]:
+            try:
+                item = await anext(self._iterator)
+            except StopAsyncIteration:
+                return
+            self._keep(item, numbers, results)
+            if self.seen % _ITEMS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    def _keep(self, item: object, numbers: range, results: Results) -> None:
+        if self.seen in numbers:
+            results.append(attempt(encoded, (item, {"arrays": self._arrays})))
+        self.seen += 1
+
+    async def _on_thread(self, function: Callable[[], None]) -> None:
+        future = self._thread.submit(attempt, lambda _: function(), (None, {}))
+        if isinstance(result := await asyncio.wrap_future(future), Raised):
+            self.error = result.error

@@ -1,0 +1,172 @@
+"""A Python source with no length. Of W ranks, each keeps every W-th sample, through a window."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from streamloader.order.delay import Delay
+from streamloader.order.hashing import hashed, key
+from streamloader.reading.memory import Demand, Supply
+from streamloader.reading.read_ahead import Feed, FeedStream
+from streamloader.runtime import arguments
+from streamloader.runtime.tasks import on_thread
+from streamloader.runtime.threads import Threads
+from streamloader.runtime.workers.calls import reported
+from streamloader.samples.table import Samples
+from streamloader.sources.source import STREAMED, Context
+from streamloader.storage.files import File
+
+from .calls import Caller, Made
+from .dataset import External
+from .encoding import is_stop
+from .iterables import Reader
+
+log = logging.getLogger("streamloader")
+
+DEFAULT_WINDOW = 1000  # samples, since their size is not known. The order rests on it.
+
+_DISCARDED_AT_ONCE = 256
+_GRACE_SECONDS = 1.0  # for a sync iterable's last read, which nothing can interrupt
+
+
+@dataclass(frozen=True)
+class Position:
+    cycle: int
+    next_turn: int = 0
+    discard: int = 0  # rows to pass over first, since only reading tells where passes end
+
+
+class StreamedExternal:
+    mode, portable = STREAMED, False
+
+    def __init__(self, dataset: External, context: Context) -> None:
+        self._dataset, self._context = dataset, context
+        self.files: Sequence[File] = ()
+        self.extensions: Sequence[str] = ()
+        self.length: int | None = None
+        self.how = f"{dataset.name} has no length"
+        self.why_no_length = (
+            f"{self.how}. Pass batches_per_epoch= to the Loader, or give sl.external a function "
+            "and length=."
+        )
+        self.identity: dict[str, Any] = {"kind": "external"}
+        self.window = context.window(1, 1)
+        if context.settings.shuffle_window is None:
+            self.window = min(self.window, DEFAULT_WINDOW)
+        self.demand = Demand(0, 0, context.fraction)
+        self._caller = Caller(dataset, context)
+        self._thread = Threads(1, "streamloader-external")
+        if dataset.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
+            log.warning(
+                "Each rank reads all of %s and keeps one sample in %d, so it must give the same "
+                "samples in the same order on every rank. If it is split by rank already, pass "
+                "rank=0 and world_size=1.",
+                dataset.name,
+                context.ranks.world_size,
+            )
+
+    def start(self, cycle: int) -> Position:
+        return Position(cycle)
+
+    def skip(self, position: Position, rows: int) -> Position:
+        return position
+
+    def jump(self, epoch: int, rows: int) -> Position:
+        return Position(0, discard=rows)
+
+    def stream(self, position: Position, endless: bool, supply: Supply) -> "_Stream":
+        async def produce(feed: Feed) -> None:
+            at = position
+            while True:
+                await self._produce(at, feed, supply)
+                if not endless:
+                    return
+                at = Position(at.cycle + 1)
+
+        return _Stream(position, Feed(produce, supply.budget))
+
+    async def spares(self, seed: int, count: int, supply: Supply) -> None:
+        return None
+
+    def dump(self, position: Position) -> dict[str, Any]:
+        return asdict(position)
+
+    def parse(self, saved: dict[str, Any]) -> Position:
+        names = ("cycle", "next_turn", "discard")
+        return Position(*(arguments.integer(name, saved[name], 0) for name in names))
+
+    async def close(self) -> None:
+        await self._caller.close()
+        if await on_thread(self._thread.abandon, _GRACE_SECONDS):
+            log.warning(
+                "%s is still waiting for its next sample, so its thread is left behind, and will "
+                "drop that sample. End the iterable before closing the loader, or make it async.",
+                self._dataset.name,
+            )
+
+    async def _produce(self, at: Position, feed: Feed, supply: Supply) -> None:
+        name, seed, ranks = self._dataset.name, self._context.seed, self._context.ranks
+        reader = None
+        if self._dataset.is_iterable:
+            reader = Reader(self._dataset, self._thread, self._caller.arrays)
+
+        def number(place: int) -> int:
+            return place * ranks.world_size + ranks.rank
+
+        async def make(start: int, stop: int) -> Made:
+            numbers = range(number(start), number(stop), ranks.world_size)
+            if reader is not None:
+                results = await reader.read(numbers)
+            else:
+                results = await self._caller.call(at.cycle, numbers)
+                del results[next((n for n, r in enumerate(results) if is_stop(r)), len(results)) :]
+            numbers = numbers[: len(results)]
+            seeds = hashed(key(seed, at.cycle, "augment"), np.array(numbers, np.int64))
+            made = await self._caller.made(numbers, seeds, results)
+            return made._replace(is_last=len(results) < stop - start)
+
+        delay = Delay(key(seed, at.cycle, "delay", ranks.rank), self.window)
+        await feed.begin(delay, at.next_turn, at.cycle)
+        first = delay.oldest(at.next_turn)
+        try:
+            end = await self._caller.fill(
+                feed, supply, make, first, mark=at.cycle, in_order=reader is not None
+            )
+        finally:
+            if reader is not None:
+                await reader.close()
+        if reader is not None and reader.error is not None:
+            raise reported(reader.error, name, f"after {reader.seen:,} samples of pass {at.cycle}")
+        if reader is not None and first and reader.seen <= number(first - 1):
+            raise RuntimeError(
+                f"{name} ended after {reader.seen:,} samples, short of where the loader stood. To "
+                "be resumed, an iterable must give the same samples again from its beginning."
+            )
+        if end == 0:
+            raise RuntimeError(
+                f"{name} gave rank {ranks.rank} no sample in pass {at.cycle}. It is empty, has "
+                "fewer samples than there are ranks, or rests on an iterator that is spent."
+            )
+
+
+class _Stream(FeedStream):
+    def __init__(self, position: Position, feed: Feed) -> None:
+        super().__init__(feed, [])
+        self._start, self._discard = position, position.discard
+
+    @property
+    def position(self) -> Position:
+        next_turn = self.feed.next_turn
+        return self._start if next_turn is None else Position(self.feed.mark, next_turn)
+
+    async def take(self, count: int) -> list[Samples]:
+        while rows := min(self._discard, _DISCARDED_AT_ONCE):
+            await self.feed.take(rows)
+            self._discard -= rows
+        return await self.feed.take(count)
+
+    async def filler(self) -> Samples:
+        raise AssertionError("Without a length, no rank owes a batch that it has no sample for.")

@@ -1,0 +1,66 @@
+"""Loose files with labels, as a dataset."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.storage.urls import normalised, scheme
+
+# Those of torchvision's ImageFolder.
+_PICTURES = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
+
+
+@dataclass(frozen=True, eq=False)
+class Files(Leaf):
+    # A URL may be signed, so none is shown.
+    root: str | None = field(repr=False)
+    file_list: str | None = field(repr=False)
+    extensions: tuple[str, ...] | None  # None with a list
+
+    async def _open(self, context: Context) -> Source:
+        from .listing import open_files
+
+        return await open_files(self, context)
+
+
+def files(
+    root: str | os.PathLike[str] | None = None,
+    *,
+    file_list: str | os.PathLike[str] | None = None,
+    extensions: str | Sequence[str] | None = None,
+) -> Dataset:
+    """One sample for each file. Its members are the file's last extension, and `cls`.
+
+    Args:
+        root: A folder or prefix with a folder for each class, labelled as torchvision's
+            ImageFolder labels them. With `file_list`, what its names are relative to.
+        file_list: A text file of `name label` lines. Names are paths or URLs; without `root`,
+            relative ones are beside the list.
+        extensions: Which files in class folders count, such as `"wav;flac"`. Defaults to pictures.
+    """
+    if root is None and file_list is None:
+        raise ValueError("files needs a root folder, or file_list=.")
+    where, listed = _location("root", root), _location("file_list", file_list)
+    if listed is not None:
+        if extensions is not None:
+            raise ValueError("extensions chooses among class folders. A file_list is read whole.")
+        return Files(where, listed, None)
+    given = _PICTURES if extensions is None else extensions
+    names = given.split(";") if isinstance(given, str) else list(given)
+    wanted = tuple(str(name).strip().lstrip("*.").lower() for name in names)
+    if not wanted or not all(wanted):
+        raise ValueError(f'extensions must be like "wav;flac", not {extensions!r}.')
+    return Files(where, None, wanted)
+
+
+def _location(name: str, given: object) -> str | None:
+    if given is None:
+        return None
+    if isinstance(given, os.PathLike):
+        return str(os.path.abspath(os.path.expanduser(given)))
+    if not isinstance(given, str):
+        raise TypeError(f"{name} must be one path or URL, not a {type(given).__name__}.")
+    if scheme(given) == "pipe":
+        raise ValueError(f"{name} must be a path or URL, not a pipe: command.")
+    return normalised(given)

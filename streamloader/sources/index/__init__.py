@@ -1,0 +1,1 @@
+"""Indexes of shards: scanned, stored with the data, DALI's and cached."""

@@ -1,0 +1,123 @@
+"""Builds indexes on first use, once for each machine, and keeps them in the user's cache folder."""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+
+from streamloader.formats.index import VERSION, BadIndex
+from streamloader.runtime import machine
+from streamloader.runtime.arguments import counted
+from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.tasks import each
+from streamloader.storage.errors import StorageError
+from streamloader.storage.files import File
+from streamloader.storage.local.store import LocalFile, write_atomically
+
+from .shard_index import ShardIndex
+
+log = logging.getLogger("streamloader")
+
+Builder = Callable[[File, Callable[[int], None]], Awaitable[bytes]]
+
+_BUILDS_AT_ONCE = 8
+_LOCK_RETRY_SECONDS = 0.05
+_KEPT_BYTES = 2**24  # in all. Reading a page from its file costs as much as unpacking it
+
+
+async def indexes(
+    shards: Sequence[File], builders: Sequence[Builder], progress: bool | None
+) -> list[ShardIndex]:
+    """The index of each described shard, from the cache or from its builder."""
+    folder = machine.cache_folder() / f"index-v{VERSION}"
+    jobs = list(zip(shards, builders, strict=True))
+    paths = [folder / _name(*job) for job in jobs]
+    wanted = dict(zip(paths, jobs, strict=True))
+    found: dict[Path, ShardIndex] = {}
+
+    async def look(path: Path) -> None:
+        with contextlib.suppress(StorageError, BadIndex):
+            found[path] = await _open(path, len(wanted))
+
+    async def missing() -> list[Path]:
+        await each(look, [path for path in wanted if path not in found], at_once=8)
+        return [path for path in wanted if path not in found]
+
+    if await missing():
+        async with _lock(folder / f"{_digest(*sorted(path.name for path in wanted))}.lock"):
+            if todo := await missing():
+                found |= await _build({path: wanted[path] for path in todo}, len(wanted), progress)
+    return [found[path] for path in paths]
+
+
+async def _build(
+    shards: dict[Path, tuple[File, Builder]], count: int, progress: bool | None
+) -> dict[Path, ShardIndex]:
+    unsaved: list[OSError] = []
+
+    async def make(path: Path) -> ShardIndex:
+        shard, build = shards[path]
+        content = await build(shard, advance)
+        # Without a version, a changed shard could not be told from this one.
+        if shard.version:
+            try:
+                await asyncio.to_thread(write_atomically, path, content)
+                return await _open(path, count)
+            except OSError as error:
+                unsaved.append(error)
+        return ShardIndex(content, content, f"The index of {shard.url}")
+
+    log.info("Indexing %d shards.", len(shards))
+    total = sum(shard.size for shard, _ in shards.values())
+    with progress_bar(f"Indexing {counted(len(shards), 'shard')}", total, progress) as advance:
+        made = await each(make, list(shards), _BUILDS_AT_ONCE)
+    if unsaved:
+        log.warning(
+            "Indexes cannot be kept (%s), so each run builds them again. "
+            "Point XDG_CACHE_HOME at a folder that can be written.",
+            unsaved[0],
+        )
+    return dict(zip(shards, made, strict=True))
+
+
+async def _open(path: Path, count: int) -> ShardIndex:
+    """One of `count` indexes."""
+    file = LocalFile(str(path))
+    await asyncio.to_thread(file.describe)
+    return await ShardIndex.open(file, _KEPT_BYTES // count)
+
+
+def _name(shard: File, build: Builder) -> str:
+    """Builders are told apart, so that what a node has cached never changes what it yields."""
+    return _digest(shard.identity, str(shard.size), shard.version, build.__name__) + ".slidx"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:40]
+
+
+@contextlib.asynccontextmanager
+async def _lock(path: Path) -> AsyncIterator[None]:
+    """Dies with its holder. Where locks cannot be had, the only loss is work done twice."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            handle = stack.enter_context(path.open("a"))
+            # A forked child shares the lock, so closing our descriptor would not be enough.
+            stack.callback(_unlock, handle.fileno())
+            while True:
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    # A blocking flock could not be cancelled when the loader is closed.
+                    await asyncio.sleep(_LOCK_RETRY_SECONDS)
+        yield
+
+
+def _unlock(descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -1,0 +1,134 @@
+"""Stores an index with the data. Stopped and run again, it scans only what is new."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from streamloader.formats import index, manifest
+from streamloader.formats.manifest import Entry
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import each
+from streamloader.sources.shards import finding
+from streamloader.storage.files import File
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import decoded
+
+from .index_cache import Builder
+from .scan import NotIndexable, require_offsets, scan
+from .shard_index import ShardIndex, edges
+from .stored_index import manifest_url, read_manifest
+
+SAVE_EVERY_SECONDS = 20.0
+
+
+@dataclass
+class Written:
+    manifests: list[str] = field(default_factory=list)  # safe to show
+    entries: dict[File, Entry] = field(default_factory=dict)
+    scanned: int = 0  # the others were indexed already
+
+
+async def write_index(
+    stores: Stores,
+    shards: Sequence[File],
+    place: str | None,
+    advance: Callable[[int], None],
+    scanner: Builder = scan,
+    at_once: int = 8,
+    force: bool = False,
+) -> Written:
+    """Indexes described shards: into the folder `place`, or else into one beside each of them.
+
+    With `force`, a shard is scanned even if its size and both its ends are as they were indexed.
+    """
+    job = _Job(stores, advance, scanner, at_once, asyncio.Semaphore(at_once), force, Written())
+    shards = list(dict.fromkeys(shards))
+
+    async def add(numbers: list[int]) -> str:
+        some = [shards[number] for number in numbers]
+        folder = place or stores.sibling(some[0], manifest.FOLDER)
+        if folder is None:
+            raise ValueError(f"Nothing can be stored beside {some[0].url}: name a folder.")
+        await stores.writable(folder)
+        # One folder may be given the shards of several others, in several runs.
+        return await _Folder(job, manifest_url(folder)).add(some, _names(some, 2 if place else 1))
+
+    try:
+        require_offsets(shards)
+        groups = [list(range(len(shards)))] if place else finding.folders(shards)
+        job.written.manifests = await each(add, groups, at_once)
+    except NotIndexable as reason:
+        raise DataError(f"No index can be made, because {reason}. {reason.cure}") from None
+    return job.written
+
+
+@dataclass(frozen=True)
+class _Job:
+    stores: Stores
+    advance: Callable[[int], None]
+    scanner: Builder
+    at_once: int
+    seats: asyncio.Semaphore  # shared by all folders
+    force: bool
+    written: Written
+
+
+class _Folder:
+    def __init__(self, job: _Job, url: str) -> None:
+        self._job, self._stores, self._url = job, job.stores, url
+        self._folder = url.rpartition("/")[0]
+        self._entries: dict[str, Entry] = {}
+        self._saved_at = time.monotonic()
+
+    async def add(self, shards: Sequence[File], names: Sequence[str]) -> str:
+        """Gives the manifest's URL, safe to show."""
+        if file := await self._stores.open_if_there(self._url):
+            self._entries = await read_manifest(file)
+        before = dict(self._entries)
+        try:
+            await each(self._add_one, list(zip(shards, names, strict=True)), self._job.at_once)
+        finally:
+            if self._entries != before:
+                await self._save()
+        return (await self._stores.open(self._url)).url
+
+    async def _add_one(self, named: tuple[File, str]) -> None:
+        job, (shard, name) = self._job, named
+        async with job.seats:
+            known = None if job.force else self._entries.get(name)
+            if known and await self._holds(shard, known):
+                job.advance(shard.size)
+            else:
+                content = await job.scanner(shard, job.advance)
+                entry = ShardIndex(content, content, shard.url).entry
+                await self._stores.write(f"{self._folder}/{entry.file_name}", content)
+                self._entries[name] = entry
+                job.written.scanned += 1
+                if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+                    await self._save()
+        job.written.entries[shard] = self._entries[name]
+
+    async def _holds(self, shard: File, entry: Entry) -> bool:
+        file = await self._stores.open_if_there(f"{self._folder}/{entry.file_name}")
+        if file is None or entry.size != shard.size or entry.faults:
+            return False
+        try:
+            summary = (await ShardIndex.open(file, 0)).summary
+        except index.BadIndex:
+            return False
+        return await edges(shard, summary.last_header) == summary.edges
+
+    async def _save(self) -> None:
+        """Lists only indexes that have been written whole."""
+        self._saved_at = time.monotonic()
+        await self._stores.write(self._url, manifest.encode(self._entries))
+
+
+def _names(shards: Sequence[File], depth: int) -> list[str]:
+    """The shortest ends of their URLs that tell the shards apart, of at least `depth` parts."""
+    urls = [decoded(shard.url).split("/") for shard in shards]
+    distinct = len({decoded(shard.url) for shard in shards})
+    while len({tuple(parts[-depth:]) for parts in urls}) < distinct:
+        depth += 1
+    return ["/".join(parts[-depth:]) for parts in urls]

@@ -1,0 +1,55 @@
+"""One shard's index, in a file or in memory."""
+
+from streamloader.formats import index
+from streamloader.formats.manifest import Entry
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import together
+from streamloader.storage.files import File, read
+
+_FIRST_READ = 4096
+
+
+class ShardIndex:
+    def __init__(self, home: File | bytes, head: bytes | bytearray, name: str) -> None:
+        self._home, self._name = home, name
+        self.summary = index.decode_summary(head)
+        self._pages_from = index.head_size(head)
+        self._size = self._pages_from + (0, *self.summary.page_ends)[-1]
+        if self._size != (len(home) if isinstance(home, bytes) else home.size):
+            raise index.BadIndex("is cut short")
+
+    @classmethod
+    async def open(cls, file: File, whole_up_to: int) -> "ShardIndex":
+        """Raises `BadIndex`. A file of at most `whole_up_to` bytes is kept in memory."""
+        if file.size <= whole_up_to:
+            content = bytes(await read(file))
+            return cls(content, content, file.url)
+        head = await read(file, 0, _FIRST_READ)
+        if (size := index.head_size(head)) > len(head):
+            head = await read(file, 0, size)
+        return cls(file, head, file.url)
+
+    @property
+    def entry(self) -> Entry:
+        s = self.summary
+        notes = s.faults, s.ignored, s.returned, s.broken_at
+        return Entry(s.shard_size, s.samples, s.digest, self._size, s.extensions, *notes)
+
+    async def page(self, number: int) -> index.Page:
+        start, length = index.page_span(self.summary, number)
+        start += self._pages_from
+        home = self._home
+        packed = (
+            home[start : start + length]
+            if isinstance(home, bytes)
+            else await read(home, start, length)
+        )
+        try:
+            return index.decode_page(self.summary, number, packed)
+        except index.BadIndex as error:
+            raise DataError(f"{self._name} {error}. Delete it and index again.") from None
+
+
+async def edges(shard: File, last_header: int) -> str:
+    first, last = await together(read(shard, at, index.EDGE_BYTES) for at in (0, last_header))
+    return index.edge_hash(first, last)

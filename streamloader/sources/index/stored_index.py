@@ -1,0 +1,140 @@
+"""Reads an index that is stored with the data, and checks each shard against it at first use."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from streamloader.formats import manifest
+from streamloader.formats.counts import ByName
+from streamloader.formats.index import BadIndex
+from streamloader.formats.manifest import Entry
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import each, together
+from streamloader.sources.shards import finding
+from streamloader.storage.errors import MissingError
+from streamloader.storage.files import UNKNOWN, File, read_all
+from streamloader.storage.stores import Stores
+
+from .shard_index import ShardIndex, edges
+
+_READ_WHOLE_UP_TO = 2**15
+_KEPT_OPEN = 2048
+_DESCRIBED_AT_START = 20_000  # local shards; more than these are left until their first use
+_CURE = "Run streamloader index again, or pass index=False."
+
+
+async def read_manifest(file: File) -> dict[str, Entry]:
+    try:
+        return await asyncio.to_thread(manifest.decode, await read_all(file))
+    except BadIndex as error:
+        raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
+
+
+def manifest_url(place: str) -> str:
+    """`place` is an index's folder, or the manifest itself."""
+    return place if place.endswith(".json") else f"{place.rstrip('/')}/{manifest.NAME}"
+
+
+class StoredIndex:
+    def __init__(self, stores: Stores, files: Sequence[File]) -> None:
+        self._stores, self._files = stores, files
+        self.entries: dict[int, Entry] = {}  # by the shard's number
+        self._manifests: dict[int, File] = {}
+        self._decided: set[int] = set()
+        self._checked: set[int] = set()
+        self._open: OrderedDict[int, ShardIndex] = OrderedDict()
+        self._opening: dict[int, asyncio.Lock] = {}
+
+    async def add(self, file: File, numbers: Sequence[int]) -> None:
+        entries = await read_manifest(file)
+        # Bare names, as most manifests have, need no search for the best match.
+        by_name = ByName(list(entries.items())) if any("/" in name for name in entries) else None
+        for number in numbers:
+            for name in finding.names(self._files[number]):
+                if entry := by_name.get(name) if by_name else entries.get(name.rpartition("/")[2]):
+                    self.entries[number], self._manifests[number] = entry, file
+                    break
+
+    async def describe_local(self) -> None:
+        numbers = [number for number in self.entries if not self._files[number].remote]
+        if len(numbers) <= _DESCRIBED_AT_START:
+            await self._describe(numbers)
+
+    async def check_doubtful(self) -> None:
+        """Entries with faults or no samples are acted on before any first use."""
+        doubtful = [n for n, entry in self.entries.items() if entry.faults or not entry.samples]
+        await each(self.open, doubtful, at_once=32)
+
+    async def open(self, number: int) -> ShardIndex:
+        async with self._opening.setdefault(number, asyncio.Lock()):
+            if number not in self._open:
+                self._open[number] = await self._fetch(number)
+            self._open.move_to_end(number)
+            index = self._open[number]
+        self._opening.pop(number, None)
+        if len(self._open) > _KEPT_OPEN:
+            self._open.popitem(last=False)
+        return index
+
+    async def _fetch(self, number: int) -> ShardIndex:
+        index, _ = await together([self._read(number), self._describe([number])])
+        assert index is not None
+        if number not in self._checked:
+            if await edges(self._files[number], index.summary.last_header) != index.summary.edges:
+                raise self._stale(number, "its first or last header differs")
+            self._checked.add(number)
+        return index
+
+    async def _read(self, number: int) -> ShardIndex | None:
+        entry, home = self.entries[number], self._manifests[number]
+        url = self._stores.sibling(home, entry.file_name)
+        if url is None:
+            raise DataError(
+                f"{home.url} is a signed link, so the files beside it are out of reach."
+            )
+        # The name is a digest of the content, so no request is spent on a size and version.
+        (file,) = await self._stores.find([url], (".slidx",))
+        try:
+            if file.remote:
+                file.size = entry.index_size
+            else:
+                await self._stores.describe([file])
+            index = await ShardIndex.open(file, _READ_WHOLE_UP_TO)
+            if (index.summary.digest, index.summary.samples) != (entry.digest, entry.samples):
+                raise BadIndex("is not the one that the manifest lists")
+        except BadIndex as error:
+            raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
+        except MissingError:
+            raise MissingError(f"{file.url}, which {home.url} lists, is missing. {_CURE}") from None
+        return index
+
+    async def _describe(self, numbers: Sequence[int]) -> None:
+        new = [self._files[number] for number in numbers if self._files[number].size == UNKNOWN]
+        await self._stores.describe(new)
+        for number in numbers:
+            size, indexed = self._files[number].size, self.entries[number].size
+            if size != indexed:
+                raise self._stale(number, f"it has {size:,} bytes, and had {indexed:,}")
+        self._stores.decide([self._files[n] for n in numbers if n not in self._decided])
+        self._decided.update(numbers)
+
+    def _stale(self, number: int, how: str) -> DataError:
+        shard, home = self._files[number], self._manifests[number]
+        return DataError(f"{shard.url} is not the shard that {home.url} describes: {how}. {_CURE}")
+
+
+async def find(stores: Stores, files: Sequence[File], places: Sequence[str]) -> StoredIndex:
+    """The index at `places`, which the user named; else those in the shards' own folders."""
+    stored = StoredIndex(stores, files)
+
+    async def look_beside(numbers: list[int]) -> None:
+        name = f"{manifest.FOLDER}/{manifest.NAME}"
+        if file := await finding.sidecar(stores, files[numbers[0]], name):
+            await stored.add(file, numbers)
+
+    if not places:
+        await each(look_beside, finding.folders(files), at_once=32)
+    for place in places:
+        if not place.endswith(".idx") and (file := await stores.open_if_there(manifest_url(place))):
+            await stored.add(file, range(len(files)))
+    return stored

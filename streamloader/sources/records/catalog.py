@@ -1,0 +1,147 @@
+"""Finds the records in TFRecord files, and the features in each record once it is fetched."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamloader.fields.field import Auto, selectors
+from streamloader.formats import example, npy, tfrecord
+from streamloader.formats.tar import MAX_SAMPLE_BYTES
+from streamloader.order.hashing import Ints
+from streamloader.pipeline.settings import Settings
+from streamloader.reading.fetch import Located
+from streamloader.runtime.errors import DataError
+from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking
+from streamloader.sources import whole_files
+from streamloader.sources.index import index_cache
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.indexed import IndexedSource
+from streamloader.sources.shards.catalog import MAX_RAW_COLUMNS, TarCatalog
+from streamloader.sources.source import Context, Source
+from streamloader.storage.files import File, read
+
+from . import record_index
+from .dataset import Records
+
+_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record")
+_WHOLE = (record_index.MEMBER,)
+
+_Places = dict[Selector, example.Place]
+
+
+async def open_records(spec: Records, context: Context) -> Source:
+    stores, settings = context.stores, context.settings
+    # A glob such as train-* also finds the indexes beside the files.
+    found = await stores.find(spec.urls, _SUFFIXES)
+    files = [file for file in found if not file.url.endswith((".idx", ".index"))]
+    if not files:
+        raise DataError(f"{found[0].url} is an index. Name the records, and pass it as index=.")
+    await whole_files.describe(stores, files)
+    builders = await record_index.builders(stores, files, spec.index)
+    stores.decide(files)  # first, so that a scan fills the disk cache
+    indexes = await index_cache.indexes(files, builders, settings.progress)
+    entries = [index.entry for index in indexes]
+    counts, faults = [entry.samples for entry in entries], [entry.faults for entry in entries]
+    damage = whole_files.judge(context, files, counts, faults)
+    catalog = _Catalog(files, indexes)
+    catalog.extensions = await catalog.first_features() if settings.fields is None else ()
+    how = "the files can be scanned" if record_index.scan_records in builders else "DALI indexed it"
+    return IndexedSource(catalog, context, how, damage, unpack=_Unpacker(settings).unpack)
+
+
+class _Catalog(TarCatalog):
+    """Each sample is its whole record, for the checksum covers all of it."""
+
+    def __init__(self, files: Sequence[File], indexes: Sequence[ShardIndex]) -> None:
+        async def open_index(number: int) -> ShardIndex:
+            return indexes[number]
+
+        super().__init__(files, [index.entry for index in indexes], open_index, (_WHOLE,))
+        self.identity["files"] = self.identity.pop("shards")
+        self._stems = [whole_files.stem(file.url) for file in files]
+
+    async def locate(self, numbers: Ints) -> Located:
+        located = await super().locate(numbers)
+        within = numbers - self._starts[located.file]
+        keys = whole_files.numbered_keys(self._stems, located.file, within)
+        return replace(located, samples=replace(located.samples, key=keys))
+
+    async def first_features(self) -> list[str]:
+        located = await self.locate(np.zeros(1, np.int64))
+        offset, size = (int(column[0]) for column in located.samples.column(_WHOLE))
+        with contextlib.suppress(tfrecord.BadRecord):
+            if 0 < size <= MAX_SAMPLE_BYTES:
+                record = await read(self.files[int(located.file[0])], offset, size)
+                names = example.features(tfrecord.payload(memoryview(record)))
+                return sorted({name.lower() for name in names})
+        return []
+
+
+class _Unpacker:
+    """One string stays where it lies. Numbers become an npy array."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._wanted = settings.selectors
+        fields = (settings.fields or {}).values()
+        self._listed = {s for field in fields if isinstance(field, Auto) for s in selectors(field)}
+        self._single = {s for f in fields if not isinstance(f, Auto) for s in selectors(f)}
+
+    def unpack(self, records: Samples) -> Samples:
+        offsets, sizes = (column.tolist() for column in records.column(_WHOLE))
+        details = records.detail.copy()
+        members: dict[Selector, list[tuple[int, int, int]]] = defaultdict(list)
+        for row, (offset, size) in enumerate(zip(offsets, sizes, strict=True)):
+            if size == MISSING:
+                continue
+            try:
+                payload = tfrecord.payload(records.buffer[row].view[offset : offset + size])
+                places, details[row] = self._members(payload)
+            except tfrecord.BadRecord as error:
+                details[row] = Detail(fault=records.error(row, f"{error}."))
+                continue
+            for selector, (start, stop) in places.items():
+                members[selector].append((row, offset + tfrecord.HEAD_BYTES + start, stop - start))
+        table = Samples.blank(self._wanted or tuple(sorted(members)), len(records))
+        for selector, entries in members.items():
+            rows, offset, size = np.array(entries).T
+            column = table.selectors.index(selector)
+            table.offset[rows, column], table.size[rows, column] = offset, size
+        return replace(
+            records, selectors=table.selectors, offset=table.offset, size=table.size, detail=details
+        )
+
+    def _members(self, payload: bytes) -> tuple[_Places, Detail]:
+        named = example.features(payload)
+        features = {name.lower(): place for name, place in named.items()}
+        if self._wanted is None and len(features) > MAX_RAW_COLUMNS:
+            raise tfrecord.BadRecord(f"it has {len(features):,} features. Choose some with fields=")
+        places: _Places = {}
+        heads: dict[Selector, bytes] = {}
+        lists: dict[Selector, Any] = {}
+        for selector in self._wanted or [(name,) for name in features]:
+            for name in filter(features.__contains__, selector):
+                if len(features) < len(named) and sum(n.lower() == name for n in named) > 1:
+                    raise tfrecord.BadRecord(f"it has several {name!r}, which differ only in case")
+                values = example.values(payload, features[name])
+                if isinstance(values, np.ndarray):
+                    header = npy.encode(npy.Header(values.dtype, values.shape))
+                    places[selector], heads[selector] = (0, 0), header + values.tobytes()
+                    if selector in self._listed:
+                        lists[selector] = values
+                    break
+                if values is None or (not values and selector in self._single):
+                    continue
+                if len(values) > 1 and selector in self._single:
+                    raise tfrecord.BadRecord(
+                        f"its {name!r} is a list of {len(values):,} strings. Read it with sl.Auto"
+                    )
+                places[selector] = values[0] if len(values) == 1 else (0, 0)
+                if len(values) != 1 or selector in self._listed:
+                    lists[selector] = [payload[start:stop] for start, stop in values]
+                break
+        has = lacking(list(features)).has if len(places) < len(self._wanted or ()) else ""
+        return places, Detail(has, heads=heads, lists=lists)

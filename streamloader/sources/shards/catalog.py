@@ -1,0 +1,194 @@
+"""Finds samples in indexed shards, loading index pages as the order reaches them."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamloader.formats.index import PAGE_SAMPLES, Page
+from streamloader.formats.manifest import Entry
+from streamloader.formats.tar import MAX_SAMPLE_BYTES
+from streamloader.order.hashing import Ints
+from streamloader.reading.fetch import Located
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import each
+from streamloader.samples.table import MISSING, Detail, Objects, Samples, Selector, lacking
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.storage.files import File
+
+PAGE_CACHE_BYTES = 2**28
+MAX_RAW_COLUMNS = 1024
+
+_PAGE_BITS = 32
+_WIDEST_KEYS = 128  # bytes, beyond which one long key would swell all that it travels with
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A page, cut down to the wanted members. As bytes, whose short runs are quicker to join."""
+
+    places: bytes  # numbers, by [sample, offset or size, selector]
+    keys: bytes  # padded with zeros to `width`
+    width: int
+    notes: Objects | None
+
+    @classmethod
+    def of(cls, page: Page, places: NDArray[Any], notes: Objects | None) -> "_Table":
+        keys = page.key_array()
+        return cls(places.tobytes(), keys.tobytes(), keys.itemsize, notes)
+
+    @property
+    def size(self) -> int:
+        return len(self.places) + len(self.keys) + 8 * len(self.keys) // self.width + 512
+
+
+_Run = tuple[_Table, int, int]  # and its first row and stop
+
+
+class TarCatalog:
+    def __init__(
+        self,
+        files: Sequence[File],
+        entries: Sequence[Entry],
+        open_index: Callable[[int], Awaitable[ShardIndex]],
+        selectors: tuple[Selector, ...] | None,
+    ) -> None:
+        self.files, self._open_index = files, open_index
+        self._starts = np.fromiter(accumulate((e.samples for e in entries), initial=0), np.int64)
+        self._urls = np.fromiter((file.url for file in files), object, len(files))
+        self.length = int(self._starts[-1])
+        self.size = sum(entry.size for entry in entries)
+        kinds = {entry.extensions for entry in entries}
+        self.extensions: Sequence[str] = sorted({name for kind in kinds for name in kind})
+        digest = hashlib.sha256()
+        for entry in entries:
+            digest.update(entry.digest.encode())
+        self.identity: dict[str, Any] = {
+            "shards": len(files),
+            "samples": self.length,
+            "bytes": self.size,
+            "content": digest.hexdigest()[:32],
+        }
+        if selectors is None and len(self.extensions) > MAX_RAW_COLUMNS:
+            raise DataError(
+                f"{files[0].url} and its fellows have {len(self.extensions):,} extensions, such as "
+                f"{self.extensions[0]!r}, which is too many columns. A name is cut at its first "
+                "dot, so keys must have none. Pass fields= to read some of them."
+            )
+        self._selectors = selectors or tuple((extension,) for extension in self.extensions)
+        # The narrower type halves the pages, whose fresh memory is much of what they cost.
+        self._number = np.dtype(np.int32 if all(e.size < 2**31 for e in entries) else np.int64)
+        self._wants_notes = selectors is not None
+        self._tables: OrderedDict[int, _Table] = OrderedDict()
+        self._cached_bytes = 0
+
+    async def locate(self, numbers: Ints) -> Located:
+        shards = np.searchsorted(self._starts, numbers, side="right") - 1
+        pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
+        pages += shards << _PAGE_BITS
+        breaks = np.flatnonzero(np.diff(pages) | (np.diff(rows) - 1)) + 1
+        starts = np.concatenate([[0], breaks])
+        wanted, firsts = pages[starts].tolist(), rows[starts]
+        stops = firsts + np.diff(starts, append=len(numbers))
+        tables = await self._load(set(wanted))
+        runs = list(
+            zip(map(tables.__getitem__, wanted), firsts.tolist(), stops.tolist(), strict=True)
+        )
+
+        count, step = len(numbers), 2 * self._number.itemsize * len(self._selectors)
+        content = b"".join(
+            [table.places[first * step : stop * step] for table, first, stop in runs]
+        )
+        places = np.frombuffer(content, self._number).reshape(count, 2, len(self._selectors))
+        detail = np.empty(count, object)
+        if any(table.notes is not None for table in tables.values()):
+            for start, (table, first, stop) in zip(starts.tolist(), runs, strict=True):
+                if table.notes is not None:
+                    detail[start : start + stop - first] = table.notes[first:stop]
+        samples = Samples(
+            self._selectors,
+            buffer=np.empty(count, object),
+            offset=places[:, 0].astype(np.int64),
+            size=places[:, 1].astype(np.int64),
+            key=_keys(runs, {table.width for table in tables.values()}),
+            url=self._urls.take(shards),
+            detail=detail,
+            seed=np.zeros(count, np.uint64),
+        )
+        if int(samples.size.max(initial=0)) * len(self._selectors) > MAX_SAMPLE_BYTES:
+            _refuse_oversized(samples)
+        return Located(samples, shards)
+
+    async def _load(self, pages: set[int]) -> dict[int, _Table]:
+        async def load(page: int) -> None:
+            index = await self._open_index(page >> _PAGE_BITS)
+            content = await index.page(page % 2**_PAGE_BITS)
+            tables[page] = table = self._table(content, index.summary.extensions)
+            if page not in self._tables:
+                self._tables[page] = table
+                self._cached_bytes += table.size
+
+        tables = {page: self._tables[page] for page in pages if page in self._tables}
+        for page in tables:
+            self._tables.move_to_end(page)
+        if len(tables) < len(pages):
+            await each(load, sorted(pages - tables.keys()), at_once=32)
+            while self._cached_bytes > PAGE_CACHE_BYTES:
+                self._cached_bytes -= self._tables.popitem(last=False)[1].size
+        return tables
+
+    def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
+        if (places := self._regular(page, extensions)) is not None:
+            return _Table.of(page, places.astype(self._number), None)
+        count = len(page.counts)
+        owners = np.repeat(np.arange(count), page.counts)
+        places = np.zeros((count, 2, len(self._selectors)), np.int64)
+        places[:, 1] = MISSING
+        for column, selector in enumerate(self._selectors):
+            for extension in reversed(selector):
+                if extension in extensions:
+                    chosen = np.flatnonzero(page.extensions == extensions.index(extension))
+                    rows = owners[chosen]
+                    places[:, 0, column][rows] = page.offsets[chosen]
+                    places[:, 1, column][rows] = page.sizes[chosen]
+        notes = None
+        if self._wants_notes and (missing := places[:, 1] == MISSING).any():
+            notes = np.empty(count, object)
+            codes = np.split(page.extensions, np.cumsum(page.counts))
+            for row in np.flatnonzero(missing.any(axis=1)).tolist():
+                notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
+        return _Table.of(page, places.astype(self._number), notes)
+
+    def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
+        """The places in a few steps, where all samples have the same members and lack none."""
+        count, each = len(page.counts), int(page.counts[0])
+        for array, length in ((page.counts, 1), (page.extensions, each)):
+            if array.tobytes() != array[:length].tobytes() * count:
+                return None
+        had = {extensions[code]: at for at, code in enumerate(page.extensions[:each].tolist())}
+        columns = [next((had[e] for e in one if e in had), -1) for one in self._selectors]
+        if -1 in columns:
+            return None
+        both = np.concatenate([a.reshape(count, each) for a in (page.offsets, page.sizes)], axis=1)
+        return both.take([columns, [each + column for column in columns]], axis=1)
+
+
+def _keys(runs: list[_Run], widths: set[int]) -> NDArray[Any]:
+    parts = [table.keys[first * table.width : stop * table.width] for table, first, stop in runs]
+    if len(widths) == 1 and max(widths) <= _WIDEST_KEYS:
+        return np.frombuffer(bytearray().join(parts), f"S{max(widths)}")
+    arrays = [
+        np.frombuffer(part, f"S{run[0].width}") for part, run in zip(parts, runs, strict=True)
+    ]
+    return np.concatenate(arrays, dtype=object if max(widths) > _WIDEST_KEYS else None)
+
+
+def _refuse_oversized(samples: Samples) -> None:
+    problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
+    for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
+        samples.detail[row], samples.size[row] = Detail(fault=samples.error(row, problem)), MISSING

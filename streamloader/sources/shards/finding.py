@@ -1,0 +1,131 @@
+"""Finds the shards that URLs name, and the small files that go with them."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamloader.formats import compression, counts
+from streamloader.formats.typed_text import lines_of
+from streamloader.order.hashing import Ints
+from streamloader.runtime.arguments import counted
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import each
+from streamloader.storage import urls as url_forms
+from streamloader.storage.files import File, read_all
+from streamloader.storage.remote_file import RemoteFile
+from streamloader.storage.stores import Stores
+
+log = logging.getLogger("streamloader")
+
+SUFFIXES = (".tar", *compression.SUFFIXES)
+_LIST_SUFFIXES = (".txt", ".lst", ".list")
+_AT_ONCE = 32
+
+
+async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
+    """Shards whose URLs say that they are tars are not described yet."""
+    named = []
+    for url in urls:
+        is_list = url.partition("?")[0].lower().endswith(_LIST_SUFFIXES) and not url.startswith(
+            "pipe:"
+        )
+        named += await _listed(stores, url) if is_list else [url]
+    files = await stores.find(named, SUFFIXES)
+    repeated = [name for name, count in Counter(f.identity for f in files).items() if count > 1]
+    if repeated:
+        first = next(file.url for file in files if file.identity == repeated[0])
+        log.warning(
+            "Named and read more than once: %s, such as %s.", counted(len(repeated), "shard"), first
+        )
+    return files
+
+
+def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
+    """A name in a list, as a URL. A relative one is beside the list."""
+    where = f"{list_file.url}, line {number}"
+    if url_forms.scheme(name) == "pipe":
+        raise DataError(f"{where}: a pipe: runs a command, so it counts only as your own argument.")
+    if url_forms.scheme(name) or os.path.isabs(name) or name.startswith("~/"):
+        return name
+    try:
+        url_forms.require_path(name)
+    except ValueError as error:
+        raise DataError(f"{where}: {error}") from None
+    if (url := stores.sibling(list_file, name.removeprefix("./"))) is None:
+        raise DataError(f"{where}: {name!r} is relative, and nothing can be beside this list.")
+    return url
+
+
+async def sidecar(stores: Stores, shard: File, name: str) -> File | None:
+    url = stores.sibling(shard, name)
+    return None if url is None else await stores.open_if_there(url)
+
+
+def names(file: File) -> list[str]:
+    """What counts and manifests may call it."""
+    if not isinstance(file, RemoteFile):
+        return [file.url]
+    return url_forms.names(file.given_url)
+
+
+def folders(files: Sequence[File]) -> list[list[int]]:
+    """The numbers of the files in each folder."""
+    found: dict[str, list[int]] = {}
+    for number, file in enumerate(files):
+        found.setdefault(file.url.rpartition("/")[0], []).append(number)
+    return list(found.values())
+
+
+async def stated_counts(
+    stores: Stores, files: Sequence[File], given: str | Sequence[tuple[str, int]]
+) -> Ints:
+    pairs = await _read_counts(await stores.open(given)) if isinstance(given, str) else given
+    by_name = counts.ByName(pairs)
+    found = [by_name.get(*names(file)) for file in files]
+    if None in found:
+        raise ValueError(
+            f"counts has no single entry for {files[found.index(None)].url}. "
+            f"{found.count(None):,} of {len(files):,} shards lack one."
+        )
+    return np.array(found, np.int64)
+
+
+async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
+    """From each folder's sizes.json, if those cover every shard."""
+    found = np.full(len(files), -1, np.int64)
+
+    async def look(numbers: list[int]) -> bool:
+        if sizes := await sidecar(stores, files[numbers[0]], "sizes.json"):
+            by_name = counts.ByName(await _read_counts(sizes))
+            for number in numbers:
+                count = by_name.get(*names(files[number]))
+                found[number] = -1 if count is None else count
+        return sizes is not None
+
+    first, *others = folders(files)
+    if not await look(first):
+        return None
+    await each(look, others, _AT_ONCE)
+    if found.min() < 0:
+        log.warning("No sizes.json counts %s, so none is used.", files[int(found.argmin())].url)
+        return None
+    return found
+
+
+async def _read_counts(file: File) -> list[tuple[str, int]]:
+    try:
+        return counts.parse(await read_all(file))
+    except counts.BadCounts as error:
+        raise DataError(f"{file.url} {error}.") from None
+
+
+async def _listed(stores: Stores, url: str) -> list[str]:
+    file = await stores.open(url)
+    lines = [(n, line) for n, line in lines_of(await read_all(file)) if not line.startswith("#")]
+    urls = list(url_forms.expand([resolved(stores, file, *line) for line in lines]))
+    if not urls or any(url_forms.scheme(url) == "pipe" for url in urls):
+        raise DataError(f"{file.url} must list shards, one on each line, and no pipe: commands.")
+    return urls

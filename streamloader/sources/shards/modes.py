@@ -1,0 +1,134 @@
+"""Chooses between indexing and streaming shards, from facts that every rank sees alike."""
+
+import logging
+from collections.abc import Sequence
+
+from streamloader.formats.manifest import Entry
+from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.errors import Damage, DataError
+from streamloader.sources.damage import Remains, require_enough
+from streamloader.sources.index import dali_index, index_cache, stored_index
+from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
+from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.indexed import IndexedSource
+from streamloader.sources.source import INDEXED, STREAMED, Context, Source
+from streamloader.storage.files import File
+
+from . import finding
+from .absences import warn_of_absent
+from .catalog import TarCatalog
+from .dataset import Shards
+from .stream.shard_stream import RETURNED
+from .stream.source import open_streamed
+
+log = logging.getLogger("streamloader")
+
+MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
+
+
+async def open_shards(spec: Shards, context: Context) -> Source:
+    files = await finding.find(context.stores, spec.urls)
+    await warn_of_absent(context.stores, spec.urls, files)
+    needs_index = bool(spec.index) or context.settings.shuffle == "full"
+    if context.mode == STREAMED and context.settings.shuffle != "full":
+        why = "the loaded state says"
+    elif spec.index is False and context.mode != INDEXED:
+        why = "index=False"
+    else:
+        try:
+            return await _indexed(spec, context, files, bool(spec.index) or context.mode == INDEXED)
+        except NotIndexable as reason:
+            if needs_index:
+                wish = "index=" if spec.index else 'shuffle="full"'
+                raise DataError(f"{wish} cannot be had, because {reason}. {reason.cure}") from None
+            log.warning("The shards are streamed, because %s. %s", reason, reason.cure)
+            why = str(reason)
+    await context.stores.describe(files)
+    context.stores.decide(files)
+    if spec.counts is None:
+        counts = await finding.counts_beside(context.stores, files)
+    else:
+        counts = await finding.stated_counts(context.stores, files, spec.counts)
+    return await open_streamed(files, counts, context, why)
+
+
+async def _indexed(spec: Shards, context: Context, files: list[File], insist: bool) -> Source:
+    stores, places = context.stores, spec.index if isinstance(spec.index, tuple) else ()
+    require_offsets(files)
+    stored = await stored_index.find(stores, files, places)
+    numbers = [number for number in range(len(files)) if number not in stored.entries]
+    rest = [files[number] for number in numbers]
+    await stores.describe(rest)
+    require_offsets(rest)
+    from_dali = await dali_index.find(stores, rest, places)
+    unindexed = sum(file.size for file in rest if file.remote and file not in from_dali)
+    if unindexed > MAX_SCANNED_BYTES and not (insist and not places):
+        raise NotIndexable(
+            f"{readable_bytes(unindexed)} of remote shards have no stored index",
+            "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
+        )
+    stores.decide(rest)  # first, so that a scan fills the disk cache
+    builders = {
+        file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
+    }
+    made = await index_cache.indexes(
+        rest, [builders.get(f, scan) for f in rest], context.settings.progress
+    )
+    built = dict(zip(numbers, made, strict=True))
+    await stored.describe_local()
+    await stored.check_doubtful()
+
+    async def open_index(number: int) -> ShardIndex:
+        return built[number] if number in built else await stored.open(number)
+
+    entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
+    damage = await _judge(spec, context, files, entries)
+    catalog = TarCatalog(files, entries, open_index, context.settings.selectors)
+    converted = next((n for n in numbers if files[n] in from_dali), None)
+    if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
+        catalog.identity["numbered keys"] = True
+    how = "the shards can be scanned" if len(from_dali) < len(rest) else "the index is stored"
+    return IndexedSource(catalog, context, how, damage)
+
+
+async def _judge(
+    spec: Shards, context: Context, files: Sequence[File], entries: Sequence[Entry]
+) -> list[Exception]:
+    """Raises for what is wrong with the shards, or gives this rank's share of it to count."""
+    noted = [
+        (file, entry)
+        for file, entry in zip(files, entries, strict=True)
+        if entry.faults or entry.ignored or entry.returned
+    ]
+    faults = [(file, fault) for file, entry in noted for fault in entry.faults]
+    counts: Sequence[int | None] = [None] * len(files)
+    if spec.counts is not None:
+        counts = (await finding.stated_counts(context.stores, files, spec.counts)).tolist()
+        faults += [
+            (file, f"holds {entry.samples:,} samples, and its count is {count:,}. Correct counts=")
+            for file, entry, count in zip(files, entries, counts, strict=True)
+            if entry.samples != count and not entry.faults
+        ]
+    if faults and context.settings.on_error == "raise":
+        more = f" There are {len(faults) - 1:,} more faults." if len(faults) > 1 else ""
+        raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
+    if faults:
+        require_enough(list(map(_remains, files, entries, counts)))
+    strays = [(file.url, entry.ignored) for file, entry in noted if entry.ignored]
+    if not any(entry.samples for entry in entries):
+        hint = " {} has only {}.".format(*strays[0]) if strays else ""
+        raise DataError(f"No shard holds a sample, {files[0].url} included.{hint}")
+    if strays:
+        log.warning(
+            "%d shards have members that belong to no sample. %s: %s.", len(strays), *strays[0]
+        )
+    if returned := next(((f.url, e.returned) for f, e in noted if e.returned), None):
+        log.warning(RETURNED, *returned)
+    mine = faults[context.ranks.rank :: context.ranks.world_size]
+    return [Damage(f"{file.url} {fault}.") for file, fault in mine]
+
+
+def _remains(file: File, entry: Entry, count: int | None) -> Remains:
+    fault = f"{file.url} {entry.faults[-1]}" if entry.faults else ""
+    left_out = len(entry.faults) - (entry.broken_at is not None)
+    return Remains(entry.size, entry.samples, count, fault, entry.broken_at, left_out)

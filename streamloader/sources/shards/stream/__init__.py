@@ -1,0 +1,1 @@
+"""Shards that are read from front to back, with no index."""

@@ -1,0 +1,133 @@
+"""Reads a rank's shards several at a time, each taking its turn, and packs their samples."""
+
+import asyncio
+import mmap
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamloader.formats.tar_stream import Streamed
+from streamloader.order.hashing import hashed
+from streamloader.order.streamed import Piece, Pieces
+from streamloader.runtime.errors import Damage, DataError
+from streamloader.runtime.tasks import to_the_end
+from streamloader.samples.table import Buffer, Detail, Samples, Selector, lacking
+from streamloader.storage.files import File
+
+from .shard_stream import Place, ShardStream, Turn
+
+_APART = (
+    " If its other members lie elsewhere in the shard, as tar cf leaves them, index the shard or "
+    "pack it again with tar --sort=name."
+)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A point between two turns, from which a pass can be read on."""
+
+    cycle: int
+    places: int = 0  # samples so far
+    next_piece: int = 0
+    lanes: tuple[tuple[int, Place], ...] = ()  # each one's piece; the first has the next turn
+
+
+class Row(NamedTuple):
+    shard: int
+    sample: Streamed
+
+
+class Interleave:
+    """`lanes` pieces are open at once. `early` more are begun before their time, to hide delays."""
+
+    def __init__(
+        self,
+        pieces: Pieces,
+        mark: Mark,
+        lanes: int,
+        early: int,
+        open_piece: Callable[[Piece, Place], ShardStream],
+    ) -> None:
+        self._pieces, self._lanes, self._early, self._open = pieces, lanes, early, open_piece
+        self._cycle, self._places, self._next = mark.cycle, mark.places, mark.next_piece
+        self._active = deque((n, open_piece(pieces[n], place)) for n, place in mark.lanes)
+        self._begun: deque[ShardStream] = deque()
+
+    @property
+    def mark(self) -> Mark:
+        lanes = tuple((number, stream.place) for number, stream in self._active)
+        return Mark(self._cycle, self._places, self._next, lanes)
+
+    async def turn(self) -> tuple[ShardStream, Turn] | None:
+        """None at the end of the pass."""
+        wanted = self._lanes + self._early - len(self._active)
+        for number in range(
+            self._next + len(self._begun), min(self._next + wanted, len(self._pieces))
+        ):
+            self._begun.append(self._open(self._pieces[number], Place()))
+        while self._begun and len(self._active) < self._lanes:
+            self._active.append((self._next, self._begun.popleft()))
+            self._next += 1
+        if not self._active:
+            return None
+        stream = self._active[0][1]
+        turn = await stream.turn()
+        self._places += len(turn.samples)
+        if turn.place is None:
+            await stream.close()
+            self._active.popleft()
+        else:
+            self._active.rotate(-1)
+        return stream, turn
+
+    async def close(self) -> None:
+        streams = [stream for _, stream in self._active] + list(self._begun)
+        await to_the_end(asyncio.gather(*(stream.close() for stream in streams)))
+
+
+def packed(
+    rows: Sequence[Row],
+    buffer: Buffer,
+    files: Sequence[File],
+    selectors: tuple[Selector, ...] | None,
+    seed: int,
+) -> Samples:
+    """Copies the samples' members into `buffer`."""
+    columns = selectors or tuple(
+        (e,) for e in sorted({e for row in rows for e in row.sample.contents})
+    )
+    samples = Samples.blank(columns, len(rows))
+    view, end = buffer.view, 0
+    # numpy takes a new buffer's page faults without the GIL, which the copies below would hold.
+    np.frombuffer(view, np.uint8)[: sum(row.sample.size for row in rows) : mmap.PAGESIZE] = 0
+    for number, (shard, sample) in enumerate(rows):
+        spans = {}
+        for extension, pieces in sample.contents.items():
+            start = end
+            for piece in pieces:
+                view[end : end + len(piece)] = piece
+                end += len(piece)
+            spans[extension] = start, end - start
+        for column, selector in enumerate(columns):
+            for extension in selector:
+                if extension in spans:
+                    samples.offset[number, column], samples.size[number, column] = spans[extension]
+                    break
+            else:
+                if selectors:
+                    samples.detail[number] = lacking(sample.extensions, _APART)
+        if sample.fault:
+            # One with no members stands in for what a damaged shard's count promised.
+            kind = DataError if sample.extensions else Damage
+            samples.detail[number] = Detail(fault=kind(f"{files[shard].url} {sample.fault}."))
+    shards = np.array([row.shard for row in rows], np.int64)
+    samples.buffer[:] = buffer
+    samples.key[:] = [row.sample.key for row in rows]
+    samples.url[:] = [files[row.shard].url for row in rows]
+    samples.seed[:] = hashed(
+        hashed(seed, shards), np.array([row.sample.row for row in rows], np.int64)
+    )
+    return samples

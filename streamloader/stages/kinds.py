@@ -1,0 +1,137 @@
+"""Stages: the user's own steps, between a sample's bytes and the trainer."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from streamloader.fields.field import dtype_name, per_channel
+from streamloader.runtime import arguments
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A function with a parameter named `seed` is given one that follows from its input."""
+
+    fn: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if not callable(self.fn):
+            raise TypeError(f"{kind} takes a function, not {self.fn!r}.")
+        if is_async(self.fn) and not isinstance(self, Map | Filter):
+            raise TypeError(f"{kind} takes a plain function. Only Map and Filter can be async.")
+
+
+@dataclass(frozen=True)
+class Filter(_Call):
+    """Keeps the samples for which `fn(sample)` is true, and fills batches up with later ones.
+
+    The sample is a dict of its fields, with images and arrays still encoded. None is an error.
+    """
+
+
+@dataclass(frozen=True)
+class Map(_Call):
+    """Replaces each sample with the dict `fn(sample)`, in order. `fn` may be `async`.
+
+    Images and arrays are still encoded, and must stay so. New entries become new columns:
+    numbers and arrays are stacked, and must agree in dtype and shape; the rest become lists.
+
+    Args:
+        workers: How many samples are worked on at once.
+        processes: Runs `fn` in spawned processes, for work that holds the GIL.
+    """
+
+    _: KW_ONLY
+    workers: int = 1
+    processes: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "workers", check_workers(self.fn, self.workers, self.processes))
+
+
+@dataclass(frozen=True)
+class MapBatch(_Call):
+    """Replaces a batch's host columns with the dict `fn(columns)`, one batch at a time.
+
+    Numeric columns are numpy arrays here, and go to the loader's device afterwards. `Image` columns
+    are not among them on any device, so with one the rows must keep their order and number.
+    """
+
+
+@dataclass(frozen=True)
+class OnDevice(_Call):
+    """Replaces each batch with the dict `fn(batch)`, on the loader's own stream.
+
+    Its arrays are PyTorch's with `output="torch"`. Otherwise they are CuPy's on a GPU, and
+    numpy's on the CPU.
+    """
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Does what `Image(mean=, std=, dtype=)` does, but after `OnDevice` stages.
+
+    Args:
+        mean: Subtracted from values on a 0..1 scale, which uint8 is first brought to.
+        std: What they are then divided by.
+        field: The `Image` field to change.
+    """
+
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    _: KW_ONLY
+    dtype: Literal["float16", "bfloat16", "float32"] = "float32"
+    field: str = "image"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+        arguments.choice("dtype", self.dtype, ("float16", "bfloat16", "float32"))
+        for name in ("mean", "std"):
+            object.__setattr__(self, name, per_channel(name, getattr(self, name), None))
+
+
+Stage = Filter | Map | MapBatch | OnDevice | Normalize
+
+
+def checked(stages: object) -> tuple[Stage, ...]:
+    """Stages in an order in which they can run."""
+    if not isinstance(stages, list | tuple):
+        raise TypeError(f"stages must be a list, such as [sl.Map(fn)], not {stages!r}.")
+    phases = {Filter: 0, Map: 0, MapBatch: 1, OnDevice: 2, Normalize: 2}
+    for place, stage in enumerate(stages):
+        if type(stage) not in phases:
+            kinds = ", ".join(f"sl.{kind.__name__}" for kind in phases)
+            raise TypeError(f"A stage must be one of {kinds}, not {stage!r}.")
+        if place and phases[type(stage)] < phases[type(stages[place - 1])]:
+            raise ValueError(
+                f"{type(stage).__name__} cannot follow {type(stages[place - 1]).__name__}. First "
+                "come Filter and Map, then MapBatch, then OnDevice and Normalize."
+            )
+    return tuple(stages)
+
+
+def check_workers(fn: Any, workers: int, processes: bool) -> int:
+    arguments.choice("processes", processes, (False, True))
+    if processes and is_async(fn):
+        raise ValueError("An async function runs on the loader's loop: drop processes=True.")
+    return arguments.integer("workers", workers, 1, 4096)
+
+
+def name_of(stage: Stage) -> str:
+    if isinstance(stage, Normalize):
+        return f"Normalize({stage.field})"
+    return f"{type(stage).__name__}({getattr(stage.fn, '__name__', type(stage.fn).__name__)})"
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def takes_seed(fn: Callable[..., Any]) -> bool:
+    try:
+        return "seed" in inspect.signature(fn).parameters
+    except (TypeError, ValueError):
+        return False

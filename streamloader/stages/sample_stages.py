@@ -1,0 +1,162 @@
+"""Runs `Filter` and `Map`, which see one sample at a time. Every method blocks."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamloader.fields.field import is_heavy
+from streamloader.fields.values import sample_dicts
+from streamloader.order.hashing import hashed, key
+from streamloader.pipeline.settings import Settings, added_columns
+from streamloader.pipeline.stats import Meter
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.loop_thread import LoopThread
+from streamloader.runtime.workers.calls import Raised, Workers, make_workers, sample_fault
+from streamloader.runtime.workers.snapshot import snapshot
+from streamloader.samples.table import Detail, Faults, Samples
+
+from .kinds import Filter, Map, is_async, name_of, takes_seed
+
+
+@dataclass(frozen=True)
+class _Step:
+    stage: Filter | Map
+    workers: Workers
+    seed: int | None  # if its function takes one
+
+
+class SampleStages:
+    """Steps up to the last `Filter` decide what is in a batch, so they run as it is drawn."""
+
+    def __init__(self, settings: Settings, thread: LoopThread, meter: Meter) -> None:
+        self._settings, self._meter = settings, meter
+        fields = (settings.fields or {}).items()
+        self._reserved = {"__valid__", *(c for n, field in fields for c in added_columns(n, field))}
+        steps, sifting = [], 0
+        for number, stage in enumerate(settings.stages):
+            if isinstance(stage, Filter | Map):
+                count, processes = (
+                    (stage.workers, stage.processes) if isinstance(stage, Map) else (1, False)
+                )
+                fn = stage.fn
+                if isinstance(stage, Map) and not processes:  # whose results are copies anyway
+                    fn = functools.partial(_copying_async if is_async(fn) else _copying, fn)
+                workers = make_workers(fn, count, processes, thread)
+                steps.append(
+                    _Step(stage, workers, key("stage", number) if takes_seed(stage.fn) else None)
+                )
+                sifting = len(steps) if isinstance(stage, Filter) else sifting
+        self._sifting, self._finishing = steps[:sifting], steps[sifting:]
+
+    def sift(self, samples: Samples) -> tuple[Samples, list[Exception]]:
+        """The samples that pass, and why others were skipped. Unskippable faults pass as such."""
+        samples, rows, faults = self._run(self._sifting, samples)
+        skipping = self._settings.on_error == "skip"
+        skips = {r: f for r, f in faults.items() if skipping and isinstance(f, DataError)}
+        kept = sorted(rows + list(faults.keys() - skips.keys()))
+        return samples[np.array(kept, np.int64)], [skips[row] for row in sorted(skips)]
+
+    def finish(self, samples: Samples) -> Samples:
+        """The same rows, with what the remaining steps made of them in their details."""
+        return self._run(self._finishing, samples)[0] if self._finishing else samples
+
+    def close(self) -> None:
+        for step in self._sifting + self._finishing:
+            step.workers.close()
+
+    def _run(self, steps: list[_Step], samples: Samples) -> tuple[Samples, list[int], Faults]:
+        values, faults = sample_dicts(self._settings.fields, samples)
+        rows = [row for row in range(len(samples)) if row not in faults]
+        keys = samples.keys()
+        for step in steps:
+            calls: list[Any] = [(values[row], {}) for row in rows]
+            if step.seed is not None:
+                # 32 bits, which every library's seeding takes.
+                seeds = (hashed(step.seed, samples.seed[rows]) >> np.uint64(32)).tolist()
+                calls = [(values[row], {"seed": s}) for row, s in zip(rows, seeds, strict=True)]
+            with self._meter.busy(name_of(step.stage)):
+                results = step.workers.map(calls)
+            kept = []
+            for row, result in zip(rows, results, strict=True):
+                fault = self._fault(step.stage, result, samples, row, keys[row])
+                if fault is not None:
+                    faults[row] = fault
+                elif isinstance(step.stage, Map):
+                    values[row] = result
+                    kept.append(row)
+                elif result:
+                    kept.append(row)
+            rows = kept
+        detail = samples.detail.copy()
+        if any(isinstance(step.stage, Map) for step in steps):
+            detail[rows] = [Detail(values=values[row]) for row in rows]
+        for row, fault in faults.items():
+            detail[row] = Detail(fault=fault)
+        return replace(samples, detail=detail), rows, faults
+
+    def _fault(
+        self, stage: Filter | Map, result: Any, samples: Samples, row: int, sample_key: str
+    ) -> Exception | None:
+        if isinstance(result, Raised):
+            return sample_fault(result.error, name_of(stage), samples, row)
+        if inspect.iscoroutine(result):
+            result.close()
+            return TypeError(
+                f"{name_of(stage)} returned a coroutine ({samples.name(row)}). Pass the async "
+                "function itself, or a functools.partial of it."
+            )
+        if isinstance(stage, Filter):
+            if result is None:
+                return TypeError(
+                    f"{name_of(stage)} must return True or False, not None ({samples.name(row)}). "
+                    "Add the missing return, or wrap the result in bool()."
+                )
+            try:
+                bool(result)
+            except Exception:
+                return TypeError(
+                    f"{name_of(stage)} must return True or False, not {type(result).__name__} "
+                    f"({samples.name(row)})."
+                )
+            return None
+        if not isinstance(result, dict):
+            return TypeError(
+                f"{name_of(stage)} must return the sample as a dict, not {type(result).__name__} "
+                f"({samples.name(row)}). To drop samples, use a Filter."
+            )
+        for name, field in (self._settings.fields or {}).items():
+            if is_heavy(field) and not isinstance(result.get(name, 0), bytes | None):
+                return TypeError(
+                    f"{name_of(stage)} must leave {name!r} in the sample as encoded bytes "
+                    f"({samples.name(row)}). To decode it yourself, make the field sl.Bytes."
+                )
+        if not self._reserved.isdisjoint(result):
+            return ValueError(
+                f"{name_of(stage)} returned {min(self._reserved & result.keys())!r}, a column that "
+                f"the loader adds itself ({samples.name(row)}). Choose another name."
+            )
+        for name, own in (("__key__", sample_key), ("__url__", samples.url[row])):
+            if not isinstance(given := result.get(name, own), str) or given != own:
+                return ValueError(
+                    f"{name_of(stage)} changed {name!r}, which always names the sample's source "
+                    f"({samples.name(row)}). Put the new value under another name."
+                )
+        return None
+
+
+def _copying(fn: Callable[..., Any], sample: dict[str, Any], **keywords: Any) -> Any:
+    given = list(sample.values())
+    return _copied(fn(sample, **keywords), given)
+
+
+async def _copying_async(fn: Callable[..., Any], sample: dict[str, Any], **keywords: Any) -> Any:
+    given = list(sample.values())
+    return _copied(await fn(sample, **keywords), given)
+
+
+def _copied(result: Any, given: list[Any]) -> Any:
+    return snapshot(dict(result), set(map(id, given))) if isinstance(result, dict) else result

@@ -1,0 +1,1 @@
+"""Ranges and streams over HTTP, for S3 too."""

@@ -1,0 +1,1 @@
+"""The clients that move the bytes of ranges."""

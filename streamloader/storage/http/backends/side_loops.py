@@ -1,0 +1,72 @@
+"""A few more event loops, each on its own thread, for work that would crowd the loader's."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+import uvloop
+
+from streamloader.runtime.tasks import to_the_end
+
+
+@dataclass
+class _Side:
+    loop: asyncio.AbstractEventLoop
+    thread: threading.Thread
+    jobs: int = 0
+
+
+class SideLoops:
+    """It belongs to the event loop that uses it, and starts up to `most` as they are needed."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._sides: list[_Side] = []
+
+    async def run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """If cancelled, it cancels `work`, and still returns only once that has ended."""
+        home, side = asyncio.get_running_loop(), self._idlest()
+        ended: asyncio.Future[None] = home.create_future()
+        tasks: list[asyncio.Task[None]] = []
+
+        def begin() -> None:
+            tasks.append(side.loop.create_task(work()))
+            tasks[0].add_done_callback(lambda _: home.call_soon_threadsafe(ended.set_result, None))
+
+        side.loop.call_soon_threadsafe(begin)
+        side.jobs += 1
+        try:
+            await asyncio.shield(ended)
+            tasks[0].result()
+        except asyncio.CancelledError:
+            side.loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
+            await to_the_end(ended)
+            raise
+        finally:
+            side.jobs -= 1
+            tasks.clear()  # an error's traceback holds this frame
+
+    def close(self) -> None:
+        """Once no work is left."""
+        while self._sides:
+            side = self._sides.pop()
+            side.loop.call_soon_threadsafe(side.loop.stop)
+            side.thread.join()
+            side.loop.close()
+
+    def _idlest(self) -> _Side:
+        if len(self._sides) < self._most and all(side.jobs for side in self._sides):
+            loop = uvloop.new_event_loop()
+            # A daemon, since a loader that is left open is closed only after other threads end.
+            thread = threading.Thread(
+                target=loop.run_forever, name="streamloader-range", daemon=True
+            )
+            try:
+                thread.start()
+            except RuntimeError:
+                loop.close()
+                raise
+            self._sides.append(_Side(loop, thread))
+        return min(self._sides, key=lambda side: side.jobs)

@@ -1,0 +1,230 @@
+"""Sends requests, and turns whatever goes wrong into a setback or an error."""
+
+import contextlib
+import functools
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import aiohttp
+from yarl import URL
+
+from streamloader.storage.counters import Counters
+from streamloader.storage.errors import StorageError
+from streamloader.storage.retry import Attempts, Server, Setback
+from streamloader.storage.settings import Storage
+
+from .backends.sockets import Wires
+from .backlog import Backlog
+from .concurrency import Flow
+from .responses import Answer
+from .scheduler import Errands, Lead
+
+if TYPE_CHECKING:
+    from .http_file import HttpFile
+
+CONNECT_SECONDS = 5.0
+
+_MAX_REPAIRS = 2
+_MAX_REDIRECTS = 10
+# Offsets count stored bytes, so nothing may be compressed on the way.
+_HEADERS = {"Accept-Encoding": "identity"}
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    url: URL
+    headers: Mapping[str, str] = field(default_factory=dict)
+    ca_bundle: str | None = None
+
+    @functools.cached_property
+    def server(self) -> str:
+        return f"{self.url.host}:{self.url.port}"
+
+    @functools.cached_property
+    def plain_address(self) -> tuple[str, int] | None:
+        """None if it needs TLS."""
+        url = self.url
+        return (url.raw_host or "", url.port or 80) if url.scheme == "http" else None
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        """As it is sent, but for the `Range` header and the blank line."""
+        url = self.url
+        host = f"[{url.raw_host}]" if ":" in (url.raw_host or "") else url.raw_host
+        host = host if url.is_default_port() else f"{host}:{url.port}"
+        headers = {"Host": host, "User-Agent": "streamloader", "Accept": "*/*", **_HEADERS}
+        headers |= {name.title(): value for name, value in self.headers.items()}
+        lines = [f"{name}: {value}" for name, value in headers.items()]
+        return "\r\n".join([f"GET {url.raw_path_qs} HTTP/1.1", *lines, ""]).encode()
+
+
+class Route(Protocol):
+    """How one file is asked for."""
+
+    url: str  # safe to show
+    server: Server
+    pinned: bool  # whether the request names one version by itself
+
+    async def request(self) -> Request: ...
+
+    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+        """What to ask instead, with anything renewed that may have caused the refusal."""
+
+    def start_over(self) -> None:
+        """Forgets what earlier answers have taught, after a run of failures."""
+
+    def error(self, refusal: Answer) -> StorageError: ...
+
+
+class Transport:
+    """One pool of connections. It belongs to the event loop that made it."""
+
+    def __init__(self, settings: Storage, counters: Counters) -> None:
+        self.settings, self.counters = settings, counters
+        self.flow = Flow(settings.connections, counters)
+        self._servers: dict[str, Server] = {}
+        self._proxy = functools.cache(proxy_for)
+        self._tls = functools.cache(_tls)
+        self.backlog, self.errands = Backlog(), Errands(self.flow, counters)
+        connect_timeout = min(settings.timeout, CONNECT_SECONDS)
+        self._wires = Wires(self.flow.most, settings.timeout, connect_timeout, setback_of)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout, sock_read=settings.timeout),
+            auto_decompress=False,
+            headers=_HEADERS,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Small, so that aiohttp stops early and leaves a range's bytes to `landing`.
+            read_bufsize=2**14,
+        )
+
+    def server(self, url: URL) -> Server:
+        name = f"{url.scheme}://{url.host}:{url.port}"
+        if name not in self._servers:
+            self._servers[name] = Server(name, self.settings.retries, self.counters)
+        return self._servers[name]
+
+    async def close(self) -> None:
+        """Once the errands are closed."""
+        self._wires.close()
+        await self._session.close()
+
+    @property
+    def backlog_limit(self) -> int:
+        """Errands cost little while they wait, and go on while the loop is held up."""
+        return self.flow.limit * (6 if self.errands.are_running else 2)
+
+    async def by_wire(self, file: "HttpFile") -> Lead | None:
+        request = await file.route.request()
+        if (address := request.plain_address) is None or self._proxy("http", request.server):
+            return None
+        way = self._wires.way(address)
+        return None if way is None else Lead(way, request.head)
+
+    async def document(self, route: Route) -> tuple[Answer, bytes]:
+        """The whole of a short answer."""
+
+        async def attempt() -> tuple[Answer, bytes]:
+            async with self.ask(route, {}) as (answer, response):
+                return answer, await response.content.read()
+
+        return await Attempts(route.server, route.url).persist(attempt)
+
+    @contextlib.asynccontextmanager
+    async def ask(
+        self, route: Route, headers: Mapping[str, str]
+    ) -> AsyncIterator[tuple[Answer, aiohttp.ClientResponse]]:
+        """An answer of 200, 206 or 416. A passing fault, also in its body, is a `Setback`."""
+        response = await self.open(route, headers)
+        try:
+            yield Answer(response.status, response.headers), response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise setback_of(error) from None
+        finally:
+            response.release()  # which closes a connection with unread bytes
+
+    async def open(self, route: Route, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        """Like `ask`, but the caller releases the response, and sees to faults in its body."""
+        repairs = redirects = 0
+        await route.server.turn()
+        request: Request | None = await route.request()
+        while request:
+            refusal = await self._send(route, request, headers)
+            if not isinstance(refusal, Answer):
+                route.server.answered = True
+                return refusal
+            if refusal.location:
+                redirects += 1
+            else:
+                route.server.answered = True
+                repairs += 1
+            if setback := refusal.setback():
+                raise setback
+            if repairs > _MAX_REPAIRS or redirects > _MAX_REDIRECTS:
+                break
+            request = await route.repair(request, refusal)
+        assert isinstance(refusal, Answer)
+        raise route.error(refusal)
+
+    async def _send(
+        self, route: Route, request: Request, headers: Mapping[str, str]
+    ) -> aiohttp.ClientResponse | Answer:
+        url = request.url
+        self.counters.requests += 1
+        try:
+            response = await self._session.get(
+                url,
+                headers={**request.headers, **headers},
+                allow_redirects=False,
+                proxy=self._proxy(url.scheme, request.server),
+                ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
+            )
+            if response.status in (200, 206, 416):
+                return response
+            async with response:
+                body = b""
+                while len(body) < 4096 and (piece := await response.content.readany()):
+                    body += piece
+            return Answer(response.status, response.headers, body.decode(errors="replace"))
+        except aiohttp.ClientConnectorCertificateError as error:
+            distrust = getattr(error.certificate_error, "verify_message", "it is invalid")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise setback_of(error) from None
+        raise StorageError(
+            f"{route.url}: the server's certificate is not trusted ({distrust}). Name its "
+            "authority in SSL_CERT_FILE or, for S3, AWS_CA_BUNDLE."
+        )
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """aiohttp's own `trust_env` would work this out on a thread, for every request."""
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _tls(ca_bundle: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_bundle)
+    except OSError:
+        raise StorageError(f"{ca_bundle} holds no certificates. Check AWS_CA_BUNDLE.") from None
+
+
+def setback_of(error: BaseException) -> Setback:
+    """In our own words, since aiohttp's may quote a signed URL."""
+    if isinstance(error, TimeoutError):
+        return Setback("the server went silent")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Setback(f"the proxy answered {error.status}")
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return Setback("its name is not known")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Setback("the TLS handshake failed")
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return Setback(os.strerror(error.errno).lower())
+    return Setback("the connection broke off")

@@ -1,0 +1,1 @@
+"""The stores that are not on this machine."""

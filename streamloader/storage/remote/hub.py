@@ -1,0 +1,156 @@
+"""Files of Hugging Face datasets: hf://datasets/OWNER/NAME[@REVISION]/PATH.
+
+A revision is looked up once, and every read then names its commit, so a push changes nothing.
+"""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urljoin
+
+from yarl import URL
+
+from streamloader.storage.errors import MissingError, StorageError, read_only
+from streamloader.storage.files import File
+from streamloader.storage.http.client import Request, Transport
+from streamloader.storage.http.http_file import HttpFile
+from streamloader.storage.http.responses import Answer
+from streamloader.storage.redaction import redacted
+
+from .web import WebRoute, same_origin
+
+_URL = re.compile(
+    r"(?P<root>hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:convert|pr)/[\w.-]+|[^/]+))?)(?:/(?P<path>.*))?",
+    flags=re.DOTALL,
+)
+_NEXT_PAGE = re.compile(r'<([^>]+)>\s*;\s*rel="?next')
+_ADVICE = (
+    "Check the name. A private or gated dataset needs HF_TOKEN or `hf auth login`, from an "
+    "account that has accepted its terms."
+)
+
+Listing = dict[str, tuple[int, str]]  # the size and version at each path
+
+
+def _parse(url: str) -> re.Match[str]:
+    if match := _URL.fullmatch(url):
+        return match
+    raise StorageError(f"{redacted(url)} is not like hf://datasets/OWNER/NAME[@REVISION]/PATH.")
+
+
+def _token() -> str:
+    if token := os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN"):
+        return token.strip()
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
+    path = os.environ.get("HF_TOKEN_PATH") or f"{home}/token"
+    try:
+        return Path(os.path.expanduser(path)).read_text().strip()
+    except OSError:
+        return ""
+
+
+class _FileRoute(WebRoute):
+    """Made before the commit is known, since naming a file asks nothing of the hub."""
+
+    def pin(self, link: str) -> None:
+        self._first = self._current = Request(URL(link, encoded=True), self._first.headers)
+
+
+class HubStore:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        token = _token()
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._commits: dict[str, str] = {}
+        self._listings: dict[tuple[str, str, bool], Listing] = {}
+        self._looking = asyncio.Lock()
+
+    def file(self, url: str) -> HttpFile:
+        parts, transport = _parse(url), self._transport
+        route = _FileRoute(url, self._endpoint, self._headers, transport, _ADVICE, pinned=True)
+        identity = f"{redacted(self._endpoint)} hf://datasets/{parts['repo']}/{parts['path']}"
+        return HttpFile(url, identity, route, transport)
+
+    async def describe(self, files: Sequence[File]) -> None:
+        for file in files:
+            parts = _parse(file.url)
+            path = parts["path"] or ""
+            listing = await self._listing(parts, path.rpartition("/")[0], deep=False)
+            if path not in listing:
+                raise MissingError(f"{file.url} does not exist. Check the name and the revision.")
+            self._fill_in(file, listing)
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        parts = _parse(prefix)
+        start = parts["path"] or ""
+        listing = await self._listing(parts, start.rpartition("/")[0], deep)
+        files: list[File] = [
+            self.file(f"{parts['root']}/{path}") for path in listing if path.startswith(start)
+        ]
+        for file in files:
+            self._fill_in(file, listing)
+        return files
+
+    async def write(self, url: str, content: bytes) -> None:
+        raise read_only(url)
+
+    async def close(self) -> None:
+        pass
+
+    def _fill_in(self, file: File, listing: Listing) -> None:
+        assert isinstance(file, HttpFile) and isinstance(file.route, _FileRoute)
+        parts = _parse(file.url)
+        commit, path = self._commits[parts["root"]], quote(parts["path"])
+        file.route.pin(f"{self._base}/datasets/{parts['repo']}/resolve/{commit}/{path}")
+        file.size, file.version = listing[parts["path"]]
+
+    @property
+    def _base(self) -> str:
+        """The endpoint without any password, which travels as a header."""
+        return redacted(self._endpoint)
+
+    async def _listing(self, parts: re.Match[str], folder: str, deep: bool) -> Listing:
+        root, api = parts["root"], f"{self._endpoint}/api/datasets/{parts['repo']}"
+        async with self._looking:
+            try:
+                if root not in self._commits:
+                    revision = quote(unquote(parts["revision"] or "main"), safe="")
+                    about = await self._get(root, f"{api}/revision/{revision}?expand=sha")
+                    self._commits[root] = about[1]["sha"]
+                if (root, folder, deep) not in self._listings:
+                    link = f"{api}/tree/{self._commits[root]}/{quote(folder)}".rstrip("/")
+                    link += "?recursive=true" if deep else ""
+                    self._listings[root, folder, deep] = await self._pages(root, link)
+            except (ValueError, LookupError, TypeError):
+                pass
+            else:
+                return self._listings[root, folder, deep]
+        raise StorageError(f"{root}: {self._base} does not answer as a hub. Check HF_ENDPOINT.")
+
+    async def _pages(self, root: str, link: str) -> Listing:
+        listing: Listing = {}
+        while True:
+            try:
+                answer, entries = await self._get(root, link)
+            except MissingError:
+                if listing:
+                    raise
+                return listing
+            listing |= {e["path"]: (e["size"], e["oid"]) for e in entries if e["type"] == "file"}
+            if not (more := _NEXT_PAGE.search(answer.headers.get("link", ""))):
+                return listing
+            link = urljoin(link, more[1])
+
+    async def _get(self, root: str, link: str) -> tuple[Answer, Any]:
+        # A mirror's links to further pages may name the hub itself.
+        headers = self._headers if same_origin(URL(link), URL(self._endpoint)) else {}
+        route = WebRoute(root, link, headers, self._transport, _ADVICE)
+        answer, body = await self._transport.document(route)
+        return answer, json.loads(body)

@@ -1,0 +1,171 @@
+"""The output of shell commands: pipe:COMMAND."""
+
+import asyncio
+import contextlib
+import fcntl
+import logging
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+
+from streamloader.runtime.tasks import on_thread
+from streamloader.storage.counters import Counters
+from streamloader.storage.errors import StorageError, read_only
+from streamloader.storage.files import UNSIZED, Decision, File, Reader
+from streamloader.storage.redaction import identity, redacted, scrubbed
+from streamloader.storage.remote_file import RemoteFile
+from streamloader.storage.settings import Storage
+
+log = logging.getLogger("streamloader")
+
+_PIPE_BYTES = 2**18
+_STDERR_READ, _STDERR_SHOWN = 2**16, 1000
+
+
+class _Command:
+    """A running command, in a process group of its own so that all of it can be ended."""
+
+    def __init__(self, url: str) -> None:
+        with contextlib.ExitStack() as stack:
+            # A file, because a pipe that nobody drains would stop the command.
+            self._stderr = stack.enter_context(tempfile.TemporaryFile())
+            # The event loop's own subprocesses would fork, which a large CUDA process pays for.
+            self.process = stack.enter_context(
+                subprocess.Popen(
+                    url.removeprefix("pipe:"),
+                    shell=True,
+                    bufsize=0,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=self._stderr,
+                    start_new_session=True,
+                )
+            )
+            self._open = stack.pop_all()
+        assert self.process.stdout
+        self.output = self.process.stdout.fileno()
+        os.set_blocking(self.output, False)
+        with contextlib.suppress(OSError, AttributeError):
+            fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def complaint(self) -> str:
+        """Whole lines only, since half a secret would not be recognised."""
+        start = max(os.fstat(self._stderr.fileno()).st_size - _STDERR_READ, 0)
+        lines = os.pread(self._stderr.fileno(), _STDERR_READ, start).splitlines()
+        return b"\n".join(lines[bool(start) :]).decode(errors="replace").strip()
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def reap(self) -> None:
+        self._open.close()
+
+
+class PipeReader:
+    def __init__(self, file: "PipeFile", offset: int) -> None:
+        self._file, self._store = file, file.store
+        self._to_skip = offset
+        self._command: _Command | None = None
+        self._closed = False
+        self._failure = ""
+
+    async def read(self, size: int) -> bytearray:
+        while self._to_skip and (skipped := await self._read(min(self._to_skip, 2**20))):
+            self._to_skip -= len(skipped)
+        return await self._read(size)
+
+    async def close(self) -> None:
+        self._closed = True
+        command, self._command = self._command, None
+        if command:
+            self._store.readers.discard(self)
+            asyncio.get_running_loop().remove_reader(command.output)
+            command.kill()
+            await on_thread(command.reap)
+
+    async def _read(self, size: int) -> bytearray:
+        content, done = bytearray(size), 0
+        while done < size and not self._closed:
+            command = self._command or self._start()
+            await self._readable(command)
+            with contextlib.suppress(BlockingIOError):
+                if count := os.readv(command.output, [memoryview(content)[done:]]):
+                    done += count
+                    self._store.counters.bytes_fetched += count
+                else:
+                    await self._finish(command)
+        if self._failure:
+            raise StorageError(f"{self._file.url} {self._failure}")
+        return content if done == size else content[:done]
+
+    def _start(self) -> _Command:
+        try:
+            self._command = _Command(self._file.given_url)
+        except OSError as error:
+            raise StorageError(f"{self._file.url} cannot be started: {error.strerror}.") from None
+        self._store.counters.requests += 1
+        self._store.readers.add(self)
+        return self._command
+
+    async def _readable(self, command: _Command) -> None:
+        """A command may be riding out an outage, so it gets as long as a request's tries take."""
+        loop, settings, ready = asyncio.get_running_loop(), self._store.settings, asyncio.Event()
+        loop.add_reader(command.output, ready.set)
+        try:
+            for spell in range(1, settings.retries + 2):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(settings.timeout):
+                        await ready.wait()
+                    return
+                silence = f"has written nothing for {spell * settings.timeout:.0f} s."
+                log.warning("%s %s", self._file.url, silence)
+        finally:
+            if self._command is command:
+                loop.remove_reader(command.output)
+        self._failure = f"{silence} Run the command by hand, or raise Storage(timeout=...)."
+        await self.close()
+        raise StorageError(f"{self._file.url} {self._failure}")
+
+    async def _finish(self, command: _Command) -> None:
+        """The end of the output counts only once the command has succeeded."""
+        if status := await asyncio.to_thread(command.process.wait):
+            how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+            said = scrubbed(command.complaint(), self._file.given_url)[-_STDERR_SHOWN:]
+            self._failure = f"{how}. Run the command by hand." + (said and f" It said: {said}")
+        await self.close()
+
+
+class PipeFile(RemoteFile):
+    def __init__(self, url: str, store: "PipeStore") -> None:
+        super().__init__(url, identity(url))
+        self.store = store
+        self.size, self.seekable = UNSIZED, False
+        self.decision = Decision(False, "it is a pipe")
+
+    def stream(self, offset: int) -> Reader:
+        return PipeReader(self, offset)
+
+
+class PipeStore:
+    def __init__(self, settings: Storage, counters: Counters) -> None:
+        self.settings, self.counters = settings, counters
+        self.readers: set[PipeReader] = set()
+
+    def file(self, url: str) -> File:
+        return PipeFile(url, self)
+
+    async def describe(self, files: Sequence[File]) -> None:
+        pass
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        return []
+
+    async def write(self, url: str, content: bytes) -> None:
+        raise read_only(redacted(url))
+
+    async def close(self) -> None:
+        while self.readers:
+            await self.readers.pop().close()

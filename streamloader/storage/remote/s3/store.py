@@ -1,0 +1,152 @@
+"""Objects in S3. aiobotocore finds credentials, lists and signs; the transport moves the bytes."""
+
+import contextlib
+import importlib.util
+import os
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
+from pathlib import Path
+
+from streamloader.runtime.tasks import each
+from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
+from streamloader.storage.files import UNKNOWN, File
+from streamloader.storage.http.client import Request, Transport
+from streamloader.storage.http.http_file import HttpFile, Shortcut
+from streamloader.storage.http.responses import Answer
+from streamloader.storage.redaction import redacted
+
+from .clients import Clients, split
+from .upload import upload
+
+_LIST_FROM = 16  # objects in one folder, from which a listing is cheaper than asking for each
+_PAGE_KEYS = 1000
+
+
+class _Route:
+    pinned = False
+
+    def __init__(self, url: str, clients: Clients) -> None:
+        self.url, self.server, self._clients = url, clients.server, clients
+        self._request: Request | None = None
+        self._signed_at = 0.0
+
+    async def request(self) -> Request:
+        if self._request is None or self._clients.outdated(self._signed_at):
+            signed_at = time.monotonic()
+            self._request = await self._clients.sign(self.url)
+            self._signed_at = signed_at
+        return self._request
+
+    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+        if refusal.status not in (301, 307, 400, 401, 403):
+            return None
+        if request is self._request:
+            await self._clients.correct(self.url, refusal, self._signed_at)
+            self.start_over()
+        return await self.request()
+
+    def start_over(self) -> None:
+        self._request = None
+
+    def error(self, refusal: Answer) -> StorageError:
+        return self._clients.error(self.url, refusal)
+
+
+class S3Store:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._clients = Clients(transport)
+        self._shortcut: Shortcut | None = None
+        self._close_shortcut: Callable[[], None] = lambda: None
+
+    async def start(self, url: str) -> None:
+        await self._clients.start(url)
+        wish = self._transport.settings.transport
+        # Without TLS, the transport's own threads copy each byte once, and obstore three times.
+        if wish == "auto" and not self._clients.endpoint.startswith("https:"):
+            return
+        if wish != "aiohttp" and importlib.util.find_spec("obstore"):
+            from streamloader.storage.http.backends.obstore import ObstoreRanges
+
+            ranges = ObstoreRanges(self._clients, self._transport)
+            self._shortcut, self._close_shortcut = ranges.lead, ranges.close
+        elif wish == "obstore":
+            raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
+
+    def file(self, url: str) -> HttpFile:
+        identity = f"{redacted(self._clients.endpoint)} {url}"
+        return HttpFile(url, identity, _Route(url, self._clients), self._transport, self._shortcut)
+
+    async def describe(self, files: Sequence[File]) -> None:
+        folders = defaultdict(list)
+        for file in files:
+            if not split(file.url)[1]:
+                raise MissingError(f"{file.url} is a bucket, not an object.")
+            folders[file.url.rpartition("/")[0]].append(file)
+        for neighbours in folders.values():
+            if len(neighbours) >= _LIST_FROM:
+                with contextlib.suppress(ForbiddenError):
+                    await self._describe_by_listing(neighbours)
+        rest = [f for f in files if isinstance(f, HttpFile) and f.size == UNKNOWN]
+        await each(HttpFile.describe, rest, self._transport.flow.most)
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        files: list[File] = []
+        async for page in self._pages(prefix, **({} if deep else {"Delimiter": "/"})):
+            for url, size, version in page:
+                if not url.endswith("/"):
+                    files.append(self.file(url))
+                    files[-1].size, files[-1].version = size, version
+        return files
+
+    async def write(self, url: str, content: bytes) -> None:
+        await upload(self._clients, url, len(content), lambda at, size: content[at : at + size])
+
+    async def move_in(self, url: str, source: Path) -> None:
+        with source.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            await upload(self._clients, url, size, lambda at, n: os.pread(file.fileno(), n, at))
+
+    async def remove(self, url: str) -> None:
+        await self._clients.call("delete_object", url, Key=split(url)[1])
+
+    async def identity(self) -> tuple[str, str | None]:
+        return redacted(self._clients.endpoint), await self._clients.identity()
+
+    async def close(self) -> None:
+        self._close_shortcut()
+        await self._clients.close()
+
+    async def _describe_by_listing(self, files: list[File]) -> None:
+        """Gives up, leaving files undescribed, where they are few among many other objects."""
+        urls = sorted(file.url for file in files)
+        prefix = os.path.commonprefix(urls)  # noqa: RUF071 (an S3 prefix is not a path)
+        found = {}
+        pages_left = len(files) // _LIST_FROM
+        before_first = split(urls[0])[1][:-1]
+        start = {"StartAfter": before_first} if before_first else {}
+        async with contextlib.aclosing(self._pages(prefix, Delimiter="/", **start)) as pages:
+            async for page in pages:
+                found.update({url: (size, version) for url, size, version in page})
+                pages_left -= 1
+                if not pages_left or (page and page[-1][0] >= urls[-1]):
+                    break
+        for file in files:
+            file.size, file.version = found.get(file.url, (UNKNOWN, ""))
+
+    async def _pages(
+        self, prefix: str, **options: str
+    ) -> AsyncGenerator[list[tuple[str, int, str]], None]:
+        bucket, key = split(prefix)
+        while True:
+            page = await self._clients.call(
+                "list_objects_v2", prefix, Prefix=key, MaxKeys=_PAGE_KEYS, **options
+            )
+            yield [
+                (f"s3://{bucket}/{entry['Key']}", entry["Size"], entry.get("ETag", ""))
+                for entry in page.get("Contents", ())
+            ]
+            if not page.get("IsTruncated"):
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]

@@ -1,0 +1,48 @@
+"""Writes an S3 object in parts, so that a timeout or a retry concerns one part only."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from streamloader.runtime.tasks import each, on_thread, to_the_end
+from streamloader.storage.errors import StorageError
+
+from .clients import Clients, split
+
+PART_BYTES = 2**23
+
+_MOST_PARTS = 10_000
+_PARTS_AT_ONCE = 4
+_ABORT_SECONDS = 10.0
+
+
+async def upload(clients: Clients, url: str, size: int, read: Callable[[int, int], bytes]) -> None:
+    """`read(offset, size)` may block. The object appears only once it is whole."""
+    key = split(url)[1]
+    if size <= PART_BYTES:
+        await clients.call("put_object", url, Key=key, Body=await on_thread(read, 0, size))
+        return
+    step = max(PART_BYTES, -(-size // _MOST_PARTS))
+    begun = await clients.call("create_multipart_upload", url, Key=key)
+    about = {"Key": key, "UploadId": begun["UploadId"]}
+
+    async def send(offset: int) -> dict[str, Any]:
+        number, body = offset // step + 1, await on_thread(read, offset, step)
+        answer = await clients.call("upload_part", url, PartNumber=number, Body=body, **about)
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    async def abort() -> None:
+        """Parts that are left behind are billed for."""
+        with contextlib.suppress(StorageError, TimeoutError):
+            async with asyncio.timeout(_ABORT_SECONDS):
+                await clients.call("abort_multipart_upload", url, **about)
+
+    try:
+        parts = await each(send, range(0, size, step), _PARTS_AT_ONCE)
+        await clients.call(
+            "complete_multipart_upload", url, MultipartUpload={"Parts": parts}, **about
+        )
+    except BaseException:
+        await to_the_end(abort())
+        raise

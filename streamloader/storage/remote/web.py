@@ -1,0 +1,126 @@
+"""Files at http:// and https:// URLs."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
+
+from yarl import URL
+
+from streamloader.runtime.tasks import each
+from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, read_only
+from streamloader.storage.files import File
+from streamloader.storage.http.client import Request, Transport
+from streamloader.storage.http.http_file import HttpFile
+from streamloader.storage.http.responses import Answer
+from streamloader.storage.redaction import identity, redacted
+from streamloader.storage.urls import WEB
+
+_PRINTABLE = "".join(map(chr, range(33, 127)))
+_EXPIRED = (400, 401, 403, 404, 410)  # what content networks say of a link that is too old
+
+_ADVICE = "Check that a signed link has not expired, and any token in Storage(headers=...)."
+
+
+def _request(url: str, headers: Mapping[str, str]) -> Request | None:
+    """Quotes only what cannot be sent, since a signature covers the URL as it is written."""
+    try:
+        parts = urlsplit(url)
+        user, _, host = parts.netloc.rpartition("@")
+        path, query = (quote(part, _PRINTABLE) for part in (parts.path, parts.query))
+        host = host if host.isascii() else host.encode("idna").decode()
+        link = URL(urlunsplit((parts.scheme, host, path, query, "")), encoded=True)
+        if link.scheme not in WEB or not link.host or not link.port:
+            return None
+    except ValueError:
+        return None
+    if user:
+        pair = unquote_to_bytes(user if ":" in user else f"{user}:")
+        headers = {
+            name: value for name, value in headers.items() if name.lower() != "authorization"
+        }
+        headers["Authorization"] = "Basic " + base64.b64encode(pair).decode()
+    return Request(link, headers)
+
+
+def same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+class WebRoute:
+    """Remembers where redirects led, and goes back to the first URL when that link fails."""
+
+    def __init__(
+        self,
+        url: str,
+        link: str,
+        headers: Mapping[str, str],
+        transport: Transport,
+        advice: str = _ADVICE,
+        pinned: bool = False,
+    ) -> None:
+        first = _request(link, headers)
+        if first is None:
+            raise StorageError(f"{url} leads to no valid HTTP address. Check its host and port.")
+        self.url, self.pinned, self._advice = url, pinned, advice
+        self.server = transport.server(first.url)
+        self._first = self._current = first
+
+    async def request(self) -> Request:
+        return self._current
+
+    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+        if refusal.location:
+            try:
+                target = _request(urljoin(str(request.url), refusal.location), {})
+            except ValueError:
+                return None
+            if target is None:
+                return None
+            if same_origin(target.url, self._first.url):
+                target = Request(target.url, self._first.headers)
+            self._current = target
+        elif refusal.status in _EXPIRED and request is not self._first:
+            self.start_over()
+        else:
+            return None
+        return self._current
+
+    def start_over(self) -> None:
+        self._current = self._first
+
+    def error(self, refusal: Answer) -> StorageError:
+        self.start_over()
+        url, status = self.url, refusal.status
+        if refusal.location:
+            return StorageError(f"{url} redirects in circles, or to no HTTP address. Check it.")
+        if status in (404, 410):
+            return MissingError(f"{url} does not exist ({status}). Check the name.")
+        if status in (401, 403):
+            return ForbiddenError(f"{url} is refused ({status}). {self._advice}")
+        return StorageError(f"{url} is refused ({status}). Check the URL and any proxy.")
+
+
+class WebStore:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def file(self, url: str) -> File:
+        transport = self._transport
+        route = WebRoute(redacted(url), url, transport.settings.headers or {}, transport)
+        return HttpFile(url, identity(url), route, transport)
+
+    async def describe(self, files: Sequence[File]) -> None:
+        ours = [file for file in files if isinstance(file, HttpFile)]
+        await each(HttpFile.describe, ours, self._transport.flow.most)
+
+    async def under(self, prefix: str, deep: bool) -> list[File]:
+        raise StorageError(
+            f"{redacted(prefix)} cannot be listed, as HTTP has no folders or globs. Name the "
+            "files with braces, as in train-{0000..0099}.tar."
+        )
+
+    async def write(self, url: str, content: bytes) -> None:
+        raise read_only(redacted(url))
+
+    async def close(self) -> None:
+        pass

@@ -1,1 +1,0 @@
-"""Datasets other than shards, their fields, and the promises that all datasets keep."""

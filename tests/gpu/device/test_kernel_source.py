@@ -1,0 +1,64 @@
+"""The kernels' text compiles for a card, and its structs are the ones that Python fills in."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from rig.host import build
+from streamloader.gpu.device import kernels
+from streamloader.gpu.jpeg import records
+
+# Each numpy field, and the members that it spans.
+STRUCTS = {
+    "File": (records.FILE, {}),
+    "Framing": (records.FRAMING, {}),
+    "Axis": (records.AXIS, {}),
+    "Header": (
+        records.HEADER,
+        {
+            "size": ("width", "height"),
+            "mcu_size": ("mcu_width", "mcu_height"),
+            "mcus": ("mcus_across", "mcus_down"),
+        },
+    ),
+    "Job": (records.JOB, {"axes": ("x", "y"), "regions": records.REGIONS}),
+}
+
+
+def test_records_match_the_structs():
+    facts = [
+        f"MAX_STREAM_THREADS == {records.MAX_STREAM_THREADS}",
+        f"MAX_SCANS * WARP_THREADS == {records.PROGRESSIVE_THREADS}",
+        f"OK == {records.OK}",
+        *(f"{crop} == {number}" for number, crop in enumerate(records.CROPS)),
+    ]
+    for struct, (dtype, spans) in STRUCTS.items():
+        facts.append(f"sizeof({struct}) == {dtype.itemsize}")
+        for name, (kind, offset) in dtype.fields.items():
+            members = spans.get(name, (name,))
+            size = kind.itemsize // len(members)
+            for place, member in enumerate(members):
+                facts.append(f"offsetof({struct}, {member}) == {offset + place * size}")
+                facts.append(f"sizeof({struct}::{member}) == {size}")
+    text = f'#include "cuda_on_host.h"\n{kernels.source()}\n'
+    text += "".join(f'static_assert({fact}, "{fact}");\n' for fact in facts)
+    command = [*build.COMPILER, "-std=c++17", "-fsyntax-only", f"-I{build.HERE}", "-xc++", "-"]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_stage_is_in_the_source():
+    for path in kernels.ROOT.rglob("*.cu"):
+        assert set() < set(kernels.names(path.read_text())) <= set(kernels.names(kernels.source()))
+    assert "#include" not in kernels.source()
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_compiles_it_without_a_warning(tmp_path):
+    (tmp_path / "all.cu").write_text(kernels.source())
+    command = "nvcc --std=c++17 --fmad=false -arch=sm_80 -Werror all-warnings -cubin all.cu"
+    done = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    compiled = (tmp_path / "all.cubin").read_bytes()
+    assert all(f".text.{name}\0".encode() in compiled for name in kernels.names(kernels.source()))

@@ -1,1 +1,0 @@
-"""`sl.Image` and `sl.Mask`, against plain Pillow calls."""

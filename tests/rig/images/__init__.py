@@ -1,0 +1,1 @@
+"""Makes and damages pictures, and holds the kernels against plain Pillow calls."""

@@ -1,0 +1,60 @@
+"""What test_sanitizers.py runs in a process that has the sanitizers' runtime preloaded.
+
+Each file is a batch of its own, so that every one of its regions is a separate allocation.
+"""
+
+import itertools
+
+from rig.host import build
+from streamloader.fields.field import Image
+from streamloader.gpu.device import kernels
+
+from . import damage, jpegs
+from .devices import host_device
+from .reference import check
+
+FIELDS = (
+    *damage.FIELDS,
+    Image("jpg", size=(9, 30), resize=11, interpolation="bicubic", mode="L", dtype="float16"),
+    Image("jpg", size=(3, 1), crop=None, interpolation="bicubic", dtype="float32"),
+)
+
+
+def sound_files():
+    sizes = (1, 1), (3, 17), (16, 16), (33, 2), (70, 41)
+    cases = list(itertools.product(jpegs.SAMPLINGS.values(), sizes))
+    files = [jpegs.synthetic(n, *size, kind, n % 3) for n, (kind, size) in enumerate(cases)]
+    files += [jpegs.saved(0, 400, 300, quality=98), jpegs.saved(0, 1, 3000)]
+    files += [jpegs.saved(0, *size, progressive=True, quality=98) for size in sizes[::2]]
+    with host_device(flags=build.SANITIZED) as device:
+        for seed, (file, field) in enumerate(itertools.product(files, FIELDS)):
+            check(device, [file], field, seed=seed)
+
+
+def damaged_files(count=100, first_seed=0):
+    files = [file for kind in damage.KINDS for file in damage.damaged(kind, first_seed, count)]
+    # Every way for the segments that the kernels look inside to end the file.
+    described = damage.sound_files()[-1]
+    for marker, start, end in jpegs.segments(described):
+        body = described[start + 4 : end]
+        files += [b"\xff\xd8" + jpegs.segment(marker, body[:n]) for n in range(len(body))[:70]]
+    with host_device(flags=build.SANITIZED) as device:
+        for seed, file in enumerate(files, first_seed):
+            damage.check_damaged(device, [file], damage.FIELDS[seed % len(damage.FIELDS)], seed)
+
+
+def _spoil(right, wrong):
+    source = kernels.source()
+    assert right in source
+    kernels.source = lambda: source.replace(right, wrong)
+
+
+def with_a_region_too_small():
+    _spoil("header.blocks_per_mcu * BLOCK_BYTES);", "header.blocks_per_mcu * (BLOCK_BYTES - 16));")
+    sound_files()
+
+
+def with_misaligned_regions():
+    _spoil("REGION_ALIGNMENT = sizeof(Bytes16)", "REGION_ALIGNMENT = 17")
+    with host_device(flags=build.SANITIZED) as device:
+        check(device, [jpegs.saved(0, 8, 8)] * 2, Image("jpg"))
