@@ -10,8 +10,8 @@ import numpy as np
 
 from streamloader.order import mixing
 from streamloader.pipeline.stats import Meter
-from streamloader.reading.memory import Supply
-from streamloader.runtime.tasks import to_the_end
+from streamloader.reading.memory import FetchBuffers
+from streamloader.runtime.tasks import finish_despite_cancel
 from streamloader.samples.table import Samples
 from streamloader.stages.sample_stages import SampleStages
 
@@ -46,7 +46,7 @@ Draws = AsyncGenerator[Draw, None]
 class _Streams:
     """The sources' streams, as one."""
 
-    def __init__(self, plan: Plan, supplies: Sequence[Supply], progress: Progress) -> None:
+    def __init__(self, plan: Plan, supplies: Sequence[FetchBuffers], progress: Progress) -> None:
         self._weights, self.row = plan.weights, progress.row
         self.each = [
             source.stream(position, plan.endless, supply)
@@ -70,12 +70,12 @@ class _Streams:
         return [Samples.joined(parts)[np.argsort(np.argsort(owners, kind="stable"))]]
 
     async def close(self) -> None:
-        await to_the_end(asyncio.gather(*(stream.close() for stream in self.each)))
+        await finish_despite_cancel(asyncio.gather(*(stream.close() for stream in self.each)))
 
 
 class Drawer:
     def __init__(
-        self, plan: Plan, supplies: Sequence[Supply], stages: SampleStages, meter: Meter
+        self, plan: Plan, supplies: Sequence[FetchBuffers], stages: SampleStages, meter: Meter
     ) -> None:
         self._plan, self._supplies, self._stages, self._meter = plan, supplies, stages, meter
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamloader.formats.index import Page
 from streamloader.order.streamed import Piece
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.shards.stream.shard_bytes import TURN_BYTES
 from streamloader.sources.shards.stream.shard_stream import Place, ShardStream
@@ -94,5 +94,5 @@ async def _fetched(shard: File, samples: list[Places]) -> list[tuple[bytes, dict
         data = memoryview(await read(shard, start, sum(run[-1]) - start))
         contents.update({(at, size): bytes(data[at - start :][:size]) for at, size in run})
 
-    await each(fetch, runs, _READS_AHEAD)
+    await map_limited(fetch, runs, _READS_AHEAD)
     return [(key, {name: contents[s] for name, s in members.items()}) for key, members in samples]

@@ -9,7 +9,7 @@ import PIL.Image
 
 from streamloader.fields.field import Image
 from streamloader.fields.image import geometry, kernel_images, pixels
-from streamloader.gpu.image.jpeg_batch import JpegBatch, Lane
+from streamloader.gpu.image.jpeg_batch import JpegBatch, StreamContext
 from streamloader.order.hashing import hashed
 
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -28,13 +28,13 @@ _FIELDS = (
 
 
 def on_gpu() -> list[str]:
-    from streamloader.gpu.device.stream_context import lone_lane
+    from streamloader.gpu.device.stream_context import lone_context
 
-    with contextlib.closing(lone_lane()) as lane:
+    with contextlib.closing(lone_context()) as lane:
         return faults(lane)
 
 
-def faults(lane: Lane) -> list[str]:
+def faults(lane: StreamContext) -> list[str]:
     files = [_jpeg(number, *kind) for number, kind in enumerate(_KINDS.values())]
     sizes = np.array([len(file) for file in files], np.int64)
     staged = np.frombuffer(b"".join(files), np.uint8)

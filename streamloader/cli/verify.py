@@ -12,7 +12,7 @@ import typer
 from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.index import stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -85,7 +85,7 @@ async def verify(
             contextlib.closing(members.Decoder()) as decoder,
         ):
             checker = _Checker(decoder if decode else None, advance)
-            results = await each(check, range(len(shards)), jobs)
+            results = await map_limited(check, range(len(shards)), jobs)
     _report(list(zip(shards, results, strict=True)), missing, decoder if decode else None, as_json)
 
 

@@ -9,7 +9,7 @@ import sys
 from streamloader.pipeline.settings import Settings
 from streamloader.runtime.machine import cores, local_rank
 
-from .device import Backend
+from .device import Device
 
 log = logging.getLogger("streamloader")
 
@@ -39,13 +39,13 @@ def driver_version() -> int | None:
     return version.value // 1000 or None
 
 
-def make_backend(settings: Settings, current: int) -> Backend:
+def make_backend(settings: Settings, current: int) -> Device:
     """Blocks, for imports. `current` is the `framework_device` of the trainer's thread."""
-    from .cpu import CpuBackend
+    from .cpu import CpuDevice
 
     device, output = settings.device, settings.output
     if device == "cpu":
-        return CpuBackend(output, cores())
+        return CpuDevice(output, cores())
     count, why_not = count_gpus(output)
     if not count:
         if device != "auto" or output == "cupy":
@@ -54,9 +54,9 @@ def make_backend(settings: Settings, current: int) -> Backend:
         unused_card = driver_version() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
         level = logging.WARNING if unused_card else logging.INFO
         log.log(level, 'device="auto" chose the CPU: %s.', why_not)
-        return CpuBackend(output, cores())
+        return CpuDevice(output, cores())
 
-    from .cuda import CudaBackend
+    from .cuda import CudaDevice
 
     # Device 0 is also what a framework reports when nobody has chosen one.
     number = int(device[len("cuda:") :]) if ":" in device else current or local_rank() % count
@@ -64,7 +64,7 @@ def make_backend(settings: Settings, current: int) -> Backend:
         raise RuntimeError(f'device="{device}" cannot be had: the last GPU is cuda:{count - 1}.')
     if device == "auto":
         log.info('device="auto" chose cuda:%d.', number)
-    return CudaBackend(number, settings, cores())
+    return CudaDevice(number, settings, cores())
 
 
 def count_gpus(output: str) -> tuple[int, str]:

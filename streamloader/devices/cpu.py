@@ -18,10 +18,10 @@ from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults
 
 from . import frameworks
-from .device import Part
+from .device import BatchSlots
 
 
-class CpuBackend:
+class CpuDevice:
     """Keeps nothing for a batch, so it is its own workbench."""
 
     name = "cpu"
@@ -38,7 +38,7 @@ class CpuBackend:
         self.pillow = PillowPool(threads)
         self.counts: Counter[str] = Counter()
 
-    def workbench(self, batches: int) -> AbstractContextManager["CpuBackend"]:
+    def workbench(self, batches: int) -> AbstractContextManager["CpuDevice"]:
         return contextlib.nullcontext(self)
 
     def mark(self, stage: str) -> AbstractContextManager[object]:
@@ -50,7 +50,7 @@ class CpuBackend:
     def close(self) -> None:
         pass
 
-    def canvas(self, field: Image, parts: Sequence[Part]) -> "_Canvas":
+    def canvas(self, field: Image, parts: Sequence[BatchSlots]) -> "_Canvas":
         return _Canvas(self, field, parts)
 
     def holds(self, column: Any) -> bool:
@@ -97,7 +97,7 @@ class CpuBackend:
 
 
 class _Canvas:
-    def __init__(self, backend: CpuBackend, field: Image, parts: Sequence[Part]) -> None:
+    def __init__(self, backend: CpuDevice, field: Image, parts: Sequence[BatchSlots]) -> None:
         self._backend, self._field = backend, field
         self._loose = Slots(sum(part.length for part in parts))
         self._stacks: list[NDArray[Any]] = []
@@ -115,7 +115,7 @@ class _Canvas:
             self._loose.put(slots[rows], [picture.values for picture in pictures])
         return sizes, faults
 
-    def cut(self, part: Part) -> Any:
+    def cut(self, part: BatchSlots) -> Any:
         typed, dtype = self._backend.typed, self._field.dtype
         if not self._stacks:
             return [typed(image, dtype) for image in self._loose.cut(part)]

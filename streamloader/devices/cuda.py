@@ -17,7 +17,7 @@ from streamloader.fields.image.cuda_canvas import CudaCanvas
 from streamloader.fields.image.pillow_pool import PillowPool
 from streamloader.gpu.device import kernels
 from streamloader.gpu.device.pack import pack
-from streamloader.gpu.device.stream_context import CudaLane, load_kernels
+from streamloader.gpu.device.stream_context import CudaStreamContext, load_kernels
 from streamloader.gpu.device.uploader import Uploader
 from streamloader.gpu.image.normalise import normalise
 from streamloader.gpu.output import arrays, handoff, small_arrays
@@ -26,7 +26,7 @@ from streamloader.pipeline.settings import Settings
 from streamloader.runtime.threads import Threads
 
 from . import frameworks
-from .device import Part
+from .device import BatchSlots
 
 _MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
@@ -35,7 +35,7 @@ _NVTX_COLOUR = 0xFF2A78D6
 _KERNELS = ((Image, kernels.in_folders("jpeg", "image")), (Array, kernels.in_folders("device")))
 
 
-class CudaBackend:
+class CudaDevice:
     lanes = 3
     samples_together = 2048
 
@@ -53,7 +53,7 @@ class CudaBackend:
             self.prefetch_bytes = cupy.cuda.runtime.memGetInfo()[1] // _PREFETCH_SHARE
             self.pool = handoff.OutputPool(device, self.prefetch_bytes)
             uploader = Uploader(device, self._copiers, copiers) if needed else None
-            self._idle = deque(CudaLane(uploader) for _ in range(self.lanes))
+            self._idle = deque(CudaStreamContext(uploader) for _ in range(self.lanes))
             for stages in needed:
                 load_kernels(stages, device)
 
@@ -96,7 +96,7 @@ class _Range:
 
 
 class _Workbench:
-    def __init__(self, backend: CudaBackend, lane: CudaLane, batches: int) -> None:
+    def __init__(self, backend: CudaDevice, lane: CudaStreamContext, batches: int) -> None:
         self.lane, self.pillow, self.counts = lane, backend.pillow, backend.counts
         self._pool, self._device, self._torch = backend.pool, backend.device, backend.torch
         settings = backend.settings
@@ -104,9 +104,9 @@ class _Workbench:
         self.converts = settings.output in ("numpy", "jax", "torch")
         self._uploads = settings.works_on_device or settings.output not in ("numpy", "jax")
         self._leases: list[weakref.ref[handoff.Lease]] = []  # of the batch being finished
-        self.tray = small_arrays.Tray(lane, backend.pool, batches)
+        self.tray = small_arrays.SmallArrayPacker(lane, backend.pool, batches)
 
-    def canvas(self, field: Image, parts: Sequence[Part]) -> CudaCanvas:
+    def canvas(self, field: Image, parts: Sequence[BatchSlots]) -> CudaCanvas:
         return CudaCanvas(self, field, parts)
 
     def lease(self, size: int) -> handoff.Lease:

@@ -14,7 +14,7 @@ from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults, Samples
 
 
-class Part(NamedTuple):
+class BatchSlots(NamedTuple):
     """One batch's slots, among those of all the batches that are being made together."""
 
     number: int
@@ -28,13 +28,13 @@ class Part(NamedTuple):
         return self.start + np.minimum(np.arange(self.length), self.samples - 1)
 
 
-class Column(Protocol):
+class ColumnBuilder(Protocol):
     """One field's values in the making."""
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
         """Decodes each sample into its slot. A slot that failed may be filled again."""
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         """A batch's column, and any that go with it, once all its slots are filled."""
 
 
@@ -44,10 +44,10 @@ class Canvas(Protocol):
     def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
         """Also gives each image's own (width, height)."""
 
-    def cut(self, part: Part) -> Any: ...
+    def cut(self, part: BatchSlots) -> Any: ...
 
 
-class Workbench(Protocol):
+class DeviceContext(Protocol):
     """For the batches that one thread is making together.
 
     Its *working arrays* are what `OnDevice` sees: PyTorch's, or else the device's own kind.
@@ -56,7 +56,7 @@ class Workbench(Protocol):
     pillow: PillowPool
     converts: bool  # whether `export` does anything
 
-    def canvas(self, field: Image, parts: Sequence[Part]) -> Canvas: ...
+    def canvas(self, field: Image, parts: Sequence[BatchSlots]) -> Canvas: ...
 
     def holds(self, column: Any) -> bool:
         """Whether a column is out of the host's reach."""
@@ -79,14 +79,14 @@ class Workbench(Protocol):
         """What to call on the trainer's thread, as the batch last cut becomes the trainer's."""
 
 
-class Backend(Protocol):
+class Device(Protocol):
     name: str
     lanes: int  # how many threads are worth making batches on
     counts: Counter[str]  # for `stats`
     samples_together: int  # under load, a lane makes batches with up to so many in one go
     prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
 
-    def workbench(self, batches: int) -> AbstractContextManager[Workbench]:
+    def workbench(self, batches: int) -> AbstractContextManager[DeviceContext]:
         """When the block ends, every array is ready to read."""
 
     def mark(self, stage: str) -> AbstractContextManager[object]:

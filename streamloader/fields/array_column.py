@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.devices.device import Part
+from streamloader.devices.device import BatchSlots
 from streamloader.formats import npy
 from streamloader.order.hashing import Ints
 from streamloader.runtime.errors import DataError
@@ -88,7 +88,7 @@ class ArrayColumn:
         self._kinds[slots], self._addresses[slots] = kinds[models], starts + shifts[models]
         return faults
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         slots, known = part.rows, list(self._layouts)
         if len(known) == 1:
             layouts, owners, kinds = known, [part.start], np.zeros(part.length, np.int64)

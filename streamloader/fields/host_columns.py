@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.devices.device import Part
+from streamloader.devices.device import BatchSlots
 from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults, Samples, sample_name
 from streamloader.stages.collation import collated, is_array
@@ -28,7 +28,7 @@ class Slots:
             for slot, value in zip(slots.tolist(), new, strict=True):
                 self._values[slot] = value
 
-    def cut(self, part: Part) -> list[Any]:
+    def cut(self, part: BatchSlots) -> list[Any]:
         """Padding is copied, so that no two slots share a value that can be changed."""
         real = self._values[part.start : part.start + part.samples]
         if part.length == part.samples:
@@ -45,7 +45,7 @@ class LightColumn:
         self._slots.put(slots, new)
         return faults
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         return {self._name: self._slots.cut(part)}
 
 
@@ -67,7 +67,7 @@ class IntColumn:
             self._numbers[slots] = numbers
         return faults
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         if part.samples < part.length:
             return {self._name: self._numbers[part.rows]}
         return {self._name: self._numbers[part.start : part.start + part.length].copy()}
@@ -83,7 +83,7 @@ class PackedColumn:
         self._slots.put(slots, samples.contents(selector(self._field)))
         return {}
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         contents = self._slots.cut(part)
         return {
             self._name: np.frombuffer(bytearray().join(contents), np.uint8),
@@ -105,7 +105,7 @@ class RawColumns:
             column.put(slots, found.get(extension) or [None] * len(slots))
         return {}
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         columns = {}
         for name in sorted(self._columns):
             column = self._columns[name].cut(part)
@@ -127,7 +127,7 @@ class MappedColumns:
         self._slots.put(slots, [detail.values for detail in samples.detail.tolist()])
         return {}
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         def name_of(row: int) -> str:
             slot = part.rows[row]
             return sample_name(self._urls[slot], self._keys[slot])

@@ -80,7 +80,7 @@ class Order:
         cycles, cards = divmod(drawn, self.samples)
         return Position(position.cycle + cycles, ((seats, cards),) if cards else ())
 
-    def hand(self, position: Position, seats: int, rank: int) -> "Hand":
+    def hand(self, position: Position, seats: int, rank: int) -> "RankOrder":
         """What `rank` draws from `position` on, to the end of the pass that it next draws from."""
         position = self.advance(position, seats, rank)
         deals, card = position.deals, 0
@@ -90,7 +90,9 @@ class Order:
         drawn = 0
         for earlier_seats, count in deals:
             deal, drawn = _Deal(self, position.cycle, earlier_seats, deal, drawn), count
-        return Hand(_Deal(self, position.cycle, seats, deal, drawn), card % seats, card // seats)
+        return RankOrder(
+            _Deal(self, position.cycle, seats, deal, drawn), card % seats, card // seats
+        )
 
 
 def _block(order: Order, window: int, each: int) -> int:
@@ -190,7 +192,7 @@ class _Deal:
         return np.asarray((pieces * length + within + key(self.seed, "turn") % samples) % samples)
 
 
-class Hand:
+class RankOrder:
     """One seat's part of one pass, of which the first `delivered` are gone."""
 
     def __init__(self, deal: _Deal, seat: int, delivered: int) -> None:

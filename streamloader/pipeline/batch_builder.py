@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from streamloader.devices.device import Column, Part, Workbench
+from streamloader.devices.device import BatchSlots, ColumnBuilder, DeviceContext
 from streamloader.fields.array_column import ArrayColumn, Uploader
 from streamloader.fields.field import Array, Bytes, Field, Image, Int, Mask, is_heavy, selector
 from streamloader.fields.host_columns import (
@@ -28,16 +28,20 @@ from streamloader.stages.kinds import MapBatch
 from .settings import Settings
 
 
-class Sheet:
+class BatchBuilder:
     def __init__(
-        self, bench: Workbench, settings: Settings, extensions: Sequence[str], parts: Sequence[Part]
+        self,
+        bench: DeviceContext,
+        settings: Settings,
+        extensions: Sequence[str],
+        parts: Sequence[BatchSlots],
     ) -> None:
         self.bench, self._settings = bench, settings
         count = sum(part.length for part in parts)
         self._keys, self._urls = Slots(count), Slots(count)
         fields = settings.fields or {}
         # Light columns come first, so that no image is decoded for a sample with a bad label.
-        self._light: list[Column] = []
+        self._light: list[ColumnBuilder] = []
         if settings.maps:
             self._light = [MappedColumns(fields, count, settings.batch_size is not None)]
         elif not fields:
@@ -53,7 +57,7 @@ class Sheet:
             for name, field in fields.items()
             if isinstance(field, Image)
         }
-        self._heavy: dict[str, Column] = dict(pictures)
+        self._heavy: dict[str, ColumnBuilder] = dict(pictures)
         for name, field in fields.items():
             if isinstance(field, Mask):
                 self._heavy[name] = MaskColumn(
@@ -92,13 +96,13 @@ class Sheet:
                 drop(column.fill(slots, members))
         return faults
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         made: dict[str, Any] = {}
         for column in [*self._light, *self._heavy.values()]:
             made |= column.cut(part)
         return {name: made[name] for name in self._settings.fields or () if name in made} | made
 
-    def names(self, part: Part) -> dict[str, Any]:
+    def names(self, part: BatchSlots) -> dict[str, Any]:
         """Only if the settings ask for metadata."""
         return {"__key__": self._keys.cut(part), "__url__": self._urls.cut(part)}
 
@@ -113,7 +117,7 @@ class Sheet:
         return samples, faults
 
 
-def _uploader(bench: Workbench, settings: Settings) -> Uploader | None:
+def _uploader(bench: DeviceContext, settings: Settings) -> Uploader | None:
     """None where arrays must stay on the host, as they must for a `MapBatch` to see them."""
     on_host = any(isinstance(stage, MapBatch) for stage in settings.stages)
     return bench if not on_host and isinstance(bench, Uploader) else None

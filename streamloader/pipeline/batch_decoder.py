@@ -8,7 +8,7 @@ import numpy as np
 
 from streamloader.batching.epoch_reader import Draw, singles
 from streamloader.batching.plan import Plan, Progress
-from streamloader.devices.device import Backend, Part
+from streamloader.devices.device import BatchSlots, Device
 from streamloader.fields import values
 from streamloader.order.hashing import key
 from streamloader.runtime.errors import DataError
@@ -18,8 +18,8 @@ from streamloader.stages.collation import KindWatch, is_array
 from streamloader.stages.sample_stages import SampleStages
 
 from . import groups as handout
-from .batch_builder import Sheet
-from .groups import Finish, Handout, Sample
+from .batch_builder import BatchBuilder
+from .groups import Finish, GroupIterator, Sample
 from .stats import Meter
 
 _FEWEST_SPARES = 16
@@ -34,7 +34,7 @@ _MAPPED_RUN_BYTES = 2**26  # these take no memory of ours
 class Made:
     """A finished batch or run, and what delivering it means. An epoch's end may have neither."""
 
-    batch: dict[str, Any] | Handout | None
+    batch: dict[str, Any] | GroupIterator | None
     after: Progress
     hand_over: Callable[[], None] | None  # to call on the trainer's thread
     samples: int
@@ -43,11 +43,11 @@ class Made:
     skips: Sequence[Exception]
 
 
-class Maker:
+class BatchDecoder:
     def __init__(
         self,
         plan: Plan,
-        backend: Backend,
+        backend: Device,
         stages: SampleStages,
         meter: Meter,
         fetch_spares: Callable[[int, int], Samples | None],
@@ -88,7 +88,7 @@ class Maker:
             return self._batches(draws, samples, waiting)
         with self._meter.busy("decode", waiting):
             if contents := self._contents(samples):
-                whole = Handout(*contents, samples.size, run.steps)
+                whole = GroupIterator(*contents, samples.size, run.steps)
                 return [Made(whole, run.after, None, run.real, 0, run.wraps, run.skips)]
         return self._batches(singles(run), samples, waiting)
 
@@ -111,9 +111,9 @@ class Maker:
                 return None
             handout.add_values(dicts, seen, fields or ())
             return dicts, None
-        part = Part(0, 0, count, count)
+        part = BatchSlots(0, 0, count, count)
         with self._backend.workbench(1) as bench:
-            sheet = Sheet(bench, self._settings, (), [part])
+            sheet = BatchBuilder(bench, self._settings, (), [part])
             if sheet.fill(np.arange(count), samples):
                 return None
             columns = sheet.cut(part)
@@ -130,11 +130,11 @@ class Maker:
         for number, draw in enumerate(draws):
             count = len(draw.samples or ())
             padded = count and self._settings.last_batch == "pad"
-            parts.append(Part(number, start, count, self._settings.rows if padded else count))
+            parts.append(BatchSlots(number, start, count, self._settings.rows if padded else count))
             start += parts[-1].length
         results: list[Made | Exception] = []
         with self._backend.workbench(len(parts)) as bench:
-            sheet = Sheet(bench, self._settings, self._extensions, parts)
+            sheet = BatchBuilder(bench, self._settings, self._extensions, parts)
             faults: Faults = {}
             if samples is not None:
                 slots = np.arange(start)
@@ -149,7 +149,7 @@ class Maker:
                 results.append(error)
         return results
 
-    def _finish(self, sheet: Sheet, draw: Draw, part: Part, faults: Faults) -> Made:
+    def _finish(self, sheet: BatchBuilder, draw: Draw, part: BatchSlots, faults: Faults) -> Made:
         if draw.samples is None:
             return Made(None, draw.after, None, 0, 0, draw.wraps, draw.skips)
         bad = sorted(slot for slot in faults if 0 <= slot - part.start < part.samples)
@@ -180,7 +180,9 @@ class Maker:
             if self._settings.on_error == "raise" or not isinstance(fault, DataError):
                 raise fault
 
-    def _substitute(self, sheet: Sheet, draw: Draw, part: Part, bad: list[int], seed: int) -> bool:
+    def _substitute(
+        self, sheet: BatchBuilder, draw: Draw, part: BatchSlots, bad: list[int], seed: int
+    ) -> bool:
         """Fills the slots `bad` with good samples. False if there are none to be had."""
         assert draw.samples is not None
         good = [_without(draw.samples, [slot - part.start for slot in bad])]
@@ -195,7 +197,7 @@ class Maker:
         twins = Samples.joined(good)
         return bool(twins) and not self._fill(sheet, bad, twins[np.arange(len(bad)) % len(twins)])
 
-    def _fill(self, sheet: Sheet, slots: list[int], samples: Samples) -> list[int]:
+    def _fill(self, sheet: BatchBuilder, slots: list[int], samples: Samples) -> list[int]:
         samples = self._stages.finish(samples)
         with self._meter.busy("decode"):
             faults = sheet.fill(np.array(slots), samples)

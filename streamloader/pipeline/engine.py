@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from streamloader.batching.epoch_reader import Drawer
 from streamloader.batching.plan import Plan, Progress
 from streamloader.devices.choice import make_backend
-from streamloader.devices.device import Backend
+from streamloader.devices.device import Device
 from streamloader.order.hashing import key
 from streamloader.reading import memory
 from streamloader.runtime.loop_thread import CLOSED, LoopThread
 from streamloader.runtime.ranks import Ranks
-from streamloader.runtime.tasks import together
+from streamloader.runtime.tasks import gather_or_cancel
 from streamloader.runtime.threads import Threads
 from streamloader.samples.table import Samples
 from streamloader.sources.source import Context, Dataset, Source
 from streamloader.stages.sample_stages import SampleStages
 from streamloader.storage.stores import Stores
 
-from .batch_decoder import Maker
+from .batch_decoder import BatchDecoder
 from .prefetcher import Lanes, Run
 from .settings import Settings
 from .stats import Meter
@@ -36,11 +36,11 @@ _PAUSE = 0.06
 
 
 @dataclass(frozen=True)
-class Outfit:
+class PipelineParts:
     """What batches are made with."""
 
-    backend: Backend
-    allotment: memory.Allotment
+    backend: Device
+    allotment: memory.MemoryPlan
     drawer: Drawer
     lanes: Lanes
 
@@ -53,10 +53,10 @@ class Engine:
         self._meter = meter
         self.stores = Stores(settings.storage)
         self.plan: Plan | None = None
-        self.outfit: Outfit | None = None
+        self.outfit: PipelineParts | None = None
         self._preparing = asyncio.Lock()
         self._sources: list[Source] = []
-        self._backend: asyncio.Future[Backend] | None = None
+        self._backend: asyncio.Future[Device] | None = None
         self._pools: list[memory.BufferPool] = []
         self._lanes: Threads | None = None
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
@@ -71,7 +71,9 @@ class Engine:
             if plan is None or (modes and list(modes) != [source.mode for source in plan.sources]):
                 count = len(self._parts)
                 wishes = modes if modes and len(modes) == count else [None] * count
-                sources = await together(self._open(n, wish) for n, wish in enumerate(wishes))
+                sources = await gather_or_cancel(
+                    self._open(n, wish) for n, wish in enumerate(wishes)
+                )
                 weights = [weight for _, weight in self._parts]
                 plan = Plan(sources, weights, self._settings, self._ranks)
                 if modes is None:
@@ -82,7 +84,7 @@ class Engine:
         if plan is not self.plan:
             self.plan, self.outfit = plan, None
 
-    async def prepare(self, current_device: int) -> Outfit:
+    async def prepare(self, current_device: int) -> PipelineParts:
         """Opens the data and starts the device, side by side."""
         if self._backend is None:
             self._backend = asyncio.get_running_loop().run_in_executor(
@@ -95,7 +97,7 @@ class Engine:
             self.outfit = self._equip(plan, backend)
         return self.outfit
 
-    def start(self, outfit: Outfit, progress: Progress, onward: bool) -> Run:
+    def start(self, outfit: PipelineParts, progress: Progress, onward: bool) -> Run:
         draws = outfit.drawer.draws(progress, onward, outfit.lanes.longest_run)
         run = Run(self.thread, outfit.lanes, draws)
         self._runs.add(run)
@@ -110,7 +112,7 @@ class Engine:
         self._sources.append(source := await leaf._open(context))
         return source
 
-    def _equip(self, plan: Plan, backend: Backend) -> Outfit:
+    def _equip(self, plan: Plan, backend: Device) -> PipelineParts:
         settings, thread = self._settings, self.thread
         # Light work holds the GIL, and malloc reuses freed memory only within one thread.
         count = backend.lanes if settings.stages or settings.has_heavy_fields else 1
@@ -125,7 +127,7 @@ class Engine:
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
         self._meter.device_counts = backend.counts
         supplies = [
-            memory.Supply(pool, budget, buffer_size)
+            memory.FetchBuffers(pool, budget, buffer_size)
             for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)
         ]
         drawer = Drawer(plan, supplies, self._stages, self._meter)
@@ -134,7 +136,7 @@ class Engine:
             return thread.call(lambda: drawer.spares(seed, count)).result()
 
         self._lanes = self._lanes or Threads(count, "streamloader-lane")
-        maker = Maker(plan, backend, self._stages, self._meter, fetch_spares)
+        maker = BatchDecoder(plan, backend, self._stages, self._meter, fetch_spares)
         lanes = Lanes(
             self._lanes,
             maker,
@@ -143,7 +145,7 @@ class Engine:
             max(min(together, allotment.decoding // 2), 1),
             _PAUSE if backend.name != "cpu" and all(d.remote for d in demands) else 0.0,
         )
-        return Outfit(backend, allotment, drawer, lanes)
+        return PipelineParts(backend, allotment, drawer, lanes)
 
     async def _clean_up(self) -> None:
         """The tasks have ended. Threads and devices stop next, and only then is memory let go."""

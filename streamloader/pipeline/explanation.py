@@ -5,7 +5,7 @@ import itertools
 from streamloader.batching.plan import Plan
 from streamloader.runtime.arguments import counted, readable_bytes
 
-from .engine import Outfit
+from .engine import PipelineParts
 
 _MOST_FILES = 10_000
 
@@ -17,7 +17,7 @@ class _Text(str):
         return str(self)
 
 
-def explanation(plan: Plan, outfit: Outfit) -> str:
+def explanation(plan: Plan, outfit: PipelineParts) -> str:
     ranks, batches = plan.ranks, plan.batches_left(plan.start(0))
     lines = [
         f"Rank {ranks.rank} of {ranks.world_size} ({ranks.origin}), on {outfit.backend.name}.",

@@ -18,10 +18,10 @@ Finish = Callable[[int, Sample], None]  # given a row and its sample, on the tra
 
 _NAMES = ("__key__", "__url__")
 
-_handouts: "weakref.WeakSet[Handout]" = weakref.WeakSet()
+_handouts: "weakref.WeakSet[GroupIterator]" = weakref.WeakSet()
 
 
-class Handout:
+class GroupIterator:
     """What delivering a sample means is worked out only when someone asks, from `given`."""
 
     def __init__(

@@ -19,7 +19,7 @@ class Place(Generic[T]):
     results: deque[T | BaseException] | None = None
 
 
-class Channel(Generic[T]):
+class OutputQueue(Generic[T]):
     """Gives out results in the order of their places, and holds `size` places at most.
 
     A result that is an error is raised when its turn comes. Waiting and taking are separate steps,

@@ -10,9 +10,9 @@ from streamloader.batching.epoch_reader import Draw, Draws
 from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.tasks import cancel
 
-from .batch_decoder import Made, Maker
-from .groups import Handout
-from .output_queue import Channel, Place, call_soon
+from .batch_decoder import BatchDecoder, Made
+from .groups import GroupIterator
+from .output_queue import OutputQueue, Place, call_soon
 
 _RUNS_AHEAD = 3
 
@@ -22,7 +22,7 @@ class Lanes:
     """The threads that make batches, and how much they may have in hand."""
 
     executor: Executor
-    maker: Maker
+    maker: BatchDecoder
     prefetch: int  # batches drawn and not yet delivered
     decoding: int  # those of them that still hold fetched bytes
     together: int  # the most that one lane makes in one go
@@ -38,9 +38,9 @@ class Run:
     def __init__(self, thread: LoopThread, lanes: Lanes, draws: Draws) -> None:
         if lanes.longest_run > 1:
             lanes = replace(lanes, prefetch=_RUNS_AHEAD, decoding=_RUNS_AHEAD, together=1)
-        self.handout: Handout | None = None  # the run in the trainer's hand
+        self.handout: GroupIterator | None = None  # the run in the trainer's hand
         self._loop, self._lanes = thread.loop, lanes
-        self.channel: Channel[Made] = Channel(thread.loop, lanes.prefetch)
+        self.channel: OutputQueue[Made] = OutputQueue(thread.loop, lanes.prefetch)
         self._decoding = asyncio.Semaphore(lanes.decoding)
         self._waiting: list[tuple[Draw, Place[Made]]] = []
         self._with_lanes = 0  # batches that have been given to a lane, and are not made yet

@@ -18,8 +18,8 @@ from streamloader.sources.source import Dataset
 
 from . import state
 from .batch_decoder import Made
-from .engine import Engine, Outfit
-from .groups import Handout, alone
+from .engine import Engine, PipelineParts
+from .groups import GroupIterator, alone
 from .prefetcher import Run
 from .settings import Settings
 from .stats import Meter, Stats
@@ -60,7 +60,7 @@ class Session:
         self._run: Run | None = None
         self._onward = False  # whether the run goes on past the end of its epoch
         self._run_is_at: Progress | None = None  # the next epoch, if the run has gone on into it
-        self._handout: Handout | None = None
+        self._handout: GroupIterator | None = None
         self._settled = 0  # its samples that the progress and the meter know of
         self._settling = threading.RLock()  # any thread may ask for the state or the statistics
 
@@ -72,7 +72,7 @@ class Session:
     def plan(self) -> Plan:
         return self.engine.plan or self._call(self.engine.open).result()
 
-    def prepare(self) -> Future[Outfit]:
+    def prepare(self) -> Future[PipelineParts]:
         """Call on the trainer's thread, whose current device counts."""
         device = framework_device()
         return self._call(lambda: self.engine.prepare(device))
@@ -101,7 +101,7 @@ class Session:
         self._settle()
         return self.meter.report(dataclasses.asdict(self.engine.stores.counters))
 
-    def begin(self, outfit: Outfit) -> tuple[Run, bool]:
+    def begin(self, outfit: PipelineParts) -> tuple[Run, bool]:
         """Starts the next epoch. Also tells whether it may turn out to have ended already."""
         plan = self.plan()
         self._settle()
@@ -128,7 +128,7 @@ class Session:
         if asked_at >= self._next_look:
             self._fill, self._next_look = run.channel.fill, asked_at + _LOOK_EVERY
         # A run leaves the channel only once it is in hand, so that an interrupt cannot lose it.
-        if isinstance(made := run.channel.peek(), Made) and isinstance(made.batch, Handout):
+        if isinstance(made := run.channel.peek(), Made) and isinstance(made.batch, GroupIterator):
             if run.handout is not made.batch:
                 self._count(made)
                 self.meter.waited(asked_at, time.perf_counter(), self._fill)
@@ -139,7 +139,7 @@ class Session:
             return None, False
         del made  # or an error's traceback would hold it in a cycle
         made = run.channel.take()
-        assert not isinstance(made.batch, Handout)
+        assert not isinstance(made.batch, GroupIterator)
         self._count(made)
         if made.hand_over is not None:
             made.hand_over()
@@ -270,7 +270,7 @@ class Loop:
                     return batch
         raise StopAsyncIteration
 
-    def _begin(self, session: Session, outfit: Outfit) -> Run:
+    def _begin(self, session: Session, outfit: PipelineParts) -> Run:
         self._run, self._may_be_over = session.begin(outfit)
         # Left in the middle, the loop takes its prefetched batches with it.
         self._abandon = weakref.finalize(self, self._run.cancel, _SUPERSEDED)

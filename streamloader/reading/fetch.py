@@ -13,7 +13,7 @@ from streamloader.storage.files import File
 from streamloader.storage.local.maps import Mapping
 from streamloader.storage.stores import Read, Stores
 
-from .memory import Supply
+from .memory import FetchBuffers
 
 # Unwanted bytes that are read over, since a second read would cost more.
 LOCAL_GAP = 2**15
@@ -144,7 +144,9 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
     )
 
 
-async def fetch(reads: Reads, files: Sequence[File], stores: Stores, supply: Supply) -> Samples:
+async def fetch(
+    reads: Reads, files: Sequence[File], stores: Stores, supply: FetchBuffers
+) -> Samples:
     files = reads.located.files or files
     if len(reads.file):
         await stores.room_for(files[reads.file[0]])

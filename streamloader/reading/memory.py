@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.devices.device import Backend
+from streamloader.devices.device import Device
 from streamloader.fields.field import Image
 from streamloader.pipeline.settings import Settings
 from streamloader.runtime import machine
@@ -31,7 +31,7 @@ _SLACK = 1.25  # buffers are not filled to the brim, and samples differ in size
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryNeed:
     """The bytes that one source needs at the least."""
 
     window: int
@@ -43,7 +43,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Allotment:
+class MemoryPlan:
     total: int
     decoding: int  # batches that may hold their buffers at once
     budgets: list[int]  # for each source's window and read-ahead
@@ -51,7 +51,7 @@ class Allotment:
 
 
 def default_prefetch(
-    settings: Settings, demands: Sequence[Demand], backend: Backend, lanes: int
+    settings: Settings, demands: Sequence[MemoryNeed], backend: Device, lanes: int
 ) -> int:
     """Enough batches to keep every lane busy, unless they are large."""
     encoded, decoded = sum(demand.batch for demand in demands), 0
@@ -66,7 +66,7 @@ def default_prefetch(
     return max(min(useful, backend.prefetch_bytes // max(size, 1), _MOST_PREFETCHED), 2)
 
 
-def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotment:
+def allot(memory: int | None, demands: Sequence[MemoryNeed], lanes: int) -> MemoryPlan:
     """`lanes` is how many batches are worth decoding at once."""
     batch = int(sum(demand.batch for demand in demands) * _SLACK)
     floors = [int((d.window + d.batch) * _SLACK) + 2 * SMALLEST_BUFFER for d in demands]
@@ -87,7 +87,7 @@ def allot(memory: int | None, demands: Sequence[Demand], lanes: int) -> Allotmen
     more_batches = min(lanes - 1, (total - least) // max(2 * batch, 1))
     spare = total - least - more_batches * batch
     extras = [int(spare * demand.fraction) for demand in demands]
-    return Allotment(
+    return MemoryPlan(
         total,
         1 + more_batches,
         [floor + extra for floor, extra in zip(floors, extras, strict=True)],
@@ -174,7 +174,7 @@ def _give_back(owner: "weakref.ref[BufferPool]", memory: NDArray[np.uint8]) -> N
 
 
 @dataclass(frozen=True)
-class Supply:
+class FetchBuffers:
     """What one source fetches with."""
 
     pool: BufferPool

@@ -33,13 +33,15 @@ class _Pass:
     mark: Any
 
 
-class Feed:
+class ReadAhead:
     """`produce` runs as a task of its own. For each pass it calls `begin`, and then `put`.
 
     An error that it raises reaches `take` after every sample that was ready before it.
     """
 
-    def __init__(self, produce: Callable[["Feed"], Coroutine[Any, Any, None]], budget: int) -> None:
+    def __init__(
+        self, produce: Callable[["ReadAhead"], Coroutine[Any, Any, None]], budget: int
+    ) -> None:
         self._budget = budget
         self._used = 0
         self._queue: deque[_Pass | tuple[asyncio.Future[Chunk], int] | None] = deque()
@@ -121,7 +123,7 @@ class Feed:
         self._queue.clear()
         self._window = None
 
-    async def _produce(self, produce: Callable[["Feed"], Coroutine[Any, Any, None]]) -> None:
+    async def _produce(self, produce: Callable[["ReadAhead"], Coroutine[Any, Any, None]]) -> None:
         try:
             await produce(self)
         finally:
@@ -146,7 +148,7 @@ class Feed:
 class FeedStream:
     """What the streams of all sources have in common."""
 
-    def __init__(self, feed: Feed, skips: list[Exception]) -> None:
+    def __init__(self, feed: ReadAhead, skips: list[Exception]) -> None:
         self.feed, self._skips = feed, skips
 
     @property

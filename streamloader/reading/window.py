@@ -7,7 +7,7 @@ import numpy as np
 
 from streamloader.order.delay import Delay
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Samples, in_few
+from streamloader.samples.table import Samples, in_gil_chunks
 
 
 class Window:
@@ -32,7 +32,7 @@ class Window:
 
     def add(self, places: Ints, samples: Samples, arrived: int) -> None:
         """`places` ascend, and `arrived` is the first that is still to come."""
-        turns = in_few(self._delay.turns, places)
+        turns = in_gil_chunks(self._delay.turns, places)
         if len(turns) and self._delay.horizon(int(places[0])) < self.next_turn:
             due = turns >= self.next_turn
             places, samples, turns = places[due], samples[due], turns[due]
@@ -54,7 +54,7 @@ class Window:
             assert self.ready
             count = min(max(most, self._chunk), self.ready)
             turns, self._turns = self._turns[:count], self._turns[count:]
-            self._line_up(turns, self._ring.get(in_few(self._delay.places, turns)))
+            self._line_up(turns, self._ring.get(in_gil_chunks(self._delay.places, turns)))
             self._ring.drop_before(self._delay.oldest(int(turns[-1]) + 1))
         turns, samples = self._lined_up.popleft()
         if len(turns) > most:

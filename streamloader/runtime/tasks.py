@@ -8,7 +8,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-async def to_the_end(awaitable: Awaitable[R]) -> R:
+async def finish_despite_cancel(awaitable: Awaitable[R]) -> R:
     """For clean-ups: if the caller is cancelled meanwhile, that is raised only afterwards."""
     future, cancelled = asyncio.ensure_future(awaitable), False
     while not future.done():
@@ -30,7 +30,7 @@ async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
         future.cancel()
     outcomes = asyncio.gather(*futures, return_exceptions=True)
     try:
-        await to_the_end(outcomes)
+        await finish_despite_cancel(outcomes)
     finally:
         # Tracebacks would keep the tasks' buffers and maps, in cycles, until the next collection.
         for error in outcomes.result():
@@ -38,7 +38,7 @@ async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
                 error.__traceback__, error = None, error.__context__
 
 
-async def together(awaitables: Iterable[Awaitable[R]]) -> list[R]:
+async def gather_or_cancel(awaitables: Iterable[Awaitable[R]]) -> list[R]:
     """Like a task group, but raises the first error as itself."""
     pending = list(awaitables)
     if len(pending) == 1:
@@ -51,7 +51,9 @@ async def together(awaitables: Iterable[Awaitable[R]]) -> list[R]:
         raise
 
 
-async def each(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int) -> list[R]:
+async def map_limited(
+    function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int
+) -> list[R]:
     """Maps `function` over `items`, a limited number at a time."""
     results: dict[int, R] = {}
     queue = enumerate(items)
@@ -60,7 +62,7 @@ async def each(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_onc
         for place, item in queue:
             results[place] = await function(item)
 
-    await together(work() for _ in range(min(at_once, len(items))))
+    await gather_or_cancel(work() for _ in range(min(at_once, len(items))))
     return [results[place] for place in range(len(items))]
 
 
@@ -70,5 +72,5 @@ async def on_thread(function: Callable[..., R], *arguments: Any) -> R:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        await to_the_end(asyncio.gather(future, return_exceptions=True))
+        await finish_despite_cancel(asyncio.gather(future, return_exceptions=True))
         raise

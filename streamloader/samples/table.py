@@ -1,6 +1,6 @@
 """The seam between sources and everything after them: encoded samples, as a table.
 
-numpy lets go of the GIL in any step over more than `FEW` numbers, and then waits to get it back.
+numpy lets go of the GIL in any step over more than `NUMPY_GIL_THRESHOLD` numbers, and then waits to get it back.
 Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
 """
 
@@ -23,8 +23,8 @@ Objects = NDArray[np.object_]
 Selector = tuple[str, ...]
 
 MISSING = -1
-FEW = 500
-_MOST_IN_FEW = 8 * FEW  # beyond it, the further steps cost more than the waits
+NUMPY_GIL_THRESHOLD = 500
+_MOST_IN_CHUNKS = 8 * NUMPY_GIL_THRESHOLD  # beyond it, the further steps cost more than the waits
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
@@ -198,11 +198,18 @@ def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
 
 
-def in_few(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
+def in_gil_chunks(
+    function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]
+) -> NDArray[Any]:
     """`function` works on each value by itself, in many steps, none of which lets go of the GIL."""
-    if not FEW < len(values) <= _MOST_IN_FEW:
+    if not NUMPY_GIL_THRESHOLD < len(values) <= _MOST_IN_CHUNKS:
         return function(values)
-    return _joined([function(values[at : at + FEW]) for at in range(0, len(values), FEW)])
+    return _joined(
+        [
+            function(values[at : at + NUMPY_GIL_THRESHOLD])
+            for at in range(0, len(values), NUMPY_GIL_THRESHOLD)
+        ]
+    )
 
 
 def sample_name(url: str, key: bytes) -> str:

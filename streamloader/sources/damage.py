@@ -9,7 +9,7 @@ from streamloader.runtime.errors import DataError
 _MOST_LOST = 0.9
 
 
-class Remains(NamedTuple):
+class ShardDamage(NamedTuple):
     """What could be read of one shard."""
 
     size: int
@@ -20,7 +20,7 @@ class Remains(NamedTuple):
     left_out: int = 0  # samples before that
 
 
-def require_enough(shards: Sequence[Remains]) -> None:
+def require_enough(shards: Sequence[ShardDamage]) -> None:
     """A cut shard does not say how long it was, so its count or the unbroken shards must."""
     faults = [shard.fault for shard in shards if shard.fault]
     if not faults or (len(faults) == 1 and len(shards) > 1):
@@ -45,6 +45,6 @@ def require_enough(shards: Sequence[Remains]) -> None:
         )
 
 
-def _readable_bytes(shard: Remains) -> float:
+def _readable_bytes(shard: ShardDamage) -> float:
     size = shard.size if shard.broken_at is None else shard.broken_at
     return size * shard.samples / max(shard.samples + shard.left_out, 1)

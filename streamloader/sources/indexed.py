@@ -11,11 +11,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.order.indexed import Hand, Order, Position, share
+from streamloader.order.indexed import Order, Position, RankOrder, share
 from streamloader.reading import fetch
 from streamloader.reading.in_maps import InMaps
-from streamloader.reading.memory import Demand, Supply
-from streamloader.reading.read_ahead import Chunk, Feed, FeedStream
+from streamloader.reading.memory import FetchBuffers, MemoryNeed
+from streamloader.reading.read_ahead import Chunk, FeedStream, ReadAhead
 from streamloader.runtime import arguments
 from streamloader.runtime.tasks import cancel, on_thread
 from streamloader.samples.table import Samples
@@ -80,7 +80,7 @@ class IndexedSource:
         self._gap = fetch.REMOTE_GAP if is_remote else fetch.LOCAL_GAP
         self._sample_size = catalog.size / catalog.length
         mine = share(catalog.length, self._seats, 0)
-        self.demand = Demand(
+        self.demand = MemoryNeed(
             int((min(self.window, mine) - 1) * self._sample_size),
             int(min(context.settings.rows * context.fraction, mine) * self._sample_size),
             context.fraction,
@@ -97,8 +97,8 @@ class IndexedSource:
     def jump(self, epoch: int, rows: int) -> Position:
         return self.skip(Position(), rows)
 
-    def stream(self, position: Position, endless: bool, supply: Supply) -> "_Stream":
-        async def produce(feed: Feed) -> None:
+    def stream(self, position: Position, endless: bool, supply: FetchBuffers) -> "_Stream":
+        async def produce(feed: ReadAhead) -> None:
             at = position
             while (
                 hand := self._order.hand(at, self._seats, self._rank)
@@ -110,16 +110,18 @@ class IndexedSource:
                     raise
                 at = self.skip(at, hand.left)
 
-        return _Stream(self, position, Feed(produce, supply.budget), list(self._damage), supply)
+        return _Stream(
+            self, position, ReadAhead(produce, supply.budget), list(self._damage), supply
+        )
 
-    async def filler(self, cycle: int, supply: Supply) -> Samples:
+    async def filler(self, cycle: int, supply: FetchBuffers) -> Samples:
         """The rank's last sample of the pass, or another rank's if it has none."""
         length, rank, seats = self._order.samples, self._rank, self._seats
         card = rank + (share(length, seats, rank) - 1) * seats if rank < length else rank % length
         hand = self._order.hand(Position(cycle, ((seats, card),)), seats, 0)
         return await self._fetch(hand, hand.deliveries(1), supply)
 
-    async def spares(self, seed: int, count: int, supply: Supply) -> Samples:
+    async def spares(self, seed: int, count: int, supply: FetchBuffers) -> Samples:
         """Neighbours, from a random place, so that they take few reads."""
         length = self._order.samples
         numbers = (seed % length + np.arange(min(count, length))) % length
@@ -139,7 +141,9 @@ class IndexedSource:
         arguments.integer("cards", sum(cards for _, cards in deals), 0, self._order.samples - 1)
         return Position(arguments.integer("cycle", saved["cycle"], 0), deals)
 
-    async def _produce(self, hand: Hand, feed: Feed, supply: Supply, is_awaited: bool) -> None:
+    async def _produce(
+        self, hand: RankOrder, feed: ReadAhead, supply: FetchBuffers, is_awaited: bool
+    ) -> None:
         await feed.begin(hand.delay, hand.next_turn)
         spans = self._spans(hand, supply, is_awaited)
         coming = asyncio.ensure_future(anext(spans, None))
@@ -153,7 +157,7 @@ class IndexedSource:
             await cancel([coming])
 
     async def _spans(
-        self, hand: Hand, supply: Supply, is_awaited: bool
+        self, hand: RankOrder, supply: FetchBuffers, is_awaited: bool
     ) -> AsyncIterator[deque[_Coming]]:
         """Long, to share the cost of planning. But short at first, if a batch `is_awaited`."""
 
@@ -196,16 +200,16 @@ class IndexedSource:
             return await on_thread(function, *arguments)
         return function(*arguments)
 
-    async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
+    async def _fetch(self, hand: RankOrder, numbers: Ints, supply: FetchBuffers) -> Samples:
         located = await self._locate(hand, numbers)
         plans = fetch.plan(located, numbers, hand.block, self._gap, supply.buffer_size)
         return Samples.joined([await self._read(reads, supply) for reads in plans])
 
-    async def _read(self, reads: fetch.Reads, supply: Supply) -> Samples:
+    async def _read(self, reads: fetch.Reads, supply: FetchBuffers) -> Samples:
         samples = await fetch.fetch(reads, self.files, self._stores, supply)
         return await on_thread(self._unpack, samples) if self._unpack else samples
 
-    async def _locate(self, hand: Hand, numbers: Ints) -> fetch.Located:
+    async def _locate(self, hand: RankOrder, numbers: Ints) -> fetch.Located:
         located = await self._catalog.locate(np.asarray(numbers))
         return replace(located, samples=replace(located.samples, seed=hand.seeds(numbers)))
 
@@ -215,9 +219,9 @@ class _Stream(FeedStream):
         self,
         source: IndexedSource,
         position: Position,
-        feed: Feed,
+        feed: ReadAhead,
         skips: list[Exception],
-        supply: Supply,
+        supply: FetchBuffers,
     ) -> None:
         super().__init__(feed, skips)
         self._source, self._supply, self._cycle = source, supply, position.cycle

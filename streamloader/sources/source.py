@@ -12,7 +12,7 @@ from streamloader.runtime.ranks import Ranks
 from streamloader.samples.table import Samples
 
 if TYPE_CHECKING:
-    from streamloader.reading.memory import Demand, Supply
+    from streamloader.reading.memory import FetchBuffers, MemoryNeed
     from streamloader.runtime.loop_thread import LoopThread
     from streamloader.storage.files import File
     from streamloader.storage.stores import Stores
@@ -79,7 +79,7 @@ class Source(Protocol):
     extensions: Sequence[str]  # those known in advance
     window: int
     identity: dict[str, Any]  # of the content, wherever it lies
-    demand: "Demand"
+    demand: "MemoryNeed"
 
     def start(self, cycle: int) -> Position:
         """The beginning of a pass."""
@@ -90,9 +90,9 @@ class Source(Protocol):
     def jump(self, epoch: int, rows: int) -> Position:
         """Where to begin `epoch` from nothing, when earlier ones took `rows` from each rank."""
 
-    def stream(self, position: Position, endless: bool, supply: "Supply") -> Stream: ...
+    def stream(self, position: Position, endless: bool, supply: "FetchBuffers") -> Stream: ...
 
-    async def spares(self, seed: int, count: int, supply: "Supply") -> Samples | None:
+    async def spares(self, seed: int, count: int, supply: "FetchBuffers") -> Samples | None:
         """Up to `count` samples that follow from `seed` alone, to stand in for bad ones."""
 
     def dump(self, position: Position) -> dict[str, Any]: ...

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamloader.order.hashing import Ints
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File, read
 from streamloader.storage.stores import Stores
@@ -53,7 +53,9 @@ async def fingerprint(files: Sequence[File], facts: bytes) -> str:
         starts = (0, file.size // 2, file.size - _PROBE_BYTES)
         return b"%d " % file.size + b"".join([await read(file, at, _PROBE_BYTES) for at in starts])
 
-    return hashlib.sha256(b"".join([facts, *await each(probe, files, AT_ONCE)])).hexdigest()[:32]
+    return hashlib.sha256(b"".join([facts, *await map_limited(probe, files, AT_ONCE)])).hexdigest()[
+        :32
+    ]
 
 
 def stem(url: str) -> bytes:

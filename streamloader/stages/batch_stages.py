@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.devices.device import Workbench
+from streamloader.devices.device import DeviceContext
 from streamloader.fields.field import Bytes, Image
 from streamloader.order.hashing import key
 from streamloader.pipeline.settings import Settings
@@ -36,7 +36,7 @@ class BatchStages:
             if isinstance(stage, OnDevice | Normalize)
         ]
 
-    def run(self, bench: Workbench, batch: Batch, rows: int, seed: int) -> Batch:
+    def run(self, bench: DeviceContext, batch: Batch, rows: int, seed: int) -> Batch:
         for call in self._on_host:
             with self._meter.busy(call.name):
                 batch = self._mapped(bench, call, batch, rows, seed)
@@ -51,7 +51,7 @@ class BatchStages:
         return dict(_each_array(batch, bench.export)) if bench.converts else batch
 
     def _mapped(
-        self, bench: Workbench, call: "_Serial", batch: Batch, rows: int, seed: int
+        self, bench: DeviceContext, call: "_Serial", batch: Batch, rows: int, seed: int
     ) -> Batch:
         hidden = {
             n: column for n, column in batch.items() if n in self._images or bench.holds(column)
@@ -76,7 +76,7 @@ class BatchStages:
             )
         return hidden | result
 
-    def _normalised(self, bench: Workbench, stage: Normalize, batch: Batch) -> Any:
+    def _normalised(self, bench: DeviceContext, stage: Normalize, batch: Batch) -> Any:
         if stage.field not in batch:
             raise KeyError(f"Normalize finds no {stage.field!r}. The batch has {list(batch)}.")
         field = (self._settings.fields or {})[stage.field]
@@ -128,7 +128,7 @@ def _length(column: Any) -> int | None:
     return len(column) if has_rows else None
 
 
-def _placed(bench: Workbench, array: Any) -> Any:
+def _placed(bench: DeviceContext, array: Any) -> Any:
     if isinstance(array, np.ndarray):
         return bench.place(array) if array.dtype.kind in "biufc" else array
     return bench.adopt(array)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from streamloader.runtime.tasks import each, on_thread, together
+from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 
 from .cache.cache_entry import Span
 from .cache.cached_file import Cache, CachedFile
@@ -65,7 +65,7 @@ class Stores:
                 named[url] = (self._stores.get(kind) or await self.store(url)).file(url)
             else:
                 unsure.append(url)
-        answers = await each(lambda url: self._search(url, suffixes), unsure, at_once=16)
+        answers = await map_limited(lambda url: self._search(url, suffixes), unsure, at_once=16)
         found = dict(zip(unsure, answers, strict=True))
         return [file for url in urls for file in found.get(url) or (named[url],)]
 
@@ -75,7 +75,7 @@ class Stores:
         for file in files:
             if file.size == UNKNOWN:
                 by_store[scheme(file.url)].append(file)
-        await together(self._stores[kind].describe(some) for kind, some in by_store.items())
+        await gather_or_cancel(self._stores[kind].describe(some) for kind, some in by_store.items())
 
     async def open(self, url: str) -> File:
         """One described file."""
@@ -97,15 +97,15 @@ class Stores:
         """
         return sibling(file.given_url if isinstance(file, RemoteFile) else file.url, name)
 
-    def decide(self, files: Sequence[File]) -> None:
+    def choose_access(self, files: Sequence[File]) -> None:
         """Chooses between mapping and reading, for described files that will be read at length.
 
         Remote ones go through the disk cache from now on.
         """
         files = list(dict.fromkeys(files))
-        self._local.decide([file for file in files if isinstance(file, LocalFile)])
+        self._local.choose_access([file for file in files if isinstance(file, LocalFile)])
         if self._cache:
-            self._cache.take_on([file for file in files if isinstance(file, RemoteFile)])
+            self._cache.attach_cache([file for file in files if isinstance(file, RemoteFile)])
 
     async def room_for(self, file: File) -> None:
         """Waits, first come first served, until the connections will soon need more to `read`."""
@@ -143,11 +143,11 @@ class Stores:
             waiting = iter(on_disk.items())
             while some := list(itertools.islice(waiting, _READS_PER_JOB)):
                 await on_thread(read_disk, some)
-            await each(complete, list(absent), at_once)
+            await map_limited(complete, list(absent), at_once)
 
         at_once = self.settings.connections or MOST
         direct = [read for place, read in enumerate(reads) if place not in on_disk]
-        await together(
+        await gather_or_cancel(
             [*([disk_then_misses()] if on_disk else ()), *self._fetches(direct, at_once)]
         )
         return mappings
@@ -191,7 +191,9 @@ class Stores:
             reads = [read for read in reads if not isinstance(read.file, HttpFile)]
             jobs += [range_group.fetch(self._transport, ranges)] if ranges else ()
         if reads:
-            jobs.append(each(lambda r: r.file.read_into(r.offset, r.destination), reads, at_once))
+            jobs.append(
+                map_limited(lambda r: r.file.read_into(r.offset, r.destination), reads, at_once)
+            )
         return jobs
 
     async def _search(self, url: str, suffixes: tuple[str, ...]) -> list[File]:

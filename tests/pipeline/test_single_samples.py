@@ -197,14 +197,14 @@ def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypat
 
 
 def test_an_interrupt_as_a_run_leaves_the_queue_loses_nothing(paths, monkeypatch):
-    take = output_queue.Channel.take
+    take = output_queue.OutputQueue.take
 
     def interrupted(queue):
-        if isinstance((made := take(queue)).batch, groups.Handout):
+        if isinstance((made := take(queue)).batch, groups.GroupIterator):
             raise KeyboardInterrupt
         return made
 
-    monkeypatch.setattr(output_queue.Channel, "take", interrupted)
+    monkeypatch.setattr(output_queue.OutputQueue, "take", interrupted)
     keys, interrupts = [], 0
     with singly(paths) as loader:
         samples = iter(loader)
@@ -219,9 +219,9 @@ def test_an_interrupt_as_a_run_leaves_the_queue_loses_nothing(paths, monkeypatch
 @pytest.mark.parametrize("index", [True, False])
 def test_runs_shorten_where_samples_are_large(tmp_path, monkeypatch, index):
     monkeypatch.setattr(epoch_reader, "_MOST_RUN_BYTES", 50_000)
-    lengths, begin = [], groups.Handout.__init__
+    lengths, begin = [], groups.GroupIterator.__init__
     monkeypatch.setattr(
-        groups.Handout,
+        groups.GroupIterator,
         "__init__",
         lambda run, dicts, *rest: lengths.append(len(dicts)) or begin(run, dicts, *rest),
     )

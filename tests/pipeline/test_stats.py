@@ -8,7 +8,7 @@ import streamloader as sl
 from rig.proxy import Delay, Proxy
 from rig.reading import labelled
 from rig.shards import numbered, write_shards
-from streamloader.devices.cpu import CpuBackend
+from streamloader.devices.cpu import CpuDevice
 
 
 def test_stats_are_plain_data_that_print_as_a_table(tmp_path):
@@ -33,7 +33,7 @@ def test_each_stage_is_marked_for_profilers(tmp_path, monkeypatch):
         finally:
             ended.append(stage)
 
-    monkeypatch.setattr(CpuBackend, "mark", mark)
+    monkeypatch.setattr(CpuDevice, "mark", mark)
     stages = [sl.Filter(bool), sl.Map(dict), sl.MapBatch(dict)]
     with labelled(write_shards(tmp_path, [8]), stages=stages, batches_per_epoch=2) as loader:
         list(loader)

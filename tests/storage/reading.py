@@ -13,7 +13,7 @@ TAR = (".tar",)
 async def opened(stores, *names):
     files = await stores.find(list(urls.expand(names)), TAR)
     await stores.describe(files)
-    stores.decide(files)
+    stores.choose_access(files)
     return files
 
 

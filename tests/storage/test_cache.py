@@ -231,7 +231,7 @@ async def test_a_cache_of_version_1_still_opens(make, folder):
     stores = make(cache_dir=folder, retries=0)
     (file,) = await stores.find(["http://127.0.0.1:1/sample.tar"], (".tar",))
     file.size, file.version = len(content), '"v1"'
-    stores.decide([file])
+    stores.choose_access([file])
     for in_place in (False, True):
         pieces = await fetched(stores, [(file, 0, 4096), (file, 8192, 1808)], in_place)
         assert pieces == [content[:4096], content[8192:]]

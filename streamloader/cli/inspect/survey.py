@@ -13,7 +13,7 @@ from streamloader.cli.members import is_image
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.index import dali_index, index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -92,7 +92,9 @@ async def survey(
             tally.faults.append(str(stale))
             del entries[file]
 
-    await each(open_index, [file for file in dict.fromkeys(chosen) if file in entries], READ_SHARDS)
+    await map_limited(
+        open_index, [file for file in dict.fromkeys(chosen) if file in entries], READ_SHARDS
+    )
     indexed = sum(file in entries for file in files)
     entries |= {file: index.entry for file, index in indexes.items()}
     tally.faults += [f"{f.url} {fault}." for f, e in entries.items() for fault in e.faults]
@@ -100,7 +102,7 @@ async def survey(
     budget = None if full else READ_BYTES // len(chosen)
     total = sum(max(file.size, 0) for file in chosen) if full else 0
     with progress_bar("Reading", total, None if full else False) as advance:
-        peeks = await each(
+        peeks = await map_limited(
             lambda file: _peek(file, indexes.get(file), budget, tally, advance), chosen, 8
         )
     counts = {file: peek.samples for file, peek in zip(chosen, peeks, strict=True) if peek.whole}
@@ -109,7 +111,7 @@ async def survey(
     if has_gaps and (stated := await finding.counts_beside(stores, files)) is not None:
         counts = dict(zip(files, stated.tolist(), strict=True)) | counts
 
-    stores.decide(described)  # last, so that a look at the data does not fill the disk cache
+    stores.choose_access(described)  # last, so that a look at the data does not fill the disk cache
     access = Counter(file.decision for file in described)
     images = tally.verdicts.total()
     by_kernels = tally.verdicts.pop(None, 0)

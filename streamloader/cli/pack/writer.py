@@ -13,7 +13,7 @@ from streamloader.cli.commands import Failure
 from streamloader.formats import counts, manifest
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each, on_thread
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index.index_writer import write_index
 from streamloader.sources.index.scan import scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -100,7 +100,9 @@ class ShardSet:
         """Until the last shard is there, sizes.json lists one that is not, so a kill shows."""
         # All go first: old and new shards together would repeat some samples and lack others.
         self.is_partial = bool(self._old)
-        await each(lambda name: self._store.remove(self._folder + name), self._old, _READS_AT_ONCE)
+        await map_limited(
+            lambda name: self._store.remove(self._folder + name), self._old, _READS_AT_ONCE
+        )
         names = [f"{self._name}-{number:06d}.tar" for number in range(len(shards))]
         self._counts |= {name: len(shard) for name, shard in zip(names, shards, strict=True)}
         await self._write_json(SIZES, dict(sorted(self._counts.items())))
@@ -110,7 +112,7 @@ class ShardSet:
             await self._write_json(CLASSES, self._classes)
         elif self._had_classes and (self._old or self._was_begun) and not self._shares_folder:
             await self._store.remove(self._folder + CLASSES)
-        await each(
+        await map_limited(
             lambda n: self._write_one(names[n], shards[n], files, advance),
             range(len(shards)),
             _SHARDS_AT_ONCE,
@@ -161,7 +163,9 @@ class ShardSet:
                 with writer:
                     for step in cut(samples, size_of, _STEP_BYTES, _STEP_SAMPLES):
                         wanted = [name for sample in step for name in sample.files.values()]
-                        read = await each(lambda n: read_all(files[n]), wanted, _READS_AT_ONCE)
+                        read = await map_limited(
+                            lambda n: read_all(files[n]), wanted, _READS_AT_ONCE
+                        )
                         await on_thread(add, step, dict(zip(wanted, read, strict=True)))
                         advance(sum(map(size_of, step)))
             index = await scan(await self._stores.open(str(partial)), lambda _: None)

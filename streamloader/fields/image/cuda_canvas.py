@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streamloader.devices.device import Part
+from streamloader.devices.device import BatchSlots
 from streamloader.fields.field import Image
-from streamloader.gpu.device.stream_context import CudaLane
+from streamloader.gpu.device.stream_context import CudaStreamContext
 from streamloader.gpu.output import arrays
 from streamloader.gpu.output.handoff import Lease
 from streamloader.order.hashing import Ints
@@ -22,7 +22,7 @@ _ALIGNMENT = 256  # of an image that is an array of its own
 
 
 class Bench(Protocol):
-    lane: CudaLane
+    lane: CudaStreamContext
     pillow: PillowPool
     counts: Counter[str]
 
@@ -34,7 +34,7 @@ class Bench(Protocol):
 class CudaCanvas:
     """No lease is shared by two batches, so that keeping one batch keeps no other."""
 
-    def __init__(self, bench: Bench, field: Image, parts: Sequence[Part]) -> None:
+    def __init__(self, bench: Bench, field: Image, parts: Sequence[BatchSlots]) -> None:
         self._bench, self._field = bench, field
         self._dtype = pixels.stored_dtype(field)
         self._pixel_bytes = len(field.mode) * self._dtype.itemsize
@@ -69,7 +69,7 @@ class CudaCanvas:
         bench.counts["left_to_pillow"] += outcome.by_pillow
         return outcome.sizes, outcome.faults
 
-    def cut(self, part: Part) -> Any:
+    def cut(self, part: BatchSlots) -> Any:
         bench, field, last = self._bench, self._field, part.start + part.samples - 1
         padding = np.arange(last + 1, part.start + part.length)
         if len(padding) and field.size is None:

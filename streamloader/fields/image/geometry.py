@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamloader.fields.field import Image
 from streamloader.order.hashing import Hashes, Ints, hashed, key, uniform
-from streamloader.samples.table import in_few
+from streamloader.samples.table import in_gil_chunks
 
 _ATTEMPTS = 10
 # What each of a sample's random numbers is for.
@@ -37,7 +37,7 @@ class Views:
 
 def field_seeds(seeds: Hashes, name: str) -> Hashes:
     """Two fields over one member are two views of it."""
-    return in_few(functools.partial(hashed, key("field", name)), seeds)
+    return in_gil_chunks(functools.partial(hashed, key("field", name)), seeds)
 
 
 def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.devices.device import Canvas, Part
+from streamloader.devices.device import BatchSlots, Canvas
 from streamloader.fields.field import Image, Mask
 from streamloader.fields.host_columns import Slots
 from streamloader.order.hashing import Ints
@@ -30,7 +30,7 @@ class PictureColumn:
     def views(self, slots: Ints) -> geometry.Views:
         return geometry.views(self.field, self._sizes[slots], self._seeds[slots])
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         columns = {self._name: self._canvas.cut(part)}
         if self.field.geometry:
             views = self.views(part.rows)
@@ -57,6 +57,6 @@ class MaskColumn:
         self._slots.put(slots, masks)
         return faults
 
-    def cut(self, part: Part) -> dict[str, Any]:
+    def cut(self, part: BatchSlots) -> dict[str, Any]:
         masks = self._slots.cut(part)
         return {self._name: masks if self._like.field.size is None else np.stack(masks)}

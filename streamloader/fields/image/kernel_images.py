@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.fields.field import Image, selector
-from streamloader.gpu.image.jpeg_batch import JpegBatch, Lane, Recipe
+from streamloader.gpu.image.jpeg_batch import JpegBatch, Recipe, StreamContext
 from streamloader.gpu.jpeg.records import CROPS, FRAMING
 from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults
@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 def decode(
-    lane: Lane, pillow: PillowPool, column: ImageColumn, make_room: Callable[[Ints], Ints]
+    lane: StreamContext, pillow: PillowPool, column: ImageColumn, make_room: Callable[[Ints], Ints]
 ) -> Outcome:
     """Writes every image to device memory.
 

@@ -39,7 +39,7 @@ def load_kernels(program: kernels.Program, device: int) -> None:
             _kernels.setdefault((name, device), module.get_function(name).kernel)
 
 
-class CudaLane:
+class CudaStreamContext:
     """Implements `jpeg.Lane`. Make and use it with its device current."""
 
     def __init__(self, uploader: Uploader | None) -> None:
@@ -159,8 +159,8 @@ class CudaLane:
         self.settle()
 
 
-def lone_lane() -> CudaLane:
+def lone_context() -> CudaStreamContext:
     """On the current device, copying on the caller's thread."""
     device = cupy.cuda.Device().id
     load_kernels(kernels.in_folders("."), device)
-    return CudaLane(Uploader(device))
+    return CudaStreamContext(Uploader(device))

@@ -35,7 +35,7 @@ _PIXELS = 256 * 8  # for each thread block
 _MAX_BLOCKS = 1024  # for each image
 
 
-class Lane(Protocol):
+class StreamContext(Protocol):
     """A queue of device work with working memory of its own, used by one thread at a time."""
 
     def scratch(self, name: str, size: int) -> int:
@@ -80,7 +80,12 @@ class JpegBatch:
     """
 
     def __init__(
-        self, lane: Lane, addresses: Ints, sizes: Ints, seeds: NDArray[np.uint64], recipe: Recipe
+        self,
+        lane: StreamContext,
+        addresses: Ints,
+        sizes: Ints,
+        seeds: NDArray[np.uint64],
+        recipe: Recipe,
     ) -> None:
         self._lane, self._recipe, count = lane, recipe, len(sizes)
         files = np.empty(count, FILE)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.gpu.device.stream_context import CudaLane
+from streamloader.gpu.device.stream_context import CudaStreamContext
 
 from .handoff import Lease, OutputPool, Shared
 
@@ -16,10 +16,10 @@ _LARGEST_BLOCK = 2**16  # which is all that keeping one array can keep
 _ARRAYS_IN_A_BATCH = 2  # a guess
 
 
-class Tray:
+class SmallArrayPacker:
     """For the arrays of so many `batches`."""
 
-    def __init__(self, lane: CudaLane, pool: OutputPool, batches: int) -> None:
+    def __init__(self, lane: CudaStreamContext, pool: OutputPool, batches: int) -> None:
         self._lane, self._pool, self._batches = lane, pool, batches
         self._current: Shared | None = None
         self._sent = 0

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.loop_thread import CLOSED, LoopThread
-from streamloader.runtime.tasks import each, together
+from streamloader.runtime.tasks import gather_or_cancel, map_limited
 from streamloader.runtime.threads import Threads
 from streamloader.samples.table import Samples
 from streamloader.stages.kinds import is_async
@@ -102,7 +102,7 @@ class Threaded:
         return [result for future in self._submit(calls) for result in future.result()]
 
     async def gather(self, calls: Sequence[Call]) -> list[Any]:
-        jobs = await together(map(asyncio.wrap_future, self._submit(calls)))
+        jobs = await gather_or_cancel(map(asyncio.wrap_future, self._submit(calls)))
         return [result for job in jobs for result in job]
 
     def close(self) -> None:
@@ -135,7 +135,7 @@ class _Tasks:
         return self._thread.call(lambda: self.gather(calls)).result()
 
     async def gather(self, calls: Sequence[Call]) -> list[Any]:
-        return await each(self._run, calls, self._count)
+        return await map_limited(self._run, calls, self._count)
 
     def close(self) -> None:
         pass

@@ -16,7 +16,7 @@ from streamloader.order.hashing import Ints
 from streamloader.pipeline.settings import Settings
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.samples.table import MISSING, Detail, Samples, Selector
 from streamloader.sources import whole_files
 from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
@@ -44,7 +44,7 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
         return IndexedSource(whole, context, "each sample is a file", scattered=True)
 
     await whole_files.describe(stores, files)
-    runs = await each(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
+    runs = await map_limited(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
     counts = [run.count for run in runs]
     damage = whole_files.judge(context, files, counts, [run.faults for run in runs])
     if idle := [
@@ -60,7 +60,7 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
     facts = [(run.count, run.step, run.sample.dtype.str, run.sample.shape) for run in runs]
     some = [files[number] for number in whole_files.probed(len(files))]
     content = await whole_files.fingerprint(some, json.dumps(facts).encode())
-    stores.decide(files)
+    stores.choose_access(files)
     turns = asyncio.Semaphore(whole_files.AT_ONCE)
     readable: list[File] = [
         Transposed(file, run.by_columns, stores, turns) if run.by_columns else file
@@ -117,7 +117,7 @@ class _WholeFiles(FileCatalog):
                 samples.size[row], samples.detail[row] = MISSING, Detail(fault=fault)
 
         if self._wish.regions:
-            await each(trim, range(len(samples)), whole_files.AT_ONCE)
+            await map_limited(trim, range(len(samples)), whole_files.AT_ONCE)
         return located
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamloader.order.hashing import Hashes
-from streamloader.reading.memory import Supply
-from streamloader.reading.read_ahead import Chunk, Feed
+from streamloader.reading.memory import FetchBuffers
+from streamloader.reading.read_ahead import Chunk, ReadAhead
 from streamloader.runtime.tasks import cancel, on_thread
 from streamloader.runtime.workers.calls import Raised, make_workers
 from streamloader.samples.table import Samples
@@ -56,8 +56,8 @@ class Caller:
 
     async def fill(
         self,
-        feed: Feed,
-        supply: Supply,
+        feed: ReadAhead,
+        supply: FetchBuffers,
         make: Callable[[int, int], Awaitable[Made]],
         start: int,
         end: int | None = None,

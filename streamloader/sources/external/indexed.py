@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamloader.order.hashing import Ints
-from streamloader.order.indexed import Hand
+from streamloader.order.indexed import RankOrder
 from streamloader.reading.fetch import Located
-from streamloader.reading.memory import Supply
-from streamloader.reading.read_ahead import Feed
+from streamloader.reading.memory import FetchBuffers
+from streamloader.reading.read_ahead import ReadAhead
 from streamloader.runtime.workers.calls import Raised
 from streamloader.samples.table import Samples
 from streamloader.sources.indexed import IndexedSource
@@ -43,17 +43,19 @@ class IndexedExternal(IndexedSource):
     async def close(self) -> None:
         await self._caller.close()
 
-    async def _produce(self, hand: Hand, feed: Feed, supply: Supply, is_awaited: bool) -> None:
+    async def _produce(
+        self, hand: RankOrder, feed: ReadAhead, supply: FetchBuffers, is_awaited: bool
+    ) -> None:
         async def make(start: int, stop: int) -> Made:
             return await self._make(hand, hand.reads(start, stop)[1])
 
         await feed.begin(hand.delay, hand.next_turn)
         await self._caller.fill(feed, supply, make, hand.count - hand.left, hand.count)
 
-    async def _fetch(self, hand: Hand, numbers: Ints, supply: Supply) -> Samples:
+    async def _fetch(self, hand: RankOrder, numbers: Ints, supply: FetchBuffers) -> Samples:
         return (await self._make(hand, numbers)).samples
 
-    async def _make(self, hand: Hand, numbers: Ints) -> Made:
+    async def _make(self, hand: RankOrder, numbers: Ints) -> Made:
         results = await self._caller.call(hand.cycle, numbers.tolist())
         for result in results:
             if isinstance(result, Raised) and is_stop(result):

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from streamloader.runtime.tasks import to_the_end
+from streamloader.runtime.tasks import finish_despite_cancel
 from streamloader.runtime.workers.calls import Raised, attempt, contained
 
 from .calls import Results
@@ -45,7 +45,7 @@ class Reader:
     async def close(self) -> None:
         self._closing = True
         if inspect.isasyncgen(self._iterator):
-            await to_the_end(self._iterator.aclose())
+            await finish_despite_cancel(self._iterator.aclose())
         elif inspect.isgenerator(self._iterator):
             # Not waited for, since the thread may be in a read that never ends.
             self._thread.submit(self._iterator.close)

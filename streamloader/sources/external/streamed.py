@@ -9,8 +9,8 @@ import numpy as np
 
 from streamloader.order.delay import Delay
 from streamloader.order.hashing import hashed, key
-from streamloader.reading.memory import Demand, Supply
-from streamloader.reading.read_ahead import Feed, FeedStream
+from streamloader.reading.memory import FetchBuffers, MemoryNeed
+from streamloader.reading.read_ahead import FeedStream, ReadAhead
 from streamloader.runtime import arguments
 from streamloader.runtime.tasks import on_thread
 from streamloader.runtime.threads import Threads
@@ -56,7 +56,7 @@ class StreamedExternal:
         self.window = context.window(1, 1)
         if context.settings.shuffle_window is None:
             self.window = min(self.window, DEFAULT_WINDOW)
-        self.demand = Demand(0, 0, context.fraction)
+        self.demand = MemoryNeed(0, 0, context.fraction)
         self._caller = Caller(dataset, context)
         self._thread = Threads(1, "streamloader-external")
         if dataset.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
@@ -77,8 +77,8 @@ class StreamedExternal:
     def jump(self, epoch: int, rows: int) -> Position:
         return Position(0, discard=rows)
 
-    def stream(self, position: Position, endless: bool, supply: Supply) -> "_Stream":
-        async def produce(feed: Feed) -> None:
+    def stream(self, position: Position, endless: bool, supply: FetchBuffers) -> "_Stream":
+        async def produce(feed: ReadAhead) -> None:
             at = position
             while True:
                 await self._produce(at, feed, supply)
@@ -86,9 +86,9 @@ class StreamedExternal:
                     return
                 at = Position(at.cycle + 1)
 
-        return _Stream(position, Feed(produce, supply.budget))
+        return _Stream(position, ReadAhead(produce, supply.budget))
 
-    async def spares(self, seed: int, count: int, supply: Supply) -> None:
+    async def spares(self, seed: int, count: int, supply: FetchBuffers) -> None:
         return None
 
     def dump(self, position: Position) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class StreamedExternal:
                 self._dataset.name,
             )
 
-    async def _produce(self, at: Position, feed: Feed, supply: Supply) -> None:
+    async def _produce(self, at: Position, feed: ReadAhead, supply: FetchBuffers) -> None:
         name, seed, ranks = self._dataset.name, self._context.seed, self._context.ranks
         reader = None
         if self._dataset.is_iterable:
@@ -153,7 +153,7 @@ class StreamedExternal:
 
 
 class _Stream(FeedStream):
-    def __init__(self, position: Position, feed: Feed) -> None:
+    def __init__(self, position: Position, feed: ReadAhead) -> None:
         super().__init__(feed, [])
         self._start, self._discard = position, position.discard
 

@@ -97,5 +97,5 @@ class FileTable(Sequence[File]):
             elif file.remote:
                 self._described[number] = file.size, file.version
         if lasting:
-            self._stores.decide(lasting)
+            self._stores.choose_access(lasting)
         return [self._kept.get(number) or files[number] for number in numbers]

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from streamloader.formats import dali, index, tar
 from streamloader.formats.grouping import Grouper, Sample, joined
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read, read_all
@@ -35,7 +35,7 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
 
         if not remote or not await look(remote[0]):
             return {}
-        found = await each(look, remote, at_once=32)
+        found = await map_limited(look, remote, at_once=32)
         return {shard: idx for shard, idx in zip(remote, found, strict=True) if idx}
     if not shards:
         return {}

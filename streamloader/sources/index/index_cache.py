@@ -12,7 +12,7 @@ from streamloader.formats.index import VERSION, BadIndex
 from streamloader.runtime import machine
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File
 from streamloader.storage.local.store import LocalFile, write_atomically
@@ -43,7 +43,7 @@ async def indexes(
             found[path] = await _open(path, len(wanted))
 
     async def missing() -> list[Path]:
-        await each(look, [path for path in wanted if path not in found], at_once=8)
+        await map_limited(look, [path for path in wanted if path not in found], at_once=8)
         return [path for path in wanted if path not in found]
 
     if await missing():
@@ -73,7 +73,7 @@ async def _build(
     log.info("Indexing %d shards.", len(shards))
     total = sum(shard.size for shard, _ in shards.values())
     with progress_bar(f"Indexing {counted(len(shards), 'shard')}", total, progress) as advance:
-        made = await each(make, list(shards), _BUILDS_AT_ONCE)
+        made = await map_limited(make, list(shards), _BUILDS_AT_ONCE)
     if unsaved:
         log.warning(
             "Indexes cannot be kept (%s), so each run builds them again. "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from streamloader.formats import index, manifest
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.shards import finding
 from streamloader.storage.files import File
 from streamloader.storage.stores import Stores
@@ -57,7 +57,7 @@ async def write_index(
     try:
         require_offsets(shards)
         groups = [list(range(len(shards)))] if place else finding.folders(shards)
-        job.written.manifests = await each(add, groups, at_once)
+        job.written.manifests = await map_limited(add, groups, at_once)
     except NotIndexable as reason:
         raise DataError(f"No index can be made, because {reason}. {reason.cure}") from None
     return job.written
@@ -87,7 +87,9 @@ class _Folder:
             self._entries = await read_manifest(file)
         before = dict(self._entries)
         try:
-            await each(self._add_one, list(zip(shards, names, strict=True)), self._job.at_once)
+            await map_limited(
+                self._add_one, list(zip(shards, names, strict=True)), self._job.at_once
+            )
         finally:
             if self._entries != before:
                 await self._save()

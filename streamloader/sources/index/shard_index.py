@@ -3,7 +3,7 @@
 from streamloader.formats import index
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import together
+from streamloader.runtime.tasks import gather_or_cancel
 from streamloader.storage.files import File, read
 
 _FIRST_READ = 4096
@@ -51,5 +51,7 @@ class ShardIndex:
 
 
 async def edges(shard: File, last_header: int) -> str:
-    first, last = await together(read(shard, at, index.EDGE_BYTES) for at in (0, last_header))
+    first, last = await gather_or_cancel(
+        read(shard, at, index.EDGE_BYTES) for at in (0, last_header)
+    )
     return index.edge_hash(first, last)

@@ -9,7 +9,7 @@ from streamloader.formats.counts import ByName
 from streamloader.formats.index import BadIndex
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each, together
+from streamloader.runtime.tasks import gather_or_cancel, map_limited
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, read_all
@@ -63,7 +63,7 @@ class StoredIndex:
     async def check_doubtful(self) -> None:
         """Entries with faults or no samples are acted on before any first use."""
         doubtful = [n for n, entry in self.entries.items() if entry.faults or not entry.samples]
-        await each(self.open, doubtful, at_once=32)
+        await map_limited(self.open, doubtful, at_once=32)
 
     async def open(self, number: int) -> ShardIndex:
         async with self._opening.setdefault(number, asyncio.Lock()):
@@ -77,7 +77,7 @@ class StoredIndex:
         return index
 
     async def _fetch(self, number: int) -> ShardIndex:
-        index, _ = await together([self._read(number), self._describe([number])])
+        index, _ = await gather_or_cancel([self._read(number), self._describe([number])])
         assert index is not None
         if number not in self._checked:
             if await edges(self._files[number], index.summary.last_header) != index.summary.edges:
@@ -115,7 +115,7 @@ class StoredIndex:
             size, indexed = self._files[number].size, self.entries[number].size
             if size != indexed:
                 raise self._stale(number, f"it has {size:,} bytes, and had {indexed:,}")
-        self._stores.decide([self._files[n] for n in numbers if n not in self._decided])
+        self._stores.choose_access([self._files[n] for n in numbers if n not in self._decided])
         self._decided.update(numbers)
 
     def _stale(self, number: int, how: str) -> DataError:
@@ -133,7 +133,7 @@ async def find(stores: Stores, files: Sequence[File], places: Sequence[str]) -> 
             await stored.add(file, numbers)
 
     if not places:
-        await each(look_beside, finding.folders(files), at_once=32)
+        await map_limited(look_beside, finding.folders(files), at_once=32)
     for place in places:
         if not place.endswith(".idx") and (file := await stores.open_if_there(manifest_url(place))):
             await stored.add(file, range(len(files)))

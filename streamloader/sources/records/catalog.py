@@ -42,7 +42,7 @@ async def open_records(spec: Records, context: Context) -> Source:
         raise DataError(f"{found[0].url} is an index. Name the records, and pass it as index=.")
     await whole_files.describe(stores, files)
     builders = await record_index.builders(stores, files, spec.index)
-    stores.decide(files)  # first, so that a scan fills the disk cache
+    stores.choose_access(files)  # first, so that a scan fills the disk cache
     indexes = await index_cache.indexes(files, builders, settings.progress)
     entries = [index.entry for index in indexes]
     counts, faults = [entry.samples for entry in entries], [entry.faults for entry in entries]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from streamloader.formats import index, tfrecord
 from streamloader.formats.grouping import Sample
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources import whole_files
 from streamloader.sources.index import dali_index
 from streamloader.sources.index.index_cache import Builder
@@ -42,7 +42,7 @@ async def builders(
                 return _from_dali(idx, unasked=True)
         return scan_records
 
-    return await each(look, files, whole_files.AT_ONCE)
+    return await map_limited(look, files, whole_files.AT_ONCE)
 
 
 async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streamloader.formats import counts, manifest
 from streamloader.formats.index import BadIndex
-from streamloader.runtime.tasks import each, together
+from streamloader.runtime.tasks import gather_or_cancel, map_limited
 from streamloader.storage.files import File, read_all
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import redacted
@@ -51,11 +51,11 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
         }
 
     async def look_in(numbers: list[int]) -> dict[str, str]:
-        by_manifest, by_sizes = await together(look(numbers, name) for name in _LISTS)
+        by_manifest, by_sizes = await gather_or_cancel(look(numbers, name) for name in _LISTS)
         return by_manifest | by_sizes
 
     folders = [some for some in finding.folders(files) if files[some[0]].url.startswith(named)]
-    found = await each(look_in, folders, at_once=16)
+    found = await map_limited(look_in, folders, at_once=16)
     return {url: list_name for some in found for url, list_name in some.items()}
 
 

@@ -16,7 +16,7 @@ from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.samples.table import MISSING, Detail, Objects, Samples, Selector, lacking
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.storage.files import File
@@ -137,7 +137,7 @@ class TarCatalog:
         for page in tables:
             self._tables.move_to_end(page)
         if len(tables) < len(pages):
-            await each(load, sorted(pages - tables.keys()), at_once=32)
+            await map_limited(load, sorted(pages - tables.keys()), at_once=32)
             while self._cached_bytes > PAGE_CACHE_BYTES:
                 self._cached_bytes -= self._tables.popitem(last=False)[1].size
         return tables

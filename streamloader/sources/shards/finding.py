@@ -12,7 +12,7 @@ from streamloader.formats.typed_text import lines_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage import urls as url_forms
 from streamloader.storage.files import File, read_all
 from streamloader.storage.remote_file import RemoteFile
@@ -108,7 +108,7 @@ async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
     first, *others = folders(files)
     if not await look(first):
         return None
-    await each(look, others, _AT_ONCE)
+    await map_limited(look, others, _AT_ONCE)
     if found.min() < 0:
         log.warning("No sizes.json counts %s, so none is used.", files[int(found.argmin())].url)
         return None

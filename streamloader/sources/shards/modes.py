@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.sources.damage import Remains, require_enough
+from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.index import dali_index, index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -44,7 +44,7 @@ async def open_shards(spec: Shards, context: Context) -> Source:
             log.warning("The shards are streamed, because %s. %s", reason, reason.cure)
             why = str(reason)
     await context.stores.describe(files)
-    context.stores.decide(files)
+    context.stores.choose_access(files)
     if spec.counts is None:
         counts = await finding.counts_beside(context.stores, files)
     else:
@@ -67,7 +67,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
             f"{readable_bytes(unindexed)} of remote shards have no stored index",
             "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
         )
-    stores.decide(rest)  # first, so that a scan fills the disk cache
+    stores.choose_access(rest)  # first, so that a scan fills the disk cache
     builders = {
         file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
     }
@@ -128,7 +128,7 @@ async def _judge(
     return [Damage(f"{file.url} {fault}.") for file, fault in mine]
 
 
-def _remains(file: File, entry: Entry, count: int | None) -> Remains:
+def _remains(file: File, entry: Entry, count: int | None) -> ShardDamage:
     fault = f"{file.url} {entry.faults[-1]}" if entry.faults else ""
     left_out = len(entry.faults) - (entry.broken_at is not None)
-    return Remains(entry.size, entry.samples, count, fault, entry.broken_at, left_out)
+    return ShardDamage(entry.size, entry.samples, count, fault, entry.broken_at, left_out)

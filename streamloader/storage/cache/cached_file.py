@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamloader.runtime.tasks import on_thread, together
+from streamloader.runtime.tasks import gather_or_cancel, on_thread
 from streamloader.storage.counters import Counters
 from streamloader.storage.files import Decision, Reader
 from streamloader.storage.local import maps
@@ -56,7 +56,7 @@ class Cache:
     def writable(self) -> bool:
         return self._failed_at is None or time.monotonic() - self._failed_at > _PAUSE_SECONDS
 
-    def take_on(self, files: Sequence[RemoteFile]) -> None:
+    def attach_cache(self, files: Sequence[RemoteFile]) -> None:
         mount, new = self._mount(), []
         for file in files:
             if file.size > 0 and file.version and not file.cached:
@@ -154,7 +154,9 @@ class CachedFile:
         async def fetch_plainly(start: int, stop: int, look_first: bool) -> None:
             part = destination[start - offset : stop - offset]
             spans = await on_thread(self.load, start, part) if look_first else [(start, stop)]
-            await together(self.file.fetch(a, part[a - start : b - start]) for a, b in spans)
+            await gather_or_cancel(
+                self.file.fetch(a, part[a - start : b - start]) for a, b in spans
+            )
 
         missed = sum(stop - start for start, stop in absent)
         self.cache.counters.cache_hit_bytes += len(destination) - missed
@@ -162,7 +164,7 @@ class CachedFile:
         keep = bool(absent) and absent[0][0] < self._capacity and self.cache.writable
         if keep:
             absent = _without(absent, await self._fetch_and_keep(offset, destination))
-        await together(fetch_plainly(*span, look_first=keep) for span in absent)
+        await gather_or_cancel(fetch_plainly(*span, look_first=keep) for span in absent)
 
     def close(self) -> None:
         self.file.cached = self._mapping = None
@@ -202,7 +204,7 @@ class CachedFile:
         self._in_flight |= claims
         try:
             spans = await on_thread(still_absent)
-            await together(fetch(*span) for span in spans)
+            await gather_or_cancel(fetch(*span) for span in spans)
         finally:
             for claim in claims:
                 del self._in_flight[claim]

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from streamloader.runtime.tasks import each, on_thread
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
 from streamloader.storage.files import UNKNOWN, Decision, File, RangeReader
 
@@ -64,7 +64,7 @@ class LocalFile:
             raise StorageError(f"{self.url} is a pipe or a device, not a file.")
         self.size, self.version, self._device = status.st_size, _version(status), status.st_dev
 
-    def decide(self, wish: bool | str, unreliable: dict[int, str]) -> None:
+    def choose_access(self, wish: bool | str, unreliable: dict[int, str]) -> None:
         """Chooses between mapping and reading. The map itself is made at first use."""
         mount = unreliable.get(self._device)
         self.decision, self._ticket = maps.choose(self.url, self.size, wish, mount)
@@ -169,12 +169,12 @@ class LocalStore:
                 file.describe()
 
         starts = range(0, len(files), _STATS_PER_JOB)
-        await each(lambda start: asyncio.to_thread(describe_from, start), starts, at_once=8)
+        await map_limited(lambda start: asyncio.to_thread(describe_from, start), starts, at_once=8)
 
-    def decide(self, files: Sequence[LocalFile]) -> None:
+    def choose_access(self, files: Sequence[LocalFile]) -> None:
         unreliable = unreliable_mounts()
         for file in files:
-            file.decide(self._mmap, unreliable)
+            file.choose_access(self._mmap, unreliable)
         self._decided += files
 
     async def under(self, prefix: str, deep: bool) -> list[File]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
 from streamloader.storage.files import File
@@ -51,7 +51,7 @@ class FsspecFile(RemoteFile):
         self.size, self.version = info["size"], _version(info)
 
     async def fetch(self, offset: int, destination: memoryview) -> None:
-        await each(
+        await map_limited(
             lambda at: self._fetch_part(offset + at, destination[at : at + _PART_BYTES]),
             range(0, len(destination), _PART_BYTES),
             at_once=self._store.threads,
@@ -102,7 +102,7 @@ class FsspecStore:
 
     async def describe(self, files: Sequence[File]) -> None:
         ours = [file for file in files if isinstance(file, FsspecFile)]
-        await each(FsspecFile.describe, ours, self.threads)
+        await map_limited(FsspecFile.describe, ours, self.threads)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         folder, _, start = prefix.rpartition("/")

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
 
 from yarl import URL
 
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, read_only
 from streamloader.storage.files import File
 from streamloader.storage.http.client import Request, Transport
@@ -111,7 +111,7 @@ class WebStore:
 
     async def describe(self, files: Sequence[File]) -> None:
         ours = [file for file in files if isinstance(file, HttpFile)]
-        await each(HttpFile.describe, ours, self._transport.flow.most)
+        await map_limited(HttpFile.describe, ours, self._transport.flow.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         raise StorageError(

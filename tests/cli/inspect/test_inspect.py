@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cli.running import report, run
-from rig.host.lane import HostLane
+from rig.host.lane import HostStreamContext
 from rig.images import jpegs
 from rig.proxy import Proxy
 from rig.reading import labelled
@@ -96,7 +96,7 @@ def test_damage_strays_and_a_stale_index_are_shown(tmp_path):
 def _assert_the_kernels_agree(files):
     buffer = np.frombuffer(b"".join(files.values()), np.uint8)
     sizes = np.array([len(file) for file in files.values()])
-    with contextlib.closing(HostLane()) as lane:
+    with contextlib.closing(HostStreamContext()) as lane:
         covered = JpegBatch(
             lane,
             buffer.ctypes.data + np.cumsum(sizes) - sizes,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rig.host import build
-from rig.host.lane import JUNK, HostLane
+from rig.host.lane import JUNK, HostStreamContext
 
 SOURCE = """
 extern "C" __global__ void exchange(unsigned* out) {
@@ -26,7 +26,7 @@ WORD = np.dtype("u4")
 
 
 def opened(**options):
-    return contextlib.closing(HostLane(source=SOURCE, **options))
+    return contextlib.closing(HostStreamContext(source=SOURCE, **options))
 
 
 @pytest.mark.parametrize("flags", [build.FAST, build.PORTABLE], ids=["fast", "portable"])

@@ -136,7 +136,7 @@ def test_a_slab_is_not_filled_again_before_the_card_has_read_it(torch, monkeypat
         monkeypatch.setattr(driver, "has_passed", lambda _: True)
     content = np.random.default_rng(0).integers(0, 256, 5 * uploader.SLAB_BYTES, np.uint8)
     span = np.array([content.ctypes.data]), np.array([len(content)])
-    with contextlib.closing(stream_context.lone_lane()) as one:
+    with contextlib.closing(stream_context.lone_context()) as one:
         one.gather(*span)  # allocating would wait for the device
         one.settle()
         with torch.cuda.stream(torch.cuda.ExternalStream(one.stream.ptr)):

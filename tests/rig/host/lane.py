@@ -22,7 +22,7 @@ _libc.free.restype, _libc.free.argtypes = None, [ctypes.c_void_p]
 _running = threading.Lock()
 
 
-class HostLane:
+class HostStreamContext:
     """Implements `gpu.jpeg.Lane`.
 
     Every request for scratch gets new memory of just that size, full of junk, so that an overrun,

@@ -5,28 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rig.host.lane import JUNK, HostLane
+from rig.host.lane import JUNK, HostStreamContext
 from streamloader.fields.image import kernel_images, pixels
-from streamloader.gpu.image.jpeg_batch import JpegBatch, Lane
+from streamloader.gpu.image.jpeg_batch import JpegBatch, StreamContext
 from streamloader.order.hashing import hashed
 
 
 @dataclass(frozen=True)
 class Device:
-    lane: Lane
+    lane: StreamContext
 
 
 @contextlib.contextmanager
 def host_device(**options):
-    with contextlib.closing(HostLane(**options)) as lane:
+    with contextlib.closing(HostStreamContext(**options)) as lane:
         yield Device(lane)
 
 
 @contextlib.contextmanager
 def cuda_device():
-    from streamloader.gpu.device.stream_context import lone_lane
+    from streamloader.gpu.device.stream_context import lone_context
 
-    lane = lone_lane()
+    lane = lone_context()
     try:
         yield Device(lane)
     finally:

@@ -13,7 +13,7 @@ from streamloader.formats.tar_stream import Streamed
 from streamloader.order.hashing import hashed
 from streamloader.order.streamed import Piece, Pieces
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.runtime.tasks import to_the_end
+from streamloader.runtime.tasks import finish_despite_cancel
 from streamloader.samples.table import Buffer, Detail, Samples, Selector, lacking
 from streamloader.storage.files import File
 
@@ -26,7 +26,7 @@ _APART = (
 
 
 @dataclass(frozen=True)
-class Mark:
+class StreamCheckpoint:
     """A point between two turns, from which a pass can be read on."""
 
     cycle: int
@@ -46,7 +46,7 @@ class Interleave:
     def __init__(
         self,
         pieces: Pieces,
-        mark: Mark,
+        mark: StreamCheckpoint,
         lanes: int,
         early: int,
         open_piece: Callable[[Piece, Place], ShardStream],
@@ -57,9 +57,9 @@ class Interleave:
         self._begun: deque[ShardStream] = deque()
 
     @property
-    def mark(self) -> Mark:
+    def mark(self) -> StreamCheckpoint:
         lanes = tuple((number, stream.place) for number, stream in self._active)
-        return Mark(self._cycle, self._places, self._next, lanes)
+        return StreamCheckpoint(self._cycle, self._places, self._next, lanes)
 
     async def turn(self) -> tuple[ShardStream, Turn] | None:
         """None at the end of the pass."""
@@ -85,7 +85,7 @@ class Interleave:
 
     async def close(self) -> None:
         streams = [stream for _, stream in self._active] + list(self._begun)
-        await to_the_end(asyncio.gather(*(stream.close() for stream in streams)))
+        await finish_despite_cancel(asyncio.gather(*(stream.close() for stream in streams)))
 
 
 def packed(

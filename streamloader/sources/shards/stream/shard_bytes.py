@@ -9,7 +9,7 @@ import numpy as np
 
 from streamloader.formats import tar
 from streamloader.formats.compression import Decompressor
-from streamloader.runtime.tasks import cancel, to_the_end
+from streamloader.runtime.tasks import cancel, finish_despite_cancel
 from streamloader.storage.files import File
 
 # A turn reads this much of a shard, after any decompression. The streamed order rests on it.
@@ -53,7 +53,7 @@ class ShardBytes:
                     offset += len(block)
                     yield bytes(block)
             finally:
-                await to_the_end(reader.close())
+                await finish_despite_cancel(reader.close())
             return
         ahead: deque[asyncio.Task[bytes]] = deque()
         spare: list[memoryview] = []  # used again, since fresh memory costs more than a copy

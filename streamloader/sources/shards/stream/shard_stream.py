@@ -15,8 +15,8 @@ from streamloader.formats.hard_links import HardLinks
 from streamloader.formats.tar_stream import Streamed, TarStream
 from streamloader.order.streamed import Piece
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.runtime.tasks import cancel, to_the_end
-from streamloader.sources.damage import Remains
+from streamloader.runtime.tasks import cancel, finish_despite_cancel
+from streamloader.sources.damage import ShardDamage
 from streamloader.storage.files import File
 
 from . import shard_bytes
@@ -43,7 +43,7 @@ class Turn:
     samples: list[Streamed] = field(default_factory=list)
     place: Place | None = None  # None once the piece has ended
     damage: list[Exception] = field(default_factory=list)
-    remains: Remains | None = None  # once the piece has ended
+    remains: ShardDamage | None = None  # once the piece has ended
 
 
 class ShardStream:
@@ -99,7 +99,7 @@ class ShardStream:
             await cancel([self._next])
             await self._blocks.aclose()
 
-        await to_the_end(stop())
+        await finish_despite_cancel(stop())
 
     async def _turn(self) -> Turn:
         turn, stream, piece = Turn(), self._tar, self.piece
@@ -155,12 +155,12 @@ class ShardStream:
             )
         return turn
 
-    def _remains(self, damage: str) -> Remains:
+    def _remains(self, damage: str) -> ShardDamage:
         stream, count = self._tar, self.piece.count
         size = stream.position if self.compressed else max(stream.position, self.file.size)
         if not damage:
-            return Remains(size, stream.row if count is None else count, count)
-        return Remains(size, stream.row, count, f"{self.file.url} {damage}", stream.pending[0])
+            return ShardDamage(size, stream.row if count is None else count, count)
+        return ShardDamage(size, stream.row, count, f"{self.file.url} {damage}", stream.pending[0])
 
     def _check_resumed(self) -> None:
         if (

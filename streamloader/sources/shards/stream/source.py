@@ -15,16 +15,16 @@ import numpy as np
 from streamloader.order.delay import Delay
 from streamloader.order.hashing import Ints, key
 from streamloader.order.streamed import Piece, Pieces
-from streamloader.reading.memory import Demand, Supply, capacity
-from streamloader.reading.read_ahead import Chunk, Feed, FeedStream
+from streamloader.reading.memory import FetchBuffers, MemoryNeed, capacity
+from streamloader.reading.read_ahead import Chunk, FeedStream, ReadAhead
 from streamloader.runtime import arguments
 from streamloader.runtime.errors import DataError
 from streamloader.samples.table import Samples
-from streamloader.sources.damage import Remains, require_enough
+from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.source import STREAMED, Context, Incomparable
 from streamloader.storage.files import File
 
-from .interleave import Interleave, Mark, Row, packed
+from .interleave import Interleave, Row, StreamCheckpoint, packed
 from .shard_bytes import TURN_BYTES
 from .shard_stream import RETURNED, Place, ShardStream
 
@@ -43,7 +43,7 @@ _FEWEST_TO_JUDGE = 10  # shards; fewer say too little of those that other ranks 
 
 @dataclass(frozen=True)
 class Position:
-    mark: Mark  # at or before the oldest sample that is still to be delivered
+    mark: StreamCheckpoint  # at or before the oldest sample that is still to be delivered
     next_turn: int = 0
 
     @property
@@ -95,7 +95,7 @@ class StreamedSource:
         self.identity = _identity(sizes, counts, probe) | at_once
         self._unsized_identity = _identity([0] * len(files), counts, probe) | at_once
         self._warned = self._told_returned = False
-        self._remains: dict[int, Remains] = {}  # by shard
+        self._remains: dict[int, ShardDamage] = {}  # by shard
 
         sample_size = probe.size / len(probe.rows)
         mine = float("inf")  # bytes in this rank's pass
@@ -109,7 +109,7 @@ class StreamedSource:
         lanes = min(self._lanes, -(-len(files) // seats))
         reads = _READS_AHEAD if settings.memory is None else settings.memory // (8 * TURN_BYTES)
         self._depth = max(min(reads, _READS_AHEAD) // (lanes + _BEGUN_EARLY), 1)
-        self.demand = Demand(
+        self.demand = MemoryNeed(
             int(min((self.window - 1) * sample_size, mine)),
             int(min(settings.rows * context.fraction * sample_size, mine)),
             context.fraction,
@@ -137,7 +137,7 @@ class StreamedSource:
         return identity | {_AT_ONCE: saved[_AT_ONCE]}
 
     def start(self, cycle: int) -> Position:
-        return Position(Mark(cycle))
+        return Position(StreamCheckpoint(cycle))
 
     def skip(self, position: Position, rows: int) -> Position:
         return position
@@ -156,12 +156,12 @@ class StreamedSource:
         groups = max(math.ceil(rows / max(self._rows_per_shard * lanes, 1)), epoch)
         cycle, group = divmod(groups, -(-mine // lanes))
         piece = group * lanes
-        return Position(Mark(cycle, 0, piece))
+        return Position(StreamCheckpoint(cycle, 0, piece))
 
-    def stream(self, position: Position, endless: bool, supply: Supply) -> "_Stream":
+    def stream(self, position: Position, endless: bool, supply: FetchBuffers) -> "_Stream":
         skips: list[Exception] = []
 
-        async def produce(feed: Feed) -> None:
+        async def produce(feed: ReadAhead) -> None:
             at = position
             while True:
                 await self._produce(at, feed, supply, skips)
@@ -169,9 +169,9 @@ class StreamedSource:
                     return
                 at = self.start(at.cycle + 1)
 
-        return _Stream(self, position, Feed(produce, supply.budget), supply, skips)
+        return _Stream(self, position, ReadAhead(produce, supply.budget), supply, skips)
 
-    async def spares(self, seed: int, count: int, supply: Supply) -> Samples | None:
+    async def spares(self, seed: int, count: int, supply: FetchBuffers) -> Samples | None:
         probe = await _first_samples(self.files, seed % len(self.files), count, skip=True)
         return await self._pack(probe.rows[:count], seed, supply) if probe else None
 
@@ -198,7 +198,7 @@ class StreamedSource:
             )
             for piece, *place in saved["lanes"]
         )
-        return Position(Mark(cycle, places, next_piece, lanes), next_turn)
+        return Position(StreamCheckpoint(cycle, places, next_piece, lanes), next_turn)
 
     async def close(self) -> None:
         pass
@@ -216,7 +216,7 @@ class StreamedSource:
         return ShardStream(self.files[piece.shard], piece, place, wants, skip, self._depth)
 
     async def _produce(
-        self, at: Position, feed: Feed, supply: Supply, skips: list[Exception]
+        self, at: Position, feed: ReadAhead, supply: FetchBuffers, skips: list[Exception]
     ) -> None:
         context, mark = self._context, at.mark
         delay = Delay(key(context.seed, at.cycle, "delay", context.ranks.rank), self.window)
@@ -224,9 +224,9 @@ class StreamedSource:
         seed, size, arrived = key(context.seed, at.cycle, "augment"), 0, mark.places
         rows: list[Row] = []
         # The rest of a pass may be all damage where the whole is not.
-        is_whole_pass = mark == Mark(at.cycle)
+        is_whole_pass = mark == StreamCheckpoint(at.cycle)
 
-        async def chunk(rows: list[Row], arrived: int, mark: Mark) -> Chunk:
+        async def chunk(rows: list[Row], arrived: int, mark: StreamCheckpoint) -> Chunk:
             places = np.arange(arrived - len(rows), arrived)
             return Chunk(places, await self._pack(rows, seed, supply), arrived, mark)
 
@@ -270,7 +270,7 @@ class StreamedSource:
         finally:
             await lanes.close()
 
-    async def _pack(self, rows: list[Row], seed: int, supply: Supply) -> Samples:
+    async def _pack(self, rows: list[Row], seed: int, supply: FetchBuffers) -> Samples:
         buffer = supply.pool.lease(sum(row.sample.size for row in rows))
         return await asyncio.to_thread(packed, rows, buffer, self.files, self._selectors, seed)
 
@@ -280,8 +280,8 @@ class _Stream(FeedStream):
         self,
         source: StreamedSource,
         position: Position,
-        feed: Feed,
-        supply: Supply,
+        feed: ReadAhead,
+        supply: FetchBuffers,
         skips: list[Exception],
     ) -> None:
         super().__init__(feed, skips)

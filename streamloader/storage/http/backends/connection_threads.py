@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from streamloader.runtime.tasks import to_the_end
+from streamloader.runtime.tasks import finish_despite_cancel
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Crew:
             interrupt()
             if job.work:
                 job.waiter = self._loop.create_future()
-                await to_the_end(job.waiter)
+                await finish_despite_cancel(job.waiter)
             raise
         finally:
             self._idle.append(hand)

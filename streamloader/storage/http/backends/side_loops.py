@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from streamloader.runtime.tasks import to_the_end
+from streamloader.runtime.tasks import finish_despite_cancel
 
 
 @dataclass
@@ -42,7 +42,7 @@ class SideLoops:
             tasks[0].result()
         except asyncio.CancelledError:
             side.loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
-            await to_the_end(ended)
+            await finish_despite_cancel(ended)
             raise
         finally:
             side.jobs -= 1

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 
-from streamloader.runtime.tasks import each
+from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.http.client import Request, Transport
@@ -89,7 +89,7 @@ class S3Store:
                 with contextlib.suppress(ForbiddenError):
                     await self._describe_by_listing(neighbours)
         rest = [f for f in files if isinstance(f, HttpFile) and f.size == UNKNOWN]
-        await each(HttpFile.describe, rest, self._transport.flow.most)
+        await map_limited(HttpFile.describe, rest, self._transport.flow.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         files: list[File] = []

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from streamloader.runtime.tasks import each, on_thread, to_the_end
+from streamloader.runtime.tasks import finish_despite_cancel, map_limited, on_thread
 from streamloader.storage.errors import StorageError
 
 from .clients import Clients, split
@@ -39,10 +39,10 @@ async def upload(clients: Clients, url: str, size: int, read: Callable[[int, int
                 await clients.call("abort_multipart_upload", url, **about)
 
     try:
-        parts = await each(send, range(0, size, step), _PARTS_AT_ONCE)
+        parts = await map_limited(send, range(0, size, step), _PARTS_AT_ONCE)
         await clients.call(
             "complete_multipart_upload", url, MultipartUpload={"Parts": parts}, **about
         )
     except BaseException:
-        await to_the_end(abort())
+        await finish_despite_cancel(abort())
         raise
