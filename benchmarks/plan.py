@@ -28,7 +28,7 @@ from streamloader.formats import index, manifest
 from streamloader.formats.grouping import Sample
 from streamloader.order.indexed import Order, Position, default_window
 from streamloader.reading import fetch
-from streamloader.reading.memory import LARGEST_BUFFER
+from streamloader.reading.buffers import LARGEST_BUFFER
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.shards.catalog import TarCatalog
 

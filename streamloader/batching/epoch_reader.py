@@ -10,8 +10,8 @@ import numpy as np
 
 from streamloader.order import mixing
 from streamloader.pipeline.stats import Meter
-from streamloader.reading.memory import FetchBuffers
-from streamloader.runtime.tasks import finish_despite_cancel
+from streamloader.reading.buffers import FetchBuffers
+from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.samples.table import Samples
 from streamloader.stages.sample_stages import SampleStages
 
@@ -48,6 +48,7 @@ class _Streams:
 
     def __init__(self, plan: Plan, supplies: Sequence[FetchBuffers], progress: Progress) -> None:
         self._weights, self.row = plan.weights, progress.row
+        self.positions = list(progress.positions)
         self.each = [
             source.stream(position, plan.endless, supply)
             for source, position, supply in zip(
@@ -57,17 +58,23 @@ class _Streams:
 
     @property
     def cycles(self) -> list[int]:
-        return [stream.position.cycle for stream in self.each]
+        return [position.cycle for position in self.positions]
 
     async def take(self, count: int) -> list[Samples]:
         start, self.row = self.row, self.row + count
         if len(self.each) == 1:
-            return await self.each[0].take(count)
+            return await self._take(0, count)
         owners = mixing.owners(self._weights, start, count)
         parts: list[Samples] = []
-        for stream, rows in zip(self.each, np.bincount(owners).tolist(), strict=False):
-            parts += await stream.take(rows) if rows else ()
+        for number, rows in enumerate(np.bincount(owners).tolist()):
+            parts += await self._take(number, rows) if rows else ()
         return [Samples.joined(parts)[np.argsort(np.argsort(owners, kind="stable"))]]
+
+    async def _take(self, number: int, count: int) -> list[Samples]:
+        parts, after = await self.each[number].take(count)
+        if parts:
+            self.positions[number] = after(sum(map(len, parts)))
+        return parts
 
     async def close(self) -> None:
         await finish_despite_cancel(asyncio.gather(*(stream.close() for stream in self.each)))
@@ -141,7 +148,7 @@ class Drawer:
             is_end = batches is None and too_few
             if not parts and not is_end:
                 parts = [await streams.each[0].filler()]
-            positions = tuple(stream.position for stream in streams.each)
+            positions = tuple(streams.positions)
             wraps = sum(p.cycle for p in positions) - sum(p.cycle for p in progress.positions)
             progress = Progress(
                 progress.epoch,
@@ -178,7 +185,9 @@ class Drawer:
                 parts = await streams.take(wanted)
             count = sum(map(len, parts))
             if parts and self._plan.settings.filters:
-                passed, bad = await asyncio.to_thread(self._stages.sift, Samples.joined(parts))
+                passed, bad = await on_thread(
+                    self._stages.sift, Samples.joined(parts), abandon=True
+                )
                 parts, skips = [passed] if len(passed) else [], skips + bad
                 rejected = 0 if parts else rejected + count
                 last_kept = streams.cycles if parts else last_kept

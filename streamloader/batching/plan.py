@@ -33,10 +33,12 @@ class Plan:
     ) -> None:
         self.sources, self.weights, self.settings, self.ranks = sources, weights, settings, ranks
         self.endless = settings.batches_per_epoch is not None or len(sources) > 1
-        lengths = [source.length for source in sources if source.length is not None]
+        lengths = [
+            source.description.length for source in sources if source.description.length is not None
+        ]
         self.length = sum(lengths) if len(lengths) == len(sources) else None
         # Whether one rank's progress tells every rank's.
-        self.portable = all(source.portable for source in sources) and not settings.filters
+        self.portable = all(source.cursor.portable for source in sources) and not settings.filters
 
     def check(self) -> None:
         """Every rank raises alike, so that none is left waiting for the others."""
@@ -83,10 +85,10 @@ class Plan:
     def start(self, epoch: int) -> Progress:
         """The beginning of an epoch, with nothing known of those before it."""
         if not self.endless:
-            return Progress(epoch, (self.sources[0].start(epoch),))
+            return Progress(epoch, (self.sources[0].cursor.start(epoch),))
         row = epoch * self._rows_to_end(Progress(0, ()))
         rows = mixing.drawn(self.weights, row)
-        jumps = (source.jump(epoch, n) for source, n in zip(self.sources, rows, strict=True))
+        jumps = (source.cursor.jump(epoch, n) for source, n in zip(self.sources, rows, strict=True))
         return Progress(epoch, tuple(jumps), row)
 
     def finished(self, progress: Progress) -> Progress:
@@ -114,10 +116,10 @@ class Plan:
 
     def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
         if len(self.sources) == 1:
-            return (self.sources[0].skip(progress.positions[0], rows),)
+            return (self.sources[0].cursor.skip(progress.positions[0], rows),)
         before, after = (mixing.drawn(self.weights, progress.row + n) for n in (0, rows))
         return tuple(
-            source.skip(position, end - start)
+            source.cursor.skip(position, end - start)
             for source, position, start, end in zip(
                 self.sources, progress.positions, before, after, strict=True
             )
@@ -131,4 +133,8 @@ class Plan:
     def _unknown(self) -> str:
         if self.settings.filters:
             return "nobody knows how many samples the Filter will keep. Pass batches_per_epoch=."
-        return next(source.why_no_length for source in self.sources if source.length is None)
+        return next(
+            source.description.why_no_length
+            for source in self.sources
+            if source.description.length is None
+        )

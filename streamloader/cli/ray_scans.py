@@ -9,7 +9,6 @@ from collections.abc import Callable
 from streamloader.sources.index.scan import NotIndexable, scan
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File
-from streamloader.storage.remote_file import RemoteFile
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 
@@ -33,7 +32,7 @@ class RayScans:
         self._storage, self._task = storage, self._ray.remote(_scan_there)
 
     async def scan(self, shard: File, advance: Callable[[int], None]) -> bytes:
-        url = shard.given_url if isinstance(shard, RemoteFile) else shard.url
+        url = shard.given_url
         try:
             result: bytes | Exception = await self._task.remote(url, shard.size, self._storage)
         except self._ray.exceptions.RayError as error:

@@ -1,6 +1,5 @@
 """`streamloader verify`."""
 
-import asyncio
 import contextlib
 import zlib
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ import typer
 from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index import stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -138,7 +137,7 @@ class _Checker:
                     sizes = {name: len(content) for name, content in sample.items()}
                     found.outline = _outlined(found.outline, key, sizes)
                 if self.decoder:
-                    found.undecodable += await asyncio.to_thread(
+                    found.undecodable += await on_thread(
                         self.decoder.faults, shard.url, portion.samples
                     )
                 reached = max(position, shard.size if portion.last else portion.position or 0)

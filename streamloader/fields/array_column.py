@@ -13,8 +13,9 @@ from streamloader.devices.device import BatchSlots
 from streamloader.formats import npy
 from streamloader.order.hashing import Ints
 from streamloader.runtime.errors import DataError
-from streamloader.samples.gather import gather, view
-from streamloader.samples.table import MISSING, Detail, Faults, Samples, address_of, sample_name
+from streamloader.samples.addresses import address_of, view
+from streamloader.samples.gather import gather
+from streamloader.samples.table import MISSING, Detail, Faults, Samples, sample_name
 
 from .field import REQUIRED, Array, selector
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.samples.gather import view
+from streamloader.samples.addresses import view
 from streamloader.samples.table import Samples, Selector
 
 FEWEST = 128  # labels, below which a step for each is quicker

@@ -152,7 +152,7 @@ class Array(Field):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dtype is not None:
-            object.__setattr__(self, "dtype", numeric_dtype(self.dtype).name)
+            object.__setattr__(self, "dtype", arguments.numeric_dtype(self.dtype).name)
         if self.region is not None:
             axes = self.region if isinstance(self.region, list | tuple) else [self.region]
             object.__setattr__(self, "region", tuple(map(_bounds, axes)))
@@ -223,7 +223,7 @@ class Image(Field):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("dtype", dtype_name(self.dtype))
+        self._set("dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "float16", "bfloat16", "float32"))
         arguments.choice("mode", self.mode, ("RGB", "L"))
         arguments.choice("exif", self.exif, (False, True))
@@ -235,14 +235,14 @@ class Image(Field):
             raise ValueError(f"flip is a chance, from 0 to 1, not {self.flip}.")
         arguments.choice("geometry", self.geometry, (False, True))
         if self.default is not REQUIRED:
-            colour = _several("default", self.default, 3)
+            colour = arguments.several("default", self.default, 3)
             self._set("default", tuple(arguments.integer("default", v, 0, 255) for v in colour))
         self._check_geometry()
         self._check_normalisation()
 
     def _check_geometry(self) -> None:
         if self.size is not None:
-            sides = _several("size", self.size, 2)
+            sides = arguments.several("size", self.size, 2)
             height, width = (arguments.integer("size", side, 1, _MAX_SIDE) for side in sides)
             self._set("size", (height, width))
         elif self.crop in ("random", "random_resized") or self.resize is not None:
@@ -254,7 +254,9 @@ class Image(Field):
             if self.resize < min(height, width):
                 raise ValueError(f"resize={self.resize} is too small to cover size={self.size}.")
         for name, default in (("scale", _DEFAULT_SCALE), ("ratio", _DEFAULT_RATIO)):
-            low, high = (arguments.real(name, v) for v in _several(name, getattr(self, name), 2))
+            low, high = (
+                arguments.real(name, v) for v in arguments.several(name, getattr(self, name), 2)
+            )
             self._set(name, (low, high))
             if not 0 < low <= high or (name == "scale" and high > 1):
                 most = " <= 1" if name == "scale" else ""
@@ -293,7 +295,7 @@ class Mask(Field):
         super().__post_init__()
         if not isinstance(self.like, str):
             raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
-        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+        object.__setattr__(self, "dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
         if self.default is not REQUIRED:
             limits = np.iinfo(self.dtype)
@@ -304,38 +306,9 @@ class Mask(Field):
 def per_channel(name: str, given: Any, channels: int | None) -> tuple[float, ...]:
     """A checked `mean` or `std`."""
     count = channels or (1 if np.size(given) == 1 else 3)
-    values = tuple(arguments.real(name, value) for value in _several(name, given, count))
+    values = tuple(arguments.real(name, value) for value in arguments.several(name, given, count))
     if max(values) > 1:
         raise ValueError(f"{name} is on a 0..1 scale, so divide {values} by 255.")
     if name == "std" and min(values) <= 0:
         raise ValueError(f"std must be positive, not {values}.")
     return values
-
-
-def _several(name: str, value: Any, count: int) -> list[Any]:
-    """One value stands for `count` equal ones."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(value, list | tuple):
-        return [value] * count
-    if len(value) != count:
-        several = f" or {count}" if count > 1 else ""
-        raise ValueError(f"{name} must be one number{several}, not {value!r}.")
-    return list(value)
-
-
-def numeric_dtype(dtype: Any) -> np.dtype[Any]:
-    name: Any = dtype_name(dtype) if str(dtype).startswith("torch.") else dtype
-    try:
-        found: np.dtype[Any] = np.dtype(name)
-        if found.kind in "biufc":
-            return found
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise ValueError(f'dtype must be a numeric type of numpy, such as "int32", not {dtype!r}.')
-
-
-def dtype_name(dtype: object) -> object:
-    """Lets numpy's and PyTorch's types stand for their names."""
-    if isinstance(dtype, type) and issubclass(dtype, np.generic):
-        return np.dtype(dtype).name
-    return str(dtype).removeprefix("torch.")

@@ -102,7 +102,7 @@ class Loader:
             progress=progress,
         )
         for leaf, _ in dataset._parts():
-            leaf._check(self._settings)
+            leaf._check(self._settings.shuffle)
         self._session: Session | None = None
         self._chosen: int | None = None  # until there is a session
         self._closed = False

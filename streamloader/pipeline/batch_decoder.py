@@ -56,7 +56,7 @@ class BatchDecoder:
         self._stages, self._meter, self._fetch_spares = stages, meter, fetch_spares
         self._batch_stages = BatchStages(plan.settings, meter)
         self._kinds = KindWatch(plan.settings.fields or {})
-        self._extensions = sorted({name for s in plan.sources for name in s.extensions})
+        self._extensions = sorted({name for s in plan.sources for name in s.description.extensions})
 
     def longest_run(self, allowed: int) -> int:
         """In samples, given what `prefetch` and `memory` allow. At 1 there are no runs."""
@@ -66,15 +66,15 @@ class BatchDecoder:
         if (
             settings.batch_size
             or settings.has_heavy_fields
-            or not all(source.files for source in sources)
+            or not all(source.description.files for source in sources)
         ):
             return 1
         if settings.prefetch or settings.memory or settings.stages:
             return max(allowed, 1)
         # Fields are decoded on the lane, so a run holds copies of them even where it is mapped.
-        is_free = settings.fields is None and all(s.demand.mapped for s in sources)
+        is_free = settings.fields is None and all(s.description.need.mapped for s in sources)
         room = _MAPPED_RUN_BYTES if is_free else _RUN_BYTES
-        fitting = room // max(sum(source.demand.batch for source in sources), 1)
+        fitting = room // max(sum(source.description.need.batch_bytes(1) for source in sources), 1)
         return max(allowed, min(fitting, _LONGEST_RUN), 1)
 
     def make(self, draws: Sequence[Draw], waiting: float) -> list[Made | Exception]:

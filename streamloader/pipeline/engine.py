@@ -9,13 +9,18 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamloader.batching.epoch_reader import Drawer
 from streamloader.batching.plan import Plan, Progress
 from streamloader.devices.choice import make_backend
 from streamloader.devices.device import Device
+from streamloader.fields.field import Image
 from streamloader.order.hashing import key
 from streamloader.reading import memory
-from streamloader.runtime.loop_thread import CLOSED, LoopThread
+from streamloader.reading.buffers import BufferPool, FetchBuffers
+from streamloader.runtime.errors import CLOSED
+from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.ranks import Ranks
 from streamloader.runtime.tasks import gather_or_cancel
 from streamloader.runtime.threads import Threads
@@ -57,7 +62,7 @@ class Engine:
         self._preparing = asyncio.Lock()
         self._sources: list[Source] = []
         self._backend: asyncio.Future[Device] | None = None
-        self._pools: list[memory.BufferPool] = []
+        self._pools: list[BufferPool] = []
         self._lanes: Threads | None = None
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self.thread = LoopThread(self._clean_up)
@@ -68,7 +73,9 @@ class Engine:
         """`modes` are those of a saved state. The plan that they give is not yet the engine's."""
         async with self._preparing:
             plan = self.plan
-            if plan is None or (modes and list(modes) != [source.mode for source in plan.sources]):
+            if plan is None or (
+                modes and list(modes) != [source.description.mode for source in plan.sources]
+            ):
                 count = len(self._parts)
                 wishes = modes if modes and len(modes) == count else [None] * count
                 sources = await gather_or_cancel(
@@ -108,7 +115,21 @@ class Engine:
     async def _open(self, number: int, mode: str | None) -> Source:
         settings, (leaf, fraction) = self._settings, self._parts[number]
         seed = key(settings.seed, "source", number) if len(self._parts) > 1 else settings.seed
-        context = Context(self.stores, self.thread, self._ranks, settings, seed, fraction, mode)
+        context = Context(
+            stores=self.stores,
+            thread=self.thread,
+            ranks=self._ranks,
+            projection=settings.projection,
+            shuffle=settings.shuffle,
+            shuffle_window=settings.shuffle_window,
+            batch_size=settings.rows,
+            skips_damage=settings.on_error == "skip",
+            shows_progress=settings.progress,
+            memory=settings.memory,
+            seed=seed,
+            fraction=fraction,
+            mode=mode,
+        )
         self._sources.append(source := await leaf._open(context))
         return source
 
@@ -116,18 +137,20 @@ class Engine:
         settings, thread = self._settings, self.thread
         # Light work holds the GIL, and malloc reuses freed memory only within one thread.
         count = backend.lanes if settings.stages or settings.has_heavy_fields else 1
-        demands = [source.demand for source in plan.sources]
-        prefetch = settings.prefetch or memory.default_prefetch(settings, demands, backend, count)
+        demands = [source.description.need for source in plan.sources]
+        prefetch = settings.prefetch or _default_prefetch(settings, demands, backend, count)
         # One group more than there are lanes, so that a lane that ends need not wait for the loop.
         together = max(min(backend.samples_together // settings.rows, prefetch // (count + 1)), 1)
         decoding = (count + 1) * together if count > 1 else together + 1
-        allotment = memory.allot(settings.memory, demands, min(prefetch, decoding))
-        pool = memory.BufferPool(allotment.total)
+        allotment = memory.plan_memory(
+            settings.memory, demands, settings.rows, min(prefetch, decoding)
+        )
+        pool = BufferPool(allotment.total)
         self._pools.append(pool)
         self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
         self._meter.device_counts = backend.counts
         supplies = [
-            memory.FetchBuffers(pool, budget, buffer_size)
+            FetchBuffers(pool, budget, buffer_size)
             for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)
         ]
         drawer = Drawer(plan, supplies, self._stages, self._meter)
@@ -166,3 +189,19 @@ class Engine:
         for pool in self._pools:
             pool.close()
         self.outfit = self._backend = None
+
+
+def _default_prefetch(
+    settings: Settings, demands: Sequence[memory.MemoryNeed], backend: Device, lanes: int
+) -> int:
+    """Enough batches to keep every lane busy, unless they are large."""
+    encoded, decoded = sum(demand.batch_bytes(settings.rows) for demand in demands), 0
+    for field in (settings.fields or {}).values():
+        if isinstance(field, Image):
+            levels = (
+                20 * encoded if field.size is None else settings.rows * 3 * int(np.prod(field.size))
+            )
+            decoded += levels * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
+    size = max(encoded, decoded)  # a batch is held in one form or the other
+    useful = (lanes + 1) * max(backend.samples_together // settings.rows, 1)
+    return max(min(useful, backend.prefetch_bytes // max(size, 1), 256), 2)

@@ -26,16 +26,23 @@ def explanation(plan: Plan, outfit: PipelineParts) -> str:
         f"{counted(outfit.lanes.prefetch, 'batch')} made ahead.",
     ]
     for source, weight in zip(plan.sources, plan.weights, strict=True):
-        facts = [counted(len(source.files), "file")]
-        facts += [counted(source.length, "sample")] if source.length is not None else []
+        facts = [counted(len(source.description.files), "file")]
+        facts += (
+            [counted(source.description.length, "sample")]
+            if source.description.length is not None
+            else []
+        )
         facts += [f"{weight:.1%} of the mix"] if len(plan.sources) > 1 else []
-        window = min(source.window, source.length or source.window)
+        window = min(
+            source.description.window, source.description.length or source.description.window
+        )
         facts += [f"a shuffle window of {window:,}"] if window > 1 else []
-        lines.append(f"{source.mode.capitalize()}, as {source.how}: {', '.join(facts)}.")
-        for file in itertools.islice(source.files, _MOST_FILES):
+        about = source.description
+        lines.append(f"{about.mode.capitalize()}, as {about.how}: {', '.join(facts)}.")
+        for file in itertools.islice(source.description.files, _MOST_FILES):
             way = "map " if file.decision.mapped else "read"
             name = file.url if file.url.isprintable() else repr(file.url)
             lines.append(f"  {way} {name} ({file.decision.reason})")
-        if len(source.files) > _MOST_FILES:
-            lines.append(f"  and {len(source.files) - _MOST_FILES:,} more")
+        if len(source.description.files) > _MOST_FILES:
+            lines.append(f"  and {len(source.description.files) - _MOST_FILES:,} more")
     return _Text("\n".join(lines))

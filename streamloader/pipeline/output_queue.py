@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from streamloader.runtime.tasks import call_soon
+
 T = TypeVar("T")
 
 # Waking the loop costs more than a small batch does, so a long queue is refilled in so many steps.
@@ -154,9 +156,3 @@ class OutputQueue(Generic[T]):
         with contextlib.suppress(IndexError):
             while True:
                 self._wakers.pop()()
-
-
-def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
-    """From any thread. A loop that has closed has nobody left to tell."""
-    with contextlib.suppress(RuntimeError):
-        loop.call_soon_threadsafe(callback)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from streamloader.batching.epoch_reader import Draw, Draws
 from streamloader.runtime.loop_thread import LoopThread
-from streamloader.runtime.tasks import cancel
+from streamloader.runtime.tasks import call_soon, cancel
 
 from .batch_decoder import BatchDecoder, Made
 from .groups import GroupIterator
-from .output_queue import OutputQueue, Place, call_soon
+from .output_queue import OutputQueue, Place
 
 _RUNS_AHEAD = 3
 

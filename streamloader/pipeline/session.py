@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from streamloader.batching.plan import Plan, Progress
 from streamloader.devices.choice import framework_device
 from streamloader.runtime import ranks
-from streamloader.runtime.loop_thread import CLOSED
+from streamloader.runtime.errors import CLOSED
 from streamloader.sources.source import Dataset
 
 from . import state

@@ -24,7 +24,7 @@ from streamloader.fields.field import (
 from streamloader.order.delay import MAX_WINDOW
 from streamloader.order.indexed import Shuffle
 from streamloader.runtime import arguments
-from streamloader.samples.table import Selector
+from streamloader.samples.projection import Form, Member, Projection
 from streamloader.stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice, Stage, checked
 from streamloader.storage.settings import Storage
 
@@ -100,11 +100,14 @@ class Settings:
         return any(isinstance(stage, OnDevice | Normalize) for stage in self.stages)
 
     @property
-    def selectors(self) -> tuple[Selector, ...] | None:
-        """What to fetch of each sample; None for everything."""
-        if self.fields is None:
-            return None
-        return tuple(dict.fromkeys(s for field in self.fields.values() for s in selectors(field)))
+    def projection(self) -> Projection:
+        members = []
+        for field in (self.fields or {}).values():
+            forms = {Array: Form.ARRAY, Int: Form.NUMBER, Auto: Form.ANY}
+            form, region = forms.get(type(field), Form.BYTES), getattr(field, "region", None)
+            members += [Member(one, form, region) for one in selectors(field)]
+        projection = Projection(tuple(members))
+        return projection.whole() if self.filters or self.maps else projection
 
     def _check_fields(self) -> None:
         if self.fields is None:

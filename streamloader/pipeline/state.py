@@ -30,11 +30,11 @@ def dump(plan: Plan, progress: Progress) -> dict[str, Any]:
         "ended": progress.ended,
         "sources": [
             {
-                "mode": source.mode,
+                "mode": source.description.mode,
                 "weight": weight,
-                "window": source.window,
-                "identity": dict(source.identity),
-                "position": source.dump(position),
+                "window": source.description.window,
+                "identity": dict(source.description.identity),
+                "position": source.cursor.dump(position),
             }
             for source, weight, position in sources
         ],
@@ -76,7 +76,7 @@ def parse(state: State, plan: Plan) -> Progress:
         if differences := list(_differences(state, plan)):
             raise _Refused("; ".join(differences))
         saved = zip(plan.sources, state["sources"], strict=True)
-        positions = tuple(source.parse(was["position"]) for source, was in saved)
+        positions = tuple(source.cursor.parse(was["position"]) for source, was in saved)
         epoch, row, batch, samples = (
             arguments.integer(name, state[name], 0) for name in ("epoch", "row", "batch", "samples")
         )
@@ -99,19 +99,26 @@ def _differences(state: State, plan: Plan) -> Iterator[str]:
         yield "only one of it and this loader has batches_per_epoch"
     for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):
         data = f"dataset {number + 1}" if len(plan.sources) > 1 else "the data"
-        if was["mode"] != source.mode:
-            yield f"{data} was {was['mode']}, and can now only be {source.mode}"
+        if was["mode"] != source.description.mode:
+            yield f"{data} was {was['mode']}, and can now only be {source.description.mode}"
         elif change := _change(was["identity"], source):
             yield f"{data} {change}"
         elif was["weight"] != plan.weights[number]:
             yield f"{data} had weight {was['weight']}, and has {plan.weights[number]}"
-        elif was["window"] != source.window and state["shuffle"] == plan.settings.shuffle:
-            yield f"the shuffle_window of {data} was {was['window']}, and is {source.window}"
+        elif (
+            was["window"] != source.description.window and state["shuffle"] == plan.settings.shuffle
+        ):
+            now = source.description.window
+            yield f"the shuffle_window of {data} was {was['window']}, and is {now}"
 
 
 def _change(was: Mapping[str, Any], source: Source) -> str:
     try:
-        now = source.identity_beside(was) if isinstance(source, Movable) else source.identity
+        now = (
+            source.identity_beside(was)
+            if isinstance(source, Movable)
+            else source.description.identity
+        )
     except Incomparable as reason:
         return str(reason)
     changed = [name for name, value in now.items() if was.get(name) != value]

@@ -13,7 +13,7 @@ from streamloader.storage.files import File
 from streamloader.storage.local.maps import Mapping
 from streamloader.storage.stores import Read, Stores
 
-from .memory import FetchBuffers
+from .buffers import FetchBuffers
 
 # Unwanted bytes that are read over, since a second read would cost more.
 LOCAL_GAP = 2**15
@@ -145,12 +145,12 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 
 
 async def fetch(
-    reads: Reads, files: Sequence[File], stores: Stores, supply: FetchBuffers
+    reads: Reads, files: Sequence[File], stores: Stores, buffers: FetchBuffers
 ) -> Samples:
     files = reads.located.files or files
     if len(reads.file):
         await stores.room_for(files[reads.file[0]])
-    buffer = supply.pool.lease(supply.capacity(reads.size))
+    buffer = buffers.pool.lease(buffers.capacity(reads.size))
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
     )
@@ -163,15 +163,15 @@ async def fetch(
     if _splits_a_sample(reads, mappings):
         await stores.read(list(itertools.compress(wanted, mappings)), in_place=False)
         mappings = []
-    buffers = np.full(len(samples), buffer)
+    owners = np.full(len(samples), buffer)
     shift = reads.destination - reads.start
     if any(mappings):
         homes = np.array([Buffer(m.view(), m.address) if m else buffer for m in mappings])
-        buffers[reads.member // samples.size.shape[1]] = homes[reads.read]
+        owners[reads.member // samples.size.shape[1]] = homes[reads.read]
         shift[[mapping is not None for mapping in mappings]] = 0
     offset = np.zeros(samples.offset.size, np.int64)
     offset[reads.member] = samples.offset.ravel()[reads.member] + shift[reads.read]
-    return replace(samples, buffer=buffers, offset=offset.reshape(samples.offset.shape))
+    return replace(samples, buffer=owners, offset=offset.reshape(samples.offset.shape))
 
 
 def _splits_a_sample(reads: Reads, mappings: Sequence[Mapping | None]) -> bool:

@@ -13,7 +13,6 @@ from streamloader.order.hashing import Ints
 from streamloader.samples.table import Buffer, Samples
 from streamloader.storage.files import File
 from streamloader.storage.local.maps import mostly_in_memory
-from streamloader.storage.local.store import LocalFile
 
 from .fetch import Located
 
@@ -36,7 +35,7 @@ class InMaps:
             return None
         for number in set(located.file.tolist()):
             file = self._files[number]
-            if not isinstance(file, LocalFile) or (mapping := file.trusted_map()) is None:
+            if (mapping := file.trusted_map()) is None:
                 return None
             if self._buffers[number] is None:
                 self._buffers[number] = Buffer(mapping.view(), mapping.address)

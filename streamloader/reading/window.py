@@ -7,7 +7,8 @@ import numpy as np
 
 from streamloader.order.delay import Delay
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Samples, in_gil_chunks
+from streamloader.samples.gil import in_gil_chunks
+from streamloader.samples.table import Samples
 
 
 class Window:
@@ -17,7 +18,7 @@ class Window:
     """
 
     def __init__(self, delay: Delay, next_turn: int) -> None:
-        self._delay = delay
+        self.delay = delay
         self.next_turn = next_turn
         self.ready = 0  # samples that no later arrival can overtake
         self._turns: Ints = np.empty(0, np.int64)  # of the rows in the ring, in order
@@ -28,34 +29,34 @@ class Window:
     @property
     def oldest(self) -> int:
         """No place before this one is held, or still to come."""
-        return self._delay.oldest(self.next_turn)
+        return self.delay.oldest(self.next_turn)
 
     def add(self, places: Ints, samples: Samples, arrived: int) -> None:
         """`places` ascend, and `arrived` is the first that is still to come."""
-        turns = in_gil_chunks(self._delay.turns, places)
-        if len(turns) and self._delay.horizon(int(places[0])) < self.next_turn:
+        turns = in_gil_chunks(self.delay.turns, places)
+        if len(turns) and self.delay.horizon(int(places[0])) < self.next_turn:
             due = turns >= self.next_turn
             places, samples, turns = places[due], samples[due], turns[due]
         self._chunk = len(turns)
-        if len(turns) and self._delay.window == 1:
+        if len(turns) and self.delay.window == 1:
             self._line_up(turns, samples)
         elif len(turns):
             self._ring.put(places, samples)
             self._turns = np.concatenate([self._turns, np.sort(turns)])
             self._turns.sort(kind="stable")
-        self.ready = self._out_of_ring + int(self._turns.searchsorted(self._delay.horizon(arrived)))
+        self.ready = self._out_of_ring + int(self._turns.searchsorted(self.delay.horizon(arrived)))
 
     def end(self) -> None:
         self.ready = self._out_of_ring + len(self._turns)
 
-    def pop(self, most: int) -> Samples:
-        """At least one of the samples that are ready."""
+    def pop(self, most: int) -> tuple[Ints, Samples]:
+        """At least one of the samples that are ready, after their release keys."""
         if not self._lined_up:
             assert self.ready
             count = min(max(most, self._chunk), self.ready)
             turns, self._turns = self._turns[:count], self._turns[count:]
-            self._line_up(turns, self._ring.get(in_gil_chunks(self._delay.places, turns)))
-            self._ring.drop_before(self._delay.oldest(int(turns[-1]) + 1))
+            self._line_up(turns, self._ring.get(in_gil_chunks(self.delay.places, turns)))
+            self._ring.drop_before(self.delay.oldest(int(turns[-1]) + 1))
         turns, samples = self._lined_up.popleft()
         if len(turns) > most:
             self._lined_up.appendleft((turns[most:], samples[most:]))
@@ -63,7 +64,7 @@ class Window:
         self.ready -= len(turns)
         self._out_of_ring -= len(turns)
         self.next_turn = int(turns[-1]) + 1
-        return samples
+        return turns, samples
 
     def _line_up(self, turns: Ints, samples: Samples) -> None:
         self._lined_up.append((turns, samples))

@@ -5,10 +5,13 @@ import math
 import numbers
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base ** (power + 1)
-    for power, prefix in enumerate("kmgt")
+    for power, prefix in enumerate("kmgtp")
     for suffix, base in (("b", 1000), ("ib", 1024))
 }
 
@@ -41,7 +44,7 @@ def real(name: str, value: object) -> float:
 
 
 def byte_count(name: str, value: object) -> int:
-    """An int, or text such as "2GiB"."""
+    """A size in bytes, from an int or from text such as "2GiB"."""
     if not isinstance(value, str):
         return integer(name, value, 1)
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]*)\s*", value.lower())
@@ -59,3 +62,32 @@ def readable_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:,.1f} {unit}"
     return f"{count:.0f} bytes"
+
+
+def several(name: str, value: Any, count: int) -> list[Any]:
+    """A list of `count` values. One value stands for so many equal ones."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        more = f" or {count}" if count > 1 else ""
+        raise ValueError(f"{name} must be one number{more}, not {value!r}.")
+    return list(value)
+
+
+def numeric_dtype(dtype: Any) -> np.dtype[Any]:
+    name: Any = dtype_name(dtype) if str(dtype).startswith("torch.") else dtype
+    try:
+        found: np.dtype[Any] = np.dtype(name)
+        if found.kind in "biufc":
+            return found
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise ValueError(f'dtype must be a numeric type of numpy, such as "int32", not {dtype!r}.')
+
+
+def dtype_name(dtype: object) -> object:
+    """The name of one of numpy's or PyTorch's types, which may be given in its place."""
+    if isinstance(dtype, type) and issubclass(dtype, np.generic):
+        return np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.")

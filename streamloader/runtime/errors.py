@@ -1,5 +1,10 @@
+"""The errors that every layer may raise."""
+
+CLOSED = "The loader is closed."
+
+
 class DataError(ValueError):
-    """The bytes are there, but wrong. The message names the shard, and the key or offset."""
+    """Bytes that are there, but wrong. The message names the shard, and the key or offset."""
 
 
 class Damage(DataError):

@@ -11,15 +11,13 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from streamloader.pipeline.output_queue import call_soon
-
 from . import dns
-from .tasks import cancel
+from .errors import CLOSED
+from .tasks import call_soon, cancel
 from .threads import Threads
 
 T = TypeVar("T")
 
-CLOSED = "The loader is closed."
 
 _IO_THREADS = 8
 _running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()

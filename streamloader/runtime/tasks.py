@@ -1,15 +1,17 @@
 """Runs several things at once, and leaves none of them behind."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from concurrent.futures import Executor
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 async def finish_despite_cancel(awaitable: Awaitable[R]) -> R:
-    """For clean-ups: if the caller is cancelled meanwhile, that is raised only afterwards."""
+    """Awaits a clean-up. If the caller is cancelled meanwhile, that is raised only afterwards."""
     future, cancelled = asyncio.ensure_future(awaitable), False
     while not future.done():
         try:
@@ -39,7 +41,7 @@ async def cancel(futures: Iterable["asyncio.Future[Any]"]) -> None:
 
 
 async def gather_or_cancel(awaitables: Iterable[Awaitable[R]]) -> list[R]:
-    """Like a task group, but raises the first error as itself."""
+    """The results of all of them. The first error cancels the rest, and is raised as itself."""
     pending = list(awaitables)
     if len(pending) == 1:
         return [await pending[0]]
@@ -66,11 +68,30 @@ async def map_limited(
     return [results[place] for place in range(len(items))]
 
 
-async def on_thread(function: Callable[..., R], *arguments: Any) -> R:
-    """Like `asyncio.to_thread`, but a cancelled call still waits until the thread is done."""
-    future = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+async def on_thread(
+    function: Callable[..., R],
+    *arguments: Any,
+    threads: Executor | None = None,
+    abandon: bool = False,
+) -> R:
+    """Calls `function` on one of `threads`, or of the loop's own.
+
+    A cancelled call that has not begun never does. One that has is waited for, since it may be
+    using memory that the caller is about to free, unless `abandon` says that it may never end.
+    """
+    loop, is_wanted = asyncio.get_running_loop(), True
+    if abandon:
+        return await loop.run_in_executor(threads, function, *arguments)
+    future = loop.run_in_executor(threads, lambda: function(*arguments) if is_wanted else None)
     try:
-        return await asyncio.shield(future)
+        return cast(R, await asyncio.shield(future))
     except asyncio.CancelledError:
+        is_wanted = False
         await finish_despite_cancel(asyncio.gather(future, return_exceptions=True))
         raise
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """Schedules `callback` from any thread. A loop that has closed has nobody left to tell."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
+from .errors import CLOSED
+
 T = TypeVar("T")
 
 _Job = tuple[Future[Any], Callable[[], Any]]
@@ -31,7 +33,7 @@ class Threads(Executor):
         future: Future[T] = Future()
         with self._lock:
             if self._shut:
-                raise RuntimeError("The loader is closed.")
+                raise RuntimeError(CLOSED)
             self._jobs.put((future, lambda: fn(*args, **kwargs)))
             if len(self._threads) < self._count:
                 thread = threading.Thread(target=self._work, name=self._name, daemon=True)

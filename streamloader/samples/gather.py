@@ -4,7 +4,6 @@ The stretches lie in many buffers. So an array is laid over all the address spac
 and only the stretches are ever read from it. The caller keeps their buffers alive.
 """
 
-import types
 from itertools import pairwise
 from typing import Any
 
@@ -15,25 +14,13 @@ from streamloader.order.hashing import Ints
 from streamloader.runtime import machine
 from streamloader.runtime.threads import Threads
 
+from .addresses import view
+
 _LONG_RUN_BYTES = 2**19  # worth a numpy call of its own
 _CACHED_BYTES = 2**21
 _BYTES_PER_THREAD = 2**23
 _CORES_PER_THREAD = 4  # other lanes are copying too
 _MAX_ARRAY_BYTES = 2**62
-
-
-def view(
-    address: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None
-) -> NDArray[Any]:
-    """A read-only array over memory that it does not keep alive."""
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "typestr": dtype.str,
-        "shape": shape,
-        "strides": strides,
-    }
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
 def gather(

@@ -1,13 +1,8 @@
-"""The seam between sources and everything after them: encoded samples, as a table.
+"""Encoded samples as a table, which is all that passes from a source to what follows it."""
 
-numpy lets go of the GIL in any step over more than `NUMPY_GIL_THRESHOLD` numbers, and then waits to get it back.
-Beside busy threads that wait costs more than the step, so what runs for each batch takes few.
-"""
-
-import ctypes
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +11,10 @@ from numpy.typing import NDArray
 
 from streamloader.order.hashing import Hashes, Ints
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.workers.calls import reported
+
+from .addresses import address_of, all_memory
+from .gil import concatenated
 
 Objects = NDArray[np.object_]
 
@@ -23,12 +22,9 @@ Objects = NDArray[np.object_]
 Selector = tuple[str, ...]
 
 MISSING = -1
-NUMPY_GIL_THRESHOLD = 500
-_MOST_IN_CHUNKS = 8 * NUMPY_GIL_THRESHOLD  # beyond it, the further steps cost more than the waits
 
 _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
-_AllMemory = ctypes.c_char * 2**62
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +32,7 @@ class Buffer:
     """Memory that is neither reused nor unmapped while `view`, or a slice of it, is alive."""
 
     view: memoryview
-    address: int = 0  # stays 0 unless the memory is a map, or comes from the backend
+    address: int = 0  # stays 0 unless the memory is a map, or comes from a pool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,7 +79,7 @@ class Samples:
         selectors = tuple(dict.fromkeys(selector for kind in kinds for selector in kind))
         if len(kinds) > 1:
             parts = [part.widened(selectors) for part in parts]
-        return cls(selectors, *map(_joined, zip(*map(_arrays, parts), strict=True)))
+        return cls(selectors, *map(concatenated, zip(*map(_arrays, parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.key)
@@ -94,7 +90,7 @@ class Samples:
         return Samples(self.selectors, *[array.take(rows, 0) for array in _arrays(self)])
 
     def __setitem__(self, rows: slice | NDArray[Any], other: "Samples") -> None:
-        """The type of `key` must be able to hold the other's."""
+        """Overwrites `rows`. The type of `key` must be able to hold the other's."""
         other = other.widened(self.selectors)
         for name in _ARRAYS:
             getattr(self, name)[rows] = getattr(other, name)
@@ -115,7 +111,7 @@ class Samples:
 
     @property
     def nbytes(self) -> int:
-        """Of all members. A column at a time, which for a usual batch keeps the GIL."""
+        """The size of all members. A column at a time, which for a usual batch keeps the GIL."""
         return sum(int(np.maximum(column, 0).sum()) for column in self.size.T)
 
     def column(self, selector: Selector) -> tuple[Ints, Ints]:
@@ -130,10 +126,8 @@ class Samples:
         return np.array([buffer.address or address_of(buffer.view) for buffer in buffers], np.int64)
 
     def memory(self) -> Any:
-        """A slice of it, by `spans`, is a `bytes`, in one step. It keeps the buffers alive."""
-        memory: Any = _AllMemory.from_address(0)
-        memory.buffers = self.buffer
-        return memory
+        """The address space, to slice by `spans`. It keeps the buffers alive."""
+        return all_memory(self.buffer)
 
     def addresses(self, selector: Selector) -> Ints:
         """Where one member of every sample begins in memory, after any of its `heads`."""
@@ -145,7 +139,7 @@ class Samples:
         return {row: d.heads[selector] for row, d in rows if d and d.heads and selector in d.heads}
 
     def spans(self, selector: Selector) -> tuple[list[int], list[int]]:
-        """Its addresses, and those of its ends. An end is before its start if it is missing."""
+        """The addresses of one member, and of its ends. A missing one ends before it starts."""
         starts = self.addresses(selector)
         return starts.tolist(), (starts + self.column(selector)[1]).tolist()
 
@@ -188,38 +182,22 @@ class Samples:
     def error(self, row: int, problem: str) -> DataError:
         return DataError(f"{self.name(row)}: {problem}")
 
+    def raised(self, row: int, error: Exception, who: str) -> Exception:
+        """The error of the user's function `who`, naming the sample that it was raised on.
 
-def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """`numpy.concatenate` would let go of the GIL once for each."""
-    first = arrays[0]
-    if first.dtype.hasobject or any(array.dtype != first.dtype for array in arrays):
-        return np.concatenate(arrays)
-    content = bytearray().join([np.ascontiguousarray(array).data for array in arrays])
-    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, content)
-
-
-def in_gil_chunks(
-    function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]
-) -> NDArray[Any]:
-    """`function` works on each value by itself, in many steps, none of which lets go of the GIL."""
-    if not NUMPY_GIL_THRESHOLD < len(values) <= _MOST_IN_CHUNKS:
-        return function(values)
-    return _joined(
-        [
-            function(values[at : at + NUMPY_GIL_THRESHOLD])
-            for at in range(0, len(values), NUMPY_GIL_THRESHOLD)
-        ]
-    )
+        A `DataError` names it in its text, since a skip shows no notes.
+        """
+        if not isinstance(error, DataError):
+            return reported(error, who, f"on {self.name(row)}")
+        named = self.error(row, str(error))
+        named.__cause__ = error
+        return named
 
 
 def sample_name(url: str, key: bytes) -> str:
     return f"{url}, sample {key.decode(errors='replace')!r}"
 
 
-def address_of(content: bytes | memoryview) -> int:
-    return np.frombuffer(content, np.uint8).ctypes.data
-
-
 def lacking(extensions: Sequence[str], advice: str = "") -> Detail:
-    """For a sample that has only `extensions`, where a field wants another."""
+    """The detail of a sample that has only `extensions`, where a field wants another."""
     return Detail(f"It has {', '.join(map(repr, sorted(extensions)[:20]))}.{advice}")

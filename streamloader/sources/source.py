@@ -1,20 +1,21 @@
 """What every kind of dataset becomes when a loader opens it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from streamloader.order.delay import MAX_WINDOW
-from streamloader.order.indexed import default_window
-from streamloader.pipeline.settings import Settings
+from streamloader.order.indexed import Shuffle, default_window
+from streamloader.reading.buffers import FetchBuffers
+from streamloader.reading.memory import MemoryNeed
 from streamloader.runtime.ranks import Ranks
+from streamloader.samples.projection import Projection
 from streamloader.samples.table import Samples
+from streamloader.storage.files import File
 
 if TYPE_CHECKING:
-    from streamloader.reading.memory import FetchBuffers, MemoryNeed
     from streamloader.runtime.loop_thread import LoopThread
-    from streamloader.storage.files import File
     from streamloader.storage.stores import Stores
 
 INDEXED, STREAMED = "indexed", "streamed"
@@ -23,39 +24,92 @@ INDEXED, STREAMED = "indexed", "streamed"
 Position = Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Context:
     """What a dataset is opened with."""
 
     stores: "Stores"
     thread: "LoopThread"
     ranks: Ranks
-    settings: Settings
+    projection: Projection
+    shuffle: Shuffle
+    shuffle_window: int | None
+    batch_size: int  # samples in a usual batch, which a source should have ready soon
+    skips_damage: bool
+    shows_progress: bool | None
+    memory: int | None
     seed: int  # this dataset's own
     fraction: float  # of the loader's samples that come from this dataset
     mode: str | None  # that of a loaded state
 
     def window(self, samples: int, size: int) -> int:
-        """In samples, given that `samples` of them take `size` bytes."""
-        if self.settings.shuffle is not True:
+        """The shuffle window in samples, given that `samples` of them take `size` bytes."""
+        if self.shuffle is not True:
             return 1
-        if self.settings.shuffle_window is None:
+        if self.shuffle_window is None:
             return default_window(samples, size, self.fraction)
-        return min(max(round(self.settings.shuffle_window * self.fraction), 1), MAX_WINDOW)
+        return min(max(round(self.shuffle_window * self.fraction), 1), MAX_WINDOW)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What is known of a source before any of its samples is read."""
+
+    mode: str
+    how: str  # why it is read in this mode
+    identity: dict[str, Any]  # of the content, wherever it lies
+    need: MemoryNeed
+    files: Sequence[File] = ()
+    extensions: Sequence[str] = ()  # those known in advance
+    length: int | None = None  # samples in a pass, over all ranks
+    why_no_length: str = ""  # and what to do about it
+
+    @property
+    def window(self) -> int:
+        return self.need.window
+
+
+class Cursor(Protocol):
+    """The arithmetic of a source's positions, and their form in a saved state. No I/O."""
+
+    @property
+    def portable(self) -> bool:
+        """Whether a position is the same on every rank, and `skip` can move it."""
+
+    def start(self, cycle: int) -> Position:
+        """The beginning of a pass."""
+
+    def skip(self, position: Position, rows: int) -> Position:
+        """Where every rank is `rows` samples later. Unless it is portable, `rows` is 0."""
+
+    def jump(self, epoch: int, rows: int) -> Position:
+        """Where to begin `epoch` from nothing, when earlier ones took `rows` from each rank."""
+
+    def dump(self, position: Position) -> dict[str, Any]: ...
+
+    def parse(self, saved: dict[str, Any]) -> Position:
+        """The inverse of `dump`. Raises ValueError, TypeError or LookupError for anything else."""
+
+
+class Taken(NamedTuple):
+    """Samples from a stream, in parts, and the position after any count of them from 1 up."""
+
+    parts: list[Samples]
+    after: Callable[[int], Position]
 
 
 class Stream(Protocol):
     """One rank's samples from some position on."""
 
     @property
-    def position(self) -> Position: ...
-
-    @property
     def fill(self) -> float:
         """How much of what it is fetching has arrived."""
 
-    async def take(self, count: int) -> list[Samples]:
-        """The next `count` samples, in parts; fewer only at the end."""
+    def ready(self, most: int) -> int:
+        """How many samples, up to `most`, `take` can give with no wait and no error."""
+
+    async def take(self, count: int) -> Taken:
+        """The next `count` samples; fewer only at the end."""
 
     def take_skips(self) -> list[Exception]:
         """Damage that it has passed over since the last call, and that took up no row."""
@@ -70,35 +124,19 @@ class Stream(Protocol):
 
 
 class Source(Protocol):
-    mode: str
-    how: str  # why it is read in this mode
-    files: Sequence["File"]
-    length: int | None  # samples in a pass, over all ranks
-    why_no_length: str  # and what to do about it
-    portable: bool  # whether a position is the same on every rank, and `skip` can move it
-    extensions: Sequence[str]  # those known in advance
-    window: int
-    identity: dict[str, Any]  # of the content, wherever it lies
-    demand: "MemoryNeed"
+    """An open dataset."""
 
-    def start(self, cycle: int) -> Position:
-        """The beginning of a pass."""
+    @property
+    def description(self) -> Description: ...
 
-    def skip(self, position: Position, rows: int) -> Position:
-        """Where every rank is `rows` samples later. Unless it is portable, `rows` is 0."""
+    @property
+    def cursor(self) -> Cursor: ...
 
-    def jump(self, epoch: int, rows: int) -> Position:
-        """Where to begin `epoch` from nothing, when earlier ones took `rows` from each rank."""
+    def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> Stream:
+        """Its samples to the end of the pass; if `endless`, through all that follow too."""
 
-    def stream(self, position: Position, endless: bool, supply: "FetchBuffers") -> Stream: ...
-
-    async def spares(self, seed: int, count: int, supply: "FetchBuffers") -> Samples | None:
+    async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples | None:
         """Up to `count` samples that follow from `seed` alone, to stand in for bad ones."""
-
-    def dump(self, position: Position) -> dict[str, Any]: ...
-
-    def parse(self, saved: dict[str, Any]) -> Position:
-        """Raises ValueError, TypeError or LookupError for anything that `dump` cannot give."""
 
     async def close(self) -> None: ...
 
@@ -124,11 +162,13 @@ class Dataset(ABC):
 
 
 class Leaf(Dataset):
+    """A dataset that is not a mix, and opens as one source."""
+
     def _parts(self) -> list[tuple["Leaf", float]]:
         return [(self, 1.0)]
 
-    def _check(self, settings: Settings) -> None:
-        """Raises if it cannot be read with these settings, whatever the data."""
+    def _check(self, shuffle: Shuffle) -> None:
+        """Raises if it cannot be read in this order, whatever the data."""
 
     @abstractmethod
     async def _open(self, context: Context) -> Source: ...

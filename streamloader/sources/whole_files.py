@@ -78,7 +78,7 @@ def judge(
 ) -> list[Exception]:
     """Raises for what is wrong with the files, or gives this rank's share of it to count."""
     told = [f"{f.url} {fault}" for f, some in zip(files, faults, strict=True) for fault in some]
-    if told and context.settings.on_error == "raise":
+    if told and not context.skips_damage:
         more = f" There are {len(told) - 1:,} more faults." if len(told) > 1 else ""
         raise DataError(f'{told[0]}, or pass on_error="skip".{more}')
     ruined = sum(bool(some) and not count for some, count in zip(faults, counts, strict=True))

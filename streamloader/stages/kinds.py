@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from streamloader.fields.field import dtype_name, per_channel
+from streamloader.fields.field import per_channel
 from streamloader.runtime import arguments
+from streamloader.runtime.arguments import dtype_name
+from streamloader.runtime.workers.calls import is_async
+from streamloader.runtime.workers.choice import check_workers
 
 
 @dataclass(frozen=True)
@@ -113,21 +116,10 @@ def checked(stages: object) -> tuple[Stage, ...]:
     return tuple(stages)
 
 
-def check_workers(fn: Any, workers: int, processes: bool) -> int:
-    arguments.choice("processes", processes, (False, True))
-    if processes and is_async(fn):
-        raise ValueError("An async function runs on the loader's loop: drop processes=True.")
-    return arguments.integer("workers", workers, 1, 4096)
-
-
 def name_of(stage: Stage) -> str:
     if isinstance(stage, Normalize):
         return f"Normalize({stage.field})"
     return f"{type(stage).__name__}({getattr(stage.fn, '__name__', type(stage.fn).__name__)})"
-
-
-def is_async(fn: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 def takes_seed(fn: Callable[..., Any]) -> bool:

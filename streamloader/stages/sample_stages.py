@@ -15,11 +15,13 @@ from streamloader.pipeline.settings import Settings, added_columns
 from streamloader.pipeline.stats import Meter
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.loop_thread import LoopThread
-from streamloader.runtime.workers.calls import Raised, Workers, make_workers, sample_fault
+from streamloader.runtime.workers.calls import Raised, is_async
+from streamloader.runtime.workers.choice import make_workers
+from streamloader.runtime.workers.pools import Workers
 from streamloader.runtime.workers.snapshot import snapshot
 from streamloader.samples.table import Detail, Faults, Samples
 
-from .kinds import Filter, Map, is_async, name_of, takes_seed
+from .kinds import Filter, Map, name_of, takes_seed
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class SampleStages:
         self, stage: Filter | Map, result: Any, samples: Samples, row: int, sample_key: str
     ) -> Exception | None:
         if isinstance(result, Raised):
-            return sample_fault(result.error, name_of(stage), samples, row)
+            return samples.raised(row, result.error, name_of(stage))
         if inspect.iscoroutine(result):
             result.close()
             return TypeError(

@@ -1,6 +1,7 @@
 """What every store offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -12,6 +13,20 @@ class Decision:
 
     mapped: bool
     reason: str
+
+
+# Opens a file for a thread, as a function that fills a destination from an offset. What it has read
+# can be trusted once the block has ended.
+BlockingReader = Callable[[], AbstractContextManager[Callable[[int, memoryview], None]]]
+
+
+class Map(Protocol):
+    """A whole file in memory."""
+
+    address: int
+
+    def view(self) -> memoryview:
+        """Its bytes. The map lasts while this does."""
 
 
 class Reader(Protocol):
@@ -27,9 +42,11 @@ class File(Protocol):
     """One file or object. Once its size and version are known, every read is tied to them."""
 
     url: str  # safe to show
+    given_url: str  # as it was named, with any secret: open it, but do not show it
     remote: bool
     size: int  # UNKNOWN until its store has described it; UNSIZED if only reading it will tell
     version: str
+    decision: Decision
 
     @property
     def seekable(self) -> bool:
@@ -39,14 +56,23 @@ class File(Protocol):
     def identity(self) -> str:
         """Tells it from every other file anywhere. Holds no secret."""
 
-    @property
-    def decision(self) -> Decision: ...
-
     async def read_into(self, offset: int, destination: memoryview) -> None:
         """Fills all of `destination`, or raises."""
 
     def reader(self, offset: int) -> Reader:
         """For any described file. One that is not seekable is read from its start, to get there."""
+
+    def blocking_reader(self) -> BlockingReader | None:
+        """For many small reads on one thread. None unless each would be quick."""
+
+    def trusted_map(self) -> Map | None:
+        """Its map, if it has one, checked unless that was done a moment ago. It blocks."""
+
+    def sibling(self, name: str) -> str | None:
+        """The URL of `name` in its folder, as secret as `given_url`.
+
+        None for a command, and for a link with a query.
+        """
 
 
 class Store(Protocol):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .errors import changed, not_seekable
 from .files import UNKNOWN, Decision, RangeReader, Reader
 from .redaction import redacted
+from .urls import sibling
 
 if TYPE_CHECKING:
     from .cache.cached_file import CachedFile
@@ -30,6 +31,15 @@ class RemoteFile:
         if self.seekable:
             return RangeReader(self, offset)
         return self.cached.reader(offset) if self.cached else self.stream(offset)
+
+    def blocking_reader(self) -> None:
+        return None
+
+    def trusted_map(self) -> None:
+        return None
+
+    def sibling(self, name: str) -> str | None:
+        return sibling(self.given_url, name)
 
     def check_range(self, offset: int, size: int) -> None:
         if not self.seekable:

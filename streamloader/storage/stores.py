@@ -20,7 +20,7 @@ from .local.store import LocalFile, LocalStore
 from .redaction import has_query
 from .remote_file import RemoteFile
 from .settings import Storage
-from .urls import WEB, Glob, is_literal, redacted, scheme, sibling
+from .urls import WEB, Glob, is_literal, redacted, scheme
 
 if TYPE_CHECKING:
     from .http.client import Transport
@@ -89,13 +89,6 @@ class Stores:
             return await self.open(url)
         except (MissingError, ForbiddenError):
             return None
-
-    def sibling(self, file: File, name: str) -> str | None:
-        """The URL of `name` in the folder of `file`; None for a command or a link with a query.
-
-        It keeps any password that the file was named with: open it, but do not show it.
-        """
-        return sibling(file.given_url if isinstance(file, RemoteFile) else file.url, name)
 
     def choose_access(self, files: Sequence[File]) -> None:
         """Chooses between mapping and reading, for described files that will be read at length.

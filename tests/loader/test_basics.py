@@ -198,9 +198,9 @@ def test_a_card_without_cupy_gets_the_install_command(ten):
         """
         import logging, sys
         from rig.reading import epoch
-        from streamloader.decode import devices
+        from streamloader.devices import choice
         logging.basicConfig(stream=sys.stdout)
-        devices.driver_version, sys.modules["cupy"] = lambda: 12, None
+        choice.driver_version, sys.modules["cupy"] = lambda: 12, None
         print(len(epoch(sys.argv[1], device="auto")))
         """,
         ten[0],

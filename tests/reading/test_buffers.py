@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from streamloader.reading.memory import BufferPool
+from streamloader.reading.buffers import BufferPool
 
 MIB = 2**20
 

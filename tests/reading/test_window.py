@@ -35,10 +35,10 @@ def test_samples_leave_whole_and_by_their_turns(width, lengths, run, most, gone,
         buffer = Buffer(memoryview(b""), int(places[0]))
         window.add(places, chunk(places, buffer, fixed_keys), int(places[-1]) + 1)
         while window.ready >= most:
-            out.append(window.pop(most))
+            out.append(window.pop(most)[1])
     window.end()
     while window.ready:
-        out.append(window.pop(most))
+        out.append(window.pop(most)[1])
 
     samples, expected = Samples.joined(out), np.argsort(delay.turns(np.arange(count)))[delivered:]
     starts = np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -29,7 +29,7 @@ async def test_files_are_found_read_and_written(make, root):
         assert await found(stores, root + pattern) == [f"{root}/{name}" for name in names]
     (file,) = await opened(stores, f"{root}/*/c.tar")
     assert await fetched(stores, [(file, 2, 3)]) == [b"c.t"]
-    await stores.write(stores.sibling(file, "x.idx"), b"index")
+    await stores.write(file.sibling("x.idx"), b"index")
     assert await read_all(await stores.open(f"{root}/b/x.idx")) == b"index"
     with pytest.raises(MissingError):
         await opened(stores, f"{root}/z.tar")

@@ -35,9 +35,7 @@ async def test_files_folders_and_globs(make, hub):
         files = await opened(stores, ROOT + pattern)
         assert [file.url for file in files] == [f"{ROOT}/{name}" for name in names]
         assert [await whole(stores, file) for file in files] == [name.encode() for name in names]
-    assert (
-        await read_all(await stores.open(stores.sibling(files[1], "sizes.json"))) == b"t/sizes.json"
-    )
+    assert await read_all(await stores.open(files[1].sibling("sizes.json"))) == b"t/sizes.json"
     for name in ("/b.tar", "/absent/*.tar", "@absent/a.tar"):
         with pytest.raises(MissingError):
             await opened(stores, ROOT + name)

@@ -39,7 +39,7 @@ async def test_a_command_is_read_from_any_offset(make, tmp_path):
     assert await read_all(file) == CONTENT
     assert await streamed(file, 1_200_001) == CONTENT[1_200_001:]
     assert await streamed(file, 2_000_000) == b""
-    assert stores.sibling(file, "sizes.json") is None
+    assert file.sibling("sizes.json") is None
 
 
 @pytest.mark.parametrize(("end", "how"), [("exit 3", "status 3"), ("kill -9 $$", "signal 9")])

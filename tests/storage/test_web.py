@@ -41,7 +41,7 @@ async def test_a_presigned_link_is_sent_unchanged_and_never_shown(make, bucket, 
     assert (proxy.requests[-1].query, file.url) == (urlsplit(link).query, link.partition("?")[0])
     assert {request.method for request in proxy.requests} == {"GET"}
     assert file.identity == again.identity == file.url
-    assert stores.sibling(file, "sizes.json") is None
+    assert file.sibling("sizes.json") is None
 
 
 @pytest.mark.parametrize("fault", [Refuse(403), Refuse(404), Refuse(503), Cut(0), Stall(0)])
@@ -62,7 +62,7 @@ async def test_a_password_is_sent_but_not_shown(make, proxy, url):
     proxy.hidden = {"authorization"}
     stores = make()
     (file,) = await opened(stores, url.replace("://", "://me:SEC%40RET@"))
-    assert await read_all(await stores.open(stores.sibling(file, "x.tar"))) == CONTENT
+    assert await read_all(await stores.open(file.sibling("x.tar"))) == CONTENT
     basic = "Basic " + base64.b64encode(b"me:SEC@RET").decode()
     assert {request.headers["Authorization"] for request in proxy.requests} == {basic}
     assert file.url == url and "SEC" not in file.identity

@@ -1,6 +1,5 @@
 """Finds out what `inspect` shows, within a fixed amount of reading however large the set."""
 
-import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from streamloader.cli.members import is_image
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index import dali_index, index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -61,7 +60,7 @@ class _Tally:
             count, total, least, most = self.fields.get(name, [0, 0, size, size])
             self.fields[name] = [count + 1, total + size, min(least, size), max(most, size)]
         images = [content for name, content in members if is_image(name)]
-        self.verdicts.update(await asyncio.to_thread(list, map(why_left_to_pillow, images)))
+        self.verdicts.update(await on_thread(list, map(why_left_to_pillow, images)))
         self.faults += portion.faults
         return sum(len(content) for _, content in members)
 

@@ -1,6 +1,5 @@
 """Finds the files that `pack` is given: those of a folder or prefix, or those of a list."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from streamloader.formats import label_list
 from streamloader.formats.typed_text import lines_of, text_of
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import on_thread
 from streamloader.sources.files import listing as labelled_files
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
@@ -37,7 +37,7 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
         files = {file.url[len(redacted(root)) :]: file for file in await store.under(root, True)}
         folders: set[str] = set()
     else:
-        names, folders = await asyncio.to_thread(_walked, root) if is_folder else ([], set())
+        names, folders = await on_thread(_walked, root) if is_folder else ([], set())
         files = {name: store.file(root + name) for name in names}
     if not files:
         raise MissingError(f"{redacted(source)} is neither a list nor a folder with files.")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamloader.fields.field import Image
 from streamloader.order.hashing import Hashes, Ints, hashed, key, uniform
-from streamloader.samples.table import in_gil_chunks
+from streamloader.samples.gil import in_gil_chunks
 
 _ATTEMPTS = 10
 # What each of a sample's random numbers is for.

@@ -21,11 +21,12 @@ from typing import Any
 
 import cloudpickle
 
-from streamloader.runtime.loop_thread import CLOSED
+from streamloader.runtime.errors import CLOSED
 
 from . import worker_process
-from .calls import MAX_CALLS_PER_JOB, Call, Raised, Threaded, attempt
+from .calls import Call, Raised, attempt
 from .mailbox import Mailbox, opened, shared_memory
+from .pools import MAX_CALLS_PER_JOB, Threaded
 
 _GRACE_SECONDS = 0.25  # to exit unforced
 _START = f"""\

@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.fields.field import Array, selector
 from streamloader.formats import npy
 from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
-from streamloader.pipeline.settings import Settings
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
+from streamloader.samples.projection import Projection
 from streamloader.samples.table import MISSING, Detail, Samples, Selector
 from streamloader.sources import whole_files
+from streamloader.sources.catalog import catalog_source
 from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
 from streamloader.sources.files.file_table import FileTable
-from streamloader.sources.indexed import IndexedSource
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
-from streamloader.storage.remote_file import RemoteFile
 
 from .dataset import Arrays
 from .transposed import Transposed
@@ -35,13 +33,13 @@ _FIRST_READ = 512
 
 
 async def open_arrays(spec: Arrays, context: Context) -> Source:
-    stores, settings = context.stores, context.settings
+    stores, wish = context.stores, _Wish(context.projection)
     files = await stores.find(spec.urls, (".bin", ".npy") if spec.dtype else (".npy",))
     if not spec.rows and spec.window is None:
-        urls = [file.given_url if isinstance(file, RemoteFile) else file.url for file in files]
-        whole = _WholeFiles(await FileTable.open(stores, "", urls, files), _Wish(settings))
+        urls = [file.given_url for file in files]
+        whole = _WholeFiles(await FileTable.open(stores, "", urls, files), wish)
         await whole.probe()
-        return IndexedSource(whole, context, "each sample is a file", scattered=True)
+        return catalog_source(whole, context, "each sample is a file", scattered=True)
 
     await whole_files.describe(stores, files)
     runs = await map_limited(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
@@ -66,21 +64,17 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
         Transposed(file, run.by_columns, stores, turns) if run.by_columns else file
         for file, run in zip(files, runs, strict=True)
     ]
-    catalog = _Runs(readable, runs, _Wish(settings), content)
-    return IndexedSource(catalog, context, "the samples are of one size in each file", damage)
+    catalog = _Runs(readable, runs, wish, content)
+    return catalog_source(catalog, context, "the samples are of one size in each file", damage)
 
 
 class _Wish:
     """What the fields want of each array."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.selectors: tuple[Selector, ...] = settings.selectors or (("npy",),)
+    def __init__(self, projection: Projection) -> None:
+        self.selectors: tuple[Selector, ...] = projection.selectors or (("npy",),)
         self.columns = [n for n, wanted in enumerate(self.selectors) if "npy" in wanted]
-        readers = [field for field in (settings.fields or {}).values() if "npy" in selector(field)]
-        regions = [field.region if isinstance(field, Array) else None for field in readers]
-        # `Filter` and `Map` are shown whole arrays.
-        is_whole = settings.filters or settings.maps or not all(regions)
-        self.regions: list[Any] = [] if is_whole else regions
+        self.regions = projection.regions("npy")
 
     def part(self, header: npy.Header) -> tuple[int, int, Detail]:
         """The offset and size of what to fetch of an array's items, and a detail that says so."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamloader.fields.field import numeric_dtype
 from streamloader.runtime import arguments
+from streamloader.runtime.arguments import numeric_dtype
 from streamloader.sources.source import Context, Dataset, Leaf, Source
 from streamloader.storage.urls import Urls, expand
 

@@ -27,6 +27,7 @@ class Transposed:
         """`turns` bounds the reads that hold a piece of a file, over all of a dataset's files."""
         self._file, self._header, self._stores, self._turns = file, header, stores, turns
         self.url, self.remote, self.identity = file.url, file.remote, file.identity
+        self.given_url = file.given_url
         self.size, self.version = header.data_size, file.version
 
     async def read_into(self, offset: int, destination: memoryview) -> None:
@@ -51,6 +52,15 @@ class Transposed:
 
     def reader(self, offset: int) -> RangeReader:
         return RangeReader(self, offset)
+
+    def blocking_reader(self) -> None:
+        return None
+
+    def trusted_map(self) -> None:
+        return None
+
+    def sibling(self, name: str) -> str | None:
+        return self._file.sibling(name)
 
     async def _read_over_gaps(self, strips: NDArray[np.uint8], start: int, pitch: int) -> None:
         step = min(_PIECE_BYTES // pitch, len(strips))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamloader.order.hashing import Hashes
-from streamloader.reading.memory import FetchBuffers
+from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.read_ahead import Chunk, ReadAhead
 from streamloader.runtime.tasks import cancel, on_thread
-from streamloader.runtime.workers.calls import Raised, make_workers
+from streamloader.runtime.workers.calls import Raised, is_async
+from streamloader.runtime.workers.choice import make_workers
 from streamloader.samples.table import Samples
 from streamloader.sources.source import Context
-from streamloader.stages.kinds import is_async
 
 from .dataset import External, SampleInfo
 from .encoding import Encoded, array_extensions, encoding, encoding_async, size_of, table
@@ -36,33 +36,32 @@ class Caller:
     """Starts no thread or process until the first call."""
 
     def __init__(self, dataset: External, context: Context) -> None:
-        self._name, self._settings = dataset.name, context.settings
+        self._name, self._batch_size = dataset.name, context.batch_size
+        self._selectors = context.projection.selectors
         self._count = dataset.workers
-        self.arrays = array_extensions(context.settings.fields or {})
+        self.arrays = array_extensions(context.projection)
         encode = encoding_async if is_async(dataset.fn) else encoding
         fn = functools.partial(encode, dataset.fn, self.arrays)
         self._workers = make_workers(fn, dataset.workers, dataset.processes, context.thread)
 
     async def call(self, cycle: int, numbers: Sequence[int]) -> Results:
-        rows = self._settings.rows
+        rows = self._batch_size
         infos = (SampleInfo(number, number % rows, number // rows, cycle) for number in numbers)
         return await self._workers.gather([(info, {}) for info in infos])
 
     async def made(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> Made:
-        samples = await on_thread(
-            table, self._name, self._settings.selectors, numbers, seeds, results
-        )
+        samples = await on_thread(table, self._name, self._selectors, numbers, seeds, results)
         return Made(samples, size_of(results))
 
     async def fill(
         self,
-        feed: ReadAhead,
-        supply: FetchBuffers,
+        ahead: ReadAhead,
+        buffers: FetchBuffers,
         make: Callable[[int, int], Awaitable[Made]],
         start: int,
         end: int | None = None,
         *,
-        mark: Any = None,
+        checkpoint: Any = None,
         in_order: bool = False,
     ) -> int:
         """Feeds the places from `start` on, each run of them from `make`. Gives where they ended.
@@ -71,7 +70,7 @@ class Caller:
         Two are under way, so that no worker waits for another at the end of one, unless they must
         be made `in_order`. Those stop at a batch's end, since the next sample may be long coming.
         """
-        rows, least = self._settings.rows, self._count
+        rows, least = self._batch_size, self._count
         most = max(min(rows, _MAX_CHUNK_ROWS), _CALLS_PER_WORKER * least)
         under_way: deque[asyncio.Future[Made]] = deque()
         asked, step = start, least
@@ -86,9 +85,9 @@ class Caller:
                 under_way.popleft()
                 if count := len(samples):
                     start += count
-                    chunk = Chunk(np.arange(start - count, start), samples, start, mark)
-                    await feed.put(size, functools.partial(_ready, chunk))
-                    step = max(min(supply.buffer_size * count // size, most), least)
+                    chunk = Chunk(np.arange(start - count, start), samples, start, checkpoint)
+                    await ahead.put(size, functools.partial(_ready, chunk))
+                    step = max(min(buffers.buffer_size * count // size, most), least)
                 if is_last:
                     break
         finally:

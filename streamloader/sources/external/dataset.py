@@ -7,10 +7,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamloader.pipeline.settings import Settings
+from streamloader.order.indexed import Shuffle
 from streamloader.runtime import arguments
+from streamloader.runtime.workers.choice import check_workers
 from streamloader.sources.source import Context, Dataset, Leaf, Source
-from streamloader.stages.kinds import check_workers
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class External(Leaf):
             raise TypeError(f"{self.name} cannot be pickled: its iterator has been read from.")
         return _unpickled, (cloudpickle.dumps(self.fn), self.length, self.workers, self.processes)
 
-    def _check(self, settings: Settings) -> None:
-        if self.length is None and settings.shuffle == "full":
+    def _check(self, shuffle: Shuffle) -> None:
+        if self.length is None and shuffle == "full":
             raise ValueError(f'shuffle="full" needs a length, and {self.name} has none.')
 
     async def _open(self, context: Context) -> Source:
@@ -70,9 +70,9 @@ class External(Leaf):
             from .streamed import StreamedExternal
 
             return StreamedExternal(self, context)
-        from .indexed import IndexedExternal
+        from .indexed import indexed_external
 
-        return IndexedExternal(self, self.length, context)
+        return indexed_external(self, self.length, context)
 
 
 def external(

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Array, Field, Int, selector
 from streamloader.order.hashing import Hashes
-from streamloader.runtime.workers.calls import Raised, sample_fault
+from streamloader.runtime.workers.calls import Raised
+from streamloader.samples.projection import Form, Projection
 from streamloader.samples.table import Buffer, Detail, Samples, Selector, lacking
 
 _ROW_OVERHEAD = 512  # bytes of Python objects, which are all that a tiny sample costs
@@ -28,14 +28,10 @@ class Encoded:
     content: NDArray[np.uint8]
 
 
-def array_extensions(fields: Mapping[str, Field]) -> frozenset[str]:
-    """Those that an `Array` reads, and no field that cannot read npy."""
-    arrays: set[str] = set()
-    others: set[str] = set()
-    for field in fields.values():
-        if not isinstance(field, Int):
-            (arrays if isinstance(field, Array) else others).update(selector(field))
-    return frozenset(arrays - others)
+def array_extensions(projection: Projection) -> frozenset[str]:
+    """The extensions that are read as arrays, and by no field that cannot read npy."""
+    arrays, others = projection.read_as(Form.ARRAY), projection.read_as(Form.BYTES, Form.ANY)
+    return frozenset().union(*arrays).difference(*others)
 
 
 def encoded(sample: object, arrays: frozenset[str]) -> Encoded:
@@ -139,7 +135,7 @@ def table(
         samples.key[row], samples.url[row] = b"%d" % number, name
         if isinstance(result, Raised):
             samples.buffer[row] = Buffer(memoryview(b""))
-            samples.detail[row] = Detail(fault=sample_fault(result.error, name, samples, row))
+            samples.detail[row] = Detail(fault=samples.raised(row, result.error, name))
             continue
         samples.buffer[row] = Buffer(result.content.data)
         if result.key is not None:

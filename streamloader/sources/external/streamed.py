@@ -1,7 +1,6 @@
 """A Python source with no length. Of W ranks, each keeps every W-th sample, through a window."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,15 +8,16 @@ import numpy as np
 
 from streamloader.order.delay import Delay
 from streamloader.order.hashing import hashed, key
-from streamloader.reading.memory import FetchBuffers, MemoryNeed
-from streamloader.reading.read_ahead import FeedStream, ReadAhead
+from streamloader.reading.buffers import FetchBuffers
+from streamloader.reading.memory import MemoryNeed
+from streamloader.reading.read_ahead import ReadAhead
 from streamloader.runtime import arguments
 from streamloader.runtime.tasks import on_thread
 from streamloader.runtime.threads import Threads
 from streamloader.runtime.workers.calls import reported
 from streamloader.samples.table import Samples
-from streamloader.sources.source import STREAMED, Context
-from streamloader.storage.files import File
+from streamloader.sources.read_ahead_stream import ReadAheadStream
+from streamloader.sources.source import STREAMED, Context, Description, Taken
 
 from .calls import Caller, Made
 from .dataset import External
@@ -39,24 +39,49 @@ class Position:
     discard: int = 0  # rows to pass over first, since only reading tells where passes end
 
 
+class _Cursor:
+    """Positions that only reading can move."""
+
+    portable = False
+
+    def start(self, cycle: int) -> Position:
+        return Position(cycle)
+
+    def skip(self, position: Position, rows: int) -> Position:
+        return position
+
+    def jump(self, epoch: int, rows: int) -> Position:
+        return Position(0, discard=rows)
+
+    def dump(self, position: Position) -> dict[str, Any]:
+        return asdict(position)
+
+    def parse(self, saved: dict[str, Any]) -> Position:
+        names = ("cycle", "next_turn", "discard")
+        return Position(*(arguments.integer(name, saved[name], 0) for name in names))
+
+
 class StreamedExternal:
-    mode, portable = STREAMED, False
+    """The source of an iterable, or of a function with no length."""
+
+    cursor = _Cursor()
 
     def __init__(self, dataset: External, context: Context) -> None:
         self._dataset, self._context = dataset, context
-        self.files: Sequence[File] = ()
-        self.extensions: Sequence[str] = ()
-        self.length: int | None = None
-        self.how = f"{dataset.name} has no length"
-        self.why_no_length = (
-            f"{self.how}. Pass batches_per_epoch= to the Loader, or give sl.external a function "
-            "and length=."
+        window = context.window(1, 1)
+        if context.shuffle_window is None:
+            window = min(window, DEFAULT_WINDOW)
+        how = f"{dataset.name} has no length"
+        self.description = Description(
+            mode=STREAMED,
+            how=how,
+            identity={"kind": "external"},
+            need=MemoryNeed(context.fraction, window=window),
+            why_no_length=(
+                f"{how}. Pass batches_per_epoch= to the Loader, or give sl.external a function "
+                "and length=."
+            ),
         )
-        self.identity: dict[str, Any] = {"kind": "external"}
-        self.window = context.window(1, 1)
-        if context.settings.shuffle_window is None:
-            self.window = min(self.window, DEFAULT_WINDOW)
-        self.demand = MemoryNeed(0, 0, context.fraction)
         self._caller = Caller(dataset, context)
         self._thread = Threads(1, "streamloader-external")
         if dataset.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
@@ -68,35 +93,19 @@ class StreamedExternal:
                 context.ranks.world_size,
             )
 
-    def start(self, cycle: int) -> Position:
-        return Position(cycle)
-
-    def skip(self, position: Position, rows: int) -> Position:
-        return position
-
-    def jump(self, epoch: int, rows: int) -> Position:
-        return Position(0, discard=rows)
-
-    def stream(self, position: Position, endless: bool, supply: FetchBuffers) -> "_Stream":
-        async def produce(feed: ReadAhead) -> None:
+    def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
+        async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
-                await self._produce(at, feed, supply)
+                await self._produce(at, ahead, buffers)
                 if not endless:
                     return
                 at = Position(at.cycle + 1)
 
-        return _Stream(position, ReadAhead(produce, supply.budget))
+        return _Stream(position, ReadAhead(produce, buffers.budget))
 
-    async def spares(self, seed: int, count: int, supply: FetchBuffers) -> None:
+    async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> None:
         return None
-
-    def dump(self, position: Position) -> dict[str, Any]:
-        return asdict(position)
-
-    def parse(self, saved: dict[str, Any]) -> Position:
-        names = ("cycle", "next_turn", "discard")
-        return Position(*(arguments.integer(name, saved[name], 0) for name in names))
 
     async def close(self) -> None:
         await self._caller.close()
@@ -107,7 +116,7 @@ class StreamedExternal:
                 self._dataset.name,
             )
 
-    async def _produce(self, at: Position, feed: ReadAhead, supply: FetchBuffers) -> None:
+    async def _produce(self, at: Position, ahead: ReadAhead, buffers: FetchBuffers) -> None:
         name, seed, ranks = self._dataset.name, self._context.seed, self._context.ranks
         reader = None
         if self._dataset.is_iterable:
@@ -128,12 +137,12 @@ class StreamedExternal:
             made = await self._caller.made(numbers, seeds, results)
             return made._replace(is_last=len(results) < stop - start)
 
-        delay = Delay(key(seed, at.cycle, "delay", ranks.rank), self.window)
-        await feed.begin(delay, at.next_turn, at.cycle)
+        delay = Delay(key(seed, at.cycle, "delay", ranks.rank), self.description.window)
+        await ahead.begin(delay, at.next_turn, at.cycle)
         first = delay.oldest(at.next_turn)
         try:
             end = await self._caller.fill(
-                feed, supply, make, first, mark=at.cycle, in_order=reader is not None
+                ahead, buffers, make, first, checkpoint=at.cycle, in_order=reader is not None
             )
         finally:
             if reader is not None:
@@ -152,21 +161,16 @@ class StreamedExternal:
             )
 
 
-class _Stream(FeedStream):
-    def __init__(self, position: Position, feed: ReadAhead) -> None:
-        super().__init__(feed, [])
-        self._start, self._discard = position, position.discard
+class _Stream(ReadAheadStream):
+    def __init__(self, position: Position, ahead: ReadAhead) -> None:
+        super().__init__(ahead, [])
+        self._discard = position.discard
 
-    @property
-    def position(self) -> Position:
-        next_turn = self.feed.next_turn
-        return self._start if next_turn is None else Position(self.feed.mark, next_turn)
-
-    async def take(self, count: int) -> list[Samples]:
+    async def take(self, count: int) -> Taken:
         while rows := min(self._discard, _DISCARDED_AT_ONCE):
-            await self.feed.take(rows)
+            await self._ahead.take(rows)
             self._discard -= rows
-        return await self.feed.take(count)
+        return await self._take(count, Position)
 
     async def filler(self) -> Samples:
         raise AssertionError("Without a length, no rank owes a batch that it has no sample for.")

@@ -8,7 +8,6 @@ import numpy as np
 from streamloader.sources import whole_files
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, Decision, File, Store
-from streamloader.storage.local.store import LocalFile
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import scheme, sibling
 
@@ -68,7 +67,7 @@ class FileTable(Sequence[File]):
         if url.startswith(RELATIVE):
             url = sibling(self._base, url[len(RELATIVE) :]) or url
         file = self._by_scheme[scheme(url)].file(url)
-        if isinstance(file, LocalFile):
+        if not file.remote:
             file.decision = _TOO_MANY
         elif number in self._described:
             file.size, file.version = self._described[number]

@@ -1,7 +1,6 @@
 """Lists class folders, or reads a list of labelled files."""
 
 import array
-import asyncio
 import logging
 import os
 from collections import defaultdict
@@ -12,7 +11,8 @@ import numpy as np
 
 from streamloader.formats import label_list
 from streamloader.runtime.errors import DataError
-from streamloader.sources.indexed import IndexedSource
+from streamloader.runtime.tasks import on_thread
+from streamloader.sources.catalog import catalog_source
 from streamloader.sources.source import Context, Source
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File, read_all
@@ -38,14 +38,14 @@ async def open_files(spec: Files, context: Context) -> Source:
     base = (spec.file_list or "") if spec.root is None else spec.root.rstrip("/") + "/"
     if spec.file_list is not None:
         file = await stores.open(spec.file_list)
-        found = await asyncio.to_thread(_from_list, file.url, await read_all(file), base)
+        found = await on_thread(_from_list, file.url, await read_all(file), base)
     else:
         found = await _from_folders(stores, base, tuple(f".{e}" for e in spec.extensions or ()))
     origin = redacted(spec.file_list or "")
     table = await FileTable.open(stores, base, found.names, found.files, origin)
-    catalog = FileCatalog(table, np.array(found.labels, np.int64), context.settings.selectors)
+    catalog = FileCatalog(table, np.array(found.labels, np.int64), context.projection.selectors)
     await catalog.probe()
-    return IndexedSource(catalog, context, "each sample is a file", scattered=True)
+    return catalog_source(catalog, context, "each sample is a file", scattered=True)
 
 
 def _from_list(url: str, content: bytes, base: str) -> _Found:
@@ -84,7 +84,7 @@ def _entry(name: str, beside: str | None) -> str:
 async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) -> _Found:
     shown = redacted(root)
     if not scheme(root):
-        return await asyncio.to_thread(lambda: _labelled(shown, _local_classes(root), suffixes))
+        return await on_thread(lambda: _labelled(shown, _local_classes(root), suffixes))
     listed = await (await stores.store(root)).under(root, True)
     if not listed:
         raise MissingError(f"Nothing is under {shown}. Check the bucket and the prefix.")
@@ -100,7 +100,7 @@ async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) ->
         found.files = [by_name[name] for name in found.names]
         return found
 
-    return await asyncio.to_thread(label)
+    return await on_thread(label)
 
 
 def _labelled(

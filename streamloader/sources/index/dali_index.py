@@ -1,6 +1,5 @@
 """Uses DALI's `.idx` files in place of a scan."""
 
-import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from streamloader.formats import dali, index, tar
 from streamloader.formats.grouping import Grouper, Sample, joined
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read, read_all
@@ -59,12 +58,14 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
 
 def builder(idx: File, unasked: bool) -> Builder:
     async def from_dali(shard: File) -> bytes:
-        runs = await asyncio.to_thread(dali.parse, await read_all(idx), _stem(shard))
+        runs = await on_thread(dali.parse, await read_all(idx), _stem(shard))
         last_header = await _check(shard, runs, _stem(shard))
         hashed = await edges(shard, last_header)
-        samples, faults, returned = await asyncio.to_thread(joined, runs)
-        return await asyncio.to_thread(
-            index.encode, samples, shard.size, last_header, hashed, faults, returned=returned
+        samples, faults, returned = await on_thread(joined, runs)
+        return await on_thread(
+            lambda: index.encode(
+                samples, shard.size, last_header, hashed, faults, returned=returned
+            )
         )
 
     return or_scan(idx, unasked, from_dali, index.BadIndex, scan)

@@ -12,7 +12,7 @@ from streamloader.formats.index import VERSION, BadIndex
 from streamloader.runtime import machine
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.progress import progress_bar
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File
 from streamloader.storage.local.store import LocalFile, write_atomically
@@ -64,7 +64,7 @@ async def _build(
         # Without a version, a changed shard could not be told from this one.
         if shard.version:
             try:
-                await asyncio.to_thread(write_atomically, path, content)
+                await on_thread(write_atomically, path, content)
                 return await _open(path, count)
             except OSError as error:
                 unsaved.append(error)
@@ -86,7 +86,7 @@ async def _build(
 async def _open(path: Path, count: int) -> ShardIndex:
     """One of `count` indexes."""
     file = LocalFile(str(path))
-    await asyncio.to_thread(file.describe)
+    await on_thread(file.describe)
     return await ShardIndex.open(file, _KEPT_BYTES // count)
 
 

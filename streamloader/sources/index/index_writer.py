@@ -47,7 +47,7 @@ async def write_index(
 
     async def add(numbers: list[int]) -> str:
         some = [shards[number] for number in numbers]
-        folder = place or stores.sibling(some[0], manifest.FOLDER)
+        folder = place or some[0].sibling(manifest.FOLDER)
         if folder is None:
             raise ValueError(f"Nothing can be stored beside {some[0].url}: name a folder.")
         await stores.writable(folder)

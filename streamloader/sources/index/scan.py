@@ -1,12 +1,11 @@
 """Builds a shard's index by walking its headers."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 from streamloader.formats import compression, index, tar
 from streamloader.formats.grouping import Grouper, Sample, joined
-from streamloader.storage.files import File, read
-from streamloader.storage.local.store import LocalFile
+from streamloader.runtime.tasks import on_thread
+from streamloader.storage.files import BlockingReader, File, read
 
 from .shard_index import edges
 
@@ -85,8 +84,8 @@ class _Scan:
             # The index's edges then cover the damage, so that a repair in place shows.
             self.last_header = max(min(scanner.stopped_at, self._shard.size) - tar.BLOCK, 0)
 
-    def read_some(self, shard: LocalFile) -> None:
-        with shard.plain_reads() as read_into:
+    def read_some(self, opened: BlockingReader) -> None:
+        with opened() as read_into:
             for _ in range(_READS_PER_JOB):
                 offset, length = self.wanted()
                 read_into(offset, memoryview(data := bytearray(length)))
@@ -117,9 +116,9 @@ async def scan(shard: File, advance: Callable[[int], None]) -> bytes:
     state = _Scan(shard)
     while not state.done:
         before = state.position
-        if isinstance(shard, LocalFile):
-            await asyncio.to_thread(state.read_some, shard)
+        if opened := shard.blocking_reader():
+            await on_thread(state.read_some, opened)
         else:
-            await asyncio.to_thread(state.feed, bytes(await read(shard, *state.wanted())))
+            await on_thread(state.feed, bytes(await read(shard, *state.wanted())))
         advance(state.position - before)
-    return await asyncio.to_thread(state.encode, await edges(shard, state.last_header))
+    return await on_thread(state.encode, await edges(shard, state.last_header))

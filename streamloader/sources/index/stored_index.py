@@ -9,7 +9,7 @@ from streamloader.formats.counts import ByName
 from streamloader.formats.index import BadIndex
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import gather_or_cancel, map_limited
+from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, read_all
@@ -25,7 +25,7 @@ _CURE = "Run streamloader index again, or pass index=False."
 
 async def read_manifest(file: File) -> dict[str, Entry]:
     try:
-        return await asyncio.to_thread(manifest.decode, await read_all(file))
+        return await on_thread(manifest.decode, await read_all(file))
     except BadIndex as error:
         raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
 
@@ -87,7 +87,7 @@ class StoredIndex:
 
     async def _read(self, number: int) -> ShardIndex | None:
         entry, home = self.entries[number], self._manifests[number]
-        url = self._stores.sibling(home, entry.file_name)
+        url = home.sibling(entry.file_name)
         if url is None:
             raise DataError(
                 f"{home.url} is a signed link, so the files beside it are out of reach."

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.fields.field import Auto, selectors
 from streamloader.formats import example, npy, tfrecord
 from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
-from streamloader.pipeline.settings import Settings
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
+from streamloader.samples.projection import Form, Projection
 from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking
 from streamloader.sources import whole_files
+from streamloader.sources.catalog import catalog_source
 from streamloader.sources.index import index_cache
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.indexed import IndexedSource
 from streamloader.sources.shards.catalog import MAX_RAW_COLUMNS, TarCatalog
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
@@ -34,7 +33,7 @@ _Places = dict[Selector, example.Place]
 
 
 async def open_records(spec: Records, context: Context) -> Source:
-    stores, settings = context.stores, context.settings
+    stores, projection = context.stores, context.projection
     # A glob such as train-* also finds the indexes beside the files.
     found = await stores.find(spec.urls, _SUFFIXES)
     files = [file for file in found if not file.url.endswith((".idx", ".index"))]
@@ -43,14 +42,14 @@ async def open_records(spec: Records, context: Context) -> Source:
     await whole_files.describe(stores, files)
     builders = await record_index.builders(stores, files, spec.index)
     stores.choose_access(files)  # first, so that a scan fills the disk cache
-    indexes = await index_cache.indexes(files, builders, settings.progress)
+    indexes = await index_cache.indexes(files, builders, context.shows_progress)
     entries = [index.entry for index in indexes]
     counts, faults = [entry.samples for entry in entries], [entry.faults for entry in entries]
     damage = whole_files.judge(context, files, counts, faults)
     catalog = _Catalog(files, indexes)
-    catalog.extensions = await catalog.first_features() if settings.fields is None else ()
+    catalog.extensions = await catalog.first_features() if projection.selectors is None else ()
     how = "the files can be scanned" if record_index.scan_records in builders else "DALI indexed it"
-    return IndexedSource(catalog, context, how, damage, unpack=_Unpacker(settings).unpack)
+    return catalog_source(catalog, context, how, damage, unpack=_Unpacker(projection).unpack)
 
 
 class _Catalog(TarCatalog):
@@ -84,11 +83,10 @@ class _Catalog(TarCatalog):
 class _Unpacker:
     """One string stays where it lies. Numbers become an npy array."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._wanted = settings.selectors
-        fields = (settings.fields or {}).values()
-        self._listed = {s for field in fields if isinstance(field, Auto) for s in selectors(field)}
-        self._single = {s for f in fields if not isinstance(f, Auto) for s in selectors(f)}
+    def __init__(self, projection: Projection) -> None:
+        self._wanted = projection.selectors
+        self._listed = projection.read_as(Form.ANY)
+        self._single = projection.read_as(Form.BYTES, Form.NUMBER, Form.ARRAY)
 
     def unpack(self, records: Samples) -> Samples:
         offsets, sizes = (column.tolist() for column in records.column(_WHOLE))

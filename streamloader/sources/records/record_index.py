@@ -1,18 +1,16 @@
 """Builds the index of a TFRecord file, by a scan or from DALI's, in the format of a shard's."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 from streamloader.formats import index, tfrecord
 from streamloader.formats.grouping import Sample
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources import whole_files
 from streamloader.sources.index import dali_index
 from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.shard_index import edges
 from streamloader.sources.shards import finding
-from streamloader.storage.files import File, read, read_all
-from streamloader.storage.local.store import LocalFile
+from streamloader.storage.files import BlockingReader, File, read, read_all
 from streamloader.storage.stores import Stores
 
 MEMBER = "record"
@@ -48,8 +46,8 @@ async def builders(
 async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
     scanner = tfrecord.Scanner(file.size)
 
-    def read_some(local: LocalFile) -> None:
-        with local.plain_reads() as read_into:
+    def read_some(opened: BlockingReader) -> None:
+        with opened() as read_into:
             for _ in range(_READS_PER_JOB):
                 at = scanner.position
                 length = (
@@ -62,17 +60,17 @@ async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
 
     while not scanner.done:
         before = scanner.position
-        if isinstance(file, LocalFile):
-            await asyncio.to_thread(read_some, file)
+        if opened := file.blocking_reader():
+            await on_thread(read_some, opened)
         else:
-            await asyncio.to_thread(scanner.scan, bytes(await read(file, before, _REMOTE_BYTES)))
+            await on_thread(scanner.scan, bytes(await read(file, before, _REMOTE_BYTES)))
         advance(scanner.position - before)
     return await _encoded(file, scanner.spans, [scanner.damage] if scanner.damage else [])
 
 
 def _from_dali(idx: File, unasked: bool) -> Builder:
     async def records_from_dali(file: File) -> bytes:
-        spans = await asyncio.to_thread(tfrecord.parse_index, await read_all(idx), file.size)
+        spans = await on_thread(tfrecord.parse_index, await read_all(idx), file.size)
         for offset, size in spans[:1] + spans[-1:]:
             head = await read(file, offset, tfrecord.HEAD_BYTES)
             if tfrecord.record_size(bytes(head)) != size:
@@ -90,4 +88,4 @@ async def _encoded(file: File, spans: list[tfrecord.Span], faults: list[str]) ->
         samples = [Sample(b"%d" % n, span[0], {MEMBER: span}) for n, span in enumerate(spans)]
         return index.encode(samples, file.size, last, hashed, faults)
 
-    return await asyncio.to_thread(encode)
+    return await on_thread(encode)

@@ -1,12 +1,11 @@
 """Notices shards that a folder's own lists name, and that are not in it."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 
 from streamloader.formats import counts, manifest
 from streamloader.formats.index import BadIndex
-from streamloader.runtime.tasks import gather_or_cancel, map_limited
+from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.storage.files import File, read_all
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import redacted
@@ -42,7 +41,7 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
         shard = files[numbers[0]]
         folder = shard.url.rpartition("/")[0]
         file = await finding.sidecar(stores, shard, list_name)
-        listed = await asyncio.to_thread(_names, list_name, await read_all(file)) if file else []
+        listed = await on_thread(_names, list_name, await read_all(file)) if file else []
         return {
             f"{folder}/{base}": list_name
             for name in (name.partition("?")[0] for name in listed)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from streamloader.formats import counts as counts_format
-from streamloader.pipeline.settings import Settings
+from streamloader.order.indexed import Shuffle
 from streamloader.sources.source import Context, Dataset, Leaf, Source
 from streamloader.storage.urls import Urls, expand
 
@@ -17,8 +17,8 @@ class Shards(Leaf):
     index: bool | tuple[str, ...] | None = field(repr=False)
     counts: str | tuple[tuple[str, int], ...] | None = field(repr=False)
 
-    def _check(self, settings: Settings) -> None:
-        if self.index is False and settings.shuffle == "full":
+    def _check(self, shuffle: Shuffle) -> None:
+        if self.index is False and shuffle == "full":
             raise ValueError('shuffle="full" needs an index, so it cannot go with index=False.')
 
     async def _open(self, context: Context) -> Source:

@@ -15,7 +15,6 @@ from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage import urls as url_forms
 from streamloader.storage.files import File, read_all
-from streamloader.storage.remote_file import RemoteFile
 from streamloader.storage.stores import Stores
 
 log = logging.getLogger("streamloader")
@@ -54,19 +53,19 @@ def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
         url_forms.require_path(name)
     except ValueError as error:
         raise DataError(f"{where}: {error}") from None
-    if (url := stores.sibling(list_file, name.removeprefix("./"))) is None:
+    if (url := list_file.sibling(name.removeprefix("./"))) is None:
         raise DataError(f"{where}: {name!r} is relative, and nothing can be beside this list.")
     return url
 
 
 async def sidecar(stores: Stores, shard: File, name: str) -> File | None:
-    url = stores.sibling(shard, name)
+    url = shard.sibling(name)
     return None if url is None else await stores.open_if_there(url)
 
 
 def names(file: File) -> list[str]:
     """What counts and manifests may call it."""
-    if not isinstance(file, RemoteFile):
+    if not file.remote:
         return [file.url]
     return url_forms.names(file.given_url)
 

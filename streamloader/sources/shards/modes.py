@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import Damage, DataError
+from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.index import dali_index, index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.indexed import IndexedSource
 from streamloader.sources.source import INDEXED, STREAMED, Context, Source
 from streamloader.storage.files import File
 
@@ -29,8 +29,8 @@ MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 async def open_shards(spec: Shards, context: Context) -> Source:
     files = await finding.find(context.stores, spec.urls)
     await warn_of_absent(context.stores, spec.urls, files)
-    needs_index = bool(spec.index) or context.settings.shuffle == "full"
-    if context.mode == STREAMED and context.settings.shuffle != "full":
+    needs_index = bool(spec.index) or context.shuffle == "full"
+    if context.mode == STREAMED and context.shuffle != "full":
         why = "the loaded state says"
     elif spec.index is False and context.mode != INDEXED:
         why = "index=False"
@@ -72,7 +72,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
         file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
     }
     made = await index_cache.indexes(
-        rest, [builders.get(f, scan) for f in rest], context.settings.progress
+        rest, [builders.get(f, scan) for f in rest], context.shows_progress
     )
     built = dict(zip(numbers, made, strict=True))
     await stored.describe_local()
@@ -83,12 +83,12 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
 
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
     damage = await _judge(spec, context, files, entries)
-    catalog = TarCatalog(files, entries, open_index, context.settings.selectors)
+    catalog = TarCatalog(files, entries, open_index, context.projection.selectors)
     converted = next((n for n in numbers if files[n] in from_dali), None)
     if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
         catalog.identity["numbered keys"] = True
     how = "the shards can be scanned" if len(from_dali) < len(rest) else "the index is stored"
-    return IndexedSource(catalog, context, how, damage)
+    return catalog_source(catalog, context, how, damage)
 
 
 async def _judge(
@@ -109,7 +109,7 @@ async def _judge(
             for file, entry, count in zip(files, entries, counts, strict=True)
             if entry.samples != count and not entry.faults
         ]
-    if faults and context.settings.on_error == "raise":
+    if faults and not context.skips_damage:
         more = f" There are {len(faults) - 1:,} more faults." if len(faults) > 1 else ""
         raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
     if faults:

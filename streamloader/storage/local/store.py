@@ -4,7 +4,6 @@ No descriptor outlives a read, so the number of files is free of `ulimit -n`. Me
 `async` block, and belong on a thread.
 """
 
-import asyncio
 import contextlib
 import os
 import stat
@@ -15,7 +14,8 @@ from pathlib import Path
 
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
-from streamloader.storage.files import UNKNOWN, Decision, File, RangeReader
+from streamloader.storage.files import UNKNOWN, BlockingReader, Decision, File, RangeReader
+from streamloader.storage.urls import sibling
 
 from . import maps
 from .mounts import unreliable_mounts
@@ -44,7 +44,7 @@ class LocalFile:
     decision = Decision(False, "it is read once")
 
     def __init__(self, path: str) -> None:
-        self.url = self.identity = path
+        self.url = self.given_url = self.identity = path
         self.size = UNKNOWN
         self.version = ""
         self._device = 0
@@ -100,10 +100,16 @@ class LocalFile:
                 read_into(offset, destination)
 
     async def read_into(self, offset: int, destination: memoryview) -> None:
-        await asyncio.to_thread(self.fill, offset, destination)
+        await on_thread(self.fill, offset, destination)
 
     def reader(self, offset: int) -> RangeReader:
         return RangeReader(self, offset)
+
+    def blocking_reader(self) -> BlockingReader:
+        return self.plain_reads
+
+    def sibling(self, name: str) -> str | None:
+        return sibling(self.url, name)
 
     @contextlib.contextmanager
     def plain_reads(self) -> Iterator[Callable[[int, memoryview], None]]:
@@ -169,7 +175,7 @@ class LocalStore:
                 file.describe()
 
         starts = range(0, len(files), _STATS_PER_JOB)
-        await map_limited(lambda start: asyncio.to_thread(describe_from, start), starts, at_once=8)
+        await map_limited(lambda start: on_thread(describe_from, start), starts, at_once=8)
 
     def choose_access(self, files: Sequence[LocalFile]) -> None:
         unreliable = unreliable_mounts()
@@ -179,12 +185,12 @@ class LocalStore:
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         folder, start = os.path.split(prefix)
-        paths = await asyncio.to_thread(lambda: list(_walk(folder, start, deep, frozenset())))
+        paths = await on_thread(lambda: list(_walk(folder, start, deep, frozenset())))
         return [LocalFile(path) for path in paths]
 
     async def write(self, url: str, content: bytes) -> None:
         try:
-            await asyncio.to_thread(write_atomically, Path(url), content)
+            await on_thread(write_atomically, Path(url), content)
         except OSError as error:
             raise StorageError(f"{url} cannot be written: {error.strerror}.") from None
 
@@ -204,7 +210,7 @@ class LocalStore:
 
     async def remove(self, url: str) -> None:
         try:
-            await asyncio.to_thread(Path(url).unlink, missing_ok=True)
+            await on_thread(lambda: Path(url).unlink(missing_ok=True))
         except OSError as error:
             raise StorageError(f"{url} cannot be removed: {error.strerror}.") from None
 

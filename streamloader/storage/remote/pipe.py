@@ -131,7 +131,7 @@ class PipeReader:
 
     async def _finish(self, command: _Command) -> None:
         """The end of the output counts only once the command has succeeded."""
-        if status := await asyncio.to_thread(command.process.wait):
+        if status := await on_thread(command.process.wait):
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             said = scrubbed(command.complaint(), self._file.given_url)[-_STDERR_SHOWN:]
             self._failure = f"{how}. Run the command by hand." + (said and f" It said: {said}")

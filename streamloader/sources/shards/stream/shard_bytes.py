@@ -9,7 +9,7 @@ import numpy as np
 
 from streamloader.formats import tar
 from streamloader.formats.compression import Decompressor
-from streamloader.runtime.tasks import cancel, finish_despite_cancel
+from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
 from streamloader.storage.files import File
 
 # A turn reads this much of a shard, after any decompression. The streamed order rests on it.
@@ -37,7 +37,7 @@ class ShardBytes:
             decompressor, position = Decompressor(kind), 0
             while block:
                 decompressor.feed(block)
-                while plain := await asyncio.to_thread(decompressor.read, _to_turns_end(position)):
+                while plain := await on_thread(decompressor.read, _to_turns_end(position)):
                     position += len(plain)
                     if position > start:
                         yield plain[max(len(plain) - (position - start), 0) :]

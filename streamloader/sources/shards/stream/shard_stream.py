@@ -15,7 +15,7 @@ from streamloader.formats.hard_links import HardLinks
 from streamloader.formats.tar_stream import Streamed, TarStream
 from streamloader.order.streamed import Piece
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.runtime.tasks import cancel, finish_despite_cancel
+from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
 from streamloader.sources.damage import ShardDamage
 from streamloader.storage.files import File
 
@@ -110,7 +110,7 @@ class ShardStream:
                 block = await anext(self._blocks, b"")
                 self._check_resumed()
                 ended = not block
-                await asyncio.to_thread(
+                await on_thread(
                     turn.samples.extend, stream.feed(block) if block else stream.finish()
                 )
         except (tar.TarError, CompressionError) as error:
@@ -191,7 +191,7 @@ class ShardStream:
                 with contextlib.suppress(tar.TarError, CompressionError):
                     async with contextlib.aclosing(self._bytes.blocks(0)) as blocks:
                         while not links.complete and (block := await anext(blocks, b"")):
-                            await asyncio.to_thread(step, block)
+                            await on_thread(step, block)
             self._links = links
         contents, size = dict(sample.contents), sample.size
         for extension, link in sample.links.items():

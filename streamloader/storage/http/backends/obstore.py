@@ -21,6 +21,7 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
+from streamloader.runtime.tasks import on_thread
 from streamloader.storage.errors import StorageError
 from streamloader.storage.http.client import CONNECT_SECONDS, Transport, proxy_for
 from streamloader.storage.http.http_file import HttpFile
@@ -230,7 +231,7 @@ class ObstoreRanges:
             )
 
         try:
-            store = await asyncio.to_thread(make)
+            store = await on_thread(make)
         except _FAILURES:
             return None
         return _Blocking(store, self._crew) if blocks else _Awaited(store, self._loops)

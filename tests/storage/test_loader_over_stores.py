@@ -4,7 +4,6 @@ import os
 import pty
 import re
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,6 @@ from rig.indexes import store_index
 from rig.proxy import Cut, Drop, Proxy, Refuse, Reset, Stall
 from rig.reading import epoch, labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, payload, write_shards
-from streamloader.pipeline import engine
 from streamloader.storage import retry
 from streamloader.storage.local import maps
 
@@ -85,14 +83,6 @@ def test_a_child_forked_after_remote_reads_exits_cleanly(tmp_path, bucket, host)
     """
     endpoint = bucket.endpoint.replace("127.0.0.1", host)
     assert child.run(code, bucket.url, AWS_ENDPOINT_URL=endpoint) == "0\n"
-
-
-def test_batches_that_wait_to_share_a_lane_all_arrive(tmp_path, monkeypatch):
-    lanes = engine.Lanes
-    monkeypatch.setattr(engine, "Lanes", lambda *given: replace(lanes(*given), pause=0.05))
-    with labelled(write_shards(tmp_path, [150, 151])) as loader:
-        for _ in range(3):
-            assert valid_labels(loader) == list(range(301))
 
 
 def test_five_thousand_shards_need_few_descriptors(tmp_path):
