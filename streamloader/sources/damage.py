@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 from streamloader.runtime.errors import DataError
 
-_MOST_LOST = 0.9
+_MOST_BAD = 0.9
+
+
+def is_nearly_all(bad: float, total: float) -> bool:
+    """Whether so much of the data is bad that a run should stop, though it was told to skip."""
+    return bad > _MOST_BAD * total
 
 
 class ShardDamage(NamedTuple):
@@ -38,7 +43,7 @@ def require_enough(shards: Sequence[ShardDamage]) -> None:
         usual = statistics.median_low(unbroken or [0])
         kept = sum(map(_readable_bytes, shards))
         total = sum(s.size if s.broken_at is None else max(s.size, usual) for s in shards)
-    if not kept or kept < (1 - _MOST_LOST) * total:
+    if not kept or is_nearly_all(total - kept, total):
         raise DataError(
             f"Nearly all of the data is unreadable, with damage in {len(faults):,} of "
             f"{len(shards):,} shards: {faults[0]}."
