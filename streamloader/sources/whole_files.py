@@ -1,4 +1,4 @@
-"""What the datasets other than shards share: finding their files, and judging their faults."""
+"""What the datasets other than shards share: describing their files, and naming their samples."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,19 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.order.hashing import Ints
-from streamloader.runtime.errors import Damage, DataError
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File, read
 from streamloader.storage.stores import Stores
 
-from .source import Context
-
 AT_ONCE = 32
 
 _PROBED_FILES = 64
 _PROBE_BYTES = 1024
-_MOST_RUINED = 0.9
 _LAST_DIGITS = np.array([form % n for form in (b"%d", b"%03d") for n in range(1000)])
 
 
@@ -71,19 +67,3 @@ def numbered_keys(stems: Sequence[bytes], files: Ints, numbers: Ints) -> NDArray
     pairs = zip(files[is_new].tolist(), high[is_new].tolist(), strict=True)
     heads = np.array([stems[f] + (b"/%d" % n if n else b"/") for f, n in pairs], bytes)
     return np.char.add(heads[is_new.cumsum() - 1], _LAST_DIGITS[low + 1000 * (high > 0)])
-
-
-def judge(
-    context: Context, files: Sequence[File], counts: Sequence[int], faults: Sequence[Sequence[str]]
-) -> list[Exception]:
-    """Raises for what is wrong with the files, or gives this rank's share of it to count."""
-    told = [f"{f.url} {fault}" for f, some in zip(files, faults, strict=True) for fault in some]
-    if told and not context.skips_damage:
-        more = f" There are {len(told) - 1:,} more faults." if len(told) > 1 else ""
-        raise DataError(f'{told[0]}, or pass on_error="skip".{more}')
-    ruined = sum(bool(some) and not count for some, count in zip(faults, counts, strict=True))
-    if ruined > _MOST_RUINED * len(files):
-        raise DataError(f"Nearly every file is unreadable: {told[0]}.")
-    if not any(counts):
-        raise DataError(f"No file holds a sample, {files[0].url} included.")
-    return [Damage(f"{text}.") for text in told[context.ranks.rank :: context.ranks.world_size]]

@@ -19,6 +19,7 @@ from streamloader.samples.projection import Projection
 from streamloader.samples.table import MISSING, Detail, Samples, Selector
 from streamloader.sources import whole_files
 from streamloader.sources.catalog import catalog_source
+from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
 from streamloader.sources.files.file_table import FileTable
 from streamloader.sources.source import Context, Source
@@ -43,11 +44,12 @@ async def open_arrays(spec: Arrays, context: Context) -> Source:
 
     await whole_files.describe(stores, files)
     runs = await map_limited(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
-    counts = [run.count for run in runs]
-    damage = whole_files.judge(context, files, counts, [run.faults for run in runs])
-    if idle := [
-        f.url for f, run in zip(files, runs, strict=True) if not run.count + len(run.faults)
-    ]:
+    found = [
+        ShardDamage.of_file(file.url, file.size, run.count, run.faults)
+        for file, run in zip(files, runs, strict=True)
+    ]
+    damage = judge(context, found)
+    if idle := [file.url for file in found if not file.samples and not file.faults]:
         log.warning("%d files, such as %s, are too short to hold a sample.", len(idle), idle[0])
     if slow := [file.url for file, run in zip(files, runs, strict=True) if run.by_columns]:
         log.warning(

@@ -17,6 +17,7 @@ from streamloader.samples.projection import Form, Projection
 from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking
 from streamloader.sources import whole_files
 from streamloader.sources.catalog import catalog_source
+from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import index_cache
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.shards.catalog import MAX_RAW_COLUMNS, TarCatalog
@@ -43,9 +44,10 @@ async def open_records(spec: Records, context: Context) -> Source:
     builders = await record_index.builders(stores, files, spec.index)
     stores.choose_access(files)  # first, so that a scan fills the disk cache
     indexes = await index_cache.indexes(files, builders, context.shows_progress)
-    entries = [index.entry for index in indexes]
-    counts, faults = [entry.samples for entry in entries], [entry.faults for entry in entries]
-    damage = whole_files.judge(context, files, counts, faults)
+    summaries = [(file, index.summary) for file, index in zip(files, indexes, strict=True)]
+    damage = judge(
+        context, [ShardDamage.of_file(f.url, f.size, s.samples, s.faults) for f, s in summaries]
+    )
     catalog = _Catalog(files, indexes)
     catalog.extensions = await catalog.first_features() if projection.selectors is None else ()
     how = "the files can be scanned" if record_index.scan_records in builders else "DALI indexed it"

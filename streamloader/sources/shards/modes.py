@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
-from streamloader.runtime.errors import Damage, DataError
+from streamloader.runtime.errors import DataError
 from streamloader.sources.catalog import catalog_source
-from streamloader.sources.damage import ShardDamage, require_enough
+from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import dali_index, index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
@@ -82,7 +82,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
         return built[number] if number in built else await stored.open(number)
 
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
-    damage = await _judge(spec, context, files, entries)
+    damage = await _review(spec, context, files, entries)
     catalog = TarCatalog(files, entries, open_index, context.projection.selectors)
     converted = next((n for n in numbers if files[n] in from_dali), None)
     if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
@@ -91,44 +91,32 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
     return catalog_source(catalog, context, how, damage)
 
 
-async def _judge(
+async def _review(
     spec: Shards, context: Context, files: Sequence[File], entries: Sequence[Entry]
 ) -> list[Exception]:
-    """Raises for what is wrong with the shards, or gives this rank's share of it to count."""
+    """Acts on what the indexes noted: warns of oddities, and gives the damage to count."""
     noted = [
-        (file, entry)
+        (file.url, entry)
         for file, entry in zip(files, entries, strict=True)
         if entry.faults or entry.ignored or entry.returned
     ]
-    faults = [(file, fault) for file, entry in noted for fault in entry.faults]
-    counts: Sequence[int | None] = [None] * len(files)
-    if spec.counts is not None:
-        counts = (await finding.stated_counts(context.stores, files, spec.counts)).tolist()
-        faults += [
-            (file, f"holds {entry.samples:,} samples, and its count is {count:,}. Correct counts=")
+    strays = [(url, entry.ignored) for url, entry in noted if entry.ignored]
+    damage: list[Exception] = []
+    # A million sound shards should not cost an object each.
+    if noted or spec.counts is not None or not any(entry.samples for entry in entries):
+        counts: Sequence[int | None] = [None] * len(files)
+        if spec.counts is not None:
+            counts = (await finding.stated_counts(context.stores, files, spec.counts)).tolist()
+        shards = [
+            ShardDamage(file.url, entry.size, entry.samples, entry.faults, entry.broken_at, count)
             for file, entry, count in zip(files, entries, counts, strict=True)
-            if entry.samples != count and not entry.faults
         ]
-    if faults and not context.skips_damage:
-        more = f" There are {len(faults) - 1:,} more faults." if len(faults) > 1 else ""
-        raise DataError(f'{faults[0][0].url} {faults[0][1]}, or pass on_error="skip".{more}')
-    if faults:
-        require_enough(list(map(_remains, files, entries, counts)))
-    strays = [(file.url, entry.ignored) for file, entry in noted if entry.ignored]
-    if not any(entry.samples for entry in entries):
         hint = " {} has only {}.".format(*strays[0]) if strays else ""
-        raise DataError(f"No shard holds a sample, {files[0].url} included.{hint}")
+        damage = judge(context, shards, "shard", hint)
     if strays:
         log.warning(
             "%d shards have members that belong to no sample. %s: %s.", len(strays), *strays[0]
         )
-    if returned := next(((f.url, e.returned) for f, e in noted if e.returned), None):
+    if returned := next(((url, entry.returned) for url, entry in noted if entry.returned), None):
         log.warning(RETURNED, *returned)
-    mine = faults[context.ranks.rank :: context.ranks.world_size]
-    return [Damage(f"{file.url} {fault}.") for file, fault in mine]
-
-
-def _remains(file: File, entry: Entry, count: int | None) -> ShardDamage:
-    fault = f"{file.url} {entry.faults[-1]}" if entry.faults else ""
-    left_out = len(entry.faults) - (entry.broken_at is not None)
-    return ShardDamage(entry.size, entry.samples, count, fault, entry.broken_at, left_out)
+    return damage

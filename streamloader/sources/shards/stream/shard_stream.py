@@ -16,7 +16,7 @@ from streamloader.formats.tar_stream import Streamed, TarStream
 from streamloader.order.streamed import Piece
 from streamloader.runtime.errors import Damage, DataError
 from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
-from streamloader.sources.damage import ShardDamage
+from streamloader.sources.damage import ShardDamage, not_skipped
 from streamloader.storage.files import File
 
 from . import shard_bytes
@@ -132,7 +132,7 @@ class ShardStream:
                 problem,
             ]
             if first := next(filter(None, problems), ""):
-                raise DataError(f'{self.file.url} {first}, or pass on_error="skip".')
+                raise not_skipped(self.file.url, first)
         if stream.apart and not self._told_apart:
             self._told_apart = True
             turn.damage.append(Damage(f"{self.file.url} {stream.apart}."))
@@ -158,9 +158,11 @@ class ShardStream:
     def _remains(self, damage: str) -> ShardDamage:
         stream, count = self._tar, self.piece.count
         size = stream.position if self.compressed else max(stream.position, self.file.size)
-        if not damage:
-            return ShardDamage(size, stream.row if count is None else count, count)
-        return ShardDamage(size, stream.row, count, f"{self.file.url} {damage}", stream.pending[0])
+        if damage:
+            return ShardDamage(self.file.url, size, stream.row, [damage], stream.pending[0], count)
+        return ShardDamage(
+            self.file.url, size, stream.row if count is None else count, stated=count
+        )
 
     def _check_resumed(self) -> None:
         if (

@@ -39,7 +39,6 @@ _BEGUN_EARLY = 2
 _USUAL_COMPRESSION = 3
 _AT_ONCE = "shards read at once"
 _MAX_CHUNK_ROWS = 2**14
-_FEWEST_TO_JUDGE = 10  # shards; fewer say too little of those that other ranks read
 _WHY_NO_LENGTH = (
     "the shards are streamed and their sample counts are not known. Pass batches_per_epoch= "
     "to the Loader, or counts= to sl.shards, or store an index: streamloader index URL"
@@ -206,8 +205,7 @@ class StreamedSource:
                         stream.ignored,
                     )
             await flush()
-            if len(self._remains) >= min(len(self._files), _FEWEST_TO_JUDGE):
-                require_enough(list(self._remains.values()))
+            require_enough(self._remains.values(), len(self._files))
         except Exception:
             await flush()
             raise
