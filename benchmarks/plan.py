@@ -29,8 +29,8 @@ from streamloader.formats.grouping import Sample
 from streamloader.order.indexed import Order, Position, default_window
 from streamloader.reading import fetch
 from streamloader.reading.buffers import LARGEST_BUFFER
+from streamloader.sources.index.catalog import IndexCatalog
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.shards.catalog import TarCatalog
 
 BATCH = 256
 SAMPLE_BYTES = 112_640
@@ -83,7 +83,7 @@ def plan(shards: int, ranks: int, done: float) -> Figures:
 
     async def first_batch() -> Figures:
         memory, began = private_megabytes(), time.perf_counter()
-        catalog = TarCatalog(files, entries, open_index, (("jpg",), ("cls",)))
+        catalog = IndexCatalog(files, entries, open_index, (("jpg",), ("cls",)))
         order = _order(catalog.length, catalog.size)
         drawn = int(done * catalog.length) // (ranks * BATCH) * ranks * BATCH
         hand = order.hand(order.advance(Position(), ranks, drawn), ranks, ranks // 2)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from streamloader.fields.field import Bytes, Field, Int, Mask, Text
 from streamloader.loader.loader import Loader
 from streamloader.runtime.arguments import counted
+from streamloader.sources.index import sidecars
 from streamloader.sources.shards import finding
 from streamloader.sources.shards.dataset import shards
 from streamloader.storage.files import read_all
@@ -120,7 +121,7 @@ async def _look(
         await trial.require_members(stores, urls, options, extensions)
         first, *_ = await finding.find(stores, urls)
         names: Any = None
-        if file := await finding.sidecar(stores, first, CLASSES):
+        if file := await sidecars.sidecar(stores, first, CLASSES):
             with contextlib.suppress(ValueError):  # another tool's file
                 names = json.loads(await read_all(file))
     listed = enumerate(names) if isinstance(names, list) else ()

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from streamloader.sources.files.file_table import FileTable
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
 
-from .dataset import Arrays
 from .transposed import Transposed
 
 log = logging.getLogger("streamloader")
@@ -33,17 +32,27 @@ log = logging.getLogger("streamloader")
 _FIRST_READ = 512
 
 
-async def open_arrays(spec: Arrays, context: Context) -> Source:
+class Cut(NamedTuple):
+    """How files are cut into samples: the options of `sl.arrays`."""
+
+    rows: bool
+    window: int | None
+    stride: int | None
+    dtype: str | None
+
+
+async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source:
+    """Opens the data of `sl.arrays`."""
     stores, wish = context.stores, _Wish(context.projection)
-    files = await stores.find(spec.urls, (".bin", ".npy") if spec.dtype else (".npy",))
-    if not spec.rows and spec.window is None:
-        urls = [file.given_url for file in files]
-        whole = _WholeFiles(await FileTable.open(stores, "", urls, files), wish)
+    files = await stores.find(urls, (".bin", ".npy") if cut.dtype else (".npy",))
+    if not cut.rows and cut.window is None:
+        names = [file.given_url for file in files]
+        whole = _WholeFiles(await FileTable.open(stores, "", names, files), wish)
         await whole.probe()
         return catalog_source(whole, context, "each sample is a file", scattered=True)
 
     await whole_files.describe(stores, files)
-    runs = await map_limited(lambda file: _run(spec, file), files, whole_files.AT_ONCE)
+    runs = await map_limited(lambda file: _run(cut, file), files, whole_files.AT_ONCE)
     found = [
         ShardDamage.of_file(file.url, file.size, run.count, run.faults)
         for file, run in zip(files, runs, strict=True)
@@ -167,14 +176,14 @@ async def _header(file: File) -> npy.Header:
     return npy.parse(start if size <= len(start) else await read(file, 0, size))
 
 
-async def _run(spec: Arrays, file: File) -> _Run:
+async def _run(cut: Cut, file: File) -> _Run:
     try:
-        header = await _header_or_raw(spec, file)
+        header = await _header_or_raw(cut, file)
     except npy.BadArray as error:
         return _Run(npy.Header(np.dtype(np.uint8), ()), faults=(str(error),))
     shape, dtype, held = header.shape, header.dtype, file.size - header.size
-    if not shape or (spec.window and len(shape) > 1):
-        wish = "window= needs one axis" if spec.window else "rows=True needs an axis"
+    if not shape or (cut.window and len(shape) > 1):
+        wish = "window= needs one axis" if cut.window else "rows=True needs an axis"
         raise DataError(f"{file.url} has shape {shape}, and {wish}.")
     faults: tuple[str, ...] = ()
     try:
@@ -185,9 +194,9 @@ async def _run(spec: Arrays, file: File) -> _Run:
         cure = "Save one array to a file" if header.size else "Check dtype=, or copy it again"
         faults = (f"has {held - header.data_size:,} bytes after its last item. {cure}",)
 
-    sample = npy.Header(dtype, (spec.window,) if spec.window else shape[1:])
+    sample = npy.Header(dtype, (cut.window,) if cut.window else shape[1:])
     size, held = sample.data_size, min(held, header.data_size)
-    step = spec.stride * dtype.itemsize if spec.stride else size
+    step = cut.stride * dtype.itemsize if cut.stride else size
     count = max((held - size) // step + 1, 0) if step else shape[0]
     if count and size > MAX_SAMPLE_BYTES:
         raise DataError(f"{file.url} has samples of {size:,} bytes, over the limit of 4 GiB.")
@@ -197,19 +206,19 @@ async def _run(spec: Arrays, file: File) -> _Run:
     return _Run(sample, count, header.size, step, faults)
 
 
-async def _header_or_raw(spec: Arrays, file: File) -> npy.Header:
+async def _header_or_raw(cut: Cut, file: File) -> npy.Header:
     if not file.url.lower().endswith(".npy") and await read(file, 0, len(npy.MAGIC)) != npy.MAGIC:
-        if spec.dtype is not None:
-            dtype = np.dtype(spec.dtype)
+        if cut.dtype is not None:
+            dtype = np.dtype(cut.dtype)
             return npy.Header(dtype, (file.size // dtype.itemsize,))
-        if spec.window:
+        if cut.window:
             raise DataError(
                 f"{file.url} has no npy header. If it is raw tokens, pass their dtype=."
             )
     header = await _header(file)
-    if spec.dtype is not None and np.dtype(spec.dtype).name != header.dtype.name:
+    if cut.dtype is not None and np.dtype(cut.dtype).name != header.dtype.name:
         raise DataError(
-            f"{file.url} holds {header.dtype.name}, and dtype= says {np.dtype(spec.dtype).name}. "
+            f"{file.url} holds {header.dtype.name}, and dtype= says {np.dtype(cut.dtype).name}. "
             "That names the type of raw files. To cast, use sl.Array(dtype=)."
         )
     return header

@@ -18,9 +18,10 @@ class Arrays(Leaf):
     dtype: str | None
 
     async def _open(self, context: Context) -> Source:
-        from .catalog import open_arrays
+        from .catalog import Cut, open_arrays
 
-        return await open_arrays(self, context)
+        cut = Cut(self.rows, self.window, self.stride, self.dtype)
+        return await open_arrays(self.urls, cut, context)
 
 
 def arrays(

@@ -17,8 +17,8 @@ from streamloader.runtime.workers.choice import make_workers
 from streamloader.samples.table import Samples
 from streamloader.sources.source import Context
 
-from .dataset import External, SampleInfo
 from .encoding import Encoded, array_extensions, encoding, encoding_async, size_of, table
+from .user_code import SampleInfo, UserCode
 
 Results = list[Encoded | Raised]
 
@@ -35,14 +35,14 @@ class Made(NamedTuple):
 class Caller:
     """Starts no thread or process until the first call."""
 
-    def __init__(self, dataset: External, context: Context) -> None:
-        self._name, self._batch_size = dataset.name, context.batch_size
+    def __init__(self, code: UserCode, context: Context) -> None:
+        self._name, self._batch_size = code.name, context.batch_size
         self._selectors = context.projection.selectors
-        self._count = dataset.workers
+        self._count = code.workers
         self.arrays = array_extensions(context.projection)
-        encode = encoding_async if is_async(dataset.fn) else encoding
-        fn = functools.partial(encode, dataset.fn, self.arrays)
-        self._workers = make_workers(fn, dataset.workers, dataset.processes, context.thread)
+        encode = encoding_async if is_async(code.fn) else encoding
+        fn = functools.partial(encode, code.fn, self.arrays)
+        self._workers = make_workers(fn, code.workers, code.processes, context.thread)
 
     async def call(self, cycle: int, numbers: Sequence[int]) -> Results:
         rows = self._batch_size

@@ -2,9 +2,8 @@
 
 import inspect
 import pickle
-import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from streamloader.order.indexed import Shuffle
@@ -12,46 +11,14 @@ from streamloader.runtime import arguments
 from streamloader.runtime.workers.choice import check_workers
 from streamloader.sources.source import Context, Dataset, Leaf, Source
 
-
-@dataclass(frozen=True)
-class SampleInfo:
-    """Which sample to make. `idx_in_epoch == iteration * batch_size + idx_in_batch`, as in DALI.
-
-    The three say where the sample stands in the unshuffled data, not where it is delivered, so
-    neither shuffling, the ranks nor a resume changes them.
-    """
-
-    idx_in_epoch: int
-    idx_in_batch: int
-    iteration: int
-    epoch_idx: int  # which pass over this dataset
+from .user_code import UserCode
 
 
 @dataclass(frozen=True, eq=False)
-class External(Leaf):
-    fn: Any
+class External(UserCode, Leaf):
+    """What `external` makes."""
+
     length: int | None
-    workers: int
-    processes: bool
-    # Taken for good by whoever begins to read an iterator.
-    claim: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
-
-    @property
-    def name(self) -> str:
-        return f"external({getattr(self.fn, '__name__', type(self.fn).__name__)})"
-
-    @property
-    def is_generator_function(self) -> bool:
-        forms = (self.fn, type(self.fn).__call__) if callable(self.fn) else ()
-        return any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms)
-
-    @property
-    def is_iterable(self) -> bool:
-        return self.is_generator_function or not callable(self.fn)
-
-    @property
-    def is_one_shot(self) -> bool:
-        return not callable(self.fn) and isinstance(self.fn, Iterator | AsyncIterator)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By cloudpickle, so that a lambda reaches a spawned process too."""
@@ -105,7 +72,7 @@ def external(
         )
     workers = check_workers(fn, workers, processes)
     length = None if length is None else arguments.integer("length", length, 1, 2**62)
-    dataset = External(fn, length, workers, processes)
+    dataset = External(fn, workers, processes, length)
     if dataset.is_iterable and (length is not None or workers > 1 or processes):
         raise ValueError(
             "An iterable can only be read in order, so length, workers and processes need a "

@@ -11,19 +11,19 @@ from streamloader.sources.indexed import IndexedSource
 from streamloader.sources.source import INDEXED, Context, Description
 
 from .calls import Caller, Made
-from .dataset import External
 from .encoding import is_stop
+from .user_code import UserCode
 
 
-def indexed_external(dataset: External, length: int, context: Context) -> IndexedSource:
+def indexed_external(code: UserCode, length: int, context: Context) -> IndexedSource:
     description = Description(
         mode=INDEXED,
-        how=f"{dataset.name} has a length",
+        how=f"{code.name} has a length",
         identity={"kind": "external", "samples": length},
         need=MemoryNeed(context.fraction),
         length=length,
     )
-    producer = _Calls(Caller(dataset, context), length)
+    producer = _Calls(Caller(code, context), length)
     return IndexedSource(description, producer, context, size=length, scattered=True)
 
 

@@ -11,8 +11,8 @@ from streamloader.runtime.tasks import finish_despite_cancel
 from streamloader.runtime.workers.calls import Raised, attempt, contained
 
 from .calls import Results
-from .dataset import External
 from .encoding import encoded
+from .user_code import UserCode
 
 _ITEMS_PER_TURN = 256  # of an async iterable that never waits, before other tasks get theirs
 
@@ -20,8 +20,8 @@ _ITEMS_PER_TURN = 256  # of an async iterable that never waits, before other tas
 class Reader:
     """A sync iterable is opened, read and closed on `thread` alone, as databases ask."""
 
-    def __init__(self, dataset: External, thread: Executor, arrays: frozenset[str]) -> None:
-        self._dataset, self._thread, self._arrays = dataset, thread, arrays
+    def __init__(self, code: UserCode, thread: Executor, arrays: frozenset[str]) -> None:
+        self._code, self._thread, self._arrays = code, thread, arrays
         self._iterator: Any = None
         self._closing = False
         self.seen = 0  # items so far, of all ranks
@@ -51,15 +51,15 @@ class Reader:
             self._thread.submit(self._iterator.close)
 
     def _claim(self) -> None:
-        if self._dataset.is_one_shot and not self._dataset.claim.acquire(blocking=False):
+        if self._code.is_one_shot and not self._code.claim.acquire(blocking=False):
             raise RuntimeError(
                 "An iterator can be read only once, and this one has been. Pass the generator "
                 "function itself, or an iterable that begins again."
             )
 
     def _open(self) -> None:
-        fn = self._dataset.fn
-        items = fn() if self._dataset.is_generator_function else fn
+        fn = self._code.fn
+        items = fn() if self._code.is_generator_function else fn
         self._iterator = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
 
     def _read(self, numbers: range, results: Results) -> None:

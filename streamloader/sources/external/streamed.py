@@ -20,9 +20,9 @@ from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Taken
 
 from .calls import Caller, Made
-from .dataset import External
 from .encoding import is_stop
 from .iterables import Reader
+from .user_code import UserCode
 
 log = logging.getLogger("streamloader")
 
@@ -66,12 +66,12 @@ class StreamedExternal:
 
     cursor = _Cursor()
 
-    def __init__(self, dataset: External, context: Context) -> None:
-        self._dataset, self._context = dataset, context
+    def __init__(self, code: UserCode, context: Context) -> None:
+        self._code, self._context = code, context
         window = context.window(1, 1)
         if context.shuffle_window is None:
             window = min(window, DEFAULT_WINDOW)
-        how = f"{dataset.name} has no length"
+        how = f"{code.name} has no length"
         self.description = Description(
             mode=STREAMED,
             how=how,
@@ -82,14 +82,14 @@ class StreamedExternal:
                 "and length=."
             ),
         )
-        self._caller = Caller(dataset, context)
+        self._caller = Caller(code, context)
         self._thread = Threads(1, "streamloader-external")
-        if dataset.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
+        if code.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
             log.warning(
                 "Each rank reads all of %s and keeps one sample in %d, so it must give the same "
                 "samples in the same order on every rank. If it is split by rank already, pass "
                 "rank=0 and world_size=1.",
-                dataset.name,
+                code.name,
                 context.ranks.world_size,
             )
 
@@ -113,14 +113,14 @@ class StreamedExternal:
             log.warning(
                 "%s is still waiting for its next sample, so its thread is left behind, and will "
                 "drop that sample. End the iterable before closing the loader, or make it async.",
-                self._dataset.name,
+                self._code.name,
             )
 
     async def _produce(self, at: Position, ahead: ReadAhead, buffers: FetchBuffers) -> None:
-        name, seed, ranks = self._dataset.name, self._context.seed, self._context.ranks
+        name, seed, ranks = self._code.name, self._context.seed, self._context.ranks
         reader = None
-        if self._dataset.is_iterable:
-            reader = Reader(self._dataset, self._thread, self._caller.arrays)
+        if self._code.is_iterable:
+            reader = Reader(self._code, self._thread, self._caller.arrays)
 
         def number(place: int) -> int:
             return place * ranks.world_size + ranks.rank

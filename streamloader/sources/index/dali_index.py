@@ -8,12 +8,12 @@ from streamloader.formats import dali, index, tar
 from streamloader.formats.grouping import Grouper, Sample, joined
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
-from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read, read_all
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import decoded, sibling
 
+from . import sidecars
 from .index_cache import Builder
 from .scan import scan
 from .shard_index import ShardIndex, edges
@@ -30,7 +30,7 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
         remote = [shard for shard in shards if shard.remote]
 
         async def look(shard: File) -> File | None:
-            return await finding.sidecar(stores, shard, _name(shard.url))
+            return await sidecars.sidecar(stores, shard, _name(shard.url))
 
         if not remote or not await look(remote[0]):
             return {}

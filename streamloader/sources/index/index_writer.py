@@ -9,11 +9,11 @@ from streamloader.formats import index, manifest
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
-from streamloader.sources.shards import finding
 from streamloader.storage.files import File
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import decoded
 
+from . import sidecars
 from .index_cache import Builder
 from .scan import NotIndexable, require_offsets, scan
 from .shard_index import ShardIndex, edges
@@ -56,7 +56,7 @@ async def write_index(
 
     try:
         require_offsets(shards)
-        groups = [list(range(len(shards)))] if place else finding.folders(shards)
+        groups = [list(range(len(shards)))] if place else sidecars.folders(shards)
         job.written.manifests = await map_limited(add, groups, at_once)
     except NotIndexable as reason:
         raise DataError(f"No index can be made, because {reason}. {reason.cure}") from None

@@ -10,11 +10,11 @@ from streamloader.formats.index import BadIndex
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
-from streamloader.sources.shards import finding
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, read_all
 from streamloader.storage.stores import Stores
 
+from . import sidecars
 from .shard_index import ShardIndex, edges
 
 _READ_WHOLE_UP_TO = 2**15
@@ -50,7 +50,7 @@ class StoredIndex:
         # Bare names, as most manifests have, need no search for the best match.
         by_name = ByName(list(entries.items())) if any("/" in name for name in entries) else None
         for number in numbers:
-            for name in finding.names(self._files[number]):
+            for name in sidecars.names(self._files[number]):
                 if entry := by_name.get(name) if by_name else entries.get(name.rpartition("/")[2]):
                     self.entries[number], self._manifests[number] = entry, file
                     break
@@ -129,11 +129,11 @@ async def find(stores: Stores, files: Sequence[File], places: Sequence[str]) -> 
 
     async def look_beside(numbers: list[int]) -> None:
         name = f"{manifest.FOLDER}/{manifest.NAME}"
-        if file := await finding.sidecar(stores, files[numbers[0]], name):
+        if file := await sidecars.sidecar(stores, files[numbers[0]], name):
             await stored.add(file, numbers)
 
     if not places:
-        await map_limited(look_beside, finding.folders(files), at_once=32)
+        await map_limited(look_beside, sidecars.folders(files), at_once=32)
     for place in places:
         if not place.endswith(".idx") and (file := await stores.open_if_there(manifest_url(place))):
             await stored.add(file, range(len(files)))

@@ -19,13 +19,12 @@ from streamloader.sources import whole_files
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import index_cache
+from streamloader.sources.index.catalog import MAX_RAW_COLUMNS, IndexCatalog
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.shards.catalog import MAX_RAW_COLUMNS, TarCatalog
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
 
 from . import record_index
-from .dataset import Records
 
 _SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record")
 _WHOLE = (record_index.MEMBER,)
@@ -33,18 +32,21 @@ _WHOLE = (record_index.MEMBER,)
 _Places = dict[Selector, example.Place]
 
 
-async def open_records(spec: Records, context: Context) -> Source:
+async def open_records(
+    urls: Sequence[str], index: Sequence[str] | None, context: Context
+) -> Source:
+    """Opens the data of `sl.records`, whose arguments these are."""
     stores, projection = context.stores, context.projection
     # A glob such as train-* also finds the indexes beside the files.
-    found = await stores.find(spec.urls, _SUFFIXES)
+    found = await stores.find(urls, _SUFFIXES)
     files = [file for file in found if not file.url.endswith((".idx", ".index"))]
     if not files:
         raise DataError(f"{found[0].url} is an index. Name the records, and pass it as index=.")
     await whole_files.describe(stores, files)
-    builders = await record_index.builders(stores, files, spec.index)
+    builders = await record_index.builders(stores, files, index)
     stores.choose_access(files)  # first, so that a scan fills the disk cache
     indexes = await index_cache.indexes(files, builders, context.shows_progress)
-    summaries = [(file, index.summary) for file, index in zip(files, indexes, strict=True)]
+    summaries = [(file, made.summary) for file, made in zip(files, indexes, strict=True)]
     damage = judge(
         context, [ShardDamage.of_file(f.url, f.size, s.samples, s.faults) for f, s in summaries]
     )
@@ -54,7 +56,7 @@ async def open_records(spec: Records, context: Context) -> Source:
     return catalog_source(catalog, context, how, damage, unpack=_Unpacker(projection).unpack)
 
 
-class _Catalog(TarCatalog):
+class _Catalog(IndexCatalog):
     """Each sample is its whole record, for the checksum covers all of it."""
 
     def __init__(self, files: Sequence[File], indexes: Sequence[ShardIndex]) -> None:

@@ -15,7 +15,7 @@ class Records(Leaf):
     async def _open(self, context: Context) -> Source:
         from .catalog import open_records
 
-        return await open_records(self, context)
+        return await open_records(self.urls, self.index, context)
 
 
 def records(*urls: Urls, index: Urls | None = None) -> Dataset:

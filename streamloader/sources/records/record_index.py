@@ -6,10 +6,9 @@ from streamloader.formats import index, tfrecord
 from streamloader.formats.grouping import Sample
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources import whole_files
-from streamloader.sources.index import dali_index
+from streamloader.sources.index import dali_index, sidecars
 from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.shard_index import edges
-from streamloader.sources.shards import finding
 from streamloader.storage.files import BlockingReader, File, read, read_all
 from streamloader.storage.stores import Stores
 
@@ -36,7 +35,7 @@ async def builders(
         # A local scan is cheap, and sees damage that DALI's index would hide.
         name = file.url.rpartition("/")[2]
         for stem in dict.fromkeys([name, name.rpartition(".")[0] or name]) if file.remote else ():
-            if idx := await finding.sidecar(stores, file, f"{stem}.idx"):
+            if idx := await sidecars.sidecar(stores, file, f"{stem}.idx"):
                 return _from_dali(idx, unasked=True)
         return scan_records
 

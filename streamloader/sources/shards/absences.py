@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from streamloader.formats import counts, manifest
 from streamloader.formats.index import BadIndex
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
+from streamloader.sources.index import sidecars
 from streamloader.storage.files import File, read_all
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import redacted
@@ -40,7 +41,7 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
     async def look(numbers: list[int], list_name: str) -> dict[str, str]:
         shard = files[numbers[0]]
         folder = shard.url.rpartition("/")[0]
-        file = await finding.sidecar(stores, shard, list_name)
+        file = await sidecars.sidecar(stores, shard, list_name)
         listed = await on_thread(_names, list_name, await read_all(file)) if file else []
         return {
             f"{folder}/{base}": list_name
@@ -53,7 +54,7 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
         by_manifest, by_sizes = await gather_or_cancel(look(numbers, name) for name in _LISTS)
         return by_manifest | by_sizes
 
-    folders = [some for some in finding.folders(files) if files[some[0]].url.startswith(named)]
+    folders = [some for some in sidecars.folders(files) if files[some[0]].url.startswith(named)]
     found = await map_limited(look_in, folders, at_once=16)
     return {url: list_name for some in found for url, list_name in some.items()}
 

@@ -24,7 +24,7 @@ class Shards(Leaf):
     async def _open(self, context: Context) -> Source:
         from .modes import open_shards
 
-        return await open_shards(self, context)
+        return await open_shards(self.urls, self.index, self.counts, context)
 
 
 def shards(

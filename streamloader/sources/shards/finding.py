@@ -1,4 +1,4 @@
-"""Finds the shards that URLs name, and the small files that go with them."""
+"""Finds the shards that URLs name, and their stated counts."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
+from streamloader.sources.index.sidecars import folders, names, sidecar
 from streamloader.storage import urls as url_forms
 from streamloader.storage.files import File, read_all
 from streamloader.storage.stores import Stores
@@ -56,26 +57,6 @@ def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
     if (url := list_file.sibling(name.removeprefix("./"))) is None:
         raise DataError(f"{where}: {name!r} is relative, and nothing can be beside this list.")
     return url
-
-
-async def sidecar(stores: Stores, shard: File, name: str) -> File | None:
-    url = shard.sibling(name)
-    return None if url is None else await stores.open_if_there(url)
-
-
-def names(file: File) -> list[str]:
-    """What counts and manifests may call it."""
-    if not file.remote:
-        return [file.url]
-    return url_forms.names(file.given_url)
-
-
-def folders(files: Sequence[File]) -> list[list[int]]:
-    """The numbers of the files in each folder."""
-    found: dict[str, list[int]] = {}
-    for number, file in enumerate(files):
-        found.setdefault(file.url.rpartition("/")[0], []).append(number)
-    return list(found.values())
 
 
 async def stated_counts(

@@ -9,6 +9,7 @@ from streamloader.runtime.errors import DataError
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import dali_index, index_cache, stored_index
+from streamloader.sources.index.catalog import IndexCatalog
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.source import INDEXED, STREAMED, Context, Source
@@ -16,8 +17,6 @@ from streamloader.storage.files import File
 
 from . import finding
 from .absences import warn_of_absent
-from .catalog import TarCatalog
-from .dataset import Shards
 from .stream.shard_stream import RETURNED
 from .stream.source import open_streamed
 
@@ -26,34 +25,45 @@ log = logging.getLogger("streamloader")
 MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 
 
-async def open_shards(spec: Shards, context: Context) -> Source:
-    files = await finding.find(context.stores, spec.urls)
-    await warn_of_absent(context.stores, spec.urls, files)
-    needs_index = bool(spec.index) or context.shuffle == "full"
+Counts = str | Sequence[tuple[str, int]] | None  # the URL of a file of them, or by name
+
+
+async def open_shards(
+    urls: Sequence[str], index: bool | tuple[str, ...] | None, counts: Counts, context: Context
+) -> Source:
+    """Opens the data of `sl.shards`, whose arguments these are."""
+    files = await finding.find(context.stores, urls)
+    await warn_of_absent(context.stores, urls, files)
     if context.mode == STREAMED and context.shuffle != "full":
         why = "the loaded state says"
-    elif spec.index is False and context.mode != INDEXED:
+    elif index is False and context.mode != INDEXED:
         why = "index=False"
     else:
+        locations = index if isinstance(index, tuple) else ()
+        insist = bool(index) or context.mode == INDEXED
         try:
-            return await _indexed(spec, context, files, bool(spec.index) or context.mode == INDEXED)
+            return await _open_indexed(files, locations, insist, counts, context)
         except NotIndexable as reason:
-            if needs_index:
-                wish = "index=" if spec.index else 'shuffle="full"'
-                raise DataError(f"{wish} cannot be had, because {reason}. {reason.cure}") from None
+            if index or context.shuffle == "full":
+                option = "index=" if index else 'shuffle="full"'
+                raise DataError(
+                    f"{option} cannot be had, because {reason}. {reason.cure}"
+                ) from None
             log.warning("The shards are streamed, because %s. %s", reason, reason.cure)
             why = str(reason)
     await context.stores.describe(files)
     context.stores.choose_access(files)
-    if spec.counts is None:
-        counts = await finding.counts_beside(context.stores, files)
+    if counts is None:
+        stated = await finding.counts_beside(context.stores, files)
     else:
-        counts = await finding.stated_counts(context.stores, files, spec.counts)
-    return await open_streamed(files, counts, context, why)
+        stated = await finding.stated_counts(context.stores, files, counts)
+    return await open_streamed(files, stated, context, why)
 
 
-async def _indexed(spec: Shards, context: Context, files: list[File], insist: bool) -> Source:
-    stores, places = context.stores, spec.index if isinstance(spec.index, tuple) else ()
+async def _open_indexed(
+    files: list[File], places: Sequence[str], insist: bool, counts: Counts, context: Context
+) -> Source:
+    stores = context.stores
     require_offsets(files)
     stored = await stored_index.find(stores, files, places)
     numbers = [number for number in range(len(files)) if number not in stored.entries]
@@ -82,8 +92,8 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
         return built[number] if number in built else await stored.open(number)
 
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
-    damage = await _review(spec, context, files, entries)
-    catalog = TarCatalog(files, entries, open_index, context.projection.selectors)
+    damage = await _review(files, entries, counts, context)
+    catalog = IndexCatalog(files, entries, open_index, context.projection.selectors)
     converted = next((n for n in numbers if files[n] in from_dali), None)
     if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
         catalog.identity["numbered keys"] = True
@@ -92,7 +102,7 @@ async def _indexed(spec: Shards, context: Context, files: list[File], insist: bo
 
 
 async def _review(
-    spec: Shards, context: Context, files: Sequence[File], entries: Sequence[Entry]
+    files: Sequence[File], entries: Sequence[Entry], counts: Counts, context: Context
 ) -> list[Exception]:
     """Acts on what the indexes noted: warns of oddities, and gives the damage to count."""
     noted = [
@@ -103,13 +113,13 @@ async def _review(
     strays = [(url, entry.ignored) for url, entry in noted if entry.ignored]
     damage: list[Exception] = []
     # A million sound shards should not cost an object each.
-    if noted or spec.counts is not None or not any(entry.samples for entry in entries):
-        counts: Sequence[int | None] = [None] * len(files)
-        if spec.counts is not None:
-            counts = (await finding.stated_counts(context.stores, files, spec.counts)).tolist()
+    if noted or counts is not None or not any(entry.samples for entry in entries):
+        stated: Sequence[int | None] = [None] * len(files)
+        if counts is not None:
+            stated = (await finding.stated_counts(context.stores, files, counts)).tolist()
         shards = [
             ShardDamage(file.url, entry.size, entry.samples, entry.faults, entry.broken_at, count)
-            for file, entry, count in zip(files, entries, counts, strict=True)
+            for file, entry, count in zip(files, entries, stated, strict=True)
         ]
         hint = " {} has only {}.".format(*strays[0]) if strays else ""
         damage = judge(context, shards, "shard", hint)

@@ -1,4 +1,4 @@
-"""Finds samples in indexed shards, loading index pages as the order reaches them."""
+"""Finds samples in indexed files, loading index pages as the order reaches them."""
 
 import hashlib
 from collections import OrderedDict
@@ -18,8 +18,9 @@ from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
 from streamloader.samples.table import MISSING, Detail, Objects, Samples, Selector, lacking
-from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.storage.files import File
+
+from .shard_index import ShardIndex
 
 PAGE_CACHE_BYTES = 2**28
 MAX_RAW_COLUMNS = 1024
@@ -50,7 +51,9 @@ class _Table:
 _Run = tuple[_Table, int, int]  # and its first row and stop
 
 
-class TarCatalog:
+class IndexCatalog:
+    """The `Catalog` of files that each have an index: tars, and TFRecord files."""
+
     def __init__(
         self,
         files: Sequence[File],
