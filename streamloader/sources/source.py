@@ -162,7 +162,11 @@ class Dataset(ABC):
 
 
 class Leaf(Dataset):
-    """A dataset that is not a mix, and opens as one source."""
+    """A dataset that is not a mix, and opens as one source.
+
+    A new kind is a frozen dataclass, beside a constructor of the same name in lower case whose
+    arguments are its fields, with URLs as `GivenUrls`. The JSON form then knows it.
+    """
 
     def _parts(self) -> list[tuple["Leaf", float]]:
         return [(self, 1.0)]

@@ -1,5 +1,7 @@
 import functools
 import json
+import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import streamloader as sl
 from pipelines import functions
 from rig.reading import labelled, labels, plain, saved
 from rig.shards import pictured, write_shards
-from streamloader.loader.json_form import kinds, patterns
+from streamloader.loader.json_form import kinds
 from streamloader.storage.urls import expand
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
@@ -152,13 +154,102 @@ def test_the_stored_pipeline_of_version_1_still_loads(monkeypatch):
         )
     )
 )
-def test_folded_urls_expand_to_what_they_were(runs):
+def test_written_urls_expand_to_what_they_were(runs):
     urls = [
         f"{head}{first + n:0{width}}.tar"
         for head, first, count, width in runs
         for n in range(count)
     ]
-    assert list(expand(patterns.folded(urls))) == urls
+    given = [re.sub(r"[\\{}]", r"\\\g<0>", url) for url in urls]
+    assert list(expand(written(sl.shards(given)) if urls else [])) == urls
+
+
+def written(dataset):
+    return json.loads(sl.Loader(dataset).to_json())["dataset"]["urls"]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("{0..2}.tar", ["HERE/{0..2}.tar"]),
+        ("./{a,b}/*.tar", ["HERE/{a,b}/*.tar"]),
+        (Path("a/{0..2}.tar"), ["HERE/a/{0..2}.tar"]),
+        ("a.tar::s3://b/{0,1}.tar::/c.tar", ["HERE/a.tar::s3://b/{0,1}.tar::/c.tar"]),
+        ("http://[::1]/{0,1}.tar", ["http://[::1]/{0,1}.tar"]),
+        ("{/a,b}/0.tar", ["/a/0.tar", "HERE/b/0.tar"]),
+        ({"b.tar", "a.tar"}, ["HERE/a.tar", "HERE/b.tar"]),
+        ("${RELATIVE}/0.tar", ["HERE/${RELATIVE}/0.tar"]),
+        ("${ABSOLUTE}/{0,1}.tar", ["${ABSOLUTE}/{0,1}.tar"]),
+    ],
+)
+def test_urls_are_written_as_given_and_hold_in_any_folder(given, expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("WDS_RELATIVE", "a")
+    monkeypatch.setenv("WDS_ABSOLUTE", "/a")
+    monkeypatch.chdir(tmp_path)
+    dataset, urls = sl.shards(given), list(expand(given))
+    assert written(dataset) == [url.replace("HERE", str(tmp_path)) for url in expected]
+    monkeypatch.chdir("/")
+    assert list(expand(written(pickle.loads(pickle.dumps(dataset))))) == urls
+
+
+def test_a_variable_that_changes_does_not_move_a_dataset(data, monkeypatch):
+    monkeypatch.setenv("WDS_DATA", str(Path(data[0]).parent))
+    dataset = sl.shards("${DATA}/shard-000{0..2}.tar")
+    monkeypatch.setenv("WDS_DATA", "/elsewhere")
+    assert round_trip(labelled(pickle.loads(pickle.dumps(dataset))))["dataset"]["urls"] == data
+
+
+def test_names_that_hold_braces_come_back(tmp_path, monkeypatch):
+    paths = write_shards(tmp_path / "{x,y}", [3, 2])
+    monkeypatch.chdir(tmp_path / "{x,y}")
+    for urls in (paths, map(Path, paths), "shard-{0000..0001}.tar"):
+        assert list(expand(round_trip(labelled(urls))["dataset"]["urls"])) == paths
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://host/{0..3}.tar?sig=${SECRET}",
+        "https://${SECRET}:${SECRET}@host/a.tar",
+        "https://host/${SECRET}/a.tar",
+        "${LINK}",
+        "pipe:curl -H ${SECRET} https://host/a.tar",
+    ],
+)
+def test_a_secret_stays_in_its_variable(url, monkeypatch):
+    monkeypatch.setenv("WDS_SECRET", "hunter2")
+    monkeypatch.setenv("WDS_LINK", "https://host/a.tar?sig=hunter2")
+    dataset = sl.shards(url)
+    assert written(dataset) == [url]
+    if "/${SECRET}/" not in url:
+        monkeypatch.delenv("WDS_SECRET")
+        monkeypatch.delenv("WDS_LINK")
+        with pytest.raises(ValueError, match="may be a secret"):
+            written(dataset)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "${HOST}/a.tar?sig=hunter2",
+        "https://host/a.tar?id=${HOST}&sig=hunter2",
+        "{http,https}://me:hunter2@host/a.tar",
+        "${HOST}/a.tar::https://host/b.tar?sig=hunter2",
+        "{pi,pi}pe:curl -H hunter2 ${HOST}/a.tar",
+    ],
+)
+def test_a_secret_that_only_expansion_shows_is_refused(url, monkeypatch):
+    monkeypatch.setenv("WDS_HOST", "https://host")
+    with pytest.raises(ValueError, match="may be a secret") as caught:
+        written(sl.shards(url))
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["a{.tar", "${UNSET}/a.tar", "", []])
+def test_a_bad_pattern_fails_when_the_dataset_is_made(url):
+    for make in (sl.shards, sl.arrays, sl.records):
+        with pytest.raises(ValueError, match=r"unbalanced|not set|empty"):
+            make(url)
 
 
 @pytest.mark.parametrize(

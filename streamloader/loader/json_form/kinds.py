@@ -1,23 +1,25 @@
 """What a pipeline can name. Each entry is a public constructor's arguments, by their names."""
 
 import dataclasses
+import sys
 import typing
 from collections.abc import Callable, Iterator
 
 from streamloader.fields.field import Field
-from streamloader.sources.arrays.dataset import arrays
-from streamloader.sources.external.dataset import external
-from streamloader.sources.files.dataset import files
-from streamloader.sources.records.dataset import records
-from streamloader.sources.shards.dataset import shards
-from streamloader.sources.source import Dataset
+from streamloader.sources.given_urls import GivenUrls
+from streamloader.sources.source import Dataset, Leaf
 from streamloader.stages.kinds import Stage
 
 FORMAT, VERSION = "streamloader-pipeline", 1
 
-DATASETS: dict[str, Callable[..., Dataset]] = {
-    make.__name__: make for make in (shards, arrays, files, records, external)
+# A kind of dataset is a `Leaf` beside its constructor, whose name is the class's in lower case.
+# The constructor's export from the package has imported both.
+CONSTRUCTORS: dict[type, Callable[..., Dataset]] = {
+    kind: getattr(sys.modules[kind.__module__], kind.__name__.lower())
+    for kind in Leaf.__subclasses__()
+    if kind.__module__.startswith("streamloader.")
 }
+DATASETS = {make.__name__: make for make in CONSTRUCTORS.values()}
 FIELDS = {
     kind.__name__: kind for kind in Field.__subclasses__() if kind.__module__ == Field.__module__
 }
@@ -25,9 +27,13 @@ STAGES = {kind.__name__: kind for kind in typing.get_args(Stage)}
 
 
 def texts(value: object) -> Iterator[str]:
-    """Every string in a dataset's settings, so that no URL is overlooked."""
+    """Every string in a dataset's settings, with URLs expanded, so that none is overlooked."""
     if isinstance(value, str):
         yield value
+    elif isinstance(value, GivenUrls):
+        yield from value.expanded
+    elif isinstance(value, dict):
+        yield from texts(list(value.items()))
     elif isinstance(value, tuple | list):
         for item in value:
             yield from texts(item)

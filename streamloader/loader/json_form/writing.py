@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import inspect
 import json
+import re
 import shlex
 import sys
 from collections import Counter
@@ -11,18 +12,20 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from streamloader.fields.field import REQUIRED, Field, Image
-from streamloader.sources.external.dataset import External
+from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
 from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.settings import Storage
 from streamloader.storage.urls import redacted, scheme
 
-from . import kinds, patterns
+from . import kinds
 
 Entry = dict[str, Any]
 
-_EXPANDED = ("urls", "index", "counts")  # the arguments in which braces are patterns
+# What a pattern may hold though its URLs are shown without it: a variable, with the marks that set
+# it in a query or a login, and a range of numbers.
+_NO_SECRET = re.compile(r"(?:[?&][\w.-]+=|[?:])?\$\{\w+\}@?|\{\d+\.\.\d+\}")
 
 
 def write(loader: Callable[..., Any], dataset: Dataset, options: Mapping[str, Any]) -> str:
@@ -77,36 +80,48 @@ def _dataset(dataset: Dataset, uses: Counter[Dataset], names: dict[Dataset, str]
 
 
 def _leaf(dataset: Dataset) -> Entry:
-    make = kinds.DATASETS.get(type(dataset).__name__.lower())
+    make = kinds.CONSTRUCTORS.get(type(dataset))
     if make is None:
         raise TypeError(f"A {type(dataset).__name__} cannot be written as JSON. Pickle it instead.")
     entry = _entry(make, dataset)
-    if isinstance(dataset, External):
-        return entry | {"fn": _import_path(dataset.fn, dataset.name)}
-    for text in kinds.texts(dataset):
-        _refuse_secret(text)
-    if isinstance(entry.get("counts"), tuple):
-        entry["counts"] = dict(entry["counts"])
-    for name in _EXPANDED:
-        if isinstance(entry.get(name), str):
-            entry[name] = patterns.literal(entry[name])
-        elif isinstance(entry.get(name), tuple):
-            entry[name] = patterns.folded(entry[name])
+    for name, value in entry.items():
+        if name == "fn":
+            entry[name] = _import_path(value, getattr(dataset, "name", make.__name__))
+        elif isinstance(value, GivenUrls):
+            entry[name] = _urls(value)
+        else:
+            for text in kinds.texts(value):
+                _refuse_secret(text)
     return entry
 
 
+def _urls(given: GivenUrls) -> str | list[str]:
+    """URLs as they were given. A secret is refused, unless all of it stays in its variable."""
+    patterns = []
+    for pattern, urls in given.patterns():
+        if url := next(filter(_may_hold_secret, urls), None):
+            shown = redacted(url)
+            if "${" not in pattern or not all(part in shown for part in _NO_SECRET.split(pattern)):
+                _refuse_secret(url)
+        patterns.append(pattern)
+    return patterns[0] if given.is_single else patterns
+
+
+def _may_hold_secret(url: str) -> bool:
+    if scheme(url) != "pipe":
+        return redacted(url) != url
+    try:
+        return redacted(url) != "pipe:" + " ".join(shlex.split(url.removeprefix("pipe:")))
+    except ValueError:
+        return True
+
+
 def _refuse_secret(url: str) -> None:
-    whole = url
-    if scheme(url) == "pipe":
-        try:
-            whole = "pipe:" + " ".join(shlex.split(url.removeprefix("pipe:")))
-        except ValueError:
-            whole = ""
-    if redacted(url) != whole:
+    if _may_hold_secret(url):
         raise ValueError(
             f"{redacted(url)} cannot be written as JSON: what is not shown of it here may be a "
             "secret. List such URLs in a .txt file and name that, move a command into a script, "
-            "or write the JSON by hand with ${NAME} for the secret."
+            "or put ${NAME} in place of the secret."
         )
 
 

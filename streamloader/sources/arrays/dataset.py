@@ -5,13 +5,16 @@ from typing import Any
 
 from streamloader.runtime import arguments
 from streamloader.runtime.arguments import numeric_dtype
+from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Context, Dataset, Leaf, Source
-from streamloader.storage.urls import Urls, expand
+from streamloader.storage.urls import Urls
 
 
 @dataclass(frozen=True, eq=False)
 class Arrays(Leaf):
-    urls: tuple[str, ...] = field(repr=False)  # a URL may be signed
+    """What `arrays` makes."""
+
+    urls: GivenUrls = field(repr=False)
     rows: bool
     window: int | None
     stride: int | None
@@ -21,7 +24,7 @@ class Arrays(Leaf):
         from .catalog import Cut, open_arrays
 
         cut = Cut(self.rows, self.window, self.stride, self.dtype)
-        return await open_arrays(self.urls, cut, context)
+        return await open_arrays(self.urls.expanded, cut, context)
 
 
 def arrays(
@@ -42,17 +45,15 @@ def arrays(
         stride: From the start of one run to that of the next. Defaults to `window`.
         dtype: With `window`, the type of the tokens in raw files, which have no header.
     """
-    expanded = tuple(expand(urls))
-    if not expanded:
-        raise ValueError("arrays needs at least one path or URL, and the list is empty.")
+    given = GivenUrls.of(urls, "arrays needs at least one path or URL, and the list is empty.")
     arguments.choice("rows", rows, (False, True))
     if window is None:
         if stride is not None or dtype is not None:
             raise ValueError("stride and dtype go with window=. To cast, use sl.Array(dtype=).")
-        return Arrays(expanded, rows, None, None, None)
+        return Arrays(given, rows, None, None, None)
     if rows:
         raise ValueError("rows and window are two ways to cut a file: pass one of them.")
     window = arguments.integer("window", window, 1, 2**40)
     stride = window if stride is None else arguments.integer("stride", stride, 1, 2**40)
     stored = None if dtype is None else numeric_dtype(dtype).str
-    return Arrays(expanded, False, window, stride, stored)
+    return Arrays(given, False, window, stride, stored)

@@ -2,20 +2,23 @@
 
 from dataclasses import dataclass, field
 
+from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Context, Dataset, Leaf, Source
-from streamloader.storage.urls import Urls, expand
+from streamloader.storage.urls import Urls
 
 
 @dataclass(frozen=True, eq=False)
 class Records(Leaf):
-    # A URL may be signed, so none is shown.
-    urls: tuple[str, ...] = field(repr=False)
-    index: tuple[str, ...] | None = field(repr=False)
+    """What `records` makes."""
+
+    urls: GivenUrls = field(repr=False)
+    index: GivenUrls | None = field(repr=False)
 
     async def _open(self, context: Context) -> Source:
         from .catalog import open_records
 
-        return await open_records(self.urls, self.index, context)
+        index = self.index.expanded if self.index else None
+        return await open_records(self.urls.expanded, index, context)
 
 
 def records(*urls: Urls, index: Urls | None = None) -> Dataset:
@@ -27,10 +30,5 @@ def records(*urls: Urls, index: Urls | None = None) -> Dataset:
         index: DALI's `.idx` files, one for each file and in the same order. By default they are
             looked for beside remote files, and files without one are scanned once.
     """
-    expanded = tuple(expand(urls))
-    if not expanded:
-        raise ValueError("records needs at least one path or URL, and the list is empty.")
-    where = None if index is None else tuple(expand(index))
-    if where == ():
-        raise ValueError("index is an empty list.")
-    return Records(expanded, where)
+    given = GivenUrls.of(urls, "records needs at least one path or URL, and the list is empty.")
+    return Records(given, None if index is None else GivenUrls.of(index, "index is an empty list."))

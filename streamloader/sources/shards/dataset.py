@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from streamloader.formats import counts as counts_format
 from streamloader.order.indexed import Shuffle
+from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Context, Dataset, Leaf, Source
-from streamloader.storage.urls import Urls, expand
+from streamloader.storage.urls import Urls
 
 
 @dataclass(frozen=True, eq=False)
 class Shards(Leaf):
-    # A URL may be signed, so none is shown.
-    urls: tuple[str, ...] = field(repr=False)
-    index: bool | tuple[str, ...] | None = field(repr=False)
-    counts: str | tuple[tuple[str, int], ...] | None = field(repr=False)
+    """What `shards` makes."""
+
+    urls: GivenUrls = field(repr=False)
+    index: bool | GivenUrls | None = field(repr=False)
+    counts: GivenUrls | dict[str, int] | None = field(repr=False)  # a name may be a signed URL
 
     def _check(self, shuffle: Shuffle) -> None:
         if self.index is False and shuffle == "full":
@@ -24,7 +26,9 @@ class Shards(Leaf):
     async def _open(self, context: Context) -> Source:
         from .modes import open_shards
 
-        return await open_shards(self.urls, self.index, self.counts, context)
+        index = self.index.expanded if isinstance(self.index, GivenUrls) else self.index
+        counts = self.counts.expanded[0] if isinstance(self.counts, GivenUrls) else self.counts
+        return await open_shards(self.urls.expanded, index, counts, context)
 
 
 def shards(
@@ -43,20 +47,23 @@ def shards(
         counts: Samples in each shard, which give streamed shards a length: a dict by name, or an
             OpenCLIP, wids or timm file. A `sizes.json` beside the shards is found by itself.
     """
-    expanded = tuple(expand(urls))
-    if not expanded:
-        raise ValueError("shards needs at least one path or URL, and the list is empty.")
-    where = index if index is None or isinstance(index, bool) else tuple(expand(index))
-    if where == ():
-        raise ValueError("index is an empty list.")
+    given = GivenUrls.of(urls, "shards needs at least one path or URL, and the list is empty.")
+    if index is None or isinstance(index, bool):
+        return Shards(given, index, _counts(counts))
+    return Shards(given, GivenUrls.of(index, "index is an empty list."), _counts(counts))
+
+
+def _counts(counts: object) -> GivenUrls | dict[str, int] | None:
     if counts is None:
-        return Shards(expanded, where, None)
+        return None
     if isinstance(counts, str | os.PathLike):
-        (url,) = expand(counts)
-        return Shards(expanded, where, url)
+        given = GivenUrls.of(counts, "counts names no file.")
+        if len(given.expanded) > 1:
+            raise ValueError(f"counts must name one file, not {len(given.expanded):,}.")
+        return replace(given, is_single=True)
     if not isinstance(counts, Mapping):
         raise TypeError("counts must be a dict from shard names to counts, or the URL of a file.")
     try:
-        return Shards(expanded, where, tuple(counts_format.checked(counts.items())))
+        return dict(counts_format.checked(counts.items()))
     except counts_format.BadCounts as error:
         raise ValueError(f"counts {error}.") from None

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -60,9 +60,13 @@ def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
 
 
 async def stated_counts(
-    stores: Stores, files: Sequence[File], given: str | Sequence[tuple[str, int]]
+    stores: Stores, files: Sequence[File], given: str | Mapping[str, int]
 ) -> Ints:
-    pairs = await _read_counts(await stores.open(given)) if isinstance(given, str) else given
+    """Each shard's count, from `counts=`: the URL of a file of them, or a mapping by name."""
+    if isinstance(given, str):
+        pairs = await _read_counts(await stores.open(given))
+    else:
+        pairs = list(given.items())
     by_name = counts.ByName(pairs)
     found = [by_name.get(*names(file)) for file in files]
     if None in found:

@@ -1,7 +1,7 @@
 """Chooses between indexing and streaming shards, from facts that every rank sees alike."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
@@ -25,7 +25,7 @@ log = logging.getLogger("streamloader")
 MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 
 
-Counts = str | Sequence[tuple[str, int]] | None  # the URL of a file of them, or by name
+Counts = str | Mapping[str, int] | None  # the URL of a file of them, or by name
 
 
 async def open_shards(
