@@ -11,11 +11,11 @@ import typer
 from streamloader.fields.field import Bytes, Image, selector
 from streamloader.loader.loader import Loader
 from streamloader.sources.shards import finding
+from streamloader.sources.shards.modes import spread
 from streamloader.storage.stores import Stores
 
 from . import reading
 from .commands import Failure
-from .inspect.survey import spread
 from .members import is_image
 
 _USUAL_IMAGES = ("jpg", "jpeg", "png", "webp")

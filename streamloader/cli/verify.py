@@ -83,13 +83,16 @@ async def verify(
             progress_bar("Verifying", size, None) as advance,
             contextlib.closing(members.Decoder()) as decoder,
         ):
-            checker = _Checker(decoder if decode else None, advance)
+            checker = _Checker(stores, decoder if decode else None, advance)
             results = await map_limited(check, range(len(shards)), jobs)
     _report(list(zip(shards, results, strict=True)), missing, decoder if decode else None, as_json)
 
 
 @dataclass(frozen=True)
 class _Checker:
+    """Reads shards, and holds them against their indexes."""
+
+    stores: Stores
     decoder: members.Decoder | None
     advance: Callable[[int], None]
 
@@ -112,7 +115,9 @@ class _Checker:
                 require_offsets([shard])
                 content = await scan(shard, lambda _: None)
                 fresh = ShardIndex(content, content, shard.url)
-                found = await self._read(shard, reading.by_index(shard, fresh), lambda _: None)
+                found = await self._read(
+                    shard, reading.by_index(self.stores, shard, fresh), lambda _: None
+                )
                 if index and index.summary.digest != fresh.summary.digest:
                     stale = [
                         f"{shard.url} has changed since it was indexed. "

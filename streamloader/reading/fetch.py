@@ -174,6 +174,22 @@ async def fetch(
     return replace(samples, buffer=owners, offset=offset.reshape(samples.offset.shape))
 
 
+async def contents(
+    file: File, spans: Sequence[tuple[int, int]], stores: Stores, buffers: FetchBuffers
+) -> list[bytes]:
+    """Copies of some parts of one file, each given by its offset and size."""
+    if not spans:
+        return []
+    only = ("",)
+    parts, numbers = Samples.blank((only,), len(spans)), np.arange(len(spans))
+    parts.offset[:, 0], parts.size[:, 0] = np.array(spans, np.int64).T
+    located, gap = Located(parts, np.zeros_like(numbers)), REMOTE_GAP if file.remote else LOCAL_GAP
+    copies: list[bytes] = []
+    for reads in plan(located, numbers, 1, gap, buffers.buffer_size):
+        copies += (await fetch(reads, [file], stores, buffers)).contents(only)
+    return copies
+
+
 def _splits_a_sample(reads: Reads, mappings: Sequence[Mapping | None]) -> bool:
     """A sample has one buffer, but a cache may have had only some of its members to map."""
     if not any(mappings) or len(set(mappings)) == 1:

@@ -1,12 +1,16 @@
 """How samples are gathered into reads, and reads into buffers."""
 
+import asyncio
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from streamloader.reading import fetch
+from streamloader.reading.buffers import BufferPool, FetchBuffers
 from streamloader.samples.table import MISSING, Samples
+from streamloader.storage.settings import Storage
+from streamloader.storage.stores import Stores
 
 
 def scattered(rng, block):
@@ -40,3 +44,19 @@ def test_every_member_lands_whole_in_a_buffer_that_fits(block):
             assert (within + samples.size.ravel()[reads.member] <= reads.length[reads.read]).all()
             assert (reads.file[reads.read] == reads.located.file[reads.member // 2]).all()
         assert row == len(numbers)
+
+
+@pytest.mark.parametrize("spans", [[], [(9, 0)], [(900_000, 5), (3, 200_000), (3, 7), (50, 0)]])
+def test_parts_of_a_file_come_in_the_order_asked(tmp_path, spans):
+    content = np.random.default_rng(0).bytes(10**6)
+    (tmp_path / "a").write_bytes(content)
+
+    async def read():
+        async with Stores(Storage()) as stores:
+            file, buffers = (
+                await stores.open(f"{tmp_path}/a"),
+                FetchBuffers(BufferPool(0), 0, 2**16),
+            )
+            return await fetch.contents(file, spans, stores, buffers)
+
+    assert asyncio.run(read()) == [content[at : at + size] for at, size in spans]

@@ -4,27 +4,25 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from streamloader.cli import reading
 from streamloader.cli.commands import reworded
 from streamloader.cli.members import is_image
-from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
 from streamloader.runtime.tasks import map_limited, on_thread
-from streamloader.sources.index import dali_index, index_cache, stored_index
+from streamloader.sources.index import index_cache, stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.shards import absences, finding, modes
+from streamloader.sources.shards import absences, finding
+from streamloader.sources.shards.modes import plan_index, spread
 from streamloader.sources.source import INDEXED, STREAMED
 from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import scheme
 
 from .kernel_share import why_left_to_pillow
-
-T = TypeVar("T")
 
 READ_BYTES = 2**26
 READ_SHARDS = 16
@@ -76,12 +74,15 @@ async def survey(
     described = [file for file in files if file.size != UNKNOWN]
     sizes = {file: file.size for file in described if file.size >= 0}
     sizes = {file: entry.size for file, entry in entries.items()} | sizes
-    mode, why = await _mode(stores, files, [file for file in files if file not in entries], sizes)
+    unindexed = [file for file in files if file not in entries]
+    try:
+        require_offsets(files)
+        plan = await plan_index(stores, unindexed, most_lookups=READ_SHARDS)
+        mode, why, indexes = INDEXED, plan.how, await _scanned(unindexed, full)
+    except NotIndexable as reason:
+        mode, why, indexes = STREAMED, f"{reason}. {reason.cure}", {}
 
     tally = _Tally()
-    indexes = (
-        await _scanned([f for f in files if f not in entries], full) if mode == INDEXED else {}
-    )
     numbers = {file: number for number, file in enumerate(files)}
 
     async def open_index(file: File) -> None:
@@ -102,7 +103,7 @@ async def survey(
     total = sum(max(file.size, 0) for file in chosen) if full else 0
     with progress_bar("Reading", total, None if full else False) as advance:
         peeks = await map_limited(
-            lambda file: _peek(file, indexes.get(file), budget, tally, advance), chosen, 8
+            lambda file: _peek(stores, file, indexes.get(file), budget, tally, advance), chosen, 8
         )
     counts = {file: peek.samples for file, peek in zip(chosen, peeks, strict=True) if peek.whole}
     counts |= {file: entry.samples for file, entry in entries.items()}
@@ -147,53 +148,24 @@ async def survey(
     }
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
-    count = min(count, len(items))
-    return [items[place * len(items) // count] for place in range(count)]
-
-
 def _worth_describing(files: Sequence[File], indexed: dict[File, Any]) -> list[File]:
     rest = [file for file in files if not (file.remote and file in indexed)]
     in_bulk = all(scheme(file.url) in ("", "s3") for file in rest)
     return rest if in_bulk and len(rest) <= DESCRIBED_IN_BULK else spread(rest, DESCRIBED_SINGLY)
 
 
-async def _mode(
-    stores: Stores, files: Sequence[File], unindexed: Sequence[File], sizes: dict[File, int]
-) -> tuple[str, str]:
-    """What `shard_modes` will choose, told without the scans that it would make."""
-    try:
-        require_offsets(files)
-    except NotIndexable as reason:
-        return STREAMED, str(reason)
-    if not unindexed:
-        return INDEXED, "the index is stored"
-    remote = [file for file in unindexed if file.remote]
-    size = _total(remote, sizes) or 0
-    if size <= modes.MAX_SCANNED_BYTES:
-        return INDEXED, "the shards can be scanned, which each machine does once"
-    tried = spread(remote, READ_SHARDS)
-    if len(await dali_index.find(stores, tried, ())) == len(tried):
-        return INDEXED, "DALI's .idx files are beside the shards"
-    return STREAMED, (
-        f"{readable_bytes(size)} of remote shards have no stored index. Run streamloader index"
-    )
-
-
 async def _scanned(files: list[File], full: bool) -> dict[File, ShardIndex]:
-    """Nothing, unless all of them can be scanned quickly."""
+    """The indexes of `files`; none, unless all of them can be scanned quickly."""
     local, remote = (sum(f.size for f in files if f.remote is kind) for kind in (False, True))
     is_quick = local <= SCANNED_LOCAL_BYTES and remote <= SCANNED_REMOTE_BYTES
     if not files or any(file.size < 0 for file in files) or not (is_quick or full):
         return {}
-    try:
-        indexes = await index_cache.indexes(files, [scan] * len(files), None)
-    except NotIndexable:
-        return {}
+    indexes = await index_cache.indexes(files, [scan] * len(files), None)
     return dict(zip(files, indexes, strict=True))
 
 
 async def _peek(
+    stores: Stores,
     file: File,
     index: ShardIndex | None,
     budget: int | None,
@@ -201,7 +173,7 @@ async def _peek(
     advance: Callable[[int], None],
 ) -> _Peek:
     peek, turns = _Peek(), 0
-    portions = reading.by_index(file, index) if index else reading.streamed(file, ahead=1)
+    portions = reading.by_index(stores, file, index) if index else reading.streamed(file, ahead=1)
     async with contextlib.aclosing(portions):
         async for portion in portions:
             turns += 1

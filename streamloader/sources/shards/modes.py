@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
@@ -13,7 +14,8 @@ from streamloader.sources.index.catalog import IndexCatalog
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.source import INDEXED, STREAMED, Context, Source
-from streamloader.storage.files import File
+from streamloader.storage.files import UNKNOWN, File
+from streamloader.storage.stores import Stores
 
 from . import finding
 from .absences import warn_of_absent
@@ -21,6 +23,8 @@ from .stream.shard_stream import RETURNED
 from .stream.source import open_streamed
 
 log = logging.getLogger("streamloader")
+
+T = TypeVar("T")
 
 MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 
@@ -60,26 +64,70 @@ async def open_shards(
     return await open_streamed(files, stated, context, why)
 
 
+class IndexPlan(NamedTuple):
+    """How the shards that have no stored index are to get one."""
+
+    from_dali: dict[File, File]  # the .idx of each shard that has one; the others are scanned
+    how: str  # why the dataset can be indexed
+
+
+async def plan_index(
+    stores: Stores,
+    unindexed: Sequence[File],
+    locations: Sequence[str] = (),
+    *,
+    insist: bool = False,
+    most_lookups: int | None = None,
+) -> IndexPlan:
+    """Chooses a dataset's mode, without a scan: raises `NotIndexable` if it must be streamed.
+
+    The choice is exact if all of `unindexed` are described. Otherwise those that are stand for all.
+
+    Args:
+        unindexed: Its shards that no stored index lists.
+        locations: What `index=` names.
+        insist: Scans remote shards however large they are.
+        most_lookups: Looks for DALI's index beside only so many shards, which stand for all.
+    """
+    require_offsets(unindexed)
+    remote = [file for file in unindexed if file.remote]
+    sized = [file for file in remote if file.size != UNKNOWN]
+    tried = unindexed
+    if most_lookups is not None:
+        tried = [file for file in unindexed if not file.remote] + spread(sized, most_lookups)
+    from_dali = await dali_index.find(stores, tried, locations)
+    remote_bytes = sum(file.size for file in sized) * len(remote) // max(len(sized), 1)
+    tried_bytes = sum(file.size for file in tried if file.remote)
+    lacking = sum(file.size for file in tried if file.remote and file not in from_dali)
+    to_scan = remote_bytes * lacking // max(tried_bytes, 1)
+    if to_scan > MAX_SCANNED_BYTES and not (insist and not locations):
+        raise NotIndexable(
+            f"{readable_bytes(to_scan)} of remote shards have no stored index",
+            "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
+        )
+    scans = any(file not in from_dali for file in tried)
+    return IndexPlan(from_dali, "the shards can be scanned" if scans else "the index is stored")
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` of `items`, evenly spaced."""
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
+
+
 async def _open_indexed(
-    files: list[File], places: Sequence[str], insist: bool, counts: Counts, context: Context
+    files: list[File], locations: Sequence[str], insist: bool, counts: Counts, context: Context
 ) -> Source:
     stores = context.stores
-    require_offsets(files)
-    stored = await stored_index.find(stores, files, places)
+    require_offsets(files)  # before any request is spent on an index
+    stored = await stored_index.find(stores, files, locations)
     numbers = [number for number in range(len(files)) if number not in stored.entries]
     rest = [files[number] for number in numbers]
     await stores.describe(rest)
-    require_offsets(rest)
-    from_dali = await dali_index.find(stores, rest, places)
-    unindexed = sum(file.size for file in rest if file.remote and file not in from_dali)
-    if unindexed > MAX_SCANNED_BYTES and not (insist and not places):
-        raise NotIndexable(
-            f"{readable_bytes(unindexed)} of remote shards have no stored index",
-            "For a better shuffle, a length and elastic resume, run once: streamloader index URL",
-        )
+    from_dali, how = await plan_index(stores, rest, locations, insist=insist)
     stores.choose_access(rest)  # first, so that a scan fills the disk cache
     builders = {
-        file: dali_index.builder(idx, unasked=not places) for file, idx in from_dali.items()
+        file: dali_index.builder(idx, unasked=not locations) for file, idx in from_dali.items()
     }
     made = await index_cache.indexes(
         rest, [builders.get(f, scan) for f in rest], context.shows_progress
@@ -97,7 +145,6 @@ async def _open_indexed(
     converted = next((n for n in numbers if files[n] in from_dali), None)
     if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
         catalog.identity["numbered keys"] = True
-    how = "the shards can be scanned" if len(from_dali) < len(rest) else "the index is stored"
     return catalog_source(catalog, context, how, damage)
 
 

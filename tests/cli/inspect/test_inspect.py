@@ -10,6 +10,7 @@ import pytest
 from cli.running import report, run
 from rig.host.lane import HostStreamContext
 from rig.images import jpegs
+from rig.indexes import dali_index
 from rig.proxy import Proxy
 from rig.reading import labelled
 from rig.shards import encoded, numbered, picture, tar_bytes, write_shards
@@ -41,23 +42,32 @@ def test_a_small_set_is_described_exactly(tmp_path):
     assert "Sampled" not in shown
 
 
-@pytest.mark.parametrize("kind", ["local", "compressed", "small", "large", "stored"])
+@pytest.mark.parametrize(
+    "kind", ["local", "compressed", "disguised", "small", "large", "stored", "dali"]
+)
 def test_its_mode_and_access_are_the_loaders(tmp_path, bucket, monkeypatch, kind):
     urls = write_shards(tmp_path, [3, 4])
     if kind == "compressed":
         Path(urls[0] + ".gz").write_bytes(gzip.compress(Path(urls[0]).read_bytes()))
         urls[0] += ".gz"
+    elif kind == "disguised":
+        Path(urls[0]).write_bytes(gzip.compress(Path(urls[0]).read_bytes()))
     elif kind != "local":
+        for path in urls if kind == "dali" else ():
+            bucket.put(Path(path).with_suffix(".idx").name, dali_index(path))
         urls = bucket.upload(urls)
-    if kind in ("large", "stored"):
+    if kind in ("large", "stored", "dali"):
         monkeypatch.setattr(modes, "MAX_SCANNED_BYTES", 0)
     if kind == "stored":
         run("index", *urls)
     found = report("inspect", *urls)
     with labelled(urls) as loader:
         explained = loader.explain()
-    assert found["mode"] == ("streamed" if kind in ("compressed", "large") else "indexed")
+    assert found["mode"] == (
+        "streamed" if kind in ("compressed", "disguised", "large") else "indexed"
+    )
     assert f"\n{found['mode'].capitalize()}, as" in explained and found["samples"] == 7
+    assert found["mode_reason"].partition(". ")[0] in explained
     assert all(explained.count(f"({w['reason']})") == w["shards"] for w in found["access"])
 
 
