@@ -86,20 +86,25 @@ def plan(shards: int, ranks: int, done: float) -> Figures:
         catalog = IndexCatalog(files, entries, open_index, (("jpg",), ("cls",)))
         order = _order(catalog.length, catalog.size)
         drawn = int(done * catalog.length) // (ranks * BATCH) * ranks * BATCH
-        hand = order.hand(order.advance(Position(), ranks, drawn), ranks, ranks // 2)
-        start, ready, turns = hand.first_place, 0, np.empty(0, np.int64)
-        while ready < BATCH and start < hand.count:
-            places, numbers = hand.reads(start, start + _SPAN)
+        rank_order = order.for_rank(order.advance(Position(), ranks, drawn), ranks, ranks // 2)
+        start, ready, release_keys = rank_order.first_place, 0, np.empty(0, np.int64)
+        while ready < BATCH and start < rank_order.count:
+            places, numbers = rank_order.reads(start, start + _SPAN)
             if len(places):
                 located = await catalog.locate(numbers)
-                list(fetch.plan(located, numbers, hand.block, fetch.REMOTE_GAP, LARGEST_BUFFER))
-            start, turns = start + _SPAN, np.concatenate([turns, hand.delay.turns(places)])
-            ready = np.count_nonzero(turns < hand.delay.horizon(start))
+                list(
+                    fetch.plan(located, numbers, rank_order.block, fetch.REMOTE_GAP, LARGEST_BUFFER)
+                )
+            start, release_keys = (
+                start + _SPAN,
+                np.concatenate([release_keys, rank_order.delay.release_keys(places)]),
+            )
+            ready = np.count_nonzero(release_keys < rank_order.delay.horizon(start))
         return {
             "s": time.perf_counter() - began,
             "MB added": private_megabytes() - memory,
             "peak MB": _peak_megabytes(),
-            "samples located": len(turns),
+            "samples located": len(release_keys),
             "indexes opened": len(opened),
         }
 
@@ -127,8 +132,10 @@ def _store_manifest(folder: Path, shards: int) -> Figures:
 def classes(ranks: int, shards: int = 1000, each: int = 1280) -> Figures:
     """The mean and the fewest over a whole epoch, on up to 8 of the ranks."""
     order = _order(shards * each, shards * each * SAMPLE_BYTES)
-    hands = [order.hand(Position(), ranks, rank) for rank in range(0, ranks, max(ranks // 8, 1))]
-    epochs = [hand.deliveries(hand.count) // each for hand in hands]
+    rank_orders = [
+        order.for_rank(Position(), ranks, rank) for rank in range(0, ranks, max(ranks // 8, 1))
+    ]
+    epochs = [rank_order.deliveries(rank_order.count) // each for rank_order in rank_orders]
     figures = {}
     for size in _MIXED_BATCHES:
         batches = [labels[: len(labels) // size * size].reshape(-1, size) for labels in epochs]

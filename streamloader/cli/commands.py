@@ -114,7 +114,10 @@ def command(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 async def _stoppable(work: Awaitable[Any]) -> None:
-    """A background job ignores SIGINT, so asyncio has no handler for SIGTERM to borrow."""
+    """Awaits `work`, which SIGTERM cancels even in a background job.
+
+    Such a job ignores SIGINT, so asyncio has no handler for SIGTERM to borrow.
+    """
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN and (task := asyncio.current_task()):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     await work
@@ -129,6 +132,7 @@ class Stopped(Exception):
 
 
 def reworded(message: str) -> str:
+    """A message of the library's, with its advice in the command line's terms."""
     for pattern, words in _REWORDINGS.items():
         message = re.sub(pattern, words, message)
     return message

@@ -38,7 +38,7 @@ async def index(
     as_json: AsJson = False,
 ) -> None:
     """Store an index with the shards. Run again, it scans only what is new or changed."""
-    place = None if to is None else normalised(to)
+    location = None if to is None else normalised(to)
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(Stores(storage))
         shards = await finding.find(stores, list(expand(urls)))
@@ -50,7 +50,7 @@ async def index(
         size = sum(shard.size for shard in shards)
         with progress_bar("Indexing", size, None) as advance:
             written = await write_index(
-                stores, shards, place, advance, scanner, jobs or _JOBS, force
+                stores, shards, location, advance, scanner, jobs or _JOBS, force
             )
 
     entries = [(shard, written.entries[shard]) for shard in dict.fromkeys(shards)]
@@ -66,8 +66,8 @@ async def index(
             f"{len(entries) - written.scanned:,} indexed already."
         )
         say_some(written.manifests)
-        if place:
-            say(f"Read them with sl.shards(..., index={redacted(place)!r}).")
+        if location:
+            say(f"Read them with sl.shards(..., index={redacted(location)!r}).")
         say_some(faults)
     if faults:
         raise Failure(

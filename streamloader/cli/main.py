@@ -36,6 +36,6 @@ def main() -> None:
 
 
 def _as_interrupt(_: int, frame: FrameType | None) -> None:
-    """A scheduler's SIGTERM gets the clean-up of Ctrl-C: uploads are aborted, and indexes kept."""
+    """Gives SIGTERM the clean-up of Ctrl-C: uploads are aborted, and indexes kept."""
     handler = signal.getsignal(signal.SIGINT)  # asyncio's, while a loop runs
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)

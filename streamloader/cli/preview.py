@@ -104,8 +104,8 @@ def contact_sheet(tiles: NDArray[np.uint8], captions: Sequence[tuple[str, str]])
     size = min(across, len(tiles)) * width + _GAP, -(-len(tiles) // across) * height + _GAP
     sheet = PIL.Image.new("RGB", size, "white")
     draw, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(_FONT_SIZE)
-    for place, (tile, lines) in enumerate(zip(tiles, captions, strict=True)):
-        left, top = _GAP + place % across * width, _GAP + place // across * height
+    for number, (tile, lines) in enumerate(zip(tiles, captions, strict=True)):
+        left, top = _GAP + number % across * width, _GAP + number // across * height
         sheet.paste(PIL.Image.fromarray(tile), (left, top))
         for row, (line, colour) in enumerate(zip(lines, ("black", "grey"), strict=True)):
             draw.text((left, top + side + 1 + row * _LINE), _fitted(line, font, side), colour, font)
@@ -142,6 +142,6 @@ def _fitted(text: str, font: Any, width: int) -> str:
 
 
 def _tinted(images: NDArray[np.uint8], masks: NDArray[np.int64]) -> NDArray[np.uint8]:
-    """Each label but 0 gets a colour of its own."""
+    """Tints pictures by their masks. Each label but 0 gets a colour of its own."""
     colours = masks[..., None] * (233, 97, 41) % 256
     return np.where(masks[..., None] != 0, (images + colours) // 2, images).astype(np.uint8)

@@ -16,6 +16,8 @@ from .commands import Failure
 
 
 class RayScans:
+    """A connection to a Ray cluster, whose `scan` builds indexes as the local one does."""
+
     def __init__(self, storage: Storage) -> None:
         try:
             self._ray = importlib.import_module("ray")
@@ -52,7 +54,7 @@ class RayScans:
 
 
 def _scan_there(url: str, size: int, storage: Storage) -> bytes | Exception:
-    """Returns the errors that are meant for users, since Ray would wrap them in a traceback."""
+    """Scans on a node. Errors for users are returned, since Ray would wrap them in a traceback."""
 
     async def run() -> bytes:
         async with Stores(storage) as stores:

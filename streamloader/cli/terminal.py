@@ -31,7 +31,7 @@ def say_some(lines: Sequence[str]) -> None:
 
 
 def say_table(rows: Iterable[Sequence[str]]) -> None:
-    """A row stays on one line however long it is, so that it can be searched for and copied."""
+    """Prints columns. A row stays on one line, so that it can be searched for and copied."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -49,7 +49,7 @@ class _Warnings(logging.Handler):
 
 @contextlib.contextmanager
 def warnings_shown() -> Iterator[None]:
-    """The library's warnings quote names too."""
+    """Prints the library's warnings as all else is printed, since they quote names too."""
     log, handler = logging.getLogger("streamloader"), _Warnings(logging.WARNING)
     log.addHandler(handler)
     try:

@@ -42,7 +42,7 @@ IndexOption = Annotated[
 
 
 async def first_extensions(stores: Stores, urls: Sequence[str]) -> list[str]:
-    """Those of the first samples, the most common first."""
+    """The extensions of the first samples, the most common first."""
     faults: list[str] = []
     for shard in await finding.find(stores, urls):
         await stores.describe([shard])
@@ -84,7 +84,7 @@ async def require_members(
 
 
 def image_extension(extensions: Sequence[str]) -> str | None:
-    """With alternatives, since later samples may be stored otherwise than the first."""
+    """The picture's extension, with alternatives, since later samples may be stored otherwise."""
     # A longer extension, such as seg.png, is seldom the main picture.
     found = sorted(filter(is_image, extensions), key=lambda name: "." in name)
     if not found or "." in found[0]:

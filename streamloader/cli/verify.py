@@ -29,7 +29,7 @@ from .terminal import say, say_json, say_some
 
 @dataclass
 class _Findings:
-    """Of one shard."""
+    """What was found in one shard."""
 
     samples: int = 0
     outline: int = 0  # a checksum of its keys, extensions and sizes
@@ -59,7 +59,7 @@ async def verify(
             "meant to be gone, take it out of sizes.json and the manifest."
             for url, lister in (await absences.absent(stores, named, shards)).items()
         }
-        with contextlib.suppress(MissingError):  # each missing shard is reported in its turn
+        with contextlib.suppress(MissingError):  # each missing shard is reported when it is checked
             await stores.describe(shards)
         stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])
         counts = await finding.counts_beside(stores, shards)
@@ -99,7 +99,7 @@ class _Checker:
     async def check(
         self, shards: Sequence[File], number: int, stored: stored_index.StoredIndex
     ) -> _Findings:
-        """A sound shard is read once."""
+        """Checks one shard. A sound one is read only once."""
         shard, index, stale = shards[number], None, []
         found = await self._read(shard, reading.streamed(shard), self.advance)
         outline = found.outline
@@ -157,8 +157,8 @@ def _outlined(outline: int, key: bytes, sizes: Mapping[str, int]) -> int:
 
 async def _outline_of(index: ShardIndex) -> int:
     outline = 0
-    async for key, places in reading.places(index):
-        outline = _outlined(outline, key, {name: size for name, (_, size) in places.items()})
+    async for key, spans in reading.listed(index):
+        outline = _outlined(outline, key, {name: size for name, (_, size) in spans.items()})
     return outline
 
 

@@ -11,10 +11,10 @@ MAX_WINDOW = 2**24
 
 @dataclass(frozen=True)
 class Delay:
-    """Samples arrive in numbered places, and leave in the order of their *turns*.
+    """The delays of one shuffle. Samples arrive in numbered places, and leave by *release key*.
 
-    A turn is the place plus a delay below `window`, scaled so that no two are equal. A window of 1
-    changes nothing.
+    A release key is the place plus a delay below `window`, scaled so that no two are equal. A
+    window of 1 changes nothing.
 
     Each `run` of places has delays that are evenly spaced round the window, in a random order, so
     that as few neighbours as can be share a batch. The first run is `skew` places short.
@@ -25,33 +25,34 @@ class Delay:
     run: int = 1
     skew: int = 0
 
-    def turns(self, places: Ints) -> Ints:
+    def release_keys(self, places: Ints) -> Ints:
         if self.window == 1:
             return places
         delays = self._delays(places)
         return (places + delays) * self.window + (self.window - 1 - delays)
 
-    def places(self, turns: Ints) -> Ints:
-        return turns // self.window + turns % self.window - (self.window - 1)
+    def places(self, release_keys: Ints) -> Ints:
+        """The inverse of `release_keys`."""
+        return release_keys // self.window + release_keys % self.window - (self.window - 1)
 
     def horizon(self, arrived: int) -> int:
-        """The earliest turn that a place from `arrived` on can have."""
+        """The lowest release key that a place from `arrived` on can have."""
         return arrived * self.window + self.window - 1
 
-    def oldest(self, turn: int) -> int:
-        """The earliest place that can have this turn or a later one."""
-        return max(turn // self.window - self.window + 1, 0)
+    def oldest(self, release_key: int) -> int:
+        """The earliest place that can have this release key or a higher one."""
+        return max(release_key // self.window - self.window + 1, 0)
 
-    def next_turn(self, delivered: int, count: int) -> int:
-        """Of `count` samples, the turn of the first one left when `delivered` have gone."""
+    def next_key(self, delivered: int, count: int) -> int:
+        """The release key that is next, once `delivered` of `count` samples have gone."""
         if delivered >= count:
             return self.horizon(count + self.window)
         if delivered == 0:
             return 0
         # No sample moves by a window or more, so the rest need not be looked at.
         low = max(delivered - self.window, 0)
-        turns = self.turns(np.arange(low, min(delivered + self.window, count)))
-        return int(np.partition(turns, delivered - low)[delivered - low])
+        release_keys = self.release_keys(np.arange(low, min(delivered + self.window, count)))
+        return int(np.partition(release_keys, delivered - low)[delivered - low])
 
     def _delays(self, places: Ints) -> Ints:
         if self.run == 1:

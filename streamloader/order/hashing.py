@@ -33,7 +33,7 @@ def hashed(keys: int | Hashes, counters: Ints | Hashes) -> Hashes:
 
 
 def uniform(keys: int | Hashes, counters: Ints) -> NDArray[np.float64]:
-    """In [0, 1)."""
+    """Random numbers in [0, 1), from `hashed`."""
     return (hashed(keys, counters) >> np.uint64(11)) * 2.0**-53
 
 

@@ -26,30 +26,39 @@ class Piece:
 
 
 class Pieces:
-    """With `counts` the samples are split evenly. Without, the shards are."""
+    """One rank's pieces of one pass, in order.
+
+    With `counts` the samples are split evenly. Without, the shards are. `seed` is None for no
+    shuffle.
+    """
 
     def __init__(
-        self, shards: int, counts: Ints | None, seed: int | None, cycle: int, seats: int, rank: int
+        self,
+        shards: int,
+        counts: Ints | None,
+        seed: int | None,
+        cycle: int,
+        world_size: int,
+        rank: int,
     ) -> None:
-        """`seed` is None for no shuffle."""
         order = np.arange(shards)
         if seed is not None:
             order = permuted(key(seed, cycle, "shards"), shards, order)
-        self._seats = seats
+        self._world_size = world_size
         self._order, self._counts = order, None if counts is None else counts[order]
         if self._counts is None:
-            # Seats move round with each pass, so that no rank is left with nothing for ever.
-            self._seat = (rank + cycle) % seats
-            self._mine = np.arange(self._seat % shards, shards, seats)
+            # Shares move among the ranks with each pass, so that none has nothing for ever.
+            self._rank = (rank + cycle) % world_size
+            self._mine = np.arange(self._rank % shards, shards, world_size)
             return
         self._ends = np.cumsum(self._counts)
         starts, total = self._ends - self._counts, int(self._ends[-1])
         # With fewer samples than ranks, the rest have another's, for epochs that never run dry.
-        self._seat = rank % total
-        low, high = (shares_before(total, seats, seat) for seat in (self._seat, self._seat + 1))
+        self._rank = rank % total
+        low, high = (shares_before(total, world_size, n) for n in (self._rank, self._rank + 1))
         overlaps = (starts < high) & (self._ends > low)
         # Someone must see that a shard said to be empty really is.
-        checks = (self._counts == 0) & (np.arange(shards) % seats == rank)
+        checks = (self._counts == 0) & (np.arange(shards) % world_size == rank)
         self._mine = np.flatnonzero((overlaps & (self._counts > 0)) | checks)
 
     def __len__(self) -> int:
@@ -59,28 +68,28 @@ class Pieces:
         place, shards = int(self._mine[number]), len(self._order)
         shard = int(self._order[place])
         if self._counts is None:
-            if shards >= self._seats:
+            if shards >= self._world_size:
                 return Piece(shard)
-            return Piece(shard, self._seat // shards, share(self._seats, shards, place))
+            return Piece(shard, self._rank // shards, share(self._world_size, shards, place))
         count, end, total = int(self._counts[place]), int(self._ends[place]), int(self._ends[-1])
-        seats = np.arange(self._seats + 1)
-        bounds = total // self._seats * seats + np.minimum(seats, total % self._seats)
+        ranks = np.arange(self._world_size + 1)
+        bounds = total // self._world_size * ranks + np.minimum(ranks, total % self._world_size)
         quotas = np.diff(np.clip(bounds, end - count, end)).astype(np.int64)
-        if quotas[self._seat] == count:
+        if quotas[self._rank] == count:
             return Piece(shard, count=count)
-        rows = _in_turn(quotas, self._seat)
+        rows = _round_robin(quotas, self._rank)
         stop = int(rows[-1]) + 1
         return Piece(shard, 0, 1, frozenset(rows.tolist()), count, None if stop == count else stop)
 
 
-def _in_turn(quotas: Ints, seat: int) -> Ints:
-    """The rows that `seat` gets, when they are dealt round to each seat still short of its quota.
+def _round_robin(quotas: Ints, rank: int) -> Ints:
+    """The rows that `rank` gets, when each goes to the next rank that is short of its quota.
 
     So a rank that shares a shard has samples at once, where a cut would make it read up to them.
     """
-    rounds = np.arange(quotas[seat])
+    rounds = np.arange(quotas[rank])
     rows = np.zeros_like(rounds)
     for quota in np.unique(quotas).tolist():
         rows += np.minimum(rounds, quota) * np.count_nonzero(quotas == quota)
-        rows += (rounds < quota) * np.count_nonzero(quotas[:seat] == quota)
+        rows += (rounds < quota) * np.count_nonzero(quotas[:rank] == quota)
     return rows

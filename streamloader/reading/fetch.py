@@ -1,4 +1,4 @@
-"""Fetches samples whose places are known, in few large reads."""
+"""Fetches samples whose offsets are known, in few large reads."""
 
 import bisect
 import itertools
@@ -84,7 +84,10 @@ def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> It
 
 
 def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> list[Reads] | None:
-    """Far fewer steps than planning each part by itself. None if a run is too large for it."""
+    """Cuts `whole` into parts of up to `size`, or gives None if a run of neighbours is too large.
+
+    It takes far fewer steps than planning each part by itself.
+    """
     if whole.size <= size:
         return [whole]
     located, columns = whole.located, whole.located.samples.size.shape[1]
@@ -92,10 +95,10 @@ def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> 
     rows = np.append(run_starts, len(runs))
     members = np.searchsorted(runs[whole.member // columns], np.arange(1, len(rows) + 1))
     reads = np.append(whole.read, len(whole.file))[members]
-    places = np.append(whole.destination, whole.size)[reads]
-    if int(np.diff(places).max()) * 2 > size:
+    offsets = np.append(whole.destination, whole.size)[reads]
+    if int(np.diff(offsets).max()) * 2 > size:
         return None
-    parts, first, ends = [], 0, places.tolist()
+    parts, first, ends = [], 0, offsets.tolist()
     while first < len(run_starts):
         stop = bisect.bisect_right(ends, ends[first] + size) - 1
         row, member, read = (slice(int(at[first]), int(at[stop])) for at in (rows, members, reads))
@@ -117,6 +120,7 @@ def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> 
 
 
 def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
+    """Merges the members of each run that lie within `gap` of each other into one read."""
     part = Located(located.samples[rows], located.file[rows], located.files)
     sizes, columns = part.samples.size.ravel(), part.samples.size.shape[1]
     member = np.flatnonzero(sizes > 0)
@@ -147,6 +151,7 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 async def fetch(
     reads: Reads, files: Sequence[File], stores: Stores, buffers: FetchBuffers
 ) -> Samples:
+    """Does the reads, and gives their samples: in a buffer, or in their files' maps."""
     files = reads.located.files or files
     if len(reads.file):
         await stores.room_for(files[reads.file[0]])
@@ -191,7 +196,7 @@ async def contents(
 
 
 def _splits_a_sample(reads: Reads, mappings: Sequence[Mapping | None]) -> bool:
-    """A sample has one buffer, but a cache may have had only some of its members to map."""
+    """Whether a cache mapped only some of a sample's members, which must share one buffer."""
     if not any(mappings) or len(set(mappings)) == 1:
         return False
     homes = np.array([mapping.address if mapping else 0 for mapping in mappings])[reads.read]

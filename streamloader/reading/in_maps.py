@@ -1,4 +1,4 @@
-"""Samples that lie in mapped files, and are in memory already, need no fetching at all.
+"""Gives samples that lie in mapped files, and are in memory already, without fetching them.
 
 Finding that out takes a few steps for thousands of samples, where a fetch takes some for each read.
 """
@@ -21,7 +21,7 @@ _LONGEST_RUN = 64
 
 
 class InMaps:
-    """For one stream, whose end lets go of the maps."""
+    """The maps of one stream's files, which its end lets go of."""
 
     def __init__(self, files: Sequence[File]) -> None:
         self._files = files
@@ -30,7 +30,7 @@ class InMaps:
         self._cold_until = 0.0
 
     def samples(self, located: Located, numbers: Ints) -> Samples | None:
-        """Blocks. None if they have to be fetched."""
+        """The samples where they lie, or None if they have to be fetched. It blocks."""
         if located.files or time.monotonic() < self._cold_until:
             return None
         for number in set(located.file.tolist()):

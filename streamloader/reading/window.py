@@ -1,4 +1,4 @@
-"""Holds fetched samples until their turn comes."""
+"""Holds fetched samples until the order releases them."""
 
 from collections import deque
 from dataclasses import replace
@@ -12,63 +12,65 @@ from streamloader.samples.table import Samples
 
 
 class Window:
-    """Rows wait in a ring. Samples with turns before `next_turn` are dropped.
+    """The shuffle window: takes samples by their places, and gives them by their release keys.
 
-    They leave it a chunk's worth at a time, so that a small batch costs no more than a slice.
+    Those with keys below `next_key` are dropped. The others wait in a ring, and leave it a chunk's
+    worth at a time, so that a small batch costs no more than a slice.
     """
 
-    def __init__(self, delay: Delay, next_turn: int) -> None:
+    def __init__(self, delay: Delay, next_key: int) -> None:
         self.delay = delay
-        self.next_turn = next_turn
+        self.next_key = next_key
         self.ready = 0  # samples that no later arrival can overtake
-        self._turns: Ints = np.empty(0, np.int64)  # of the rows in the ring, in order
+        self._keys: Ints = np.empty(0, np.int64)  # of the rows in the ring, in order
         self._ring = _Ring(self.oldest, delay.window)
         self._lined_up: deque[tuple[Ints, Samples]] = deque()
         self._out_of_ring = self._chunk = 0
 
     @property
     def oldest(self) -> int:
-        """No place before this one is held, or still to come."""
-        return self.delay.oldest(self.next_turn)
+        """The earliest place that may be held, or still to come."""
+        return self.delay.oldest(self.next_key)
 
     def add(self, places: Ints, samples: Samples, arrived: int) -> None:
-        """`places` ascend, and `arrived` is the first that is still to come."""
-        turns = in_gil_chunks(self.delay.turns, places)
-        if len(turns) and self.delay.horizon(int(places[0])) < self.next_turn:
-            due = turns >= self.next_turn
-            places, samples, turns = places[due], samples[due], turns[due]
-        self._chunk = len(turns)
-        if len(turns) and self.delay.window == 1:
-            self._line_up(turns, samples)
-        elif len(turns):
+        """Takes a chunk. `places` ascend, and `arrived` is the first that is still to come."""
+        keys = in_gil_chunks(self.delay.release_keys, places)
+        if len(keys) and self.delay.horizon(int(places[0])) < self.next_key:
+            due = keys >= self.next_key
+            places, samples, keys = places[due], samples[due], keys[due]
+        self._chunk = len(keys)
+        if len(keys) and self.delay.window == 1:
+            self._line_up(keys, samples)
+        elif len(keys):
             self._ring.put(places, samples)
-            self._turns = np.concatenate([self._turns, np.sort(turns)])
-            self._turns.sort(kind="stable")
-        self.ready = self._out_of_ring + int(self._turns.searchsorted(self.delay.horizon(arrived)))
+            self._keys = np.concatenate([self._keys, np.sort(keys)])
+            self._keys.sort(kind="stable")
+        self.ready = self._out_of_ring + int(self._keys.searchsorted(self.delay.horizon(arrived)))
 
     def end(self) -> None:
-        self.ready = self._out_of_ring + len(self._turns)
+        """Makes all that it holds ready, since nothing more will arrive."""
+        self.ready = self._out_of_ring + len(self._keys)
 
     def pop(self, most: int) -> tuple[Ints, Samples]:
-        """At least one of the samples that are ready, after their release keys."""
+        """The release keys and the samples of at least one of those that are ready."""
         if not self._lined_up:
             assert self.ready
             count = min(max(most, self._chunk), self.ready)
-            turns, self._turns = self._turns[:count], self._turns[count:]
-            self._line_up(turns, self._ring.get(in_gil_chunks(self.delay.places, turns)))
-            self._ring.drop_before(self.delay.oldest(int(turns[-1]) + 1))
-        turns, samples = self._lined_up.popleft()
-        if len(turns) > most:
-            self._lined_up.appendleft((turns[most:], samples[most:]))
-            turns, samples = turns[:most], samples[:most]
-        self.ready -= len(turns)
-        self._out_of_ring -= len(turns)
-        self.next_turn = int(turns[-1]) + 1
-        return turns, samples
+            keys, self._keys = self._keys[:count], self._keys[count:]
+            self._line_up(keys, self._ring.get(in_gil_chunks(self.delay.places, keys)))
+            self._ring.drop_before(self.delay.oldest(int(keys[-1]) + 1))
+        keys, samples = self._lined_up.popleft()
+        if len(keys) > most:
+            self._lined_up.appendleft((keys[most:], samples[most:]))
+            keys, samples = keys[:most], samples[:most]
+        self.ready -= len(keys)
+        self._out_of_ring -= len(keys)
+        self.next_key = int(keys[-1]) + 1
+        return keys, samples
 
-    def _line_up(self, turns: Ints, samples: Samples) -> None:
-        self._lined_up.append((turns, samples))
-        self._out_of_ring += len(turns)
+    def _line_up(self, keys: Ints, samples: Samples) -> None:
+        self._lined_up.append((keys, samples))
+        self._out_of_ring += len(keys)
 
 
 class _Ring:

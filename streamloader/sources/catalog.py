@@ -41,10 +41,11 @@ class Catalog(Protocol):
     files: Sequence[File]
     length: int  # in samples
     size: int  # in bytes
-    extensions: Sequence[str]
-    identity: dict[str, Any]
+    extensions: Sequence[str]  # those known in advance
+    identity: dict[str, Any]  # of the content, as JSON: a state is refused where it differs
 
-    async def locate(self, numbers: Ints) -> Located: ...
+    async def locate(self, numbers: Ints) -> Located:
+        """The samples with these numbers, in this order, with offsets into `files`."""
 
 
 def catalog_source(

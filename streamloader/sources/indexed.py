@@ -28,7 +28,7 @@ class Producer(Protocol):
         """Puts what `order` has left into `ahead`. The trainer may be waiting for the first."""
 
     async def fetch(self, order: RankOrder, numbers: Ints, buffers: FetchBuffers) -> Samples:
-        """Some samples, out of turn."""
+        """Some samples, apart from the stream."""
 
     async def close(self) -> None: ...
 
@@ -51,15 +51,15 @@ class IndexedCursor:
         return self.skip(Position(), rows)
 
     def dump(self, position: Position) -> dict[str, Any]:
-        return {"cycle": position.cycle, "deals": [list(deal) for deal in position.deals]}
+        return {"cycle": position.cycle, "deals": [list(pair) for pair in position.history]}
 
     def parse(self, saved: dict[str, Any]) -> Position:
-        deals = tuple(
+        history = tuple(
             (arguments.integer("world_size", size, 1), arguments.integer("samples", drawn, 1))
             for size, drawn in saved["deals"]
         )
-        arguments.integer("samples", sum(drawn for _, drawn in deals), 0, self.order.samples - 1)
-        return Position(arguments.integer("cycle", saved["cycle"], 0), deals)
+        arguments.integer("samples", sum(drawn for _, drawn in history), 0, self.order.samples - 1)
+        return Position(arguments.integer("cycle", saved["cycle"], 0), history)
 
 
 class IndexedSource:
@@ -93,10 +93,10 @@ class IndexedSource:
         async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
-                order = self._order.hand(at, self._world_size, self._rank)
+                order = self._order.for_rank(at, self._world_size, self._rank)
                 if order.cycle != position.cycle and not endless:
                     return
-                await ahead.begin(order.delay, order.next_turn)
+                await ahead.begin(order.delay, order.next_key)
                 try:
                     await self._producer.produce(order, ahead, buffers, is_awaited=at is position)
                 except asyncio.CancelledError as error:
@@ -111,14 +111,14 @@ class IndexedSource:
         """The rank's last sample of the pass, or another rank's if it has none."""
         length, rank, size = self._order.samples, self._rank, self._world_size
         last = rank + (share(length, size, rank) - 1) * size if rank < length else rank % length
-        order = self._order.hand(Position(cycle, ((size, last),)), size, 0)
+        order = self._order.for_rank(Position(cycle, ((size, last),)), size, 0)
         return await self._producer.fetch(order, order.deliveries(1), buffers)
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples:
-        """Neighbours, from a random place, so that they take few reads."""
+        """Neighbouring samples, so that they take few reads, from a random number on."""
         length = self._order.samples
         numbers = (seed % length + np.arange(min(count, length))) % length
-        return await self._producer.fetch(self._order.hand(Position(), 1, 0), numbers, buffers)
+        return await self._producer.fetch(self._order.for_rank(Position(), 1, 0), numbers, buffers)
 
     async def close(self) -> None:
         await self._producer.close()

@@ -12,6 +12,8 @@ from .source import Dataset, Leaf
 
 @dataclass(frozen=True, eq=False)
 class Mix(Dataset):
+    """What `mix` makes."""
+
     weights: tuple[tuple[Dataset, float], ...]
 
     def _parts(self) -> list[tuple[Leaf, float]]:

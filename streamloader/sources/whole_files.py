@@ -20,7 +20,7 @@ _LAST_DIGITS = np.array([form % n for form in (b"%d", b"%03d") for n in range(10
 
 
 async def describe(stores: Stores, files: Sequence[File]) -> None:
-    """Also makes sure that they can be read at an offset, since only shards can be streamed."""
+    """Describes files, and raises unless they can be read at an offset: only shards stream."""
     _require_offsets(files)
     await stores.describe(files)
     _require_offsets(files)
@@ -41,7 +41,7 @@ def probed(count: int) -> list[int]:
 
 
 async def fingerprint(files: Sequence[File], facts: bytes) -> str:
-    """Of `facts`, and of each file's size, start, middle and end. Names and dates play no part."""
+    """A hash of `facts`, and of each file's size, start, middle and end; not of names or dates."""
 
     async def probe(file: File) -> bytes:
         if file.size <= 4 * _PROBE_BYTES:
@@ -49,9 +49,8 @@ async def fingerprint(files: Sequence[File], facts: bytes) -> str:
         starts = (0, file.size // 2, file.size - _PROBE_BYTES)
         return b"%d " % file.size + b"".join([await read(file, at, _PROBE_BYTES) for at in starts])
 
-    return hashlib.sha256(b"".join([facts, *await map_limited(probe, files, AT_ONCE)])).hexdigest()[
-        :32
-    ]
+    probes = await map_limited(probe, files, AT_ONCE)
+    return hashlib.sha256(b"".join([facts, *probes])).hexdigest()[:32]
 
 
 def stem(url: str) -> bytes:

@@ -8,7 +8,7 @@ from streamloader.order.hashing import key
 
 
 def delays(delay, places):
-    return delay.turns(places) // delay.window - places
+    return delay.release_keys(places) // delay.window - places
 
 
 def evenness(counts):
@@ -30,7 +30,7 @@ def test_the_delays_of_a_run_are_within_the_window_and_far_apart(case):
     found = np.sort(delays(delay, places))
     assert found[0] >= 0 and found[-1] < delay.window
     assert np.diff(found, append=found[0] + delay.window).min() >= delay.window // delay.run - 1
-    assert delay.places(delay.turns(places)).tolist() == places.tolist()
+    assert delay.places(delay.release_keys(places)).tolist() == places.tolist()
 
 
 @pytest.mark.parametrize("run", [1, 18])
@@ -49,6 +49,6 @@ def test_no_two_places_of_a_run_keep_a_distance_from_epoch_to_epoch(apart):
 
 def test_stored_neighbours_do_not_come_in_a_row():
     for seed in range(200):
-        order = np.argsort(Delay(key(seed), 60_000, 937).turns(np.arange(20_000)))
+        order = np.argsort(Delay(key(seed), 60_000, 937).release_keys(np.arange(20_000)))
         first = np.sort(order[:256])
         assert not (first[5:] - first[:-5] == 5).any()

@@ -19,51 +19,62 @@ def orders(draw):
     return Order(samples, size, shuffle, draw(st.integers(0, 9)), window)
 
 
-def dealt(order, position, seats, rank, count=None):
+def delivered_to(order, position, world_size, rank, count=None):
     """What a rank gets in what is left of the pass."""
-    left = share(order.samples - sum(cards for _, cards in position.deals), seats, rank)
+    left = share(order.samples - sum(drawn for _, drawn in position.history), world_size, rank)
     count = left if count is None else min(count, left)
-    return order.hand(position, seats, rank).deliveries(count).tolist() if count else []
+    return order.for_rank(position, world_size, rank).deliveries(count).tolist() if count else []
 
 
 @given(orders(), st.integers(1, 9))
-def test_ranks_are_disjoint_level_and_cover_the_data(order, seats):
-    hands = [dealt(order, Position(), seats, rank) for rank in range(seats)]
-    assert sorted(functools.reduce(operator.iadd, hands, [])) == list(range(order.samples))
-    assert max(map(len, hands)) - min(map(len, hands)) <= 1
+def test_ranks_are_disjoint_level_and_cover_the_data(order, world_size):
+    shares = [delivered_to(order, Position(), world_size, rank) for rank in range(world_size)]
+    assert sorted(functools.reduce(operator.iadd, shares, [])) == list(range(order.samples))
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
 
 @given(orders(), st.integers(1, 9), st.data())
-def test_any_position_gives_the_rest_of_the_unbroken_order(order, seats, data):
-    rank = data.draw(st.integers(0, seats - 1))
-    rows = data.draw(st.integers(0, (order.samples - 1) // seats))
-    position = order.advance(Position(), seats, rows * seats)
-    assert dealt(order, position, seats, rank) == dealt(order, Position(), seats, rank)[rows:]
+def test_any_position_gives_the_rest_of_the_unbroken_order(order, world_size, data):
+    rank = data.draw(st.integers(0, world_size - 1))
+    rows = data.draw(st.integers(0, (order.samples - 1) // world_size))
+    position = order.advance(Position(), world_size, rows * world_size)
+    assert (
+        delivered_to(order, position, world_size, rank)
+        == delivered_to(order, Position(), world_size, rank)[rows:]
+    )
 
 
 @given(orders(), st.lists(st.tuples(st.integers(1, 9), st.floats(0, 0.99)), min_size=1, max_size=4))
-def test_any_changes_of_ranks_see_each_sample_once(order, stints):
+def test_any_changes_of_ranks_see_each_sample_once(order, changes):
     position, seen = Position(), []
-    for seats, part in stints[:-1]:
-        rows = int((order.samples - len(seen) - 1) // seats * part)
-        seen += [n for rank in range(seats) for n in dealt(order, position, seats, rank, rows)]
-        position = order.advance(position, seats, rows * seats)
-    seats = stints[-1][0]
-    seen += [n for rank in range(seats) for n in dealt(order, position, seats, rank)]
+    for world_size, part in changes[:-1]:
+        rows = int((order.samples - len(seen) - 1) // world_size * part)
+        seen += [
+            n
+            for rank in range(world_size)
+            for n in delivered_to(order, position, world_size, rank, rows)
+        ]
+        position = order.advance(position, world_size, rows * world_size)
+    world_size = changes[-1][0]
+    seen += [
+        n for rank in range(world_size) for n in delivered_to(order, position, world_size, rank)
+    ]
     assert sorted(seen) == list(range(order.samples))
 
 
-@pytest.mark.parametrize("seats", [1, 8, 64])
-def test_shards_of_one_class_each_are_mixed_well_in_few_reads(seats):
+@pytest.mark.parametrize("world_size", [1, 8, 64])
+def test_shards_of_one_class_each_are_mixed_well_in_few_reads(world_size):
     samples, size = 1000 * 1280, 1000 * 1280 * 110_000
     order = Order(samples, size, True, 0, default_window(samples, size, 1.0))
-    for rank in {0, seats // 2, seats - 1}:
-        hand = order.hand(Position(), seats, rank)
-        batches = hand.deliveries(hand.count)[: hand.count // 256 * 256].reshape(-1, 256)
+    for rank in {0, world_size // 2, world_size - 1}:
+        rank_order = order.for_rank(Position(), world_size, rank)
+        batches = rank_order.deliveries(rank_order.count)[: rank_order.count // 256 * 256].reshape(
+            -1, 256
+        )
         classes = [len(set(batch)) for batch in (batches // 1280).tolist()]
         assert np.mean(classes) >= 210
-        reads = np.count_nonzero(np.diff(hand.reads(0, hand.count)[1]) != 1)
-        assert hand.count * 110_000 / reads > 0.9 * 2**21
+        reads = np.count_nonzero(np.diff(rank_order.reads(0, rank_order.count)[1]) != 1)
+        assert rank_order.count * 110_000 / reads > 0.9 * 2**21
 
 
 @pytest.mark.parametrize("rank", range(3))
@@ -71,10 +82,10 @@ def test_samples_of_one_read_come_in_different_batches(rank):
     """But for the two ends of an epoch, where the window is only partly full."""
     samples, size = 200_000, 200_000 * 110_000
     order = Order(samples, size, True, 0, default_window(samples, size, 1.0))
-    hand = order.hand(Position(), 3, rank)
-    numbers, read_of = hand.reads(0, hand.count)[1], np.empty(samples, int)
+    rank_order = order.for_rank(Position(), 3, rank)
+    numbers, read_of = rank_order.reads(0, rank_order.count)[1], np.empty(samples, int)
     read_of[numbers] = np.cumsum(np.diff(numbers, prepend=-2) != 1)
-    batches = read_of[hand.deliveries(200 * 256)].reshape(-1, 256)[40:]
+    batches = read_of[rank_order.deliveries(200 * 256)].reshape(-1, 256)[40:]
     assert np.mean([len(set(batch)) for batch in batches.tolist()]) > 255
 
 
@@ -92,7 +103,7 @@ def test_samples_of_one_read_come_in_different_batches(rank):
 )
 def test_blocks_are_long_only_where_the_window_holds_many(sample_bytes, window, block):
     order = Order(10**6, 10**6 * sample_bytes, True, 0, window)
-    assert order.hand(Position(), 1, 0).block == block
+    assert order.for_rank(Position(), 1, 0).block == block
 
 
 @pytest.mark.parametrize("size", [4, 5000])
@@ -107,7 +118,11 @@ def test_a_full_shuffle_is_uniform(size):
 
 def test_epochs_and_seeds_differ():
     firsts = {
-        tuple(Order(10_000, 10**9, shuffle, seed, window).hand(Position(cycle), 2, 1).deliveries(9))
+        tuple(
+            Order(10_000, 10**9, shuffle, seed, window)
+            .for_rank(Position(cycle), 2, 1)
+            .deliveries(9)
+        )
         for shuffle, window in ((True, 500), ("full", 1))
         for seed in range(3)
         for cycle in range(3)
@@ -147,6 +162,6 @@ GOLDEN = [
 ]
 
 
-@pytest.mark.parametrize(("order", "position", "seats", "expected"), GOLDEN)
-def test_golden_orders(order, position, seats, expected):
-    assert order.hand(position, seats, seats - 1).deliveries(5).tolist() == expected
+@pytest.mark.parametrize(("order", "position", "world_size", "expected"), GOLDEN)
+def test_golden_orders(order, position, world_size, expected):
+    assert order.for_rank(position, world_size, world_size - 1).deliveries(5).tolist() == expected

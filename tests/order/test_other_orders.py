@@ -22,13 +22,15 @@ def rows_of(pieces, counts):
 @given(
     shard_sizes, st.booleans(), st.none() | st.integers(0, 9), st.integers(0, 5), st.integers(1, 12)
 )
-def test_streaming_ranks_are_disjoint_and_cover_the_data(counts, known, seed, cycle, seats):
+def test_streaming_ranks_are_disjoint_and_cover_the_data(counts, known, seed, cycle, world_size):
     stated = np.array(counts) if known else None
-    pieces = [Pieces(len(counts), stated, seed, cycle, seats, rank) for rank in range(seats)]
+    pieces = [
+        Pieces(len(counts), stated, seed, cycle, world_size, rank) for rank in range(world_size)
+    ]
     rows = [rows_of(some, counts) for some in pieces]
     if known:
         assert all(rows)
-        rows[sum(counts) :] = [[]] * (seats - sum(counts))
+        rows[sum(counts) :] = [[]] * (world_size - sum(counts))
     assert sorted(functools.reduce(operator.iadd, rows, [])) == [
         (s, row) for s, count in enumerate(counts) for row in range(count)
     ]
@@ -36,7 +38,7 @@ def test_streaming_ranks_are_disjoint_and_cover_the_data(counts, known, seed, cy
     assert read_to_the_end == set(range(len(counts)))
     if known:
         assert list(map(len, rows)) == [
-            len(range(rank, sum(counts), seats)) for rank in range(seats)
+            len(range(rank, sum(counts), world_size)) for rank in range(world_size)
         ]
 
 

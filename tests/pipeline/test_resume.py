@@ -27,7 +27,7 @@ def paths(tmp_path_factory):
 @pytest.fixture
 def short_turns(monkeypatch):
     """So that small shards take many turns, which end inside headers and members."""
-    monkeypatch.setattr(shard_bytes, "TURN_BYTES", 5000)
+    monkeypatch.setattr(shard_bytes, "BLOCK_BYTES", 5000)
 
 
 def dataset(kind, paths):

@@ -27,10 +27,10 @@ def chunk(places, buffer, fixed_keys):
     gone=st.floats(0, 1),
     fixed_keys=st.booleans(),
 )
-def test_samples_leave_whole_and_by_their_turns(width, lengths, run, most, gone, fixed_keys):
+def test_samples_leave_whole_and_by_their_release_keys(width, lengths, run, most, gone, fixed_keys):
     delay, count = Delay(7, width, run), sum(lengths)
     delivered = int(gone * (count - 1))
-    window, out = Window(delay, delay.next_turn(delivered, count)), []
+    window, out = Window(delay, delay.next_key(delivered, count)), []
     for places in np.split(np.arange(count), np.cumsum(lengths)[:-1]):
         buffer = Buffer(memoryview(b""), int(places[0]))
         window.add(places, chunk(places, buffer, fixed_keys), int(places[-1]) + 1)
@@ -40,7 +40,10 @@ def test_samples_leave_whole_and_by_their_turns(width, lengths, run, most, gone,
     while window.ready:
         out.append(window.pop(most)[1])
 
-    samples, expected = Samples.joined(out), np.argsort(delay.turns(np.arange(count)))[delivered:]
+    samples, expected = (
+        Samples.joined(out),
+        np.argsort(delay.release_keys(np.arange(count)))[delivered:],
+    )
     starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
     assert samples.offset[:, 0].tolist() == expected.tolist()
     assert samples.keys() == list(map(str, expected))

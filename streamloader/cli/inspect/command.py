@@ -29,8 +29,8 @@ async def inspect(
 ) -> None:
     """Show what shards hold, and how a loader will read them. A large set is sampled."""
     async with Stores(storage) as stores:
-        places = [normalised(index)] if index else []
-        found = await survey(stores, list(expand(urls)), places, full)
+        locations = [normalised(index)] if index else []
+        found = await survey(stores, list(expand(urls)), locations, full)
     is_readable = found["samples"] or found["examined"]["samples"]
     if as_json:
         say_json(found)

@@ -45,13 +45,15 @@ class _Peek:
 
 @dataclass
 class _Tally:
+    """What was found in all that was read."""
+
     fields: dict[str, list[int]] = field(default_factory=dict)  # count, sum, least, most
     verdicts: Counter[str | None] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 
     async def add(self, portion: reading.Portion) -> int:
-        """Gives the bytes of the members."""
+        """Counts a portion in, and gives the bytes of its members."""
         members = [member for _, sample in portion.samples for member in sample.items()]
         for name, content in members:
             size = len(content)
@@ -64,10 +66,11 @@ class _Tally:
 
 
 async def survey(
-    stores: Stores, urls: Sequence[str], places: Sequence[str], full: bool
+    stores: Stores, urls: Sequence[str], locations: Sequence[str], full: bool
 ) -> dict[str, Any]:
+    """What `inspect --json` prints. With `full`, nothing is estimated."""
     files = await finding.find(stores, urls)
-    stored = await stored_index.find(stores, files, places)
+    stored = await stored_index.find(stores, files, locations)
     entries = {files[number]: entry for number, entry in stored.entries.items()}
     chosen = files if full else spread(files, READ_SHARDS)
     await stores.describe([*chosen, *(files if full else _worth_describing(files, entries))])
@@ -172,15 +175,15 @@ async def _peek(
     tally: _Tally,
     advance: Callable[[int], None],
 ) -> _Peek:
-    peek, turns = _Peek(), 0
+    peek, count = _Peek(), 0
     portions = reading.by_index(stores, file, index) if index else reading.streamed(file, ahead=1)
     async with contextlib.aclosing(portions):
         async for portion in portions:
-            turns += 1
+            count += 1
             peek.samples += len(portion.samples)
             peek.bytes += await tally.add(portion)
             peek.position, peek.whole = portion.position, portion.last
-            passed = max(peek.bytes, turns * reading.PORTION_BYTES)
+            passed = max(peek.bytes, count * reading.PORTION_BYTES)
             if budget and passed >= (budget if peek.samples else _MOST_READ_FOR_A_SAMPLE):
                 break
     tally.ignored += [f"{file.url}: {portion.ignored}"] if portion.ignored else []
@@ -189,7 +192,7 @@ async def _peek(
 
 
 def _total(files: Sequence[File], known: dict[File, int]) -> int | None:
-    """Shards whose number is not known count as the mean of the others."""
+    """The sum over `files`. Those whose number is not known count as the mean of the others."""
     values = [known[file] for file in files if file in known]
     return sum(values) * len(files) // len(values) if values else None
 

@@ -26,13 +26,13 @@ _JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a strin
 
 
 class InvalidPipeline(ValueError):
-    """Its message says where in the JSON the fault is."""
+    """A pipeline that cannot be loaded. Its message says where in the JSON the fault is."""
 
 
 def read(
     loader: Callable[..., T], text: str | bytes, trust: bool, overrides: Mapping[str, Any]
 ) -> T:
-    """What `overrides` replace is not built, so it needs no consent."""
+    """Calls `loader` as `text` says. What `overrides` replace is not built, and needs no trust."""
     arguments.choice("trust", trust, (False, True))
     options = {name: value for name, value in _document(text).items() if name not in overrides}
     reader = _Reader(trust)
@@ -70,6 +70,8 @@ def _document(text: str | bytes) -> Entry:
 
 
 class _Reader:
+    """Builds the datasets, fields and stages of one document."""
+
     def __init__(self, trust: bool) -> None:
         self._trust = trust
         self._named: dict[str, Dataset] = {}
@@ -174,7 +176,7 @@ def _call(make: Callable[..., T], entry: Entry) -> T:
 
 
 def _expect(value: Any, kind: type) -> Any:
-    """Quotes nothing, since the value may be a secret."""
+    """`value`, if it is of this kind. The error quotes no text, which may be a secret."""
     if not isinstance(value, kind):
         found = _JSON_NAMES.get(type(value)) or json.dumps(value)
         raise ValueError(f"It must be {_JSON_NAMES[kind]}, not {found}.")

@@ -29,7 +29,7 @@ _NO_SECRET = re.compile(r"(?:[?&][\w.-]+=|[?:])?\$\{\w+\}@?|\{\d+\.\.\d+\}")
 
 
 def write(loader: Callable[..., Any], dataset: Dataset, options: Mapping[str, Any]) -> str:
-    """`options` are the keywords of `loader`."""
+    """The JSON of a loader over `dataset`. `options` are the keywords of `loader`."""
     uses = Counter(_all_datasets(dataset))
     document: Entry = {"format": kinds.FORMAT, "version": kinds.VERSION}
     document["dataset"] = _dataset(dataset, uses, {})
@@ -66,7 +66,7 @@ def _all_datasets(dataset: Dataset) -> Iterator[Dataset]:
 
 
 def _dataset(dataset: Dataset, uses: Counter[Dataset], names: dict[Dataset, str]) -> Entry:
-    """One that is in a mix twice is read as one, so it must come back as one."""
+    """A dataset's entry. One that is in a mix twice is read as one, so it comes back as one."""
     if dataset in names:
         return {"type": "same", "name": names[dataset]}
     if isinstance(dataset, Mix):

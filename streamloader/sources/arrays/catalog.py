@@ -1,4 +1,4 @@
-"""Finds the samples of `arrays`: whole files, rows, or runs of tokens."""
+"""Finds the samples of `arrays`: whole files, rows, or windows of tokens."""
 
 import asyncio
 import json
@@ -43,48 +43,51 @@ class Cut(NamedTuple):
 
 async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source:
     """Opens the data of `sl.arrays`."""
-    stores, wish = context.stores, _Wish(context.projection)
+    stores, projection = context.stores, _ArrayProjection(context.projection)
     files = await stores.find(urls, (".bin", ".npy") if cut.dtype else (".npy",))
     if not cut.rows and cut.window is None:
         names = [file.given_url for file in files]
-        whole = _WholeFiles(await FileTable.open(stores, "", names, files), wish)
+        whole = _WholeFiles(await FileTable.open(stores, "", names, files), projection)
         await whole.probe()
         return catalog_source(whole, context, "each sample is a file", scattered=True)
 
     await whole_files.describe(stores, files)
-    runs = await map_limited(lambda file: _run(cut, file), files, whole_files.AT_ONCE)
+    layouts = await map_limited(lambda file: _read_layout(cut, file), files, whole_files.AT_ONCE)
     found = [
-        ShardDamage.of_file(file.url, file.size, run.count, run.faults)
-        for file, run in zip(files, runs, strict=True)
+        ShardDamage.of_file(file.url, file.size, layout.count, layout.faults)
+        for file, layout in zip(files, layouts, strict=True)
     ]
     damage = judge(context, found)
     if idle := [file.url for file in found if not file.samples and not file.faults]:
         log.warning("%d files, such as %s, are too short to hold a sample.", len(idle), idle[0])
-    if slow := [file.url for file, run in zip(files, runs, strict=True) if run.by_columns]:
+    if slow := [file.url for file, layout in zip(files, layouts, strict=True) if layout.by_columns]:
         log.warning(
             "%s is in Fortran order, so each row is spread over all of it. It is much faster "
             "once saved through numpy.ascontiguousarray.",
             slow[0],
         )
-    facts = [(run.count, run.step, run.sample.dtype.str, run.sample.shape) for run in runs]
+    facts = [
+        (layout.count, layout.step, layout.sample.dtype.str, layout.sample.shape)
+        for layout in layouts
+    ]
     some = [files[number] for number in whole_files.probed(len(files))]
     content = await whole_files.fingerprint(some, json.dumps(facts).encode())
     stores.choose_access(files)
-    turns = asyncio.Semaphore(whole_files.AT_ONCE)
+    transposing = asyncio.Semaphore(whole_files.AT_ONCE)
     readable: list[File] = [
-        Transposed(file, run.by_columns, stores, turns) if run.by_columns else file
-        for file, run in zip(files, runs, strict=True)
+        Transposed(file, layout.by_columns, stores, transposing) if layout.by_columns else file
+        for file, layout in zip(files, layouts, strict=True)
     ]
-    catalog = _Runs(readable, runs, wish, content)
+    catalog = _StridedFiles(readable, layouts, projection, content)
     return catalog_source(catalog, context, "the samples are of one size in each file", damage)
 
 
-class _Wish:
+class _ArrayProjection:
     """What the fields want of each array."""
 
     def __init__(self, projection: Projection) -> None:
         self.selectors: tuple[Selector, ...] = projection.selectors or (("npy",),)
-        self.columns = [n for n, wanted in enumerate(self.selectors) if "npy" in wanted]
+        self.columns = [n for n, selector in enumerate(self.selectors) if "npy" in selector]
         self.regions = projection.regions("npy")
 
     def part(self, header: npy.Header) -> tuple[int, int, Detail]:
@@ -100,35 +103,37 @@ class _Wish:
 
 
 class _WholeFiles(FileCatalog):
-    def __init__(self, table: FileTable, wish: _Wish) -> None:
-        super().__init__(table, None, wish.selectors)
-        self._wish = wish
+    """The `Catalog` of files that are one sample each."""
+
+    def __init__(self, table: FileTable, projection: _ArrayProjection) -> None:
+        super().__init__(table, None, projection.selectors)
+        self._projection = projection
 
     async def locate(self, numbers: Ints) -> Located:
-        """Where a region is wanted, each file's header tells which bytes that is."""
+        """Locates files. Where a region is wanted, each one's header tells which bytes that is."""
         located = await super().locate(numbers)
-        samples, columns = located.samples, self._wish.columns
+        samples, columns = located.samples, self._projection.columns
 
         async def trim(row: int) -> None:
             file = located.files[row]
             try:
                 header = await _header(file)
                 header.check(file.size)
-                start, size, detail = self._wish.part(header)
+                start, size, detail = self._projection.part(header)
                 samples.offset[row, columns] = header.size + start
                 samples.size[row, columns], samples.detail[row] = size, detail
             except npy.BadArray as error:
                 fault = samples.error(row, f"its 'npy' {error}.")
                 samples.size[row], samples.detail[row] = MISSING, Detail(fault=fault)
 
-        if self._wish.regions:
+        if self._projection.regions:
             await map_limited(trim, range(len(samples)), whole_files.AT_ONCE)
         return located
 
 
 @dataclass(frozen=True)
-class _Run:
-    """A file's samples, which lie at equal steps."""
+class _Layout:
+    """Where a file's samples lie, which is at equal steps."""
 
     sample: npy.Header
     count: int = 0
@@ -138,31 +143,41 @@ class _Run:
     by_columns: npy.Header | None = None  # the file's own, if its rows do not lie in one piece
 
 
-class _Runs:
+class _StridedFiles:
+    """The `Catalog` of files that are cut into rows or windows."""
+
     extensions: Sequence[str] = ("npy",)
 
-    def __init__(self, files: Sequence[File], runs: list[_Run], wish: _Wish, content: str) -> None:
-        self.files, self._wish = files, wish
-        self._firsts = np.cumsum([0, *(run.count for run in runs)])
+    def __init__(
+        self,
+        files: Sequence[File],
+        layouts: list[_Layout],
+        projection: _ArrayProjection,
+        content: str,
+    ) -> None:
+        self.files, self._projection = files, projection
+        self._firsts = np.cumsum([0, *(layout.count for layout in layouts)])
         self.length = int(self._firsts[-1])
-        self.size = sum(run.count * max(run.sample.data_size, 1) for run in runs)
+        self.size = sum(layout.count * max(layout.sample.data_size, 1) for layout in layouts)
         self.identity: dict[str, Any] = {
             "files": len(files),
             "samples": self.length,
             "content": content,
         }
-        parts = {sample: wish.part(sample) for sample in {run.sample for run in runs}}
-        self._starts = np.array([run.start + parts[run.sample][0] for run in runs])
-        self._steps = np.array([run.step for run in runs])
-        self._sizes = np.array([parts[run.sample][1] for run in runs])
-        self._details = np.array([parts[run.sample][2] for run in runs], object)
+        parts = {
+            sample: projection.part(sample) for sample in {layout.sample for layout in layouts}
+        }
+        self._starts = np.array([layout.start + parts[layout.sample][0] for layout in layouts])
+        self._steps = np.array([layout.step for layout in layouts])
+        self._sizes = np.array([parts[layout.sample][1] for layout in layouts])
+        self._details = np.array([parts[layout.sample][2] for layout in layouts], object)
         self._urls = np.array([file.url for file in files], object)
         self._stems = [whole_files.stem(file.url) for file in files]
 
     async def locate(self, numbers: Ints) -> Located:
         files = np.searchsorted(self._firsts, numbers, side="right") - 1
-        within, columns = numbers - self._firsts[files], self._wish.columns
-        samples = Samples.blank(self._wish.selectors, len(numbers))
+        within, columns = numbers - self._firsts[files], self._projection.columns
+        samples = Samples.blank(self._projection.selectors, len(numbers))
         samples.offset[:, columns] = (self._starts[files] + within * self._steps[files])[:, None]
         samples.size[:, columns] = self._sizes[files, None]
         keys = whole_files.numbered_keys(self._stems, files, within)
@@ -176,15 +191,15 @@ async def _header(file: File) -> npy.Header:
     return npy.parse(start if size <= len(start) else await read(file, 0, size))
 
 
-async def _run(cut: Cut, file: File) -> _Run:
+async def _read_layout(cut: Cut, file: File) -> _Layout:
     try:
         header = await _header_or_raw(cut, file)
     except npy.BadArray as error:
-        return _Run(npy.Header(np.dtype(np.uint8), ()), faults=(str(error),))
+        return _Layout(npy.Header(np.dtype(np.uint8), ()), faults=(str(error),))
     shape, dtype, held = header.shape, header.dtype, file.size - header.size
     if not shape or (cut.window and len(shape) > 1):
-        wish = "window= needs one axis" if cut.window else "rows=True needs an axis"
-        raise DataError(f"{file.url} has shape {shape}, and {wish}.")
+        need = "window= needs one axis" if cut.window else "rows=True needs an axis"
+        raise DataError(f"{file.url} has shape {shape}, and {need}.")
     faults: tuple[str, ...] = ()
     try:
         header.check(file.size)
@@ -202,8 +217,8 @@ async def _run(cut: Cut, file: File) -> _Run:
         raise DataError(f"{file.url} has samples of {size:,} bytes, over the limit of 4 GiB.")
     if header.fortran and size and sum(side > 1 for side in shape) > 1:
         count = count if held == header.data_size else 0
-        return _Run(replace(sample, fortran=True), count, 0, step, faults, header)
-    return _Run(sample, count, header.size, step, faults)
+        return _Layout(replace(sample, fortran=True), count, 0, step, faults, header)
+    return _Layout(sample, count, header.size, step, faults)
 
 
 async def _header_or_raw(cut: Cut, file: File) -> npy.Header:

@@ -26,14 +26,16 @@ _CALLS_PER_WORKER = 4  # in a chunk, unless a batch has more
 _MAX_CHUNK_ROWS = 1024
 
 
-class Made(NamedTuple):
+class EncodedGroup(NamedTuple):
+    """Samples that were made together, and their size in memory."""
+
     samples: Samples
     size: int
     is_last: bool = False
 
 
 class Caller:
-    """Starts no thread or process until the first call."""
+    """Calls the user's function on its workers, none of which starts until the first call."""
 
     def __init__(self, code: UserCode, context: Context) -> None:
         self._name, self._batch_size = code.name, context.batch_size
@@ -49,22 +51,22 @@ class Caller:
         infos = (SampleInfo(number, number % rows, number // rows, cycle) for number in numbers)
         return await self._workers.gather([(info, {}) for info in infos])
 
-    async def made(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> Made:
+    async def group(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> EncodedGroup:
         samples = await on_thread(table, self._name, self._selectors, numbers, seeds, results)
-        return Made(samples, size_of(results))
+        return EncodedGroup(samples, size_of(results))
 
     async def fill(
         self,
         ahead: ReadAhead,
         buffers: FetchBuffers,
-        make: Callable[[int, int], Awaitable[Made]],
+        make: Callable[[int, int], Awaitable[EncodedGroup]],
         start: int,
         end: int | None = None,
         *,
         checkpoint: Any = None,
         in_order: bool = False,
     ) -> int:
-        """Feeds the places from `start` on, each run of them from `make`. Gives where they ended.
+        """Puts the places from `start` on into `ahead`, by `make`. Gives where they ended.
 
         A sample's size shows only once it is made, so each chunk's length follows from the last.
         Two are under way, so that no worker waits for another at the end of one, unless they must
@@ -72,7 +74,7 @@ class Caller:
         """
         rows, least = self._batch_size, self._count
         most = max(min(rows, _MAX_CHUNK_ROWS), _CALLS_PER_WORKER * least)
-        under_way: deque[asyncio.Future[Made]] = deque()
+        under_way: deque[asyncio.Future[EncodedGroup]] = deque()
         asked, step = start, least
         try:
             while start != end:

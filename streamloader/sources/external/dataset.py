@@ -21,7 +21,7 @@ class External(UserCode, Leaf):
     length: int | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By cloudpickle, so that a lambda reaches a spawned process too."""
+        """Pickles by cloudpickle, so that a lambda reaches a spawned process too."""
         import cloudpickle
 
         if self.claim.locked():

@@ -35,7 +35,7 @@ def array_extensions(projection: Projection) -> frozenset[str]:
 
 
 def encoded(sample: object, arrays: frozenset[str]) -> Encoded:
-    """Under the extensions `arrays`, numbers and lists of them are encoded as arrays too."""
+    """Encodes a sample. Under the extensions `arrays`, numbers and lists of them become arrays."""
     if not isinstance(sample, Mapping):
         raise TypeError(
             f'A sample must be a dict like {{"cls": 3, "jpg": ...}}, not {type(sample).__name__}.'
@@ -126,7 +126,7 @@ def table(
     seeds: Hashes,
     results: Sequence[Encoded | Raised],
 ) -> Samples:
-    """An error stays in its sample's row, so that it is raised after the batches before it."""
+    """Results as a table. An error stays in its row, to be raised after the batches before it."""
     found = {e for result in results if isinstance(result, Encoded) for e in result.spans}
     columns = selectors or tuple((extension,) for extension in sorted(found))
     samples = Samples.blank(columns, len(results))

@@ -14,11 +14,14 @@ from .calls import Results
 from .encoding import encoded
 from .user_code import UserCode
 
-_ITEMS_PER_TURN = 256  # of an async iterable that never waits, before other tasks get theirs
+_ITEMS_BETWEEN_YIELDS = 256  # of an async iterable that never waits, before other tasks get to run
 
 
 class Reader:
-    """A sync iterable is opened, read and closed on `thread` alone, as databases ask."""
+    """One pass of an iterable.
+
+    A sync one is opened, read and closed on `thread` alone, as databases ask.
+    """
 
     def __init__(self, code: UserCode, thread: Executor, arrays: frozenset[str]) -> None:
         self._code, self._thread, self._arrays = code, thread, arrays
@@ -75,7 +78,7 @@ class Reader:
             except StopAsyncIteration:
                 return
             self._keep(item, numbers, results)
-            if self.seen % _ITEMS_PER_TURN == 0:
+            if self.seen % _ITEMS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
 
     def _keep(self, item: object, numbers: range, results: Results) -> None:

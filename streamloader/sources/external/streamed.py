@@ -1,7 +1,7 @@
 """A Python source with no length. Of W ranks, each keeps every W-th sample, through a window."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from streamloader.samples.table import Samples
 from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Taken
 
-from .calls import Caller, Made
+from .calls import Caller, EncodedGroup
 from .encoding import is_stop
 from .iterables import Reader
 from .user_code import UserCode
@@ -34,8 +34,10 @@ _GRACE_SECONDS = 1.0  # for a sync iterable's last read, which nothing can inter
 
 @dataclass(frozen=True)
 class Position:
+    """How far one rank has delivered."""
+
     cycle: int
-    next_turn: int = 0
+    next_key: int = 0
     discard: int = 0  # rows to pass over first, since only reading tells where passes end
 
 
@@ -54,7 +56,11 @@ class _Cursor:
         return Position(0, discard=rows)
 
     def dump(self, position: Position) -> dict[str, Any]:
-        return asdict(position)
+        return {
+            "cycle": position.cycle,
+            "next_turn": position.next_key,
+            "discard": position.discard,
+        }
 
     def parse(self, saved: dict[str, Any]) -> Position:
         names = ("cycle", "next_turn", "discard")
@@ -125,7 +131,7 @@ class StreamedExternal:
         def number(place: int) -> int:
             return place * ranks.world_size + ranks.rank
 
-        async def make(start: int, stop: int) -> Made:
+        async def make(start: int, stop: int) -> EncodedGroup:
             numbers = range(number(start), number(stop), ranks.world_size)
             if reader is not None:
                 results = await reader.read(numbers)
@@ -134,12 +140,12 @@ class StreamedExternal:
                 del results[next((n for n, r in enumerate(results) if is_stop(r)), len(results)) :]
             numbers = numbers[: len(results)]
             seeds = hashed(key(seed, at.cycle, "augment"), np.array(numbers, np.int64))
-            made = await self._caller.made(numbers, seeds, results)
-            return made._replace(is_last=len(results) < stop - start)
+            group = await self._caller.group(numbers, seeds, results)
+            return group._replace(is_last=len(results) < stop - start)
 
         delay = Delay(key(seed, at.cycle, "delay", ranks.rank), self.description.window)
-        await ahead.begin(delay, at.next_turn, at.cycle)
-        first = delay.oldest(at.next_turn)
+        await ahead.begin(delay, at.next_key, at.cycle)
+        first = delay.oldest(at.next_key)
         try:
             end = await self._caller.fill(
                 ahead, buffers, make, first, checkpoint=at.cycle, in_order=reader is not None

@@ -31,24 +31,24 @@ _WIDEST_KEYS = 128  # bytes, beyond which one long key would swell all that it t
 
 @dataclass(frozen=True)
 class _Table:
-    """A page, cut down to the wanted members. As bytes, whose short runs are quicker to join."""
+    """A page, cut down to the wanted members. As bytes, whose short slices are quicker to join."""
 
-    places: bytes  # numbers, by [sample, offset or size, selector]
+    spans: bytes  # numbers, by [sample, offset or size, selector]
     keys: bytes  # padded with zeros to `width`
     width: int
     notes: Objects | None
 
     @classmethod
-    def of(cls, page: Page, places: NDArray[Any], notes: Objects | None) -> "_Table":
+    def of(cls, page: Page, spans: NDArray[Any], notes: Objects | None) -> "_Table":
         keys = page.key_array()
-        return cls(places.tobytes(), keys.tobytes(), keys.itemsize, notes)
+        return cls(spans.tobytes(), keys.tobytes(), keys.itemsize, notes)
 
     @property
     def size(self) -> int:
-        return len(self.places) + len(self.keys) + 8 * len(self.keys) // self.width + 512
+        return len(self.spans) + len(self.keys) + 8 * len(self.keys) // self.width + 512
 
 
-_Run = tuple[_Table, int, int]  # and its first row and stop
+_Rows = tuple[_Table, int, int]  # a table, and the first and the stop of some of its rows
 
 
 class IndexCatalog:
@@ -99,26 +99,26 @@ class IndexCatalog:
         wanted, firsts = pages[starts].tolist(), rows[starts]
         stops = firsts + np.diff(starts, append=len(numbers))
         tables = await self._load(set(wanted))
-        runs = list(
+        slices = list(
             zip(map(tables.__getitem__, wanted), firsts.tolist(), stops.tolist(), strict=True)
         )
 
         count, step = len(numbers), 2 * self._number.itemsize * len(self._selectors)
         content = b"".join(
-            [table.places[first * step : stop * step] for table, first, stop in runs]
+            [table.spans[first * step : stop * step] for table, first, stop in slices]
         )
-        places = np.frombuffer(content, self._number).reshape(count, 2, len(self._selectors))
+        spans = np.frombuffer(content, self._number).reshape(count, 2, len(self._selectors))
         detail = np.empty(count, object)
         if any(table.notes is not None for table in tables.values()):
-            for start, (table, first, stop) in zip(starts.tolist(), runs, strict=True):
+            for start, (table, first, stop) in zip(starts.tolist(), slices, strict=True):
                 if table.notes is not None:
                     detail[start : start + stop - first] = table.notes[first:stop]
         samples = Samples(
             self._selectors,
             buffer=np.empty(count, object),
-            offset=places[:, 0].astype(np.int64),
-            size=places[:, 1].astype(np.int64),
-            key=_keys(runs, {table.width for table in tables.values()}),
+            offset=spans[:, 0].astype(np.int64),
+            size=spans[:, 1].astype(np.int64),
+            key=_keys(slices, {table.width for table in tables.values()}),
             url=self._urls.take(shards),
             detail=detail,
             seed=np.zeros(count, np.uint64),
@@ -146,29 +146,29 @@ class IndexCatalog:
         return tables
 
     def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
-        if (places := self._regular(page, extensions)) is not None:
-            return _Table.of(page, places.astype(self._number), None)
+        if (spans := self._regular(page, extensions)) is not None:
+            return _Table.of(page, spans.astype(self._number), None)
         count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
-        places = np.zeros((count, 2, len(self._selectors)), np.int64)
-        places[:, 1] = MISSING
+        spans = np.zeros((count, 2, len(self._selectors)), np.int64)
+        spans[:, 1] = MISSING
         for column, selector in enumerate(self._selectors):
             for extension in reversed(selector):
                 if extension in extensions:
                     chosen = np.flatnonzero(page.extensions == extensions.index(extension))
                     rows = owners[chosen]
-                    places[:, 0, column][rows] = page.offsets[chosen]
-                    places[:, 1, column][rows] = page.sizes[chosen]
+                    spans[:, 0, column][rows] = page.offsets[chosen]
+                    spans[:, 1, column][rows] = page.sizes[chosen]
         notes = None
-        if self._wants_notes and (missing := places[:, 1] == MISSING).any():
+        if self._wants_notes and (missing := spans[:, 1] == MISSING).any():
             notes = np.empty(count, object)
             codes = np.split(page.extensions, np.cumsum(page.counts))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
-        return _Table.of(page, places.astype(self._number), notes)
+        return _Table.of(page, spans.astype(self._number), notes)
 
     def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
-        """The places in a few steps, where all samples have the same members and lack none."""
+        """The spans, in a few steps, where all samples have the same members and lack none."""
         count, each = len(page.counts), int(page.counts[0])
         for array, length in ((page.counts, 1), (page.extensions, each)):
             if array.tobytes() != array[:length].tobytes() * count:
@@ -181,12 +181,12 @@ class IndexCatalog:
         return both.take([columns, [each + column for column in columns]], axis=1)
 
 
-def _keys(runs: list[_Run], widths: set[int]) -> NDArray[Any]:
-    parts = [table.keys[first * table.width : stop * table.width] for table, first, stop in runs]
+def _keys(slices: list[_Rows], widths: set[int]) -> NDArray[Any]:
+    parts = [table.keys[first * table.width : stop * table.width] for table, first, stop in slices]
     if len(widths) == 1 and max(widths) <= _WIDEST_KEYS:
         return np.frombuffer(bytearray().join(parts), f"S{max(widths)}")
     arrays = [
-        np.frombuffer(part, f"S{run[0].width}") for part, run in zip(parts, runs, strict=True)
+        np.frombuffer(part, f"S{rows[0].width}") for part, rows in zip(parts, slices, strict=True)
     ]
     return np.concatenate(arrays, dtype=object if max(widths) > _WIDEST_KEYS else None)
 

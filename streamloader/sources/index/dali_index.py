@@ -1,4 +1,4 @@
-"""Uses DALI's `.idx` files in place of a scan."""
+"""Uses DALI's `.idx` files in location of a scan."""
 
 import logging
 import os
@@ -23,9 +23,11 @@ log = logging.getLogger("streamloader")
 _MAX_TAIL_BYTES = 2**21  # after the last member that the index knows
 
 
-async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) -> dict[File, File]:
-    """Each shard's `.idx`: at `places`, where one must be; or else beside a remote shard."""
-    if not places:
+async def find(
+    stores: Stores, shards: Sequence[File], locations: Sequence[str]
+) -> dict[File, File]:
+    """Each shard's `.idx`: at `locations`, where one must be; or else beside a remote shard."""
+    if not locations:
         # A local scan is cheap, and sees damage that DALI's index would hide.
         remote = [shard for shard in shards if shard.remote]
 
@@ -38,12 +40,12 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
         return {shard: idx for shard, idx in zip(remote, found, strict=True) if idx}
     if not shards:
         return {}
-    if all(place.endswith(".idx") for place in places):
-        files = await stores.find(places, (".idx",))
+    if all(location.endswith(".idx") for location in locations):
+        files = await stores.find(locations, (".idx",))
         if len(files) != len(shards):
             raise ValueError(f"index names {len(files):,} .idx files, for {len(shards):,} shards.")
     else:
-        folder = places[0].rstrip("/") + "/"
+        folder = locations[0].rstrip("/") + "/"
         names = [_name(decoded(shard.url)) for shard in shards]
         files = await stores.find([sibling(folder, n) or folder + n for n in names], (".idx",))
     try:
@@ -57,11 +59,13 @@ async def find(stores: Stores, shards: Sequence[File], places: Sequence[str]) ->
 
 
 def builder(idx: File, unasked: bool) -> Builder:
+    """What builds a shard's index from `idx`, which the user named unless it is `unasked`."""
+
     async def from_dali(shard: File) -> bytes:
-        runs = await on_thread(dali.parse, await read_all(idx), _stem(shard))
-        last_header = await _check(shard, runs, _stem(shard))
+        listed = await on_thread(dali.parse, await read_all(idx), _stem(shard))
+        last_header = await _check(shard, listed, _stem(shard))
         hashed = await edges(shard, last_header)
-        samples, faults, returned = await on_thread(joined, runs)
+        samples, faults, returned = await on_thread(joined, listed)
         return await on_thread(
             lambda: index.encode(
                 samples, shard.size, last_header, hashed, faults, returned=returned

@@ -84,14 +84,14 @@ async def _build(
 
 
 async def _open(path: Path, count: int) -> ShardIndex:
-    """One of `count` indexes."""
+    """Opens one of `count` cached indexes, which share the memory for keeping them whole."""
     file = LocalFile(str(path))
     await on_thread(file.describe)
     return await ShardIndex.open(file, _KEPT_BYTES // count)
 
 
 def _name(shard: File, build: Builder) -> str:
-    """Builders are told apart, so that what a node has cached never changes what it yields."""
+    """A cache file's name. It tells builders apart, so a node's cache changes no sample."""
     return _digest(shard.identity, str(shard.size), shard.version, build.__name__) + ".slidx"
 
 
@@ -101,7 +101,7 @@ def _digest(*parts: str) -> str:
 
 @contextlib.asynccontextmanager
 async def _lock(path: Path) -> AsyncIterator[None]:
-    """Dies with its holder. Where locks cannot be had, the only loss is work done twice."""
+    """Holds a lock that dies with its process. Where none can be had, work may be done twice."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)

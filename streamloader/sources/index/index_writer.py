@@ -24,6 +24,8 @@ SAVE_EVERY_SECONDS = 20.0
 
 @dataclass
 class Written:
+    """What `write_index` did."""
+
     manifests: list[str] = field(default_factory=list)  # safe to show
     entries: dict[File, Entry] = field(default_factory=dict)
     scanned: int = 0  # the others were indexed already
@@ -32,13 +34,13 @@ class Written:
 async def write_index(
     stores: Stores,
     shards: Sequence[File],
-    place: str | None,
+    location: str | None,
     advance: Callable[[int], None],
     scanner: Builder = scan,
     at_once: int = 8,
     force: bool = False,
 ) -> Written:
-    """Indexes described shards: into the folder `place`, or else into one beside each of them.
+    """Indexes described shards: into the folder `location`, or else into one beside each of them.
 
     With `force`, a shard is scanned even if its size and both its ends are as they were indexed.
     """
@@ -47,16 +49,18 @@ async def write_index(
 
     async def add(numbers: list[int]) -> str:
         some = [shards[number] for number in numbers]
-        folder = place or some[0].sibling(manifest.FOLDER)
+        folder = location or some[0].sibling(manifest.FOLDER)
         if folder is None:
             raise ValueError(f"Nothing can be stored beside {some[0].url}: name a folder.")
         await stores.writable(folder)
         # One folder may be given the shards of several others, in several runs.
-        return await _Folder(job, manifest_url(folder)).add(some, _names(some, 2 if place else 1))
+        return await _Folder(job, manifest_url(folder)).add(
+            some, _names(some, 2 if location else 1)
+        )
 
     try:
         require_offsets(shards)
-        groups = [list(range(len(shards)))] if place else sidecars.folders(shards)
+        groups = [list(range(len(shards)))] if location else sidecars.folders(shards)
         job.written.manifests = await map_limited(add, groups, at_once)
     except NotIndexable as reason:
         raise DataError(f"No index can be made, because {reason}. {reason.cure}") from None
@@ -69,12 +73,14 @@ class _Job:
     advance: Callable[[int], None]
     scanner: Builder
     at_once: int
-    seats: asyncio.Semaphore  # shared by all folders
+    scans: asyncio.Semaphore  # shared by all folders
     force: bool
     written: Written
 
 
 class _Folder:
+    """One index's folder, and its manifest at `url`."""
+
     def __init__(self, job: _Job, url: str) -> None:
         self._job, self._stores, self._url = job, job.stores, url
         self._folder = url.rpartition("/")[0]
@@ -82,7 +88,7 @@ class _Folder:
         self._saved_at = time.monotonic()
 
     async def add(self, shards: Sequence[File], names: Sequence[str]) -> str:
-        """Gives the manifest's URL, safe to show."""
+        """Indexes `shards` under `names`, and gives the manifest's URL, safe to show."""
         if file := await self._stores.open_if_there(self._url):
             self._entries = await read_manifest(file)
         before = dict(self._entries)
@@ -97,7 +103,7 @@ class _Folder:
 
     async def _add_one(self, named: tuple[File, str]) -> None:
         job, (shard, name) = self._job, named
-        async with job.seats:
+        async with job.scans:
             known = None if job.force else self._entries.get(name)
             if known and await self._holds(shard, known):
                 job.advance(shard.size)
@@ -122,7 +128,7 @@ class _Folder:
         return await edges(shard, summary.last_header) == summary.edges
 
     async def _save(self) -> None:
-        """Lists only indexes that have been written whole."""
+        """Writes the manifest, which lists only indexes that have been written whole."""
         self._saved_at = time.monotonic()
         await self._stores.write(self._url, manifest.encode(self._entries))
 

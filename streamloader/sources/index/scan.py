@@ -26,6 +26,7 @@ class NotIndexable(Exception):
 
 
 def require_offsets(files: Sequence[File]) -> None:
+    """Raises `NotIndexable` for a file that is compressed, or cannot be read at an offset."""
     for file in files:
         if file.url.lower().endswith(compression.SUFFIXES):
             raise NotIndexable(f"{file.url} is compressed", "Plain tars can be indexed.")
@@ -37,6 +38,8 @@ def require_offsets(files: Sequence[File]) -> None:
 
 
 class _Scan:
+    """The state of one shard's scan, which is given the bytes that it asks for."""
+
     def __init__(self, shard: File) -> None:
         self._shard = shard
         self._scanner = tar.TarScanner()

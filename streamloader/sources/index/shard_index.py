@@ -10,6 +10,8 @@ _FIRST_READ = 4096
 
 
 class ShardIndex:
+    """A summary, and pages that are read from `home` when they are wanted."""
+
     def __init__(self, home: File | bytes, head: bytes | bytearray, name: str) -> None:
         self._home, self._name = home, name
         self.summary = index.decode_summary(head)
@@ -20,7 +22,7 @@ class ShardIndex:
 
     @classmethod
     async def open(cls, file: File, whole_up_to: int) -> "ShardIndex":
-        """Raises `BadIndex`. A file of at most `whole_up_to` bytes is kept in memory."""
+        """Reads the summary, or raises `BadIndex`. Up to `whole_up_to` bytes stay in memory."""
         if file.size <= whole_up_to:
             content = bytes(await read(file))
             return cls(content, content, file.url)
@@ -51,6 +53,7 @@ class ShardIndex:
 
 
 async def edges(shard: File, last_header: int) -> str:
+    """The hash of a shard's first and last headers, by which a change in it shows."""
     first, last = await gather_or_cancel(
         read(shard, at, index.EDGE_BYTES) for at in (0, last_header)
     )

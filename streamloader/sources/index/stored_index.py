@@ -30,12 +30,14 @@ async def read_manifest(file: File) -> dict[str, Entry]:
         raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
 
 
-def manifest_url(place: str) -> str:
-    """`place` is an index's folder, or the manifest itself."""
-    return place if place.endswith(".json") else f"{place.rstrip('/')}/{manifest.NAME}"
+def manifest_url(location: str) -> str:
+    """The manifest's URL, given an index's folder or the manifest itself."""
+    return location if location.endswith(".json") else f"{location.rstrip('/')}/{manifest.NAME}"
 
 
 class StoredIndex:
+    """What manifests say of `files`, and each one's own index, opened at its first use."""
+
     def __init__(self, stores: Stores, files: Sequence[File]) -> None:
         self._stores, self._files = stores, files
         self.entries: dict[int, Entry] = {}  # by the shard's number
@@ -46,6 +48,7 @@ class StoredIndex:
         self._opening: dict[int, asyncio.Lock] = {}
 
     async def add(self, file: File, numbers: Sequence[int]) -> None:
+        """Takes the entries that the manifest `file` has for the shards with these numbers."""
         entries = await read_manifest(file)
         # Bare names, as most manifests have, need no search for the best match.
         by_name = ByName(list(entries.items())) if any("/" in name for name in entries) else None
@@ -61,7 +64,7 @@ class StoredIndex:
             await self._describe(numbers)
 
     async def check_doubtful(self) -> None:
-        """Entries with faults or no samples are acted on before any first use."""
+        """Checks the shards with faults or no samples, whose entries are acted on at once."""
         doubtful = [n for n, entry in self.entries.items() if entry.faults or not entry.samples]
         await map_limited(self.open, doubtful, at_once=32)
 
@@ -123,8 +126,8 @@ class StoredIndex:
         return DataError(f"{shard.url} is not the shard that {home.url} describes: {how}. {_CURE}")
 
 
-async def find(stores: Stores, files: Sequence[File], places: Sequence[str]) -> StoredIndex:
-    """The index at `places`, which the user named; else those in the shards' own folders."""
+async def find(stores: Stores, files: Sequence[File], locations: Sequence[str]) -> StoredIndex:
+    """The index at `locations`, which the user named; else those in the shards' own folders."""
     stored = StoredIndex(stores, files)
 
     async def look_beside(numbers: list[int]) -> None:
@@ -132,9 +135,11 @@ async def find(stores: Stores, files: Sequence[File], places: Sequence[str]) -> 
         if file := await sidecars.sidecar(stores, files[numbers[0]], name):
             await stored.add(file, numbers)
 
-    if not places:
+    if not locations:
         await map_limited(look_beside, sidecars.folders(files), at_once=32)
-    for place in places:
-        if not place.endswith(".idx") and (file := await stores.open_if_there(manifest_url(place))):
+    for location in locations:
+        if not location.endswith(".idx") and (
+            file := await stores.open_if_there(manifest_url(location))
+        ):
             await stored.add(file, range(len(files)))
     return stored

@@ -29,7 +29,7 @@ from . import record_index
 _SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record")
 _WHOLE = (record_index.MEMBER,)
 
-_Places = dict[Selector, example.Place]
+_Spans = dict[Selector, tuple[int, int]]  # where each member starts and stops in a payload
 
 
 async def open_records(
@@ -57,7 +57,7 @@ async def open_records(
 
 
 class _Catalog(IndexCatalog):
-    """Each sample is its whole record, for the checksum covers all of it."""
+    """The catalog of records. Each is fetched whole, for the checksum covers all of it."""
 
     def __init__(self, files: Sequence[File], indexes: Sequence[ShardIndex]) -> None:
         async def open_index(number: int) -> ShardIndex:
@@ -85,7 +85,7 @@ class _Catalog(IndexCatalog):
 
 
 class _Unpacker:
-    """One string stays where it lies. Numbers become an npy array."""
+    """Makes members of features. One string stays where it lies; numbers become an npy array."""
 
     def __init__(self, projection: Projection) -> None:
         self._wanted = projection.selectors
@@ -101,11 +101,11 @@ class _Unpacker:
                 continue
             try:
                 payload = tfrecord.payload(records.buffer[row].view[offset : offset + size])
-                places, details[row] = self._members(payload)
+                spans, details[row] = self._members(payload)
             except tfrecord.BadRecord as error:
                 details[row] = Detail(fault=records.error(row, f"{error}."))
                 continue
-            for selector, (start, stop) in places.items():
+            for selector, (start, stop) in spans.items():
                 members[selector].append((row, offset + tfrecord.HEAD_BYTES + start, stop - start))
         table = Samples.blank(self._wanted or tuple(sorted(members)), len(records))
         for selector, entries in members.items():
@@ -116,12 +116,12 @@ class _Unpacker:
             records, selectors=table.selectors, offset=table.offset, size=table.size, detail=details
         )
 
-    def _members(self, payload: bytes) -> tuple[_Places, Detail]:
+    def _members(self, payload: bytes) -> tuple[_Spans, Detail]:
         named = example.features(payload)
-        features = {name.lower(): place for name, place in named.items()}
+        features = {name.lower(): span for name, span in named.items()}
         if self._wanted is None and len(features) > MAX_RAW_COLUMNS:
             raise tfrecord.BadRecord(f"it has {len(features):,} features. Choose some with fields=")
-        places: _Places = {}
+        spans: _Spans = {}
         heads: dict[Selector, bytes] = {}
         lists: dict[Selector, Any] = {}
         for selector in self._wanted or [(name,) for name in features]:
@@ -131,7 +131,7 @@ class _Unpacker:
                 values = example.values(payload, features[name])
                 if isinstance(values, np.ndarray):
                     header = npy.encode(npy.Header(values.dtype, values.shape))
-                    places[selector], heads[selector] = (0, 0), header + values.tobytes()
+                    spans[selector], heads[selector] = (0, 0), header + values.tobytes()
                     if selector in self._listed:
                         lists[selector] = values
                     break
@@ -141,9 +141,9 @@ class _Unpacker:
                     raise tfrecord.BadRecord(
                         f"its {name!r} is a list of {len(values):,} strings. Read it with sl.Auto"
                     )
-                places[selector] = values[0] if len(values) == 1 else (0, 0)
+                spans[selector] = values[0] if len(values) == 1 else (0, 0)
                 if len(values) != 1 or selector in self._listed:
                     lists[selector] = [payload[start:stop] for start, stop in values]
                 break
-        has = lacking(list(features)).has if len(places) < len(self._wanted or ()) else ""
-        return places, Detail(has, heads=heads, lists=lists)
+        has = lacking(list(features)).has if len(spans) < len(self._wanted or ()) else ""
+        return spans, Detail(has, heads=heads, lists=lists)

@@ -22,10 +22,11 @@ _READS_PER_JOB = 256
 
 
 async def builders(
-    stores: Stores, files: Sequence[File], places: Sequence[str] | None
+    stores: Stores, files: Sequence[File], locations: Sequence[str] | None
 ) -> list[Builder]:
-    if places is not None:
-        given = await stores.find(places, (".idx", ".index"))
+    """What builds each file's index: from DALI's, at `locations` or beside it, or by a scan."""
+    if locations is not None:
+        given = await stores.find(locations, (".idx", ".index"))
         if len(given) != len(files):
             raise ValueError(f"index names {len(given):,} files, for {len(files):,} of records.")
         await stores.describe(given)

@@ -19,7 +19,7 @@ _LISTS = (f"{manifest.FOLDER}/{manifest.NAME}", "sizes.json")
 
 
 async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> None:
-    """A part may be meant, so it is never an error."""
+    """Warns of `absent` shards. A part of a set may be meant, so it is never an error."""
     if missing := await absent(stores, urls, files):
         log.warning(
             "%s, which %s lists, is not there (%d missing in all), so the run goes without. If "
@@ -30,7 +30,7 @@ async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[Fi
 
 
 async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> dict[str, str]:
-    """Each one's URL, and the list that names it. Only of folders that `urls` name whole."""
+    """Each missing shard's URL, and the list that names it, in folders that `urls` name whole."""
     present = {file.url for file in files}
     named = tuple(
         url.rstrip("/") + "/" for url in {redacted(u) for u in urls if u not in present} - present
@@ -60,7 +60,7 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
 
 
 def _names(list_name: str, content: bytes | bytearray) -> list[str]:
-    """A list that is unreadable is reported by whatever needs it."""
+    """The names in a list. One that is unreadable is reported by whatever needs it."""
     try:
         if list_name.endswith(manifest.NAME):
             return list(manifest.decode(content))

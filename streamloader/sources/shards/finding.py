@@ -26,7 +26,7 @@ _AT_ONCE = 32
 
 
 async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
-    """Shards whose URLs say that they are tars are not described yet."""
+    """The shards that `urls` name, in order. Those whose URLs say "tar" are not described yet."""
     named = []
     for url in urls:
         is_list = url.partition("?")[0].lower().endswith(_LIST_SUFFIXES) and not url.startswith(
@@ -78,7 +78,7 @@ async def stated_counts(
 
 
 async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
-    """From each folder's sizes.json, if those cover every shard."""
+    """The counts in each folder's sizes.json, if those cover every shard."""
     found = np.full(len(files), -1, np.int64)
 
     async def look(numbers: list[int]) -> bool:

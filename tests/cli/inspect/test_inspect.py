@@ -106,9 +106,9 @@ def test_damage_strays_and_a_stale_index_are_shown(tmp_path):
 def _assert_the_kernels_agree(files):
     buffer = np.frombuffer(b"".join(files.values()), np.uint8)
     sizes = np.array([len(file) for file in files.values()])
-    with contextlib.closing(HostStreamContext()) as lane:
+    with contextlib.closing(HostStreamContext()) as context:
         covered = JpegBatch(
-            lane,
+            context,
             buffer.ctypes.data + np.cumsum(sizes) - sizes,
             sizes,
             sizes,

@@ -56,7 +56,7 @@ def test_without_counts_there_is_no_length_and_ranks_need_batches_per_epoch(tmp_
             next(iter(labelled(data, rank=rank, world_size=2)))
 
 
-def test_ranks_share_a_shard_in_turn(tmp_path):
+def test_ranks_that_share_a_shard_take_every_nth_sample(tmp_path):
     data = sl.shards(write_shards(tmp_path, [12, 12]), index=False)
     firsts = [labels(epoch(data, rank=r, world_size=5, batches_per_epoch=1))[0] for r in range(5)]
     assert firsts == [

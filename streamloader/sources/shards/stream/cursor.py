@@ -11,19 +11,21 @@ from streamloader.runtime import arguments
 from streamloader.sources.source import Context
 
 from .interleave import StreamCheckpoint
-from .shard_stream import Place
+from .shard_stream import ShardCursor
 
 log = logging.getLogger("streamloader")
 
 
 @dataclass(frozen=True)
 class Position:
-    mark: StreamCheckpoint  # at or before the oldest sample that is still to be delivered
-    next_turn: int = 0
+    """How far one rank has delivered."""
+
+    checkpoint: StreamCheckpoint  # at or before the oldest sample still to be delivered
+    next_key: int = 0
 
     @property
     def cycle(self) -> int:
-        return self.mark.cycle
+        return self.checkpoint.cycle
 
 
 class StreamedCursor:
@@ -32,10 +34,15 @@ class StreamedCursor:
     portable = False
 
     def __init__(
-        self, shards: int, counts: Ints | None, context: Context, lanes: int, rows_per_shard: float
+        self,
+        shards: int,
+        counts: Ints | None,
+        context: Context,
+        at_once: int,
+        rows_per_shard: float,
     ) -> None:
         self._shards, self._counts, self._context = shards, counts, context
-        self._lanes, self._rows_per_shard = lanes, rows_per_shard
+        self._at_once, self._rows_per_shard = at_once, rows_per_shard
 
     def start(self, cycle: int) -> Position:
         return Position(StreamCheckpoint(cycle))
@@ -44,7 +51,7 @@ class StreamedCursor:
         return position
 
     def jump(self, epoch: int, rows: int) -> Position:
-        """An estimate, past all the shards that would be open, since only reading would tell."""
+        """Estimates where `epoch` begins, past all shards that would be open by then."""
         if not epoch:
             return self.start(0)
         log.warning(
@@ -53,36 +60,36 @@ class StreamedCursor:
             epoch,
         )
         mine = max(self._shards // self._context.ranks.world_size, 1)
-        lanes = min(self._lanes, mine)
-        groups = max(math.ceil(rows / max(self._rows_per_shard * lanes, 1)), epoch)
-        cycle, group = divmod(groups, -(-mine // lanes))
-        piece = group * lanes
+        at_once = min(self._at_once, mine)
+        groups = max(math.ceil(rows / max(self._rows_per_shard * at_once, 1)), epoch)
+        cycle, group = divmod(groups, -(-mine // at_once))
+        piece = group * at_once
         return Position(StreamCheckpoint(cycle, 0, piece))
 
     def dump(self, position: Position) -> dict[str, Any]:
-        mark = position.mark
+        checkpoint = position.checkpoint
         return {
-            "cycle": mark.cycle,
-            "places": mark.places,
-            "next_piece": mark.next_piece,
-            "lanes": [[piece, *place] for piece, place in mark.lanes],
-            "next_turn": position.next_turn,
+            "cycle": checkpoint.cycle,
+            "places": checkpoint.places,
+            "next_piece": checkpoint.next_piece,
+            "lanes": [[piece, *cursor] for piece, cursor in checkpoint.open_shards],
+            "next_turn": position.next_key,
         }
 
     def parse(self, saved: dict[str, Any]) -> Position:
-        cycle, places, next_piece, next_turn = (
+        cycle, places, next_piece, next_key = (
             arguments.integer(name, saved[name], 0)
             for name in ("cycle", "places", "next_piece", "next_turn")
         )
         last = len(self.pieces(cycle)) - 1
-        lanes = tuple(
+        open_shards = tuple(
             (
                 arguments.integer("piece", piece, 0, last),
-                Place(*(arguments.integer("place", n, 0) for n in place)),
+                ShardCursor(*(arguments.integer("place", n, 0) for n in cursor)),
             )
-            for piece, *place in saved["lanes"]
+            for piece, *cursor in saved["lanes"]
         )
-        return Position(StreamCheckpoint(cycle, places, next_piece, lanes), next_turn)
+        return Position(StreamCheckpoint(cycle, places, next_piece, open_shards), next_key)
 
     def pieces(self, cycle: int) -> Pieces:
         context = self._context

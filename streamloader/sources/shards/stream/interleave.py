@@ -1,4 +1,4 @@
-"""Reads a rank's shards several at a time, each taking its turn, and packs their samples."""
+"""Reads a rank's shards several at a time, a block from each, and packs their samples."""
 
 import asyncio
 import mmap
@@ -17,7 +17,7 @@ from streamloader.runtime.tasks import finish_despite_cancel
 from streamloader.samples.table import Buffer, Detail, Samples, Selector, lacking
 from streamloader.storage.files import File
 
-from .shard_stream import Place, ShardStream, Turn
+from .shard_stream import Block, ShardCursor, ShardStream
 
 _APART = (
     " If its other members lie elsewhere in the shard, as tar cf leaves them, index the shard or "
@@ -27,61 +27,69 @@ _APART = (
 
 @dataclass(frozen=True)
 class StreamCheckpoint:
-    """A point between two turns, from which a pass can be read on."""
+    """A point between two blocks, from which a pass can be read on."""
 
     cycle: int
     places: int = 0  # samples so far
     next_piece: int = 0
-    lanes: tuple[tuple[int, Place], ...] = ()  # each one's piece; the first has the next turn
+    open_shards: tuple[tuple[int, ShardCursor], ...] = ()  # by piece; the first is read next
 
 
 class Row(NamedTuple):
+    """A sample, and the number of its shard."""
+
     shard: int
     sample: Streamed
 
 
 class Interleave:
-    """`lanes` pieces are open at once. `early` more are begun before their time, to hide delays."""
+    """Gives a block from each open piece, round and round.
+
+    `at_once` pieces are open. `early` more are begun before their time, to hide delays.
+    """
 
     def __init__(
         self,
         pieces: Pieces,
-        mark: StreamCheckpoint,
-        lanes: int,
+        checkpoint: StreamCheckpoint,
+        at_once: int,
         early: int,
-        open_piece: Callable[[Piece, Place], ShardStream],
+        open_piece: Callable[[Piece, ShardCursor], ShardStream],
     ) -> None:
-        self._pieces, self._lanes, self._early, self._open = pieces, lanes, early, open_piece
-        self._cycle, self._places, self._next = mark.cycle, mark.places, mark.next_piece
-        self._active = deque((n, open_piece(pieces[n], place)) for n, place in mark.lanes)
+        self._pieces, self._at_once, self._early, self._open = pieces, at_once, early, open_piece
+        self._cycle, self._places = checkpoint.cycle, checkpoint.places
+        self._next = checkpoint.next_piece
+        self._active = deque(
+            (n, open_piece(pieces[n], cursor)) for n, cursor in checkpoint.open_shards
+        )
         self._begun: deque[ShardStream] = deque()
 
     @property
-    def mark(self) -> StreamCheckpoint:
-        lanes = tuple((number, stream.place) for number, stream in self._active)
-        return StreamCheckpoint(self._cycle, self._places, self._next, lanes)
+    def checkpoint(self) -> StreamCheckpoint:
+        open_shards = tuple((number, stream.cursor) for number, stream in self._active)
+        return StreamCheckpoint(self._cycle, self._places, self._next, open_shards)
 
-    async def turn(self) -> tuple[ShardStream, Turn] | None:
-        """None at the end of the pass."""
-        wanted = self._lanes + self._early - len(self._active)
+    async def next_block(self) -> tuple[ShardStream, Block] | None:
+        """The next block and its shard, or None at the end of the pass."""
+        wanted = self._at_once + self._early - len(self._active)
         for number in range(
             self._next + len(self._begun), min(self._next + wanted, len(self._pieces))
         ):
-            self._begun.append(self._open(self._pieces[number], Place()))
-        while self._begun and len(self._active) < self._lanes:
+            self._begun.append(self._open(self._pieces[number], ShardCursor()))
+        while self._begun and len(self._active) < self._at_once:
             self._active.append((self._next, self._begun.popleft()))
             self._next += 1
         if not self._active:
             return None
         stream = self._active[0][1]
-        turn = await stream.turn()
-        self._places += len(turn.samples)
-        if turn.place is None:
+        block = await stream.next_block()
+        self._places += len(block.samples)
+        if block.cursor is None:
             await stream.close()
             self._active.popleft()
         else:
             self._active.rotate(-1)
-        return stream, turn
+        return stream, block
 
     async def close(self) -> None:
         streams = [stream for _, stream in self._active] + list(self._begun)

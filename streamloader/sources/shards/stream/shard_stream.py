@@ -1,4 +1,4 @@
-"""Reads one shard from front to back, a turn at a time, and can take up at any turn."""
+"""Reads one shard from front to back, a block at a time, and can take up at any block."""
 
 import asyncio
 import contextlib
@@ -27,49 +27,54 @@ log = logging.getLogger("streamloader")
 RETURNED = "In %s, key %s. Such keys are read as two samples: if one replaces the other, pack anew."
 
 
-class Place(NamedTuple):
-    """How far a shard has been read, at the end of a turn."""
+class ShardCursor(NamedTuple):
+    """How far a shard has been read, at the end of a block."""
 
     start: int = 0  # of the first sample that has not been given out
     row: int = 0  # that sample's number
     check: int = 0  # CRC-32 of its key
-    turns: int = 0
+    blocks: int = 0  # read so far
     compressed: int = 0  # if so, the way back to `start` is from the file's first byte
     archive: int = 0  # where the tar that holds `start` begins, of several laid end to end
 
 
 @dataclass
-class Turn:
+class Block:
+    """The samples that end in one block of a shard, and the damage met there."""
+
     samples: list[Streamed] = field(default_factory=list)
-    place: Place | None = None  # None once the piece has ended
+    cursor: ShardCursor | None = None  # None once the piece has ended
     damage: list[Exception] = field(default_factory=list)
-    remains: ShardDamage | None = None  # once the piece has ended
+    outcome: ShardDamage | None = None  # once the piece has ended
 
 
 class ShardStream:
-    """Starts at once, and stays one turn ahead, with up to `depth` reads under way."""
+    """Reads a piece of a shard from `cursor` on.
+
+    It starts at once, and stays one block ahead, with up to `depth` reads under way.
+    """
 
     def __init__(
         self,
         file: File,
         piece: Piece,
-        place: Place,
+        cursor: ShardCursor,
         wants: Callable[[str], bool],
         skip: bool,
         depth: int,
     ) -> None:
-        self.file, self.piece, self.place = file, piece, place
+        self.file, self.piece, self.cursor = file, piece, cursor
         self._skip = skip
-        self._tar = TarStream(place.start, place.row, piece.takes, wants, place.archive)
-        # The place may be from a command that unpacked this file.
-        packed = bool(place.compressed) or file.url.lower().endswith(compression.SUFFIXES)
+        self._tar = TarStream(cursor.start, cursor.row, piece.takes, wants, cursor.archive)
+        # The cursor may be from a command that unpacked this file.
+        packed = bool(cursor.compressed) or file.url.lower().endswith(compression.SUFFIXES)
         self._bytes = ShardBytes(file, depth, packed)
         self._links: HardLinks | None = None
-        self._turns = place.turns
-        self._expected = place.check if place.turns else None
+        self._blocks = cursor.blocks
+        self._expected = cursor.check if cursor.blocks else None
         self._told_apart = False
-        self._blocks = self._bytes.blocks(place.start)
-        self._next = asyncio.create_task(self._turn())
+        self._parts = self._bytes.parts(cursor.start)
+        self._next = asyncio.create_task(self._read_block())
 
     @property
     def compressed(self) -> bool:
@@ -87,37 +92,37 @@ class ShardStream:
     def returned(self) -> str:
         return self._tar.returned
 
-    async def turn(self) -> Turn:
-        turn = await self._next
-        if turn.place is not None:
-            self.place = turn.place
-            self._next = asyncio.create_task(self._turn())
-        return turn
+    async def next_block(self) -> Block:
+        block = await self._next
+        if block.cursor is not None:
+            self.cursor = block.cursor
+            self._next = asyncio.create_task(self._read_block())
+        return block
 
     async def close(self) -> None:
         async def stop() -> None:
             await cancel([self._next])
-            await self._blocks.aclose()
+            await self._parts.aclose()
 
         await finish_despite_cancel(stop())
 
-    async def _turn(self) -> Turn:
-        turn, stream, piece = Turn(), self._tar, self.piece
-        self._turns += 1
+    async def _read_block(self) -> Block:
+        block, stream, piece = Block(), self._tar, self.piece
+        self._blocks += 1
         ended, problem = False, ""
         try:
-            while not ended and stream.position < self._turns * shard_bytes.TURN_BYTES:
-                block = await anext(self._blocks, b"")
+            while not ended and stream.position < self._blocks * shard_bytes.BLOCK_BYTES:
+                part = await anext(self._parts, b"")
                 self._check_resumed()
-                ended = not block
+                ended = not part
                 await on_thread(
-                    turn.samples.extend, stream.feed(block) if block else stream.finish()
+                    block.samples.extend, stream.feed(part) if part else stream.finish()
                 )
         except (tar.TarError, CompressionError) as error:
             ended, problem = True, str(error)
-        for number, sample in enumerate(turn.samples):
+        for number, sample in enumerate(block.samples):
             if sample.links:
-                turn.samples[number] = await self._linked(sample)
+                block.samples[number] = await self._linked(sample)
         damage = problem
         if piece.stop is not None and stream.row >= piece.stop:
             ended, problem, damage = True, "", ""
@@ -126,7 +131,7 @@ class ShardStream:
                 f"holds {stream.row:,} samples, and its count is {piece.count:,}. Correct that"
             )
         if not self._skip:
-            problems = [sample.fault for sample in turn.samples] + [
+            problems = [sample.fault for sample in block.samples] + [
                 stream.apart,
                 stream.oversized(),
                 problem,
@@ -135,27 +140,27 @@ class ShardStream:
                 raise not_skipped(self.file.url, first)
         if stream.apart and not self._told_apart:
             self._told_apart = True
-            turn.damage.append(Damage(f"{self.file.url} {stream.apart}."))
+            block.damage.append(Damage(f"{self.file.url} {stream.apart}."))
         if problem:
-            # Stand-ins take the place of what a count promised, so that ranks stay level.
+            # Stand-ins replace what a count promised, so that ranks stay level.
             lost = [row for row in range(stream.row, piece.count or 0) if piece.takes(row)]
-            turn.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem, {}) for row in lost]
-            turn.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
+            block.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem, {}) for row in lost]
+            block.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
         if ended:
-            turn.remains = self._remains(damage)
+            block.outcome = self._outcome(damage)
         else:
             start, key = stream.pending
-            turn.place = Place(
+            block.cursor = ShardCursor(
                 start,
                 stream.row,
                 zlib.crc32(key),
-                self._turns,
+                self._blocks,
                 int(self.compressed),
                 stream.archive,
             )
-        return turn
+        return block
 
-    def _remains(self, damage: str) -> ShardDamage:
+    def _outcome(self, damage: str) -> ShardDamage:
         stream, count = self._tar, self.piece.count
         size = stream.position if self.compressed else max(stream.position, self.file.size)
         if damage:
@@ -165,22 +170,23 @@ class ShardStream:
         )
 
     def _check_resumed(self) -> None:
+        """Raises unless the sample at a resumed cursor is the one that was there before."""
         if (
             self._expected is not None
-            and self._tar.position == (self._turns - 1) * shard_bytes.TURN_BYTES
+            and self._tar.position == (self._blocks - 1) * shard_bytes.BLOCK_BYTES
         ):
             if (
                 zlib.crc32(self._tar.pending[1]) != self._expected
-                or self._tar.row != self.place.row
+                or self._tar.row != self.cursor.row
             ):
                 raise DataError(
                     f"{self.file.url} is not the shard that the loaded state was saved from: it "
-                    f"has another sample at byte {self.place.start:,}."
+                    f"has another sample at byte {self.cursor.start:,}."
                 )
             self._expected = None
 
     async def _linked(self, sample: Streamed) -> Streamed:
-        """What a hard link stands for has gone by, so the shard is read twice more to get it."""
+        """Fills in hard links. Their targets have gone by, so the shard is read twice more."""
         if self._links is None:
             log.warning(
                 "%s has hard links, so streaming reads it three times. Index it, or pack it again "
@@ -189,11 +195,11 @@ class ShardStream:
             )
             links = HardLinks()
             for step in (links.find, links.collect):
-                # Damage further on is met, and reported, by the turns themselves.
+                # Damage further on is met, and reported, when its block is read.
                 with contextlib.suppress(tar.TarError, CompressionError):
-                    async with contextlib.aclosing(self._bytes.blocks(0)) as blocks:
-                        while not links.complete and (block := await anext(blocks, b"")):
-                            await on_thread(step, block)
+                    async with contextlib.aclosing(self._bytes.parts(0)) as parts:
+                        while not links.complete and (part := await anext(parts, b"")):
+                            await on_thread(step, part)
             self._links = links
         contents, size = dict(sample.contents), sample.size
         for extension, link in sample.links.items():

@@ -26,13 +26,13 @@ from streamloader.storage.files import File
 
 from .cursor import Position, StreamedCursor
 from .interleave import Interleave, Row, StreamCheckpoint, packed
-from .shard_bytes import TURN_BYTES
-from .shard_stream import RETURNED, Place, ShardStream
+from .shard_bytes import BLOCK_BYTES
+from .shard_stream import RETURNED, ShardCursor, ShardStream
 
 log = logging.getLogger("streamloader")
 
 # How many shards a shuffle reads at once. The order rests on these.
-LANES, SEQUENTIAL_LANES = 64, 8
+OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS = 64, 8
 
 _READS_AHEAD = 32  # between them
 _BEGUN_EARLY = 2
@@ -57,6 +57,7 @@ class _Probe:
 async def open_streamed(
     files: Sequence[File], counts: Ints | None, context: Context, how: str
 ) -> "StreamedSource":
+    """The source that streams described shards. `how` says why they are not indexed."""
     if counts is not None and not counts.any():
         raise DataError(f"The counts of {files[0].url} and the other shards are all 0.")
     probe = await _first_samples(files, 0, 1, context.skips_damage)
@@ -76,12 +77,13 @@ class StreamedSource:
         length = None if counts is None else int(counts.sum())
         self._selectors = context.projection.selectors
         self._wanted = {name for selector in self._selectors or () for name in selector}
-        self._lanes = 1 if not context.shuffle else SEQUENTIAL_LANES if probe.sequential else LANES
-        sizes, at_once = [max(file.size, 0) for file in files], {_AT_ONCE: self._lanes}
-        self._identity = _identity(sizes, counts, probe) | at_once
-        self._unsized_identity = _identity([0] * len(files), counts, probe) | at_once
+        most = OPEN_SEQUENTIAL_SHARDS if probe.sequential else OPEN_SHARDS
+        self._at_once = most if context.shuffle else 1
+        sizes, shuffled = [max(file.size, 0) for file in files], {_AT_ONCE: self._at_once}
+        self._identity = _identity(sizes, counts, probe) | shuffled
+        self._unsized_identity = _identity([0] * len(files), counts, probe) | shuffled
         self._warned = self._told_returned = False
-        self._remains: dict[int, ShardDamage] = {}  # by shard
+        self._outcomes: dict[int, ShardDamage] = {}  # by shard
 
         sample_size = probe.size / len(probe.rows)
         mine = float("inf")  # bytes in this rank's pass
@@ -90,10 +92,10 @@ class StreamedSource:
         elif min(file.size for file in files) >= 0:
             mine = sum(sizes) * (_USUAL_COMPRESSION if probe.sequential else 1) / world_size
         rows_per_shard = min(mine * world_size / len(files), 2**30) / sample_size
-        self.cursor = StreamedCursor(len(files), counts, context, self._lanes, rows_per_shard)
-        lanes = min(self._lanes, -(-len(files) // world_size))
-        reads = _READS_AHEAD if context.memory is None else context.memory // (8 * TURN_BYTES)
-        self._depth = max(min(reads, _READS_AHEAD) // (lanes + _BEGUN_EARLY), 1)
+        self.cursor = StreamedCursor(len(files), counts, context, self._at_once, rows_per_shard)
+        open_shards = min(self._at_once, -(-len(files) // world_size))
+        reads = _READS_AHEAD if context.memory is None else context.memory // (8 * BLOCK_BYTES)
+        self._depth = max(min(reads, _READS_AHEAD) // (open_shards + _BEGUN_EARLY), 1)
         self.description = Description(
             mode=STREAMED,
             how=how,
@@ -103,7 +105,9 @@ class StreamedSource:
                 sample_size,
                 whole=mine,
                 window=context.window(len(probe.rows), probe.size),
-                fixed=int(min((lanes + _BEGUN_EARLY) * (self._depth + 1) * TURN_BYTES, mine)),
+                fixed=int(
+                    min((open_shards + _BEGUN_EARLY) * (self._depth + 1) * BLOCK_BYTES, mine)
+                ),
             ),
             files=files,
             extensions=sorted({name for row in probe.rows for name in row.sample.extensions}),
@@ -112,22 +116,22 @@ class StreamedSource:
         )
 
     def identity_beside(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Commands give no sizes, so a state from them is held against all that it does know."""
+        """Its identity, less the sizes if `saved` is from commands, which give none."""
         if saved["bytes"] and not self._identity["bytes"]:
             raise Incomparable(
                 "was read from files, whose sizes are part of the state, and a command gives no "
                 "size to check. Resume from the files, or a copy of them"
             )
         identity = self._identity if saved["bytes"] else self._unsized_identity
-        lanes = {saved[_AT_ONCE], self._lanes}
-        if lanes != {LANES, SEQUENTIAL_LANES} or saved["content"] != identity["content"]:
+        both = {saved[_AT_ONCE], self._at_once}
+        if both != {OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS} or saved["content"] != identity["content"]:
             return identity
-        if len(self._files) > SEQUENTIAL_LANES:
+        if len(self._files) > OPEN_SEQUENTIAL_SHARDS:
             raise Incomparable(
                 f"was shuffled from {saved[_AT_ONCE]} shards at once, and now is from "
-                f"{self._lanes}, which is another order: {SEQUENTIAL_LANES} are for commands and "
-                "compressed shards. Read the shards as before (a local one with pipe:cat), or "
-                "begin an epoch with set_epoch"
+                f"{self._at_once}, which is another order: {OPEN_SEQUENTIAL_SHARDS} are for "
+                "commands and compressed shards. Read the shards as before (a local one with "
+                "pipe:cat), or begin an epoch with set_epoch"
             )
         return identity | {_AT_ONCE: saved[_AT_ONCE]}
 
@@ -151,49 +155,49 @@ class StreamedSource:
     async def close(self) -> None:
         pass
 
-    def _open_piece(self, piece: Piece, place: Place) -> ShardStream:
+    def _open_piece(self, piece: Piece, cursor: ShardCursor) -> ShardStream:
         wants = self._wanted.__contains__ if self._selectors else _anything
         skip = self._context.skips_damage
-        return ShardStream(self._files[piece.shard], piece, place, wants, skip, self._depth)
+        return ShardStream(self._files[piece.shard], piece, cursor, wants, skip, self._depth)
 
     async def _produce(
         self, at: Position, ahead: ReadAhead, buffers: FetchBuffers, skips: list[Exception]
     ) -> None:
-        context, mark = self._context, at.mark
+        context, checkpoint = self._context, at.checkpoint
         delay = Delay(
             key(context.seed, at.cycle, "delay", context.ranks.rank), self.description.window
         )
-        await ahead.begin(delay, at.next_turn, mark)
-        seed, size, arrived = key(context.seed, at.cycle, "augment"), 0, mark.places
+        await ahead.begin(delay, at.next_key, checkpoint)
+        seed, size, arrived = key(context.seed, at.cycle, "augment"), 0, checkpoint.places
         rows: list[Row] = []
         # The rest of a pass may be all damage where the whole is not.
-        is_whole_pass = mark == StreamCheckpoint(at.cycle)
+        is_whole_pass = checkpoint == StreamCheckpoint(at.cycle)
 
-        async def chunk(rows: list[Row], arrived: int, mark: StreamCheckpoint) -> Chunk:
+        async def chunk(rows: list[Row], arrived: int, checkpoint: StreamCheckpoint) -> Chunk:
             places = np.arange(arrived - len(rows), arrived)
-            return Chunk(places, await self._pack(rows, seed, buffers), arrived, mark)
+            return Chunk(places, await self._pack(rows, seed, buffers), arrived, checkpoint)
 
         async def flush() -> None:
             nonlocal rows, size
             if rows:
-                await ahead.put(capacity(size), functools.partial(chunk, rows, arrived, mark))
+                await ahead.put(capacity(size), functools.partial(chunk, rows, arrived, checkpoint))
             rows, size = [], 0
 
-        lanes = Interleave(
-            self.cursor.pieces(at.cycle), mark, self._lanes, _BEGUN_EARLY, self._open_piece
+        interleave = Interleave(
+            self.cursor.pieces(at.cycle), checkpoint, self._at_once, _BEGUN_EARLY, self._open_piece
         )
         try:
-            while taken := await lanes.turn():
-                stream, turn = taken
-                skips += turn.damage
-                for sample in turn.samples:
+            while taken := await interleave.next_block():
+                stream, block = taken
+                skips += block.damage
+                for sample in block.samples:
                     if size + sample.size > buffers.buffer_size or len(rows) == _MAX_CHUNK_ROWS:
                         await flush()
                     rows.append(Row(stream.piece.shard, sample))
                     size, arrived = size + sample.size, arrived + 1
-                mark = lanes.mark
-                if turn.remains and is_whole_pass:
-                    self._remains[stream.piece.shard] = turn.remains
+                checkpoint = interleave.checkpoint
+                if block.outcome and is_whole_pass:
+                    self._outcomes[stream.piece.shard] = block.outcome
                 if stream.returned and not self._told_returned:
                     self._told_returned = True
                     log.warning(RETURNED, stream.file.url, stream.returned)
@@ -205,12 +209,12 @@ class StreamedSource:
                         stream.ignored,
                     )
             await flush()
-            require_enough(self._remains.values(), len(self._files))
+            require_enough(self._outcomes.values(), len(self._files))
         except Exception:
             await flush()
             raise
         finally:
-            await lanes.close()
+            await interleave.close()
 
     async def _pack(self, rows: list[Row], seed: int, buffers: FetchBuffers) -> Samples:
         buffer = buffers.pool.lease(sum(row.sample.size for row in rows))
@@ -232,13 +236,13 @@ class _Stream(ReadAheadStream):
         return await self._take(count, Position)
 
     async def filler(self) -> Samples:
-        """The data's first: a resumed rank could not find its own last without reading it all."""
+        """The data's first sample: a resumed rank would have to read all to find its own last."""
         samples = await self._source.spares(0, 1, self._buffers)
         assert samples is not None
         return samples
 
     async def finish(self) -> None:
-        """A shard that holds more than its count says shows it only at its end."""
+        """Reads to the end, where a shard shows that it holds more than its count says."""
         while (await self.take(_MAX_CHUNK_ROWS)).parts:
             pass
 
@@ -252,15 +256,15 @@ async def _first_samples(
 ) -> _Probe | None:
     """At least `count` good samples, if there are so many, of the first shard that has any."""
     for shard in itertools.chain(range(start, len(files)), range(start)):
-        stream = ShardStream(files[shard], Piece(shard), Place(), _anything, skip, 1)
+        stream = ShardStream(files[shard], Piece(shard), ShardCursor(), _anything, skip, 1)
         rows: list[Row] = []
         try:
             while True:
-                turn = await stream.turn()
-                rows += [Row(shard, sample) for sample in turn.samples if not sample.fault]
-                if turn.place is None or len(rows) >= count:
+                block = await stream.next_block()
+                rows += [Row(shard, sample) for sample in block.samples if not sample.fault]
+                if block.cursor is None or len(rows) >= count:
                     break
-            size = stream.position if turn.place is None else turn.place.start
+            size = stream.position if block.cursor is None else block.cursor.start
         finally:
             await stream.close()
         if rows:
