@@ -163,7 +163,7 @@ class _Fetcher:
         But where files are read, planning must not queue behind the reads for a thread.
         """
         if self._need.remote or self._need.mapped:
-            return await on_thread(function, *arguments)
+            return await on_thread(function, *arguments, abandon=True)
         return function(*arguments)
 
     async def _read(self, reads: Reads, buffers: FetchBuffers) -> Samples:

@@ -97,7 +97,7 @@ class Caller:
         return start
 
     async def close(self) -> None:
-        await on_thread(self._workers.close)
+        await on_thread(self._workers.close, abandon=True)
 
 
 async def _ready(chunk: Chunk) -> Chunk:

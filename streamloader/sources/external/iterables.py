@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from streamloader.runtime.tasks import finish_despite_cancel
+from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.runtime.workers.calls import Raised, attempt, contained
 
 from .calls import Results
@@ -87,6 +87,9 @@ class Reader:
         self.seen += 1
 
     async def _on_thread(self, function: Callable[[], None]) -> None:
-        future = self._thread.submit(attempt, lambda _: function(), (None, {}))
-        if isinstance(result := await asyncio.wrap_future(future), Raised):
+        """Runs the user's code, which may never return, and keeps any error that it raises."""
+        result = await on_thread(
+            attempt, lambda _: function(), (None, {}), threads=self._thread, abandon=True
+        )
+        if isinstance(result, Raised):
             self.error = result.error

@@ -62,14 +62,15 @@ def builder(idx: File, unasked: bool) -> Builder:
     """What builds a shard's index from `idx`, which the user named unless it is `unasked`."""
 
     async def from_dali(shard: File) -> bytes:
-        listed = await on_thread(dali.parse, await read_all(idx), _stem(shard))
+        listed = await on_thread(dali.parse, await read_all(idx), _stem(shard), abandon=True)
         last_header = await _check(shard, listed, _stem(shard))
         hashed = await edges(shard, last_header)
-        samples, faults, returned = await on_thread(joined, listed)
+        samples, faults, returned = await on_thread(joined, listed, abandon=True)
         return await on_thread(
             lambda: index.encode(
                 samples, shard.size, last_header, hashed, faults, returned=returned
-            )
+            ),
+            abandon=True,
         )
 
     return or_scan(idx, unasked, from_dali, index.BadIndex, scan)

@@ -86,7 +86,7 @@ async def _build(
 async def _open(path: Path, count: int) -> ShardIndex:
     """Opens one of `count` cached indexes, which share the memory for keeping them whole."""
     file = LocalFile(str(path))
-    await on_thread(file.describe)
+    await on_thread(file.describe, abandon=True)
     return await ShardIndex.open(file, _KEPT_BYTES // count)
 
 

@@ -120,8 +120,8 @@ async def scan(shard: File, advance: Callable[[int], None]) -> bytes:
     while not state.done:
         before = state.position
         if opened := shard.blocking_reader():
-            await on_thread(state.read_some, opened)
+            await on_thread(state.read_some, opened, abandon=True)
         else:
-            await on_thread(state.feed, bytes(await read(shard, *state.wanted())))
+            await on_thread(state.feed, bytes(await read(shard, *state.wanted())), abandon=True)
         advance(state.position - before)
-    return await on_thread(state.encode, await edges(shard, state.last_header))
+    return await on_thread(state.encode, await edges(shard, state.last_header), abandon=True)

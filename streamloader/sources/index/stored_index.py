@@ -25,7 +25,7 @@ _CURE = "Run streamloader index again, or pass index=False."
 
 async def read_manifest(file: File) -> dict[str, Entry]:
     try:
-        return await on_thread(manifest.decode, await read_all(file))
+        return await on_thread(manifest.decode, await read_all(file), abandon=True)
     except BadIndex as error:
         raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
 

@@ -61,16 +61,18 @@ async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
     while not scanner.done:
         before = scanner.position
         if opened := file.blocking_reader():
-            await on_thread(read_some, opened)
+            await on_thread(read_some, opened, abandon=True)
         else:
-            await on_thread(scanner.scan, bytes(await read(file, before, _REMOTE_BYTES)))
+            await on_thread(
+                scanner.scan, bytes(await read(file, before, _REMOTE_BYTES)), abandon=True
+            )
         advance(scanner.position - before)
     return await _encoded(file, scanner.spans, [scanner.damage] if scanner.damage else [])
 
 
 def _from_dali(idx: File, unasked: bool) -> Builder:
     async def records_from_dali(file: File) -> bytes:
-        spans = await on_thread(tfrecord.parse_index, await read_all(idx), file.size)
+        spans = await on_thread(tfrecord.parse_index, await read_all(idx), file.size, abandon=True)
         for offset, size in spans[:1] + spans[-1:]:
             head = await read(file, offset, tfrecord.HEAD_BYTES)
             if tfrecord.record_size(bytes(head)) != size:
@@ -88,4 +90,4 @@ async def _encoded(file: File, spans: list[tfrecord.Span], faults: list[str]) ->
         samples = [Sample(b"%d" % n, span[0], {MEMBER: span}) for n, span in enumerate(spans)]
         return index.encode(samples, file.size, last, hashed, faults)
 
-    return await on_thread(encode)
+    return await on_thread(encode, abandon=True)

@@ -41,8 +41,9 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
     async def look(numbers: list[int], list_name: str) -> dict[str, str]:
         shard = files[numbers[0]]
         folder = shard.url.rpartition("/")[0]
-        file = await sidecars.sidecar(stores, shard, list_name)
-        listed = await on_thread(_names, list_name, await read_all(file)) if file else []
+        if (file := await sidecars.sidecar(stores, shard, list_name)) is None:
+            return {}
+        listed = await on_thread(_names, list_name, await read_all(file), abandon=True)
         return {
             f"{folder}/{base}": list_name
             for name in (name.partition("?")[0] for name in listed)
