@@ -30,9 +30,9 @@ async def read_manifest(file: File) -> dict[str, Entry]:
         raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
 
 
-def manifest_url(location: str) -> str:
-    """The manifest's URL, given an index's folder or the manifest itself."""
-    return location if location.endswith(".json") else f"{location.rstrip('/')}/{manifest.NAME}"
+def manifest_url(folder: str) -> str:
+    """The URL of the manifest in an index's folder."""
+    return f"{folder.rstrip('/')}/{manifest.NAME}"
 
 
 class StoredIndex:
