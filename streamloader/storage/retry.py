@@ -27,7 +27,7 @@ _FIRST_CONTACT_SECONDS = 3.0
 _jitter = random.SystemRandom()
 
 
-class Setback(Exception):
+class RetryableError(Exception):
     """A failure that may pass. Its text holds no URL, since a signed one is a secret."""
 
     def __init__(self, cause: str, *, busy: bool = False, retry_after: float = 0.0) -> None:
@@ -50,28 +50,28 @@ class Server:
         self.retries = retries
         self.answered = False
         self.counters = counters
-        self._quiet_until = 0.0
+        self._back_off_until = 0.0
         self._warned_at = -_WARN_EVERY
 
     @property
-    def hushed(self) -> bool:
-        return time.monotonic() < self._quiet_until
+    def is_backing_off(self) -> bool:
+        return time.monotonic() < self._back_off_until
 
-    async def turn(self) -> None:
+    async def ready(self) -> None:
         """Waits while the server has asked for quiet."""
-        while (wait := self._quiet_until - time.monotonic()) > 0:
+        while (wait := self._back_off_until - time.monotonic()) > 0:
             await asyncio.sleep(wait + _jitter.uniform(0, wait / 4))
 
-    def hush(self, seconds: float) -> None:
-        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+    def back_off(self, seconds: float) -> None:
+        self._back_off_until = max(self._back_off_until, time.monotonic() + seconds)
 
-    def warn(self, url: str, setback: Setback, waited: float) -> None:
+    def warn(self, url: str, failure: RetryableError, waited: float) -> None:
         if waited >= WARN_AFTER and time.monotonic() - self._warned_at >= _WARN_EVERY:
             self._warned_at = time.monotonic()
-            log.warning("%s: %s. Still trying after %.0f s.", url, setback, waited)
+            log.warning("%s: %s. Still trying after %.0f s.", url, failure, waited)
 
 
-class Attempts:
+class Retries:
     """One request's run of failures."""
 
     def __init__(self, server: Server, url: str) -> None:
@@ -82,17 +82,17 @@ class Attempts:
         self.failures = 0
         self._since = time.monotonic()
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Calls `attempt` until it raises no `Setback`."""
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Calls `attempt` until it raises no `RetryableError`."""
         while True:
             try:
                 return await attempt()
-            except Setback as error:
-                setback = error
+            except RetryableError as error:
+                failure = error
             # Out here, so that an error does not chain a library's, which may quote a secret.
-            await self._failed(setback)
+            await self._failed(failure)
 
-    async def _failed(self, setback: Setback) -> None:
+    async def _failed(self, failure: RetryableError) -> None:
         """Waits until the next try is due, or raises if there is to be none."""
         server = self.server
         self.failures += 1
@@ -102,18 +102,18 @@ class Attempts:
             or waited > _FIRST_CONTACT_SECONDS
         ):
             raise StorageError(
-                f"{self._url}: {server.name} cannot be reached ({setback}). Check the address "
+                f"{self._url}: {server.name} cannot be reached ({failure}). Check the address "
                 "(for S3, endpoint_url or AWS_ENDPOINT_URL), the network and any proxy."
             )
         if self.failures > server.retries:
             raise StorageError(
-                f"{self._url}: {setback}, and {self.failures} tries in {waited:.0f} s all failed. "
+                f"{self._url}: {failure}, and {self.failures} tries in {waited:.0f} s all failed. "
                 "Check the server, or wait longer with Storage(retries=...)."
             )
-        server.warn(self._url, setback, waited)
+        server.warn(self._url, failure, waited)
         server.counters.retries += 1
-        asked = min(setback.retry_after, LONGEST_RETRY_AFTER)
+        asked = min(failure.retry_after, LONGEST_RETRY_AFTER)
         delay = max(_jitter.uniform(*delays(self.failures)), asked)
-        if setback.busy:
-            server.hush(delay)
+        if failure.busy:
+            server.back_off(delay)
         await asyncio.sleep(delay)

@@ -23,7 +23,7 @@ from .settings import Storage
 from .urls import WEB, Glob, is_literal, redacted, scheme
 
 if TYPE_CHECKING:
-    from .http.client import Transport
+    from .http.client import HttpClient
 
 _READS_PER_JOB = 256  # a job that has begun is waited for, even by `close`
 
@@ -43,7 +43,7 @@ class Stores:
         self._local = LocalStore(settings.mmap)
         self._stores: dict[str, Store] = {"": self._local}
         self._starting = asyncio.Lock()
-        self._transport: Transport | None = None
+        self._client: HttpClient | None = None
         self._cache = Cache(settings, self.counters) if settings.cache_dir else None
 
     async def __aenter__(self) -> Self:
@@ -65,8 +65,8 @@ class Stores:
                 named[url] = (self._stores.get(kind) or await self.store(url)).file(url)
             else:
                 unsure.append(url)
-        answers = await map_limited(lambda url: self._search(url, suffixes), unsure, at_once=16)
-        found = dict(zip(unsure, answers, strict=True))
+        results = await map_limited(lambda url: self._search(url, suffixes), unsure, at_once=16)
+        found = dict(zip(unsure, results, strict=True))
         return [file for url in urls for file in found.get(url) or (named[url],)]
 
     async def describe(self, files: Sequence[File]) -> None:
@@ -102,8 +102,8 @@ class Stores:
 
     async def room_for(self, file: File) -> None:
         """Waits, first come first served, until the connections will soon need more to `read`."""
-        if (transport := self._transport) and isinstance(file, RemoteFile) and not file.cached:
-            await transport.backlog.below(lambda: transport.backlog_limit)
+        if (client := self._client) and isinstance(file, RemoteFile) and not file.cached:
+            await client.backlog.below(lambda: client.backlog_limit)
 
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
@@ -163,16 +163,16 @@ class Stores:
 
     async def close(self) -> None:
         async with contextlib.AsyncExitStack() as closing:
-            for part in (self._cache, self._transport, *self._stores.values()):
+            for part in (self._cache, self._client, *self._stores.values()):
                 if part:
                     closing.push_async_callback(part.close)
-            if self._transport:  # first of all, since they use the stores' own threads
-                closing.push_async_callback(self._transport.errands.close)
+            if self._client:  # first of all, since they use the stores' own threads
+                closing.push_async_callback(self._client.scheduler.close)
 
     def _fetches(self, reads: list[Read], at_once: int) -> list[Awaitable[object]]:
         """Those over HTTP go as one group, which costs far less than a task for each."""
         jobs: list[Awaitable[object]] = []
-        if self._transport is not None:
+        if self._client is not None:
             from .http import range_group
             from .http.http_file import HttpFile
 
@@ -182,7 +182,7 @@ class Stores:
                     file.check_range(offset, len(destination))
                     ranges += file.ranges(offset, destination)
             reads = [read for read in reads if not isinstance(read.file, HttpFile)]
-            jobs += [range_group.fetch(self._transport, ranges)] if ranges else ()
+            jobs += [range_group.fetch(self._client, ranges)] if ranges else ()
         if reads:
             jobs.append(
                 map_limited(lambda r: r.file.read_into(r.offset, r.destination), reads, at_once)
@@ -229,17 +229,17 @@ class Stores:
 
             return FsspecStore(url, self.settings, self.counters)
 
-        from .http.client import Transport
+        from .http.client import HttpClient
         from .remote.hub import HubStore
         from .remote.web import WebStore
 
-        self._transport = self._transport or Transport(self.settings, self.counters)
+        self._client = self._client or HttpClient(self.settings, self.counters)
         if kind != "s3":
-            return (HubStore if kind == "hf" else WebStore)(self._transport)
+            return (HubStore if kind == "hf" else WebStore)(self._client)
 
         from .remote.s3.store import S3Store
 
-        store = S3Store(self._transport)
+        store = S3Store(self._client)
         try:
             await store.start(url)
         except BaseException:

@@ -44,9 +44,9 @@ def proxy(request, bucket, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch):
+def no_hedging(monkeypatch):
     """On a busy machine, second requests for stragglers would upset counts of requests."""
-    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 1000)
+    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 1000)
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 class Backlog:
     def __init__(self) -> None:
         self._count = 0
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._shrunk = asyncio.Event()
 
     async def below(self, limit: Callable[[], int]) -> None:
         """The next in line is looked at only once the caller has had time to add its ranges."""
-        async with self._line:
+        async with self._queue:
             while self._count >= limit():
                 self._shrunk.clear()
                 await self._shrunk.wait()

@@ -1,4 +1,4 @@
-"""Sends requests, and turns whatever goes wrong into a setback or an error."""
+"""Sends requests, and turns whatever goes wrong into a retryable error or an error."""
 
 import contextlib
 import functools
@@ -14,14 +14,14 @@ from yarl import URL
 
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError
-from streamloader.storage.retry import Attempts, Server, Setback
+from streamloader.storage.retry import Retries, RetryableError, Server
 from streamloader.storage.settings import Storage
 
-from .backends.sockets import Wires
+from .backends.sockets import SocketPool
 from .backlog import Backlog
-from .concurrency import Flow
-from .responses import Answer
-from .scheduler import Errands, Lead
+from .concurrency import ConcurrencyLimiter
+from .responses import Response
+from .scheduler import BackendTarget, RangeScheduler
 
 if TYPE_CHECKING:
     from .http_file import HttpFile
@@ -71,34 +71,36 @@ class Route(Protocol):
 
     async def request(self) -> Request: ...
 
-    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+    async def repair(self, request: Request, refusal: Response) -> Request | None:
         """What to ask instead, with anything renewed that may have caused the refusal."""
 
     def start_over(self) -> None:
-        """Forgets what earlier answers have taught, after a run of failures."""
+        """Forgets what earlier responses have taught, after a run of failures."""
 
-    def error(self, refusal: Answer) -> StorageError: ...
+    def error(self, refusal: Response) -> StorageError: ...
 
 
-class Transport:
+class HttpClient:
     """One pool of connections. It belongs to the event loop that made it."""
 
     def __init__(self, settings: Storage, counters: Counters) -> None:
         self.settings, self.counters = settings, counters
-        self.flow = Flow(settings.connections, counters)
+        self.limiter = ConcurrencyLimiter(settings.connections, counters)
         self._servers: dict[str, Server] = {}
         self._proxy = functools.cache(proxy_for)
         self._tls = functools.cache(_tls)
-        self.backlog, self.errands = Backlog(), Errands(self.flow, counters)
+        self.backlog, self.scheduler = Backlog(), RangeScheduler(self.limiter, counters)
         connect_timeout = min(settings.timeout, CONNECT_SECONDS)
-        self._wires = Wires(self.flow.most, settings.timeout, connect_timeout, setback_of)
+        self._sockets = SocketPool(
+            self.limiter.most, settings.timeout, connect_timeout, as_retryable
+        )
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout, sock_read=settings.timeout),
             auto_decompress=False,
             headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
-            # Small, so that aiohttp stops early and leaves a range's bytes to `landing`.
+            # Small, so that aiohttp stops early and leaves a range's bytes to `backends.aiohttp`.
             read_bufsize=2**14,
         )
 
@@ -109,52 +111,52 @@ class Transport:
         return self._servers[name]
 
     async def close(self) -> None:
-        """Once the errands are closed."""
-        self._wires.close()
+        """Once the attempts are closed."""
+        self._sockets.close()
         await self._session.close()
 
     @property
     def backlog_limit(self) -> int:
-        """Errands cost little while they wait, and go on while the loop is held up."""
-        return self.flow.limit * (6 if self.errands.are_running else 2)
+        """Attempts cost little while they wait, and go on while the loop is held up."""
+        return self.limiter.limit * (6 if self.scheduler.are_running else 2)
 
-    async def by_wire(self, file: "HttpFile") -> Lead | None:
+    async def by_socket(self, file: "HttpFile") -> BackendTarget | None:
         request = await file.route.request()
         if (address := request.plain_address) is None or self._proxy("http", request.server):
             return None
-        way = self._wires.way(address)
-        return None if way is None else Lead(way, request.head)
+        backend = self._sockets.backend(address)
+        return None if backend is None else BackendTarget(backend, request.head)
 
-    async def document(self, route: Route) -> tuple[Answer, bytes]:
-        """The whole of a short answer."""
+    async def document(self, route: Route) -> tuple[Response, bytes]:
+        """The whole of a short response."""
 
-        async def attempt() -> tuple[Answer, bytes]:
-            async with self.ask(route, {}) as (answer, response):
-                return answer, await response.content.read()
+        async def attempt() -> tuple[Response, bytes]:
+            async with self.ask(route, {}) as (response, raw):
+                return response, await raw.content.read()
 
-        return await Attempts(route.server, route.url).persist(attempt)
+        return await Retries(route.server, route.url).run(attempt)
 
     @contextlib.asynccontextmanager
     async def ask(
         self, route: Route, headers: Mapping[str, str]
-    ) -> AsyncIterator[tuple[Answer, aiohttp.ClientResponse]]:
-        """An answer of 200, 206 or 416. A passing fault, also in its body, is a `Setback`."""
-        response = await self.open(route, headers)
+    ) -> AsyncIterator[tuple[Response, aiohttp.ClientResponse]]:
+        """Gives a response of 200, 206 or 416. A passing fault, in its body too, is retryable."""
+        raw = await self.open(route, headers)
         try:
-            yield Answer(response.status, response.headers), response
+            yield Response(raw.status, raw.headers), raw
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise setback_of(error) from None
+            raise as_retryable(error) from None
         finally:
-            response.release()  # which closes a connection with unread bytes
+            raw.release()  # which closes a connection with unread bytes
 
     async def open(self, route: Route, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
         """Like `ask`, but the caller releases the response, and sees to faults in its body."""
         repairs = redirects = 0
-        await route.server.turn()
+        await route.server.ready()
         request: Request | None = await route.request()
         while request:
             refusal = await self._send(route, request, headers)
-            if not isinstance(refusal, Answer):
+            if not isinstance(refusal, Response):
                 route.server.answered = True
                 return refusal
             if refusal.location:
@@ -162,38 +164,38 @@ class Transport:
             else:
                 route.server.answered = True
                 repairs += 1
-            if setback := refusal.setback():
-                raise setback
+            if retryable := refusal.retryable():
+                raise retryable
             if repairs > _MAX_REPAIRS or redirects > _MAX_REDIRECTS:
                 break
             request = await route.repair(request, refusal)
-        assert isinstance(refusal, Answer)
+        assert isinstance(refusal, Response)
         raise route.error(refusal)
 
     async def _send(
         self, route: Route, request: Request, headers: Mapping[str, str]
-    ) -> aiohttp.ClientResponse | Answer:
+    ) -> aiohttp.ClientResponse | Response:
         url = request.url
         self.counters.requests += 1
         try:
-            response = await self._session.get(
+            raw = await self._session.get(
                 url,
                 headers={**request.headers, **headers},
                 allow_redirects=False,
                 proxy=self._proxy(url.scheme, request.server),
                 ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
             )
-            if response.status in (200, 206, 416):
-                return response
-            async with response:
+            if raw.status in (200, 206, 416):
+                return raw
+            async with raw:
                 body = b""
-                while len(body) < 4096 and (piece := await response.content.readany()):
+                while len(body) < 4096 and (piece := await raw.content.readany()):
                     body += piece
-            return Answer(response.status, response.headers, body.decode(errors="replace"))
+            return Response(raw.status, raw.headers, body.decode(errors="replace"))
         except aiohttp.ClientConnectorCertificateError as error:
             distrust = getattr(error.certificate_error, "verify_message", "it is invalid")
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise setback_of(error) from None
+            raise as_retryable(error) from None
         raise StorageError(
             f"{route.url}: the server's certificate is not trusted ({distrust}). Name its "
             "authority in SSL_CERT_FILE or, for S3, AWS_CA_BUNDLE."
@@ -215,16 +217,16 @@ def _tls(ca_bundle: str | None) -> ssl.SSLContext:
         raise StorageError(f"{ca_bundle} holds no certificates. Check AWS_CA_BUNDLE.") from None
 
 
-def setback_of(error: BaseException) -> Setback:
+def as_retryable(error: BaseException) -> RetryableError:
     """In our own words, since aiohttp's may quote a signed URL."""
     if isinstance(error, TimeoutError):
-        return Setback("the server went silent")
+        return RetryableError("the server went silent")
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return Setback(f"the proxy answered {error.status}")
+        return RetryableError(f"the proxy answered {error.status}")
     if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return Setback("its name is not known")
+        return RetryableError("its name is not known")
     if isinstance(error, aiohttp.ClientSSLError):
-        return Setback("the TLS handshake failed")
+        return RetryableError("the TLS handshake failed")
     if isinstance(error, OSError) and error.errno and error.errno > 0:
-        return Setback(os.strerror(error.errno).lower())
-    return Setback("the connection broke off")
+        return RetryableError(os.strerror(error.errno).lower())
+    return RetryableError("the connection broke off")

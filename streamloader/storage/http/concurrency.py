@@ -11,17 +11,17 @@ from typing import Any
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError
-from streamloader.storage.retry import Server, Setback
+from streamloader.storage.retry import RetryableError, Server
 
 FEWEST, AT_FIRST, MOST = 8, 32, 256
 MEASURE_SECONDS = 0.5
-LEAST_PATIENCE = 1.0
+LEAST_HEDGE_AFTER = 1.0
 
 SHORT_BYTES = 2**15
 
 _STEP = 1.5
-_RESTS = 4  # measurements between two trials
-_DRY_SHARE = 0.03  # of a spell's ranges
+_SKIPPED = 4  # measurements between two trials
+_EMPTY_SHARE = 0.03  # of an interval's ranges
 _HEDGED_SHARE = 0.04
 _FREE_HEDGES = 4
 _REMEMBERED = 128  # durations
@@ -35,23 +35,23 @@ class Tuner:
         self.limit = min(AT_FIRST, most)
         self._upward = True
         self._before: tuple[int, float] | None = None  # the limit and rate that a trial must beat
-        self._rests = 1  # the first spell is slow, with its new connections and fresh memory
+        self._to_skip = 1  # the first interval is slow, with its new connections and fresh memory
         self._is_new = True
 
-    def measured(self, rate: float, ran_dry: bool = False) -> None:
-        """Takes the rate of a spell in which ranges mostly waited for a connection.
+    def measured(self, rate: float, ran_empty: bool = False) -> None:
+        """Takes the rate of an interval in which ranges mostly waited for a connection.
 
-        No climb begins if their queue `ran_dry` now and then: the process is what falls behind.
+        No climb begins if their queue `ran_empty` now and then: the process is what falls behind.
         """
-        if self._rests:
-            self._rests -= 1
+        if self._to_skip:
+            self._to_skip -= 1
             return
         if self._before:
             limit, base = self._before
             if rate < base * (1.1 if self._upward else 0.95):
                 return self._settle(limit)
             rate = max(rate, base)  # or small losses would add up on the way down
-        elif ran_dry:
+        elif ran_empty:
             self._upward = False
         wanted = round(self.limit * (_STEP if self._upward else 1 / _STEP))
         wanted = min(max(wanted, self._fewest), self._most)
@@ -65,13 +65,13 @@ class Tuner:
         self._upward = True
 
     def _settle(self, limit: int) -> None:
-        """At first it tries both ways without a rest."""
+        """At first it tries both ways without a pause."""
         self.limit, self._before = limit, None
-        self._rests, self._is_new = 0 if self._is_new else _RESTS, False
+        self._to_skip, self._is_new = 0 if self._is_new else _SKIPPED, False
         self._upward = not self._upward
 
 
-class Flow:
+class ConcurrencyLimiter:
     def __init__(self, connections: int | None, counters: Counters) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = connections or MOST
@@ -84,26 +84,26 @@ class Flow:
         self._long: deque[asyncio.Future[None]] = deque()
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._finished = 0
-        self.patience = 2 * LEAST_PATIENCE
+        self.hedge_after = 2 * LEAST_HEDGE_AFTER
         self._throttled_at = 0.0
-        self._start_spell()
+        self._start_interval()
 
     @property
     def limit(self) -> int:
         return self._tuner.limit if self._tuner else self.most
 
     @property
-    def wants_turns(self) -> bool:
+    def wants_slots(self) -> bool:
         """Whether whoever has one should give it back. Any thread may ask."""
         return bool(self._short or self._long) or self._busy > self.limit
 
-    def turn(self, size: int) -> "_Turn":
+    def slot(self, size: int) -> "_Slot":
         """A block that begins once a connection is free for a request of `size` bytes.
 
         First come, first served, so the range that is needed soonest goes first. But short
         requests have a queue ahead of that, since they are what an index is opened with.
         """
-        return _Turn(self, self._short if size <= SHORT_BYTES else self._long)
+        return _Slot(self, self._short if size <= SHORT_BYTES else self._long)
 
     def hedged(
         self, second: Callable[[], Awaitable[None]], server: Server, began: float
@@ -121,18 +121,18 @@ class Flow:
 
     def _admit(self) -> None:
         while (waiting := self._short or self._long) and self._busy < self.limit:
-            if not (turn := waiting.popleft()).done():
+            if not (slot := waiting.popleft()).done():
                 self._busy += 1
-                turn.set_result(None)
+                slot.set_result(None)
 
     def throttled(self) -> None:
         if self._tuner and time.monotonic() - self._throttled_at > MEASURE_SECONDS:
             self._throttled_at = time.monotonic()
             self._tuner.throttled()
-            self._start_spell()
+            self._start_interval()
 
-    def _start_spell(self) -> None:
-        self._spell = time.monotonic(), self._counters.bytes_fetched, self._finished
+    def _start_interval(self) -> None:
+        self._interval = time.monotonic(), self._counters.bytes_fetched, self._finished
         self._unqueued = 0
 
     def note(self, seconds: float, had_queue: bool = False) -> None:
@@ -141,51 +141,55 @@ class Flow:
         self._durations.append(seconds)
         if self._finished % 16 == 0:
             usual = sorted(self._durations)[len(self._durations) * 9 // 10]
-            self.patience = max(3 * usual, LEAST_PATIENCE)
+            self.hedge_after = max(3 * usual, LEAST_HEDGE_AFTER)
 
         self._unqueued += not (had_queue or self._short or self._long)
-        began, fetched, finished = self._spell
+        began, fetched, finished = self._interval
         elapsed, count = time.monotonic() - began, self._finished - finished
         if self._tuner and elapsed >= MEASURE_SECONDS and count >= 4 * self.limit:
             # Without a queue, the rate is the trainer's and says nothing of the link.
             if self._unqueued < count / 2:
                 rate = (self._counters.bytes_fetched - fetched) / elapsed
-                self._tuner.measured(rate, ran_dry=self._unqueued > count * _DRY_SHARE)
-            self._start_spell()
+                self._tuner.measured(rate, ran_empty=self._unqueued > count * _EMPTY_SHARE)
+            self._start_interval()
 
 
-class _Turn:
-    def __init__(self, flow: Flow, line: "deque[asyncio.Future[None]]") -> None:
-        self._flow, self._line = flow, line
+class _Slot:
+    def __init__(self, limiter: ConcurrencyLimiter, queue: "deque[asyncio.Future[None]]") -> None:
+        self._limiter, self._queue = limiter, queue
 
     async def __aenter__(self) -> None:
-        self._line.append(turn := asyncio.get_running_loop().create_future())
-        self._flow._admit()
+        self._queue.append(slot := asyncio.get_running_loop().create_future())
+        self._limiter._admit()
         try:
-            await turn
+            await slot
         except asyncio.CancelledError:
-            if not turn.cancelled():
-                self._flow._leave()
+            if not slot.cancelled():
+                self._limiter._leave()
             raise
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Setback) and error.busy:
-            self._flow.throttled()
-        self._flow._leave()
+        if isinstance(error, RetryableError) and error.busy:
+            self._limiter.throttled()
+        self._limiter._leave()
 
 
 class _Hedge:
     def __init__(
-        self, flow: Flow, second: Callable[[], Awaitable[None]], server: Server, began: float
+        self,
+        limiter: ConcurrencyLimiter,
+        second: Callable[[], Awaitable[None]],
+        server: Server,
+        began: float,
     ) -> None:
-        self._flow, self._second, self._server, self._began = flow, second, server, began
+        self._limiter, self._second, self._server, self._began = limiter, second, server, began
         self._scope: asyncio.Timeout | None = None
-        self._twin: asyncio.Task[None] | None = None
+        self._hedge: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> None:
         self._scope = await asyncio.timeout(None).__aenter__()
-        left = self._began + self._flow.patience - time.monotonic()
-        self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._start_twin)
+        left = self._began + self._limiter.hedge_after - time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._start_hedge)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
         self._timer.cancel()
@@ -198,19 +202,19 @@ class _Hedge:
         except TimeoutError:
             is_overtaken = True
         del scope
-        if self._twin:
-            await cancel([self._twin])  # nothing may write to the destination once we return
+        if self._hedge:
+            await cancel([self._hedge])  # nothing may write to the destination once we return
         if is_overtaken or error is None:
-            self._flow.note(time.monotonic() - self._began)
+            self._limiter.note(time.monotonic() - self._began)
         return is_overtaken
 
-    def _start_twin(self) -> None:
-        if self._flow._may_hedge() and not self._server.hushed:
-            self._flow._counters.hedged_requests += 1
-            self._twin = asyncio.create_task(self._race())
+    def _start_hedge(self) -> None:
+        if self._limiter._may_hedge() and not self._server.is_backing_off:
+            self._limiter._counters.hedged_requests += 1
+            self._hedge = asyncio.create_task(self._race())
 
     async def _race(self) -> None:
-        with contextlib.suppress(Setback, StorageError):
+        with contextlib.suppress(RetryableError, StorageError):
             await self._second()
             if self._scope:
                 self._scope.reschedule(0)

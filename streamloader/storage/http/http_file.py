@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 
 from streamloader.storage.files import UNSIZED, Reader
 from streamloader.storage.remote_file import RemoteFile
-from streamloader.storage.retry import Attempts
+from streamloader.storage.retry import Retries
 
 from . import range_group
-from .client import Route, Transport
+from .client import HttpClient, Route
 from .http_range import HttpRange
 from .http_stream import HttpStream
-from .scheduler import Lead
+from .scheduler import BackendTarget
 
 PART_BYTES = 4 * 2**20  # a longer read goes over several connections
 
 # Finds a cheaper way than aiohttp, if there is one, for the first try at each range of a file.
-Shortcut = Callable[["HttpFile"], Awaitable[Lead | None]]
+BackendChooser = Callable[["HttpFile"], Awaitable[BackendTarget | None]]
 
 
 class HttpFile(RemoteFile):
@@ -24,12 +24,12 @@ class HttpFile(RemoteFile):
         url: str,
         identity: str,
         route: Route,
-        transport: Transport,
-        shortcut: Shortcut | None = None,
+        client: HttpClient,
+        chooser: BackendChooser | None = None,
     ) -> None:
         super().__init__(url, identity)
-        self.route, self.transport = route, transport
-        self.shortcut = shortcut or transport.by_wire
+        self.route, self.client = route, client
+        self.chooser = chooser or client.by_socket
         self.confirmed_size: int | None = None  # of an unsized file, once read to its true end
 
     async def describe(self) -> None:
@@ -37,16 +37,16 @@ class HttpFile(RemoteFile):
 
         async def attempt() -> None:
             async with (
-                self.transport.flow.turn(1),
-                self.transport.ask(self.route, {"Range": "bytes=0-0"}) as (answer, response),
+                self.client.limiter.slot(1),
+                self.client.ask(self.route, {"Range": "bytes=0-0"}) as (response, raw),
             ):
-                size = 0 if answer.status == 416 else answer.extent(self.url)[1]
-                if answer.status == 206:
-                    await response.content.readany()  # so that the connection can be used again
-            self.seekable = size == 0 or (answer.status == 206 and size != UNSIZED)
-            self.size, self.version = size, answer.version
+                size = 0 if response.status == 416 else response.extent(self.url)[1]
+                if response.status == 206:
+                    await raw.content.readany()  # so that the connection can be used again
+            self.seekable = size == 0 or (response.status == 206 and size != UNSIZED)
+            self.size, self.version = size, response.version
 
-        await Attempts(self.route.server, self.url).persist(attempt)
+        await Retries(self.route.server, self.url).run(attempt)
 
     def stream(self, offset: int) -> Reader:
         return HttpStream(self, offset)
@@ -58,4 +58,4 @@ class HttpFile(RemoteFile):
         ]
 
     async def fetch(self, offset: int, destination: memoryview) -> None:
-        await range_group.fetch(self.transport, self.ranges(offset, destination))
+        await range_group.fetch(self.client, self.ranges(offset, destination))

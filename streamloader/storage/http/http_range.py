@@ -4,10 +4,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from streamloader.storage.retry import Attempts, Setback
+from streamloader.storage.retry import Retries, RetryableError
 
 from .backends.aiohttp import receive
-from .responses import Answer
+from .responses import Response
 
 if TYPE_CHECKING:
     from .http_file import HttpFile
@@ -22,7 +22,7 @@ class HttpRange:
     def __init__(self, file: "HttpFile", offset: int, destination: memoryview) -> None:
         self.file, self.offset, self.destination = file, offset, destination
         self._done = 0
-        self._attempts: Attempts | None = None
+        self._retries: Retries | None = None
         self._first_try: FirstTry | None = None
 
     @property
@@ -31,21 +31,21 @@ class HttpRange:
 
     async def fetch(self, first_try: FirstTry | None) -> None:
         """By aiohttp."""
-        self._attempts, self._first_try = Attempts(self.file.route.server, self.file.url), first_try
-        await self._attempts.persist(self._attempt)
+        self._retries, self._first_try = Retries(self.file.route.server, self.file.url), first_try
+        await self._retries.run(self._attempt)
 
-    def check(self, answer: Answer, at: int = 0) -> None:
+    def check(self, response: Response, at: int = 0) -> None:
         """Raises unless the body belongs at `at` in the destination. Any thread may call it."""
-        if answer.check(self.file, self.file.route.pinned) != self.offset + at:
-            raise Setback("the server sent other bytes than the range asked for")
+        if response.check(self.file, self.file.route.pinned) != self.offset + at:
+            raise RetryableError("the server sent other bytes than the range asked for")
 
     def arrived(self, start: int, stop: int) -> None:
         """A request has filled the destination from `start` to `stop`, and all before that."""
-        self.file.transport.counters.bytes_fetched += stop - start
+        self.file.client.counters.bytes_fetched += stop - start
         if stop > self._done:
             self._done = stop
-            if self._attempts:
-                self._attempts.progressed()
+            if self._retries:
+                self._retries.progressed()
 
     async def receive(self) -> None:
         """Takes the range up at the byte where earlier requests broke off."""
@@ -58,16 +58,16 @@ class HttpRange:
             await first_try()
         if self.is_filled:
             return
-        flow, route = self.file.transport.flow, self.file.route
-        async with flow.turn(len(self.destination)):
-            if self._attempts and self._attempts.failures >= 2:
+        limiter, route = self.file.client.limiter, self.file.route
+        async with limiter.slot(len(self.destination)):
+            if self._retries and self._retries.failures >= 2:
                 route.start_over()
-            await route.server.turn()
-            async with flow.hedged(self.receive, route.server, time.monotonic()):
+            await route.server.ready()
+            async with limiter.hedged(self.receive, route.server, time.monotonic()):
                 await self.receive()
 
     async def _request(self, start: int) -> None:
-        transport, at = self.file.transport, start
+        client, at = self.file.client, start
 
         def progress(count: int) -> None:
             nonlocal at
@@ -75,8 +75,8 @@ class HttpRange:
             self.arrived(at - count, at)
 
         span = f"bytes={self.offset + at}-{self.offset + len(self.destination) - 1}"
-        async with transport.ask(self.file.route, {"Range": span}) as (answer, response):
-            self.check(answer, at)
-            await receive(response, self.destination[at:], progress, transport.settings.timeout)
+        async with client.ask(self.file.route, {"Range": span}) as (response, raw):
+            self.check(response, at)
+            await receive(raw, self.destination[at:], progress, client.settings.timeout)
         if at == start:
-            raise Setback("the answer was empty")
+            raise RetryableError("the answer was empty")

@@ -7,10 +7,10 @@ import aiohttp
 
 from streamloader.storage.errors import changed
 from streamloader.storage.files import UNSIZED
-from streamloader.storage.retry import Attempts, Setback
+from streamloader.storage.retry import Retries, RetryableError
 
-from .client import setback_of
-from .responses import Answer
+from .client import as_retryable
+from .responses import Response
 
 if TYPE_CHECKING:
     from .http_file import HttpFile
@@ -25,7 +25,7 @@ class HttpStream:
 
     def __init__(self, file: "HttpFile", offset: int) -> None:
         self._file, self._offset = file, offset
-        self._attempts = Attempts(file.route.server, file.url)
+        self._retries = Retries(file.route.server, file.url)
         self._response: aiohttp.ClientResponse | None = None
         self._at = 0  # where in the file the response is
         self._seen = 0  # the furthest that any response has come
@@ -36,8 +36,8 @@ class HttpStream:
 
     async def read(self, size: int) -> bytearray:
         content = bytearray()
-        self._attempts.progressed()
-        await self._attempts.persist(lambda: self._fill(content, size))
+        self._retries.progressed()
+        await self._retries.run(lambda: self._fill(content, size))
         return content
 
     async def close(self) -> None:
@@ -51,60 +51,60 @@ class HttpStream:
     async def _fill(self, content: bytearray, size: int) -> None:
         try:
             while len(content) < size and not self._ended:
-                response = self._response or await self._open()
+                raw = self._response or await self._open()
                 behind = max(self._seen, self._offset) - self._at
                 is_again = self._at < self._seen
                 wanted = self._seen - self._at if is_again else behind or size - len(content)
-                if piece := await response.content.read(min(wanted, 2**20)):
+                if piece := await raw.content.read(min(wanted, 2**20)):
                     self._passed(piece)
                     if not behind:
                         content += piece
                 else:
-                    self._at_end(response)
+                    self._at_end(raw)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._drop()
-            raise setback_of(error) from None
+            raise as_retryable(error) from None
         except BaseException:
             self._drop()
             raise
 
     async def _open(self) -> aiohttp.ClientResponse:
         file = self._file
-        if self._attempts.failures >= 2:
+        if self._retries.failures >= 2:
             file.route.start_over()
         # Asking from one byte back keeps the range valid at the very end of the file.
         resume = {"Range": f"bytes={self._seen - 1}-"} if file.version and self._seen > 1 else {}
-        self._response = response = await file.transport.open(file.route, resume)
-        self._at = Answer(response.status, response.headers).check(file, file.route.pinned)
+        self._response = raw = await file.client.open(file.route, resume)
+        self._at = Response(raw.status, raw.headers).check(file, file.route.pinned)
         self._crc = 0
         if self._at > self._seen:
-            raise Setback("the server sent other bytes than the range asked for")
-        return response
+            raise RetryableError("the server sent other bytes than the range asked for")
+        return raw
 
     def _passed(self, piece: bytes) -> None:
-        self._file.transport.counters.bytes_fetched += len(piece)
+        self._file.client.counters.bytes_fetched += len(piece)
         self._at += len(piece)
         if not self._file.version:
             self._crc = zlib.crc32(piece, self._crc)
         if self._at > self._seen:
             self._seen, self._seen_crc = self._at, self._crc
-            self._attempts.progressed()
+            self._retries.progressed()
         elif self._at == self._seen and self._crc != self._seen_crc:
             raise changed(self._file.url, "its bytes differ from those read before")
 
-    def _at_end(self, response: aiohttp.ClientResponse) -> None:
-        file, headers = self._file, response.headers
+    def _at_end(self, raw: aiohttp.ClientResponse) -> None:
+        file, headers = self._file, raw.headers
         size = file.confirmed_size if file.size == UNSIZED else file.size
         is_framed = "content-length" in headers or "chunked" in headers.get("transfer-encoding", "")
-        is_whole = is_framed and response.status == 200
+        is_whole = is_framed and raw.status == 200
         if is_whole and (self._at < self._seen or file.size not in (UNSIZED, self._at)):
             raise changed(file.url, f"it now ends at byte {self._at:,}")
         self._drop()
         if is_whole or (self._at == self._seen and self._at in (size, self._doubted_end)):
             self._ended, file.confirmed_size = True, self._at
         elif self._at < self._seen or file.size != UNSIZED:
-            raise Setback("the connection broke off")
+            raise RetryableError("the connection broke off")
         else:
             # Hanging up is how this server ends a body, and also what a cut looks like. The end
-            # is believed once a second answer stops at the same byte.
+            # is believed once a second response stops at the same byte.
             self._doubted_end = self._at

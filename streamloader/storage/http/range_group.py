@@ -4,39 +4,39 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from streamloader.runtime.tasks import cancel
-from streamloader.storage.retry import Setback
+from streamloader.storage.retry import RetryableError
 
-from .client import Transport
+from .client import HttpClient
 from .http_range import FirstTry, HttpRange
-from .scheduler import Errand, Errands
+from .scheduler import RangeAttempt, RangeScheduler
 
 
-async def fetch(transport: Transport, ranges: Sequence[HttpRange]) -> None:
+async def fetch(client: HttpClient, ranges: Sequence[HttpRange]) -> None:
     """Fills them all, or raises. Either way, nothing writes to them afterwards."""
-    with transport.backlog.counting(len(ranges)) as one_done:
-        group, has_shortcuts = _Group(one_done), True
+    with client.backlog.counting(len(ranges)) as one_done:
+        group, has_backends = _Group(one_done), True
         try:
             for wanted in ranges:
-                await group.down_to(transport.backlog_limit)
-                await wanted.file.route.server.turn()
+                await group.down_to(client.backlog_limit)
+                await wanted.file.route.server.ready()
                 group.unfilled += 1
                 try:
-                    lead = await wanted.file.shortcut(wanted.file) if has_shortcuts else None
-                except Setback:  # aiohttp meets it again, and waits it out
-                    lead, has_shortcuts = None, False
-                if lead is None:
+                    target = await wanted.file.chooser(wanted.file) if has_backends else None
+                except RetryableError:  # aiohttp meets it again, and waits it out
+                    target, has_backends = None, False
+                if target is None:
                     group.follow_up(wanted, None)
                 else:
-                    transport.errands.add(wanted, lead, group)
+                    client.scheduler.add(wanted, target, group)
             await group.down_to(0)
         finally:
-            await group.close(transport.errands)
+            await group.close(client.scheduler)
 
 
 class _Group:
     def __init__(self, one_done: Callable[[], None]) -> None:
         self._one_done = one_done
-        self.out: set[Errand] = set()
+        self.out: set[RangeAttempt] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.unfilled = self._awaited = 0
         self._is_over = False
@@ -64,12 +64,12 @@ class _Group:
             self._tasks.add(task := asyncio.create_task(wanted.fetch(first_try)))
             task.add_done_callback(self._ended)
 
-    async def close(self, errands: Errands) -> None:
+    async def close(self, scheduler: RangeScheduler) -> None:
         self._is_over = True
         tasks, self._tasks, self._failed = self._tasks, set(), None  # an error's frames hold us
         if self.unfilled:
             try:
-                await errands.withdraw(self)
+                await scheduler.withdraw(self)
             finally:
                 await cancel(tasks)
                 tasks.clear()

@@ -1,4 +1,4 @@
-"""What the status and headers of an HTTP answer mean. No I/O."""
+"""What the status and headers of an HTTP response mean. No I/O."""
 
 import email.utils
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from streamloader.storage.errors import StorageError, changed
 from streamloader.storage.files import UNSIZED, File
-from streamloader.storage.retry import Setback
+from streamloader.storage.retry import RetryableError
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _BY_DATE = "modified "
@@ -16,7 +16,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     status: int
     headers: Mapping[str, str] = field(repr=False)  # looked up in lower case
     body: str = field(default="", repr=False)  # the start of it, for a refusal
@@ -49,14 +49,14 @@ class Answer:
             return int(match[1]), UNSIZED if match[2] == "*" else int(match[2])
         raise StorageError(f"{url}: the server does not say which bytes it sent.")
 
-    def setback(self) -> Setback | None:
+    def retryable(self) -> RetryableError | None:
         """None unless the refusal may pass."""
         status = self.status
         busy = status == 429 or (status >= 500 and status not in (501, 505))
         busy = busy or self.element("Code") == "SlowDown"
         if busy or status == 408 or self.element("Code") == "RequestTimeout":
             wait = _seconds(self.headers.get("retry-after", "0"))
-            return Setback(f"the server answered {status}", busy=busy, retry_after=wait)
+            return RetryableError(f"the server answered {status}", busy=busy, retry_after=wait)
         return None
 
     def check(self, file: File, pinned: bool) -> int:

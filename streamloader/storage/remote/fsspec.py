@@ -14,7 +14,7 @@ from streamloader.storage.files import File
 from streamloader.storage.http.concurrency import AT_FIRST
 from streamloader.storage.redaction import identity, redacted, scrubbed
 from streamloader.storage.remote_file import RemoteFile
-from streamloader.storage.retry import Attempts, Server, Setback
+from streamloader.storage.retry import Retries, RetryableError, Server
 from streamloader.storage.settings import Storage
 from streamloader.storage.urls import scheme
 
@@ -66,7 +66,7 @@ class FsspecFile(RemoteFile):
             if info["size"] != self.size or self.version not in ("", _version(info)):
                 raise changed(self.url, "it was replaced")
             if len(content) != len(destination):
-                raise Setback("the answer was cut short")
+                raise RetryableError("the answer was cut short")
             return content
 
         # Copied here, since the thread of a cancelled read runs on.
@@ -150,7 +150,7 @@ class FsspecStore:
                 result = await loop.run_in_executor(
                     self._executor, lambda: function(*self._locate(url))
                 )
-            except (StorageError, Setback):
+            except (StorageError, RetryableError):
                 raise
             except (FileNotFoundError, NotADirectoryError):
                 failure = MissingError(f"{shown} does not exist. Check the name.")
@@ -159,10 +159,10 @@ class FsspecStore:
             except (NotImplementedError, TypeError) as error:
                 failure = StorageError(f"{shown} cannot be used: {scrubbed(repr(error), url)}")
             except Exception as error:  # each file system has its own kinds
-                failure = Setback(f"{type(error).__name__}: {scrubbed(str(error), url)}")
+                failure = RetryableError(f"{type(error).__name__}: {scrubbed(str(error), url)}")
             else:
                 self._server.answered = True
                 return result
             raise failure
 
-        return await Attempts(self._server, shown).persist(attempt)
+        return await Retries(self._server, shown).run(attempt)

@@ -16,9 +16,9 @@ from yarl import URL
 
 from streamloader.storage.errors import MissingError, StorageError, read_only
 from streamloader.storage.files import File
-from streamloader.storage.http.client import Request, Transport
+from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.http_file import HttpFile
-from streamloader.storage.http.responses import Answer
+from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
 
 from .web import WebRoute, same_origin
@@ -63,8 +63,8 @@ class _FileRoute(WebRoute):
 
 
 class HubStore:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, client: HttpClient) -> None:
+        self._client = client
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         token = _token()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -73,10 +73,10 @@ class HubStore:
         self._looking = asyncio.Lock()
 
     def file(self, url: str) -> HttpFile:
-        parts, transport = _parse(url), self._transport
-        route = _FileRoute(url, self._endpoint, self._headers, transport, _ADVICE, pinned=True)
+        parts, client = _parse(url), self._client
+        route = _FileRoute(url, self._endpoint, self._headers, client, _ADVICE, pinned=True)
         identity = f"{redacted(self._endpoint)} hf://datasets/{parts['repo']}/{parts['path']}"
-        return HttpFile(url, identity, route, transport)
+        return HttpFile(url, identity, route, client)
 
     async def describe(self, files: Sequence[File]) -> None:
         for file in files:
@@ -138,19 +138,19 @@ class HubStore:
         listing: Listing = {}
         while True:
             try:
-                answer, entries = await self._get(root, link)
+                response, entries = await self._get(root, link)
             except MissingError:
                 if listing:
                     raise
                 return listing
             listing |= {e["path"]: (e["size"], e["oid"]) for e in entries if e["type"] == "file"}
-            if not (more := _NEXT_PAGE.search(answer.headers.get("link", ""))):
+            if not (more := _NEXT_PAGE.search(response.headers.get("link", ""))):
                 return listing
             link = urljoin(link, more[1])
 
-    async def _get(self, root: str, link: str) -> tuple[Answer, Any]:
+    async def _get(self, root: str, link: str) -> tuple[Response, Any]:
         # A mirror's links to further pages may name the hub itself.
         headers = self._headers if same_origin(URL(link), URL(self._endpoint)) else {}
-        route = WebRoute(root, link, headers, self._transport, _ADVICE)
-        answer, body = await self._transport.document(route)
-        return answer, json.loads(body)
+        route = WebRoute(root, link, headers, self._client, _ADVICE)
+        response, body = await self._client.document(route)
+        return response, json.loads(body)

@@ -115,12 +115,12 @@ class PipeReader:
         loop, settings, ready = asyncio.get_running_loop(), self._store.settings, asyncio.Event()
         loop.add_reader(command.output, ready.set)
         try:
-            for spell in range(1, settings.retries + 2):
+            for count in range(1, settings.retries + 2):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(settings.timeout):
                         await ready.wait()
                     return
-                silence = f"has written nothing for {spell * settings.timeout:.0f} s."
+                silence = f"has written nothing for {count * settings.timeout:.0f} s."
                 log.warning("%s %s", self._file.url, silence)
         finally:
             if self._command is command:

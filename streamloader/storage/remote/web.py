@@ -9,9 +9,9 @@ from yarl import URL
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, read_only
 from streamloader.storage.files import File
-from streamloader.storage.http.client import Request, Transport
+from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.http_file import HttpFile
-from streamloader.storage.http.responses import Answer
+from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import identity, redacted
 from streamloader.storage.urls import WEB
 
@@ -54,7 +54,7 @@ class WebRoute:
         url: str,
         link: str,
         headers: Mapping[str, str],
-        transport: Transport,
+        client: HttpClient,
         advice: str = _ADVICE,
         pinned: bool = False,
     ) -> None:
@@ -62,13 +62,13 @@ class WebRoute:
         if first is None:
             raise StorageError(f"{url} leads to no valid HTTP address. Check its host and port.")
         self.url, self.pinned, self._advice = url, pinned, advice
-        self.server = transport.server(first.url)
+        self.server = client.server(first.url)
         self._first = self._current = first
 
     async def request(self) -> Request:
         return self._current
 
-    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+    async def repair(self, request: Request, refusal: Response) -> Request | None:
         if refusal.location:
             try:
                 target = _request(urljoin(str(request.url), refusal.location), {})
@@ -88,7 +88,7 @@ class WebRoute:
     def start_over(self) -> None:
         self._current = self._first
 
-    def error(self, refusal: Answer) -> StorageError:
+    def error(self, refusal: Response) -> StorageError:
         self.start_over()
         url, status = self.url, refusal.status
         if refusal.location:
@@ -101,17 +101,17 @@ class WebRoute:
 
 
 class WebStore:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, client: HttpClient) -> None:
+        self._client = client
 
     def file(self, url: str) -> File:
-        transport = self._transport
-        route = WebRoute(redacted(url), url, transport.settings.headers or {}, transport)
-        return HttpFile(url, identity(url), route, transport)
+        client = self._client
+        route = WebRoute(redacted(url), url, client.settings.headers or {}, client)
+        return HttpFile(url, identity(url), route, client)
 
     async def describe(self, files: Sequence[File]) -> None:
         ours = [file for file in files if isinstance(file, HttpFile)]
-        await map_limited(HttpFile.describe, ours, self._transport.flow.most)
+        await map_limited(HttpFile.describe, ours, self._client.limiter.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         raise StorageError(

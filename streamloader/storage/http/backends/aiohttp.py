@@ -24,7 +24,7 @@ async def receive(
             # aiohttp now holds nothing back, so the socket's next byte belongs at `at`.
             transport = response.connection.transport if response.connection else None
             if is_exact and transport and not transport.is_closing() and not body.is_eof():
-                await _Landing(transport, destination[at:], progress, timeout).run()
+                await _BodyProtocol(transport, destination[at:], progress, timeout).run()
                 body.feed_eof()  # which gives the connection back to the pool
                 return
             if not (piece := await body.readany()):
@@ -35,7 +35,7 @@ async def receive(
         progress(count)
 
 
-class _Landing(asyncio.BufferedProtocol):
+class _BodyProtocol(asyncio.BufferedProtocol):
     def __init__(
         self, transport: asyncio.Transport, room: memoryview, progress: Progress, timeout: float
     ) -> None:

@@ -25,7 +25,7 @@ class _Job:
             self.waiter.set_result(None)
 
 
-class _Hand:
+class _Thread:
     """Each has its own queue. Threads that share one wake in single file, each with the GIL."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -46,17 +46,17 @@ class _Hand:
             del job  # an idle thread must not keep a buffer alive
 
 
-class Crew:
+class ConnectionThreads:
     """It belongs to the event loop that made it, and has a thread for each job."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._idle: list[_Hand] = []
+        self._idle: list[_Thread] = []
 
     async def run(self, work: Callable[[], None], interrupt: Callable[[], object]) -> None:
         """If cancelled, it calls `interrupt`, and still returns only once `work` has."""
-        hand = self._idle.pop() if self._idle else _Hand(self._loop)
-        hand.jobs.put(job := _Job(work, self._loop.create_future()))
+        thread = self._idle.pop() if self._idle else _Thread(self._loop)
+        thread.jobs.put(job := _Job(work, self._loop.create_future()))
         try:
             await job.waiter
             if job.error:
@@ -68,12 +68,12 @@ class Crew:
                 await finish_despite_cancel(job.waiter)
             raise
         finally:
-            self._idle.append(hand)
+            self._idle.append(thread)
             job.error = None  # its traceback holds this frame
 
     def close(self) -> None:
         """Once no job is left."""
-        for hand in self._idle:
-            hand.jobs.put(None)
+        for thread in self._idle:
+            thread.jobs.put(None)
         while self._idle:
             self._idle.pop().thread.join()

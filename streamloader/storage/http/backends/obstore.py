@@ -23,20 +23,20 @@ from obstore.store import S3Store
 
 from streamloader.runtime.tasks import on_thread
 from streamloader.storage.errors import StorageError
-from streamloader.storage.http.client import CONNECT_SECONDS, Transport, proxy_for
+from streamloader.storage.http.client import CONNECT_SECONDS, HttpClient, proxy_for
 from streamloader.storage.http.http_file import HttpFile
-from streamloader.storage.http.responses import Answer, check_version
-from streamloader.storage.http.scheduler import Errand, Lead
+from streamloader.storage.http.responses import Response, check_version
+from streamloader.storage.http.scheduler import BackendTarget, RangeAttempt
 from streamloader.storage.remote.s3.clients import Clients, split
 
-from .connection_threads import Crew
+from .connection_threads import ConnectionThreads
 from .side_loops import SideLoops
 
 _LARGE_BLOCK = 31 * 2**20  # glibc overlooks those of 32 MiB
 _BLOCKING_SECONDS = 1.5
 _LOOPS = 4  # each copies what it has received
-_MAX_FAILURES = 16  # in a row; then it rests, as something may stand in its way alone
-_REST_SECONDS = 5.0  # between single tries, until one succeeds
+_MAX_FAILURES = 16  # in a row; then it is disabled, as something may stand in its way alone
+_DISABLED_SECONDS = 5.0  # between single tries, until one succeeds
 _FAILURES = (BaseError, OSError, ValueError)
 _STATUS = re.compile(r"status code: (\d{3})")
 _UNFIT_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")  # obstore refuses or rewrites these
@@ -45,53 +45,53 @@ _PROCESS = os.getpid()  # a forked child lacks obstore's threads, and would wait
 
 
 class _Bucket(abc.ABC):
-    """A way for errands, and each of its couriers too. It knows a file by its key."""
+    """A backend for attempts, and each of its connections too. It knows a file by its key."""
 
     def __init__(self, store: S3Store) -> None:
         self.store: Any = store
         self.is_too_slow = False
         self._failures = 0
-        self._rest_until = 0.0
+        self._disabled_until = 0.0
 
     @property
-    def rests(self) -> bool:
-        has_failed = self._failures >= _MAX_FAILURES and time.monotonic() < self._rest_until
+    def is_disabled(self) -> bool:
+        has_failed = self._failures >= _MAX_FAILURES and time.monotonic() < self._disabled_until
         return has_failed or self.is_too_slow
 
-    async def courier(self) -> "_Bucket":
+    async def connect(self) -> "_Bucket":
         return self
 
     @abc.abstractmethod
-    async def serve(self, errands: Iterator[Errand]) -> None: ...
+    async def serve(self, attempts: Iterator[RangeAttempt]) -> None: ...
 
-    def _begin(self, errand: Errand) -> Any:
+    def _begin(self, attempt: RangeAttempt) -> Any:
         """The options of its request, or None if there is to be none."""
-        if self.rests:
+        if self.is_disabled:
             return None
-        errand.is_sent, self._rest_until = True, time.monotonic() + _REST_SECONDS
-        start = errand.wanted.offset
-        return {"range": (start, start + len(errand.wanted.destination))}
+        attempt.is_sent, self._disabled_until = True, time.monotonic() + _DISABLED_SECONDS
+        start = attempt.wanted.offset
+        return {"range": (start, start + len(attempt.wanted.destination))}
 
-    def _land(self, errand: Errand, meta: Any, content: memoryview) -> None:
-        file, room = errand.wanted.file, errand.wanted.destination
+    def _copy_in(self, attempt: RangeAttempt, meta: Any, content: memoryview) -> None:
+        file, room = attempt.wanted.file, attempt.wanted.destination
         file.route.server.answered = True
         try:
             check_version(file, meta["size"], {"etag": tag} if (tag := meta["e_tag"]) else {})
         except StorageError as error:
-            errand.error = error.with_traceback(None)  # or it would hold the errand in a cycle
+            attempt.error = error.with_traceback(None)  # or it would hold the attempt in a cycle
             return
         if len(content) != len(room):
-            return self._failed(errand, "")
+            return self._failed(attempt, "")
         np.copyto(np.asarray(room), np.asarray(content))  # which lets go of the GIL
-        errand.reach(len(room))
+        attempt.set_filled(len(room))
         self._failures = 0
 
-    def _failed(self, errand: Errand, message: str) -> None:
+    def _failed(self, attempt: RangeAttempt, message: str) -> None:
         if status := _STATUS.search(message):
-            errand.wanted.file.route.server.answered = True
-            errand.error = Answer(int(status[1]), {}).setback()
-        if errand.error is None:
-            errand.is_spoilt = True
+            attempt.wanted.file.route.server.answered = True
+            attempt.error = Response(int(status[1]), {}).retryable()
+        if attempt.error is None:
+            attempt.retry_at_once = True
             self._failures += 1
 
 
@@ -102,17 +102,17 @@ class _Awaited(_Bucket):
         super().__init__(store)
         self._loops = loops
 
-    async def serve(self, errands: Iterator[Errand]) -> None:
-        await self._loops.run(lambda: self._work(errands))
+    async def serve(self, attempts: Iterator[RangeAttempt]) -> None:
+        await self._loops.run(lambda: self._work(attempts))
 
-    async def _work(self, errands: Iterator[Errand]) -> None:
-        for errand in errands:
+    async def _work(self, attempts: Iterator[RangeAttempt]) -> None:
+        for attempt in attempts:
             try:
-                if options := self._begin(errand):
-                    result = await obstore.get_async(self.store, errand.target, options=options)
-                    self._land(errand, result.meta, memoryview(await result.bytes_async()))
+                if options := self._begin(attempt):
+                    result = await obstore.get_async(self.store, attempt.request, options=options)
+                    self._copy_in(attempt, result.meta, memoryview(await result.bytes_async()))
             except _FAILURES as error:
-                self._failed(errand, str(error))
+                self._failed(attempt, str(error))
             finally:
                 # A cancelled call's frame can outlive the loader, and would keep connections open.
                 result = None  # type: ignore[assignment]
@@ -124,38 +124,38 @@ class _Blocking(_Bucket):
     Once a range has run into that, awaited calls take over until the credentials are next renewed.
     """
 
-    def __init__(self, store: S3Store, crew: Crew) -> None:
+    def __init__(self, store: S3Store, threads: ConnectionThreads) -> None:
         super().__init__(store)
-        self._crew = crew
+        self._threads = threads
 
-    async def serve(self, errands: Iterator[Errand]) -> None:
+    async def serve(self, attempts: Iterator[RangeAttempt]) -> None:
         stop = threading.Event()
-        await self._crew.run(lambda: self._work(errands, stop), stop.set)
+        await self._threads.run(lambda: self._work(attempts, stop), stop.set)
 
-    def _work(self, errands: Iterator[Errand], stop: threading.Event) -> None:
-        for errand in errands:
+    def _work(self, attempts: Iterator[RangeAttempt], stop: threading.Event) -> None:
+        for attempt in attempts:
             try:
-                if options := self._begin(errand):
-                    result = obstore.get(self.store, errand.target, options=options)
-                    self._land(errand, result.meta, memoryview(result.bytes()))
+                if options := self._begin(attempt):
+                    result = obstore.get(self.store, attempt.request, options=options)
+                    self._copy_in(attempt, result.meta, memoryview(result.bytes()))
             except _FAILURES as error:
-                self._failed(errand, str(error))
-                self.is_too_slow |= time.monotonic() - errand.began >= _BLOCKING_SECONDS
+                self._failed(attempt, str(error))
+                self.is_too_slow |= time.monotonic() - attempt.began >= _BLOCKING_SECONDS
             if stop.is_set():
                 return
 
 
 class ObstoreRanges:
-    def __init__(self, clients: Clients, transport: Transport) -> None:
-        self._clients, self._settings = clients, transport.settings
+    def __init__(self, clients: Clients, client: HttpClient) -> None:
+        self._clients, self._settings = clients, client.settings
         self._buckets: dict[str, tuple[_Bucket | None, float]] = {}
         self._making = asyncio.Lock()
-        self._loops, self._crew = SideLoops(_LOOPS), Crew()
+        self._loops, self._threads = SideLoops(_LOOPS), ConnectionThreads()
         # glibc keeps freed memory up to twice the largest block that it has seen freed. Otherwise
         # it hands obstore's buffers back to the kernel, and a third of their pages fault anew.
         np.empty(_LARGE_BLOCK, np.uint8)
 
-    async def lead(self, file: HttpFile) -> Lead | None:
+    async def target(self, file: HttpFile) -> BackendTarget | None:
         name, key = split(file.url)
         if _UNFIT_KEY.search(key):
             return None
@@ -165,12 +165,12 @@ class ObstoreRanges:
                     now, may_block = time.monotonic(), not self._is_too_slow(name)
                     self._buckets[name] = await self._make(name, may_block), now
         bucket = self._buckets[name][0]
-        return None if bucket is None or bucket.rests else Lead(bucket, key)
+        return None if bucket is None or bucket.is_disabled else BackendTarget(bucket, key)
 
     def close(self) -> None:
-        """Once the errands have ended. Connections close with their stores, a moment later."""
+        """Once the attempts have ended. Connections close with their stores, a moment later."""
         self._loops.close()
-        self._crew.close()
+        self._threads.close()
         while self._buckets:
             if bucket := self._buckets.popitem()[1][0]:
                 bucket.store = None  # an error's frames may keep the bucket
@@ -234,4 +234,4 @@ class ObstoreRanges:
             store = await on_thread(make)
         except _FAILURES:
             return None
-        return _Blocking(store, self._crew) if blocks else _Awaited(store, self._loops)
+        return _Blocking(store, self._threads) if blocks else _Awaited(store, self._loops)

@@ -8,17 +8,17 @@ import socket
 import struct
 from collections.abc import Callable
 
-from streamloader.storage.http.responses import Answer
+from streamloader.storage.http.responses import Response
 
 _HEAD_BYTES = 2**13
 _TICK_SECONDS = 0.25  # the longest that one call blocks
 
 
-class Unusual(Exception):
-    """What came is not an answer that a `Wire` can read."""
+class UnusualResponse(Exception):
+    """What came is not a response that a `SocketConnection` can read."""
 
 
-class Wire:
+class SocketConnection:
     """One thread uses it at a time, and any other may `interrupt` it.
 
     Its methods raise `EOFError` if the server hangs up, and `TimeoutError` if it goes silent.
@@ -34,22 +34,22 @@ class Wire:
         tick = struct.pack("ll", 0, max(int(self._tick * 1e6), 1))
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, tick)
 
-    def ask(self, request: bytes) -> Answer:
+    def ask(self, request: bytes) -> Response:
         self._socket.sendall(request)
         head, count = self._head, 0
         while (end := head.find(b"\r\n\r\n", 0, count)) < 0:
             if count == len(head):
-                raise Unusual
+                raise UnusualResponse
             count += self._receive(memoryview(head)[count:], 0)
         self._early = head[end + 4 : count]
         return _parsed(head[:end].decode(errors="surrogateescape"))
 
-    def fill(self, answer: Answer, room: memoryview, progress: Callable[[int], None]) -> None:
+    def fill(self, response: Response, room: memoryview, progress: Callable[[int], None]) -> None:
         """With all of the body. `progress` hears the count so far at the end, and if it is slow."""
-        headers, size, at = answer.headers, len(room), len(self._early)
+        headers, size, at = response.headers, len(room), len(self._early)
         is_exact = headers.get("content-length") == str(size) and "transfer-encoding" not in headers
         if not is_exact or at > size:
-            raise Unusual
+            raise UnusualResponse
         try:
             at += self._receive(room[at:], socket.MSG_WAITALL) if at < size else 0
         finally:
@@ -79,9 +79,9 @@ class Wire:
         raise TimeoutError
 
 
-def _parsed(head: str) -> Answer:
+def _parsed(head: str) -> Response:
     first, *lines = head.split("\r\n")
     if not first.startswith("HTTP/1.1 ") or not (status := first[9:12]).isdecimal():
-        raise Unusual
+        raise UnusualResponse
     pairs = [line.partition(":") for line in lines]
-    return Answer(int(status), {name.lower(): value.strip() for name, _, value in pairs})
+    return Response(int(status), {name.lower(): value.strip() for name, _, value in pairs})

@@ -15,25 +15,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamloader.storage.errors import StorageError
-from streamloader.storage.http.scheduler import Errand
-from streamloader.storage.retry import Setback
+from streamloader.storage.http.scheduler import RangeAttempt
+from streamloader.storage.retry import RetryableError
 
-from .connection_threads import Crew
-from .socket_connection import Unusual, Wire
+from .connection_threads import ConnectionThreads
+from .socket_connection import SocketConnection, UnusualResponse
 
 _IDLE_SECONDS = 15.0  # S3 hangs up after about 20
-_REST_SECONDS = 30.0  # for which a host is left to aiohttp
+_DISABLED_SECONDS = 30.0  # for which a host is left to aiohttp
 
 Address = tuple[str, int]
 
 
 class _Idle(NamedTuple):
-    wire: Wire
+    connection: SocketConnection
     address: Address
     since: float
 
 
-class Wires:
+class SocketPool:
     """A pool of connections. It belongs to the event loop that made it."""
 
     def __init__(
@@ -41,51 +41,55 @@ class Wires:
         most: int,
         timeout: float,
         connect_timeout: float,
-        setback_of: Callable[[BaseException], Setback],
+        as_retryable: Callable[[BaseException], RetryableError],
     ) -> None:
         self._most, self._timeout, self._connect_timeout = most, timeout, connect_timeout
-        self.setback_of, self.crew = setback_of, Crew()
+        self.as_retryable, self.threads = as_retryable, ConnectionThreads()
         self._idle: deque[_Idle] = deque()
-        self._rest_until: dict[Address, float] = {}
+        self._disabled_until: dict[Address, float] = {}
 
-    def way(self, address: Address) -> "_Way | None":
-        """Its couriers know a file by the head of its request."""
-        return None if self._rests(address) else _Way(self, address)
+    def backend(self, address: Address) -> "_Backend | None":
+        """Its connections know a file by the head of its request."""
+        return None if self._is_disabled(address) else _Backend(self, address)
 
-    async def courier(self, address: Address) -> "_Courier | None":
-        if self._rests(address):
+    async def connect(self, address: Address) -> "_Connection | None":
+        if self._is_disabled(address):
             return None
         used = self._reuse(address)
-        wire = used or await self._connect(address)
-        return None if wire is None else _Courier(self, address, wire, is_used=wire is used)
+        connection = used or await self._connect(address)
+        return (
+            None
+            if connection is None
+            else _Connection(self, address, connection, is_used=connection is used)
+        )
 
-    def keep(self, wire: Wire, address: Address) -> None:
-        self._idle.append(_Idle(wire, address, time.monotonic()))
+    def keep(self, connection: SocketConnection, address: Address) -> None:
+        self._idle.append(_Idle(connection, address, time.monotonic()))
 
-    def rest(self, address: Address) -> None:
+    def disable_for(self, address: Address, seconds: float = _DISABLED_SECONDS) -> None:
         """From any thread."""
-        self._rest_until[address] = time.monotonic() + _REST_SECONDS
+        self._disabled_until[address] = time.monotonic() + seconds
 
     def close(self) -> None:
-        self.crew.close()
+        self.threads.close()
         while self._idle:
-            self._idle.pop().wire.close()
+            self._idle.pop().connection.close()
 
-    def _rests(self, address: Address) -> bool:
-        return time.monotonic() < self._rest_until.get(address, 0.0)
+    def _is_disabled(self, address: Address) -> bool:
+        return time.monotonic() < self._disabled_until.get(address, 0.0)
 
-    def _reuse(self, address: Address) -> Wire | None:
+    def _reuse(self, address: Address) -> SocketConnection | None:
         """The latest to be used, so that those that are not needed grow old and are closed."""
         idle, stale = self._idle, time.monotonic() - _IDLE_SECONDS
         while idle and (idle[0].since < stale or len(idle) > self._most):
-            idle.popleft().wire.close()
+            idle.popleft().connection.close()
         for place in reversed(range(len(idle))):
             if (found := idle[place]).address == address:
                 del idle[place]
-                return found.wire
+                return found.connection
         return None
 
-    async def _connect(self, address: Address) -> Wire | None:
+    async def _connect(self, address: Address) -> SocketConnection | None:
         """On the event loop, where it can be cancelled at any moment."""
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError):
@@ -97,63 +101,65 @@ class Wires:
                         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                         await loop.sock_connect(link, place)
                         failing.pop_all()
-                        return Wire(link, self._timeout)
-        self.rest(address)
+                        return SocketConnection(link, self._timeout)
+        self.disable_for(address)
         return None
 
 
-class _Way(NamedTuple):
-    wires: Wires
+class _Backend(NamedTuple):
+    pool: SocketPool
     address: Address
 
-    async def courier(self) -> "_Courier | None":
-        return await self.wires.courier(self.address)
+    async def connect(self) -> "_Connection | None":
+        return await self.pool.connect(self.address)
 
 
 @dataclass
-class _Courier:
-    wires: Wires
+class _Connection:
+    pool: SocketPool
     address: Address
-    wire: Wire
+    connection: SocketConnection
     is_used: bool
     is_sound: bool = True
 
-    async def serve(self, errands: Iterator[Errand]) -> None:
+    async def serve(self, attempts: Iterator[RangeAttempt]) -> None:
         is_reusable = False
         try:
-            await self.wires.crew.run(lambda: self._work(errands), self.wire.interrupt)
+            await self.pool.threads.run(lambda: self._work(attempts), self.connection.interrupt)
             is_reusable = self.is_sound
         finally:
             if is_reusable:
-                self.wires.keep(self.wire, self.address)
+                self.pool.keep(self.connection, self.address)
             else:
-                self.wire.close()
+                self.connection.close()
 
-    def _work(self, errands: Iterator[Errand]) -> None:
-        for errand in errands:
-            self._try(errand)
+    def _work(self, attempts: Iterator[RangeAttempt]) -> None:
+        for attempt in attempts:
+            self._try(attempt)
             if not self.is_sound:
                 return
 
-    def _try(self, errand: Errand) -> None:
-        wanted, answer = errand.wanted, None
+    def _try(self, attempt: RangeAttempt) -> None:
+        wanted, response = attempt.wanted, None
         span = wanted.offset, wanted.offset + len(wanted.destination) - 1
-        errand.is_sent, self.is_sound = True, False
+        attempt.is_sent, self.is_sound = True, False
         try:
-            answer = self.wire.ask(b"%bRange: bytes=%d-%d\r\n\r\n" % (errand.target, *span))
-            if not answer.location:
+            response = self.connection.ask(
+                b"%bRange: bytes=%d-%d\r\n\r\n" % (attempt.request, *span)
+            )
+            if not response.location:
                 wanted.file.route.server.answered = True
-            if answer.status == 206:
-                wanted.check(answer)
-                self.wire.fill(answer, wanted.destination, errand.reach)
-                self.is_used, self.is_sound = True, answer.keeps_alive
+            if response.status == 206:
+                wanted.check(response)
+                self.connection.fill(response, wanted.destination, attempt.set_filled)
+                self.is_used, self.is_sound = True, response.keeps_alive
             else:
-                errand.error = answer.setback()
-        except Unusual:
-            self.wires.rest(self.address)
-        except (Setback, StorageError) as error:
-            errand.error = error.with_traceback(None)  # or it would hold the errand in a cycle
+                attempt.error = response.retryable()
+        except UnusualResponse:
+            self.pool.disable_for(self.address)
+        except (RetryableError, StorageError) as error:
+            attempt.error = error.with_traceback(None)  # or it would hold the attempt in a cycle
         except (OSError, EOFError) as error:
             # Hanging up on an idle connection is no fault.
-            if answer or not (self.is_used and isinstance(error, EOFError | ConnectionError)):
-                errand.error = self.wires.setback_of(error)
+            if response or not (self.is_used and isinstance(error, EOFError | ConnectionError)):
+                attempt.error = self.pool.as_retryable(error)

@@ -13,10 +13,10 @@ from botocore import UNSIGNED, exceptions, loaders
 from yarl import URL
 
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
-from streamloader.storage.http.client import CONNECT_SECONDS, Request, Transport
-from streamloader.storage.http.responses import Answer
+from streamloader.storage.http.client import CONNECT_SECONDS, HttpClient, Request
+from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import scrubbed
-from streamloader.storage.retry import Attempts, Server, Setback
+from streamloader.storage.retry import Retries, RetryableError, Server
 
 T = TypeVar("T")
 
@@ -69,8 +69,8 @@ class Clients:
     server: Server
     endpoint: str
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport, self._settings = transport, transport.settings
+    def __init__(self, http: HttpClient) -> None:
+        self._http, self._settings = http, http.settings
         self._payer = {"RequestPayer": "requester"} if self._settings.requester_pays else {}
         self._regions: dict[str, str] = {}
         self._clients: dict[str | None, Any] = {}
@@ -88,7 +88,7 @@ class Clients:
             return str(client.meta.endpoint_url)
 
         self.endpoint = await self._using(url, endpoint)
-        self.server = self._transport.server(URL(self.endpoint))
+        self.server = self._http.server(URL(self.endpoint))
         self._started = True
 
     async def close(self) -> None:
@@ -128,7 +128,7 @@ class Clients:
             "unsigned requests" if self._settings.anonymous else await self._using("s3://", source)
         )
 
-    async def correct(self, url: str, refusal: Answer, signed_at: float) -> None:
+    async def correct(self, url: str, refusal: Response, signed_at: float) -> None:
         """Follows a bucket to its region, or looks for credentials anew, as a refusal suggests."""
         bucket = split(url)[0]
         region = refusal.headers.get("x-amz-bucket-region") or refusal.element("Region")
@@ -149,7 +149,7 @@ class Clients:
         arguments |= {"Bucket": split(url)[0], **self._payer}
 
         async def send(client: Any) -> Any:
-            self._transport.counters.requests += 1
+            self._http.counters.requests += 1
             try:
                 return await getattr(client, operation)(**arguments)
             except exceptions.ClientError as error:
@@ -157,36 +157,38 @@ class Clients:
                     error.response["ResponseMetadata"],
                     error.response["Error"].get("Code"),
                 )
-                return Answer(about["HTTPStatusCode"], about["HTTPHeaders"], f"<Code>{code}</Code>")
+                return Response(
+                    about["HTTPStatusCode"], about["HTTPHeaders"], f"<Code>{code}</Code>"
+                )
 
         async def attempt() -> Any:
             for _ in range(2):
-                await self.server.turn()
+                await self.server.ready()
                 signed_at = time.monotonic()
-                answer = await self._using(url, send)
+                response = await self._using(url, send)
                 self.server.answered = True
-                if not isinstance(answer, Answer):
-                    return answer
-                if setback := answer.setback():
-                    raise setback
-                await self.correct(url, answer, signed_at)
+                if not isinstance(response, Response):
+                    return response
+                if retryable := response.retryable():
+                    raise retryable
+                await self.correct(url, response, signed_at)
                 if self._changed_at < signed_at:
                     break
-            raise self.error(url, answer, writing=not operation.startswith("list"))
+            raise self.error(url, response, writing=not operation.startswith("list"))
 
-        return await Attempts(self.server, url).persist(attempt)
+        return await Retries(self.server, url).run(attempt)
 
-    def error(self, url: str, refusal: Answer, writing: bool = False) -> StorageError:
+    def error(self, url: str, refusal: Response, writing: bool = False) -> StorageError:
         status, code = refusal.status, refusal.element("Code")
-        answer = f"{status} {code}" if code and not code.isdecimal() else str(status)
+        said = f"{status} {code}" if code and not code.isdecimal() else str(status)
         if status == 404:
-            return MissingError(f"{url} does not exist ({answer}). Check the name and endpoint.")
+            return MissingError(f"{url} does not exist ({said}). Check the name and endpoint.")
         if code in _STALE_CREDENTIALS:
             # Not a ForbiddenError, which callers may take for a file that is not there.
-            return StorageError(f"{url} is refused ({answer}). Check or renew the credentials.")
+            return StorageError(f"{url} is refused ({said}). Check or renew the credentials.")
         if status in (401, 403) and writing:
             return ForbiddenError(
-                f"{url} cannot be written ({answer}). It needs credentials with s3:PutObject, and "
+                f"{url} cannot be written ({said}). It needs credentials with s3:PutObject, and "
                 "with s3:DeleteObject to overwrite shards."
             )
         if status in (401, 403):
@@ -197,8 +199,8 @@ class Clients:
                 "s3:ListBucket for folders and globs). A requester-pays bucket needs "
                 "Storage(requester_pays=True)."
             )
-            return ForbiddenError(f"{url} is refused ({answer}). {advice}")
-        return StorageError(f"{url} is refused ({answer}). Check the endpoint and the region.")
+            return ForbiddenError(f"{url} is refused ({said}). {advice}")
+        return StorageError(f"{url} is refused ({said}). Check the endpoint and the region.")
 
     async def _using(self, url: str, function: Callable[[Any], Awaitable[T]]) -> T:
         """Calls `function` with the bucket's client, and puts botocore's errors in our words."""
@@ -224,13 +226,13 @@ class Clients:
                     "trusted, name its authority in AWS_CA_BUNDLE."
                 )
             elif self._started and isinstance(error, _BROKEN_CONNECTION):
-                failure = Setback("the connection failed")
+                failure = RetryableError("the connection failed")
             elif (
                 self._started
                 and self.server.answered
                 and isinstance(error, exceptions.CredentialRetrievalError)
             ):
-                failure = Setback("the credentials could not be renewed")
+                failure = RetryableError("the credentials could not be renewed")
         raise failure
 
     def _region(self, bucket: str) -> str | None:

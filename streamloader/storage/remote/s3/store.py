@@ -1,4 +1,4 @@
-"""Objects in S3. aiobotocore finds credentials, lists and signs; the transport moves the bytes."""
+"""Objects in S3. aiobotocore finds credentials, lists and signs; `http` moves the bytes."""
 
 import contextlib
 import importlib.util
@@ -11,9 +11,9 @@ from pathlib import Path
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import UNKNOWN, File
-from streamloader.storage.http.client import Request, Transport
-from streamloader.storage.http.http_file import HttpFile, Shortcut
-from streamloader.storage.http.responses import Answer
+from streamloader.storage.http.client import HttpClient, Request
+from streamloader.storage.http.http_file import BackendChooser, HttpFile
+from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
 
 from .clients import Clients, split
@@ -38,7 +38,7 @@ class _Route:
             self._signed_at = signed_at
         return self._request
 
-    async def repair(self, request: Request, refusal: Answer) -> Request | None:
+    async def repair(self, request: Request, refusal: Response) -> Request | None:
         if refusal.status not in (301, 307, 400, 401, 403):
             return None
         if request is self._request:
@@ -49,34 +49,34 @@ class _Route:
     def start_over(self) -> None:
         self._request = None
 
-    def error(self, refusal: Answer) -> StorageError:
+    def error(self, refusal: Response) -> StorageError:
         return self._clients.error(self.url, refusal)
 
 
 class S3Store:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._clients = Clients(transport)
-        self._shortcut: Shortcut | None = None
-        self._close_shortcut: Callable[[], None] = lambda: None
+    def __init__(self, http: HttpClient) -> None:
+        self._http = http
+        self._clients = Clients(http)
+        self._chooser: BackendChooser | None = None
+        self._close_chooser: Callable[[], None] = lambda: None
 
     async def start(self, url: str) -> None:
         await self._clients.start(url)
-        wish = self._transport.settings.transport
-        # Without TLS, the transport's own threads copy each byte once, and obstore three times.
+        wish = self._http.settings.transport
+        # Without TLS, the sockets' threads copy each byte once, and obstore three times.
         if wish == "auto" and not self._clients.endpoint.startswith("https:"):
             return
         if wish != "aiohttp" and importlib.util.find_spec("obstore"):
             from streamloader.storage.http.backends.obstore import ObstoreRanges
 
-            ranges = ObstoreRanges(self._clients, self._transport)
-            self._shortcut, self._close_shortcut = ranges.lead, ranges.close
+            ranges = ObstoreRanges(self._clients, self._http)
+            self._chooser, self._close_chooser = ranges.target, ranges.close
         elif wish == "obstore":
             raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
 
     def file(self, url: str) -> HttpFile:
         identity = f"{redacted(self._clients.endpoint)} {url}"
-        return HttpFile(url, identity, _Route(url, self._clients), self._transport, self._shortcut)
+        return HttpFile(url, identity, _Route(url, self._clients), self._http, self._chooser)
 
     async def describe(self, files: Sequence[File]) -> None:
         folders = defaultdict(list)
@@ -89,7 +89,7 @@ class S3Store:
                 with contextlib.suppress(ForbiddenError):
                     await self._describe_by_listing(neighbours)
         rest = [f for f in files if isinstance(f, HttpFile) and f.size == UNKNOWN]
-        await map_limited(HttpFile.describe, rest, self._transport.flow.most)
+        await map_limited(HttpFile.describe, rest, self._http.limiter.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         files: list[File] = []
@@ -115,7 +115,7 @@ class S3Store:
         return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
-        self._close_shortcut()
+        self._close_chooser()
         await self._clients.close()
 
     async def _describe_by_listing(self, files: list[File]) -> None:

@@ -29,8 +29,8 @@ async def upload(clients: Clients, url: str, size: int, read: Callable[[int, int
 
     async def send(offset: int) -> dict[str, Any]:
         number, body = offset // step + 1, await on_thread(read, offset, step)
-        answer = await clients.call("upload_part", url, PartNumber=number, Body=body, **about)
-        return {"PartNumber": number, "ETag": answer["ETag"]}
+        response = await clients.call("upload_part", url, PartNumber=number, Body=body, **about)
+        return {"PartNumber": number, "ETag": response["ETag"]}
 
     async def abort() -> None:
         """Parts that are left behind are billed for."""

@@ -9,6 +9,7 @@ import pytest
 
 from rig.proxy import Cut, Proxy
 from rig.shards import payload
+from storage.reading import disk_use, epoch, fetched, maps_of, opened, streamed, whole
 from streamloader.storage.cache import cache_entry, cache_folder
 from streamloader.storage.cache.cached_file import entry_name
 from streamloader.storage.errors import StorageError
@@ -16,10 +17,8 @@ from streamloader.storage.files import read_all
 from streamloader.storage.local import maps
 from streamloader.storage.stores import Read
 
-from .reading import disk_use, epoch, fetched, maps_of, opened, streamed, whole
-
 CONTENT = payload(7, 300_001)
-SAMPLE = Path(__file__).parent / "cache-v1"
+SAMPLE = Path(__file__).parents[1] / "cache-v1"
 
 
 @pytest.fixture

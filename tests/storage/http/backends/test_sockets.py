@@ -10,17 +10,16 @@ import pytest
 
 from rig.proxy import Cut, Handler, Reset, Server, Stall
 from rig.shards import payload
+from storage.reading import fetched, opened, whole
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.http import concurrency
 from streamloader.storage.http.backends import sockets
-from streamloader.storage.http.backends.connection_threads import Crew
-
-from .reading import fetched, opened, whole
+from streamloader.storage.http.backends.connection_threads import ConnectionThreads
 
 CONTENT = payload(5, 2**20)
 
 
-def by_wire(request):
+def by_socket(request):
     return request.headers["User-Agent"] == "streamloader"
 
 
@@ -34,7 +33,7 @@ def url(bucket, proxy):
 
 
 class Quirky(Server):
-    """Has `CONTENT` at every path. `quirk` answers each wire's request in its own way."""
+    """Has `CONTENT` at every path. `quirk` answers each socket's request in its own way."""
 
     def __init__(self, quirk):
         super().__init__(_Quirks)
@@ -47,7 +46,7 @@ class _Quirks(Handler):
         owner.requests.append(request)
         first, last = request.range
         headers = {"Content-Range": f"bytes {first}-{last}/{len(CONTENT)}"}
-        if by_wire(request):
+        if by_socket(request):
             owner.ports.add(self.client_address[1])
             owner.quirk(self, headers, CONTENT[first : last + 1])
         else:
@@ -122,7 +121,7 @@ async def test_a_connection_that_is_of_no_more_use_is_no_fault(make, quirk):
 async def test_an_unusual_server_is_left_to_aiohttp(make, quirk):
     with Quirky(quirk) as server:
         await read_from(server, make(retries=0))
-    assert list(map(by_wire, server.requests)) == [False, True, False, False, False, False]
+    assert list(map(by_socket, server.requests)) == [False, True, False, False, False, False]
 
 
 @pytest.mark.parametrize("fault", [Cut(300_000), Stall(300_000), Reset(300_000)])
@@ -132,12 +131,12 @@ async def test_a_broken_body_is_taken_up_at_its_byte(make, proxy, url, fault, hu
     proxy.inject(fault)
     assert await whole(stores, file) == CONTENT
     first, second = proxy.data_requests()
-    assert by_wire(first) and stores.counters.bytes_fetched == len(CONTENT)
+    assert by_socket(first) and stores.counters.bytes_fetched == len(CONTENT)
     assert second.range[0] == 300_000 or isinstance(fault, Reset)  # which may discard bytes
 
 
 async def test_a_second_request_starts_where_the_straggler_is(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 1.0)
+    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 1.0)
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     proxy.inject(Stall(300_000))
@@ -166,8 +165,8 @@ async def test_a_cancelled_range_leaves_no_thread_and_lets_its_buffer_go(make, p
 
 
 async def test_a_cancelled_job_ends_before_its_caller_does():
-    crew, interrupted, may_end = Crew(), threading.Event(), threading.Event()
-    task = asyncio.create_task(crew.run(may_end.wait, interrupted.set))
+    threads, interrupted, may_end = ConnectionThreads(), threading.Event(), threading.Event()
+    task = asyncio.create_task(threads.run(may_end.wait, interrupted.set))
     for _ in range(2):
         await asyncio.sleep(0)
         task.cancel()
@@ -176,4 +175,4 @@ async def test_a_cancelled_job_ends_before_its_caller_does():
     may_end.set()
     await asyncio.wait([task])
     assert task.cancelled()
-    crew.close()
+    threads.close()

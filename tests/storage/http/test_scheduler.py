@@ -12,18 +12,17 @@ import pytest
 
 from rig.proxy import Cut, Delay, Drop, Refuse, Stall
 from rig.shards import payload
+from storage.reading import fetched, opened
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.errors import MissingError
 from streamloader.storage.http import concurrency
 from streamloader.storage.stores import Read
 
-from .reading import fetched, opened
-
 pytestmark = pytest.mark.usefixtures("transport", "hurry")
 
 CONTENT = payload(6, 2**20)
 PIECE = 40_000
-WITH_ERRANDS = pytest.mark.parametrize("link", ["aiohttp-http", "obstore-http", "obstore-https"])
+WITH_BACKENDS = pytest.mark.parametrize("link", ["aiohttp-http", "obstore-http", "obstore-https"])
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ async def until(condition):
         await asyncio.sleep(0.005)
 
 
-@WITH_ERRANDS
+@WITH_BACKENDS
 async def test_ranges_go_on_while_the_loop_is_held_up(make, proxy, url):
     stores = make(connections=4)
     (file,) = await opened(stores, url)
@@ -57,7 +56,7 @@ async def test_ranges_go_on_while_the_loop_is_held_up(make, proxy, url):
     assert (stores.counters.requests, stores.counters.bytes_fetched) == (21, 20 * PIECE)
 
 
-async def test_another_request_gets_a_turn_among_many_ranges(make, proxy, url):
+async def test_another_request_gets_a_slot_among_many_ranges(make, proxy, url):
     stores = make(connections=1)
     (file,) = await opened(stores, url)
     proxy.inject(Delay(0.02), times=None)
@@ -81,7 +80,7 @@ async def test_an_error_ends_its_own_group_and_no_other(make, bucket, proxy, url
 
 
 async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.02)
+    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.02)
     stores, rng = make(connections=6, timeout=0.2), random.Random(0)
     (file,) = await opened(stores, url)
     proxy.inject_at_random(0.15, [Cut(), Stall(), Drop(), Delay(0.06), Refuse(500)])
@@ -132,7 +131,7 @@ async def test_a_group_that_has_ended_holds_no_buffer(make, bucket, proxy, url, 
     assert not [t for t in threading.enumerate() if t.name.endswith("range") and t not in before]
 
 
-@WITH_ERRANDS
+@WITH_BACKENDS
 async def test_without_threads_aiohttp_fetches_everything(make, proxy, url, monkeypatch):
     stores, start = make(), threading.Thread.start
 

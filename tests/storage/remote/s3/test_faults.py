@@ -14,12 +14,11 @@ import pytest
 from rig.proxy import Cut, Delay, Drop, Refuse, Reset, Stall
 from rig.s3 import ACCESS_KEY, SECRET_KEY, free_port
 from rig.shards import payload
+from storage.reading import fetched, found, opened, told_by, whole
 from streamloader.storage import retry
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.http import concurrency
 from streamloader.storage.remote.s3 import clients
-
-from .reading import fetched, found, opened, told_by, whole
 
 pytestmark = pytest.mark.usefixtures("transport", "hurry")
 
@@ -76,8 +75,10 @@ async def test_a_fifth_of_all_requests_spoilt_changes_nothing(make, bucket, prox
 async def test_retry_after_holds_back_the_whole_client(make, proxy, url, form, monkeypatch):
     stores = make()
     (file,) = await opened(stores, url)
-    asked, hush = asyncio.Queue(), retry.Server.hush
-    monkeypatch.setattr(retry.Server, "hush", lambda s, t: (hush(s, t), asked.put_nowait(t)))
+    asked, back_off = asyncio.Queue(), retry.Server.back_off
+    monkeypatch.setattr(
+        retry.Server, "back_off", lambda s, t: (back_off(s, t), asked.put_nowait(t))
+    )
     wait = "100" if form == "seconds" else email.utils.formatdate(time.time() + 100, usegmt=True)
     proxy.inject(Refuse(headers={"Retry-After": wait}), times=2)
     reads = [asyncio.create_task(whole(stores, file))]
@@ -145,7 +146,7 @@ async def test_wrong_credentials_are_named_and_not_shown(make, url, monkeypatch,
 
 
 async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.1)
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     for count, fault in enumerate([Stall(), Delay(1000)], 1):
@@ -155,7 +156,7 @@ async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
 
 
 async def test_few_requests_are_doubled_when_all_are_slow(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_PATIENCE", 0.01)
+    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.01)
     stores = make()
     (file,) = await opened(stores, url)
     proxy.inject(Delay(0.2), times=None)

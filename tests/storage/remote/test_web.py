@@ -8,10 +8,9 @@ import pytest
 from rig import s3
 from rig.proxy import Cut, Delay, Proxy, Refuse, Reset, Stall
 from rig.shards import payload
+from storage.reading import fetched, opened, streamed, told_by, whole
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import UNSIZED, read_all
-
-from .reading import fetched, opened, streamed, told_by, whole
 
 pytestmark = pytest.mark.usefixtures("hurry")
 

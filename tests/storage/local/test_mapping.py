@@ -10,11 +10,10 @@ import pytest
 
 from rig import child
 from rig.shards import payload
+from storage.reading import fetched, maps_of, opened, whole
 from streamloader.storage.errors import StorageError
 from streamloader.storage.local import maps, mounts
 from streamloader.storage.stores import Read
-
-from .reading import fetched, maps_of, opened, whole
 
 CONTENT = payload(1, 50_000)
 
@@ -134,7 +133,7 @@ def test_5000_files_are_mapped_under_a_limit_of_256_descriptors(tmp_path):
             stores = Stores(Storage())
             files = await stores.find([sys.argv[1]], (".tar",))
             await stores.describe(files)
-            stores.decide(files)
+            stores.choose_access(files)
             maps = await stores.read([Read(f, 0, memoryview(bytearray(4))) for f in files], True)
             print(sum(int(m.view().tobytes()) == n for n, m in enumerate(maps)))
             print(open("/proc/self/maps").read().count(sys.argv[1]))

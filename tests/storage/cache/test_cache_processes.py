@@ -7,8 +7,7 @@ import pytest
 
 from rig import child
 from rig.shards import payload
-
-from .reading import disk_use, epoch, opened
+from storage.reading import disk_use, epoch, opened
 
 COUNT, SIZE = 4, 4_000_000
 CONTENTS = [payload(number, SIZE) for number in range(COUNT)]

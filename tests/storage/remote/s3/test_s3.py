@@ -8,9 +8,8 @@ import pytest
 from rig.proxy import Proxy
 from rig.s3 import ACCESS_KEY, SECRET_KEY
 from rig.shards import payload
+from storage.reading import fetched, opened, streamed, whole
 from streamloader.storage.errors import ForbiddenError, StorageError
-
-from .reading import fetched, opened, streamed, whole
 
 pytestmark = pytest.mark.usefixtures("transport")
 

@@ -5,10 +5,9 @@ import uuid
 
 import pytest
 
+from storage.reading import fetched, found, opened, told_by, whole
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import read_all
-
-from .reading import fetched, found, opened, told_by, whole
 
 fsspec = pytest.importorskip("fsspec")
 

@@ -6,12 +6,11 @@ import random
 import pytest
 
 from rig.proxy import Delay
+from storage.reading import fetched, opened
 from streamloader.runtime.tasks import cancel
 from streamloader.storage import retry
 from streamloader.storage.http import concurrency
 from streamloader.storage.settings import Storage
-
-from .reading import fetched, opened
 
 
 def test_the_default_retries_outlast_two_minutes():
@@ -41,10 +40,10 @@ def test_a_slow_start_is_not_taken_for_a_want_of_connections():
     assert tuner.limit < concurrency.AT_FIRST
 
 
-def test_noise_adds_no_connections_while_their_queue_runs_dry():
+def test_noise_adds_no_connections_while_their_queue_runs_empty():
     tuner, noise, limits = concurrency.Tuner(concurrency.MOST), random.Random(0), []
     for _ in range(200):
-        tuner.measured(min(tuner.limit, 16) * noise.uniform(0.8, 1.2), ran_dry=tuner.limit > 24)
+        tuner.measured(min(tuner.limit, 16) * noise.uniform(0.8, 1.2), ran_empty=tuner.limit > 24)
         limits.append(tuner.limit)
     assert sorted(limits)[180] <= 24 * 1.5
 
@@ -52,7 +51,7 @@ def test_noise_adds_no_connections_while_their_queue_runs_dry():
 def test_a_climb_goes_on_for_as_long_as_it_pays():
     tuner = concurrency.Tuner(concurrency.MOST)
     for _ in range(8):
-        tuner.measured(tuner.limit, ran_dry=tuner.limit > concurrency.AT_FIRST)
+        tuner.measured(tuner.limit, ran_empty=tuner.limit > concurrency.AT_FIRST)
     assert tuner.limit > 0.9 * concurrency.MOST
 
 
@@ -72,7 +71,7 @@ async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connecti
     stores = make(connections=connections)
     (file,) = await opened(stores, bucket.put("x.tar", b"abc"))
     assert await fetched(stores, [(file, 1, 1)] * 42) == [b"b"] * 42
-    assert (file.transport.flow.limit > 4) == (connections is None)
+    assert (file.client.limiter.limit > 4) == (connections is None)
 
 
 async def test_reads_are_put_off_in_order_while_enough_are_waiting(make, bucket, proxy):

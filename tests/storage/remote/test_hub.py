@@ -5,10 +5,9 @@ import pytest
 from rig import s3
 from rig.hub import TOKEN, Hub
 from rig.proxy import Refuse
+from storage.reading import opened, told_by, whole
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import read_all
-
-from .reading import opened, told_by, whole
 
 ROOT = "hf://datasets/owner/name"
 NAMES = ["a.tar", "t/0.tar", "t/1.tar", "t/2 #.tar", "t/deep/3.tar", "t/sizes.json"]

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from rig.shards import payload
+from storage.reading import opened, streamed, told_by, whole
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import UNSIZED, read_all
-
-from .reading import opened, streamed, told_by, whole
 
 CONTENT = payload(6, 1_500_000)
 

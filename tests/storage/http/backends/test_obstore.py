@@ -6,9 +6,8 @@ import pytest
 
 from rig import child
 from rig.proxy import Delay, Proxy, Refuse
+from storage.reading import opened, whole
 from streamloader.storage.errors import StorageError
-
-from .reading import opened, whole
 
 pytest.importorskip("obstore")
 
@@ -34,7 +33,7 @@ async def test_auto_takes_it_for_tls_if_it_is_installed(make, bucket, certified,
         await opened(make(transport="obstore"), url)
 
 
-async def test_it_rests_when_it_alone_keeps_failing(make, bucket, proxy):
+async def test_it_is_disabled_when_it_alone_keeps_failing(make, bucket, proxy):
     stores = make(transport="obstore")
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Refuse(403, "AccessDenied"), None, by_obstore)
@@ -42,8 +41,8 @@ async def test_it_rests_when_it_alone_keeps_failing(make, bucket, proxy):
     assert sum(map(by_obstore, proxy.requests)) == 16
 
 
-async def test_it_is_tried_again_after_a_rest(make, bucket, proxy, monkeypatch):
-    monkeypatch.setattr("streamloader.storage.http.backends.obstore._REST_SECONDS", 0)
+async def test_it_is_tried_again_after_a_while(make, bucket, proxy, monkeypatch):
+    monkeypatch.setattr("streamloader.storage.http.backends.obstore._DISABLED_SECONDS", 0)
     stores = make(transport="obstore")
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Refuse(403, "AccessDenied"), 20, by_obstore)
