@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-_UNITS = {"": 1, "b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgtp", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024))
-}
+from streamloader.runtime import arguments
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", flags=re.ASCII)
 _OWN_HEADERS = ("range", "accept-encoding", "host")
 
@@ -54,25 +51,20 @@ class Storage:
     timeout: float = 20.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.mmap, bool) and self.mmap != "auto":
-            raise ValueError(f'mmap must be "auto", True or False, not {self.mmap!r}.')
-        if self.transport not in ("auto", "aiohttp", "obstore"):
-            raise ValueError(
-                f'transport must be "auto", "aiohttp" or "obstore", not {self.transport!r}.'
-            )
+        arguments.choice("mmap", self.mmap, ("auto", True, False))
+        arguments.choice("transport", self.transport, ("auto", "aiohttp", "obstore"))
         for name in ("endpoint_url", "region", "profile"):
             if not isinstance(getattr(self, name), str | None):
                 raise TypeError(f"{name} must be a string, not {getattr(self, name)!r}.")
         for name in ("anonymous", "requester_pays"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-        for name, least in (("connections", 1), ("retries", 0)):
-            value = getattr(self, name)
-            is_default = value is None and name == "connections"
-            if not is_default and (type(value) is not int or value < least):
-                raise ValueError(f"{name} must be an int of at least {least}, not {value!r}.")
-        if type(self.timeout) not in (int, float) or not 0 < self.timeout < float("inf"):
+        if self.connections is not None:
+            self._set("connections", arguments.integer("connections", self.connections, 1))
+        self._set("retries", arguments.integer("retries", self.retries, 0))
+        if arguments.real("timeout", self.timeout) <= 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
+        self._set("timeout", float(self.timeout))
         if self.endpoint_url is not None:
             if not self.endpoint_url.startswith(("http://", "https://")):
                 raise ValueError("endpoint_url must start with http:// or https://.")
@@ -81,17 +73,20 @@ class Storage:
         if self.anonymous and self.requester_pays:
             raise ValueError("requester_pays needs credentials, so it cannot go with anonymous.")
         if self.headers is not None:
-            object.__setattr__(self, "headers", _checked_headers(self.headers))
+            self._set("headers", _checked_headers(self.headers))
         if self.cache_dir is not None:
-            object.__setattr__(self, "cache_dir", _folder(self.cache_dir))
+            self._set("cache_dir", _folder(self.cache_dir))
         if self.cache_size is not None:
-            object.__setattr__(self, "cache_size", _byte_count(self.cache_size))
+            self._set("cache_size", arguments.byte_count("cache_size", self.cache_size))
             if self.cache_dir is None:
                 raise ValueError("cache_size needs a cache_dir.")
 
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Errors quote nothing, since a header in the wrong form is a secret all the same."""
+    """A checked copy. Errors quote nothing, since a malformed header is still a secret."""
     if not isinstance(headers, Mapping) or not all(
         isinstance(part, str) for pair in headers.items() for part in pair
     ):
@@ -111,16 +106,3 @@ def _folder(cache_dir: str | os.PathLike[str]) -> str:
     if not path or "://" in path:
         raise ValueError("cache_dir must be a folder on this machine.")
     return os.path.abspath(os.path.expanduser(path))
-
-
-def _byte_count(size: int | str) -> int:
-    count = size
-    if isinstance(size, str):
-        match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]*)\s*", size.lower())
-        if match and match[2] in _UNITS:
-            count = int(float(match[1]) * _UNITS[match[2]])
-    if type(count) is not int or count < 1:
-        raise ValueError(
-            f'cache_size must be a positive int of bytes, or text like "100GB", not {size!r}.'
-        )
-    return count

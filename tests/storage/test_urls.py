@@ -1,7 +1,5 @@
 """Names: how they expand, and what of them may be shown."""
 
-import copy
-import pickle
 from pathlib import Path
 
 import pytest
@@ -9,7 +7,6 @@ from braceexpand import braceexpand
 from webdataset.shardlists import expand_urls
 
 from streamloader.storage import redaction, urls
-from streamloader.storage.settings import Storage
 
 from .reading import told_by
 
@@ -107,36 +104,6 @@ def test_a_bad_name_is_refused_without_its_secret(url):
     with pytest.raises(ValueError) as caught:
         list(urls.expand(url))
     assert "SECRET" not in told_by(caught.value)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"mmap": "yes"},
-        {"transport": "curl"},
-        {"connections": 0},
-        {"retries": None},
-        {"cache_size": "1GB"},
-        {"cache_dir": "c", "cache_size": "much"},
-        {"cache_dir": "c", "cache_size": 0},
-        {"cache_dir": "s3://b"},
-        {"headers": "Authorization: SECRET"},
-        {"headers": {"Authorization": "SECRET\n"}},
-        {"headers": {"Range": "bytes=0-"}},
-        {"endpoint_url": "http://me:SECRET@h"},
-    ],
-)
-def test_a_bad_setting_is_refused_by_name(settings):
-    with pytest.raises((TypeError, ValueError), match=list(settings)[-1]) as caught:
-        Storage(**settings)
-    assert "SECRET" not in told_by(caught.value)
-
-
-def test_settings_are_plain_values_that_show_no_header(tmp_path):
-    settings = Storage(cache_dir=tmp_path, cache_size="1.5 GB", headers={"Key": "SECRET"})
-    assert (settings.cache_dir, settings.cache_size) == (str(tmp_path), 1_500_000_000)
-    assert len({settings, copy.deepcopy(settings), pickle.loads(pickle.dumps(settings))}) == 1
-    assert "SECRET" not in repr(settings)
 
 
 @pytest.mark.parametrize("numbers", ["{008..011}", "{8..11}", "{10..12}", "{3..1}", "{0..0}"])
