@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamloader.runtime.tasks import gather_or_cancel, on_thread
+from streamloader.runtime.tasks import finish_despite_cancel, gather_or_cancel, on_thread
 from streamloader.storage.counters import Counters
 from streamloader.storage.files import Decision, Reader
 from streamloader.storage.local import maps
@@ -88,7 +88,7 @@ class Cache:
                 self._files.pop().close()
             self.folder.close()
 
-        await on_thread(close)
+        await finish_despite_cancel(on_thread(close))
 
     def _mount(self) -> str | None:
         for folder in (Path(self.folder.path), *Path(self.folder.path).parents):

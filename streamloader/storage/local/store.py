@@ -175,7 +175,10 @@ class LocalStore:
                 file.describe()
 
         starts = range(0, len(files), _STATS_PER_JOB)
-        await map_limited(lambda start: on_thread(describe_from, start), starts, at_once=8)
+        # A mount may hang, and neither this nor a listing touches a buffer.
+        await map_limited(
+            lambda start: on_thread(describe_from, start, abandon=True), starts, at_once=8
+        )
 
     def choose_access(self, files: Sequence[LocalFile]) -> None:
         unreliable = unreliable_mounts()
@@ -185,7 +188,7 @@ class LocalStore:
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         folder, start = os.path.split(prefix)
-        paths = await on_thread(lambda: list(_walk(folder, start, deep, frozenset())))
+        paths = await on_thread(lambda: list(_walk(folder, start, deep, frozenset())), abandon=True)
         return [LocalFile(path) for path in paths]
 
     async def write(self, url: str, content: bytes) -> None:

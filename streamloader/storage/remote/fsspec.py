@@ -1,13 +1,12 @@
 """Every other scheme, such as gs:// and az://, through fsspec's blocking calls on threads."""
 
-import asyncio
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
+from streamloader.runtime.threads import Threads
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
 from streamloader.storage.files import File
@@ -95,7 +94,7 @@ class FsspecStore:
         self.counters = counters
         self.threads = settings.connections or AT_FIRST
         self._server = Server(f"The {kind}:// store", settings.retries, counters)
-        self._executor = ThreadPoolExecutor(self.threads, "streamloader-fsspec")
+        self._pool = Threads(self.threads, "streamloader-fsspec")
 
     def file(self, url: str) -> FsspecFile:
         return FsspecFile(url, self)
@@ -137,18 +136,18 @@ class FsspecStore:
 
     async def close(self) -> None:
         # A call cannot be interrupted, and touches nothing of ours, so it is not waited for.
-        self._executor.shutdown(wait=False, cancel_futures=True)
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def call(self, url: str, function: Callable[[Any, str], T]) -> T:
         """Runs `function` with the file system and path of `url`, until it succeeds."""
-        shown, loop = redacted(url), asyncio.get_running_loop()
+        shown = redacted(url)
 
         async def attempt() -> T:
             self.counters.requests += 1
             failure: Exception
             try:
-                result = await loop.run_in_executor(
-                    self._executor, lambda: function(*self._locate(url))
+                result = await on_thread(
+                    lambda: function(*self._locate(url)), threads=self._pool, abandon=True
                 )
             except (StorageError, RetryableError):
                 raise

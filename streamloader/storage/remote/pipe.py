@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from streamloader.runtime.tasks import on_thread
+from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError, read_only
 from streamloader.storage.files import UNSIZED, Decision, File, Reader
@@ -84,7 +84,7 @@ class PipeReader:
             self._store.readers.discard(self)
             asyncio.get_running_loop().remove_reader(command.output)
             command.kill()
-            await on_thread(command.reap)
+            await finish_despite_cancel(on_thread(command.reap))
 
     async def _read(self, size: int) -> bytearray:
         content, done = bytearray(size), 0
@@ -131,7 +131,8 @@ class PipeReader:
 
     async def _finish(self, command: _Command) -> None:
         """The end of the output counts only once the command has succeeded."""
-        if status := await on_thread(command.process.wait):
+        # A command may close its output and run on, until `close` kills it.
+        if status := await on_thread(command.process.wait, abandon=True):
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
             said = scrubbed(command.complaint(), self._file.given_url)[-_STDERR_SHOWN:]
             self._failure = f"{how}. Run the command by hand." + (said and f" It said: {said}")

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from rig import child
 from storage.reading import fetched, found, opened, told_by, whole
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import read_all
@@ -81,3 +82,24 @@ async def test_what_is_missing_is_named(make, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(StorageError, match="pip install fsspec"):
         await opened(make(), "nonesuch://b/a.tar")
+
+
+def test_it_works_once_the_main_thread_has_ended():
+    code = """
+        import asyncio, threading, fsspec
+        from streamloader.storage.files import read_all
+        from streamloader.storage.settings import Storage
+        from streamloader.storage.stores import Stores
+
+        async def read():
+            async with Stores(Storage(retries=0)) as stores:
+                print(await read_all(await stores.open("memory://x.tar")))
+
+        def train():
+            threading.main_thread().join()
+            asyncio.run(read())
+
+        fsspec.filesystem("memory").pipe("x.tar", b"data")
+        threading.Thread(target=train).start()
+    """
+    assert child.run(code, PYTHONSAFEPATH="1") == "b'data'\n"

@@ -85,3 +85,15 @@ async def test_a_listed_name_is_never_run(make, tmp_path, monkeypatch):
     files = await opened(stores, ".", "*.tar", *Path().iterdir())
     assert [await whole(stores, file) for file in files] == [b"data"] * 3
     assert not (tmp_path / "ran").exists()
+
+
+async def test_a_command_that_runs_on_after_its_output_does_not_hold_up_a_cancellation(make):
+    stores = make()
+    (file,) = await opened(stores, "pipe:echo x; exec sleep 1000 >&-")
+    read = asyncio.create_task(read_all(file))
+    while not stores.counters.bytes_fetched:
+        await asyncio.sleep(0.01)
+    await asyncio.wait([read], timeout=0.2)
+    read.cancel()
+    await asyncio.wait([read], timeout=10)
+    assert read.cancelled()

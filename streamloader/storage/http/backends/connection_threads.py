@@ -5,75 +5,45 @@ over these threads, that holds up neither the event loop nor other ranges.
 """
 
 import asyncio
-import queue
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from streamloader.runtime.tasks import finish_despite_cancel
+from streamloader.runtime.tasks import finish_despite_cancel, on_thread
+from streamloader.runtime.threads import Threads
 
-
-@dataclass
-class _Job:
-    work: Callable[[], None] | None  # until it has ended
-    waiter: asyncio.Future[None]
-    error: Exception | None = None
-
-    def end(self) -> None:
-        self.work = None
-        if not self.waiter.done():
-            self.waiter.set_result(None)
-
-
-class _Thread:
-    """Each has its own queue. Threads that share one wake in single file, each with the GIL."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self.jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        # A daemon, since a loader that is left open is closed only after other threads have ended.
-        self.thread = threading.Thread(target=self._serve, name="streamloader-range", daemon=True)
-        self.thread.start()
-
-    def _serve(self) -> None:
-        while job := self.jobs.get():
-            try:
-                assert job.work is not None
-                job.work()
-            except Exception as error:
-                job.error = error
-            self._loop.call_soon_threadsafe(job.end)
-            del job  # an idle thread must not keep a buffer alive
+THREAD_NAME = "streamloader-range"
 
 
 class ConnectionThreads:
-    """It belongs to the event loop that made it, and has a thread for each job."""
+    """Gives each running job a thread of its own. It belongs to one event loop.
+
+    Each thread is a pool of one, as threads that share a queue wake in single file, each with the
+    GIL.
+    """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._idle: list[_Thread] = []
+        self._idle: list[Threads] = []
 
     async def run(self, work: Callable[[], None], interrupt: Callable[[], object]) -> None:
-        """If cancelled, it calls `interrupt`, and still returns only once `work` has."""
-        thread = self._idle.pop() if self._idle else _Thread(self._loop)
-        thread.jobs.put(job := _Job(work, self._loop.create_future()))
+        """Runs `work`. If cancelled, it calls `interrupt`, and returns only once `work` has."""
+        thread = self._idle.pop() if self._idle else Threads(1, THREAD_NAME)
         try:
-            await job.waiter
-            if job.error:
-                raise job.error
+            # `work` ends only once it is interrupted, so the wait for it comes after that.
+            await on_thread(work, threads=thread, abandon=True)
         except asyncio.CancelledError:
             interrupt()
-            if job.work:
-                job.waiter = self._loop.create_future()
-                await finish_despite_cancel(job.waiter)
+            try:
+                await finish_despite_cancel(on_thread(lambda: None, threads=thread))
+            finally:
+                self._idle.append(thread)
             raise
-        finally:
-            self._idle.append(thread)
-            job.error = None  # its traceback holds this frame
+        except Exception:
+            thread.shutdown(cancel_futures=True)  # if it could not start, `work` is still queued
+            raise
+        self._idle.append(thread)
 
     def close(self) -> None:
-        """Once no job is left."""
+        """Ends the threads, once no job is left."""
         for thread in self._idle:
-            thread.jobs.put(None)
+            thread.shutdown(wait=False)
         while self._idle:
-            self._idle.pop().thread.join()
+            self._idle.pop().shutdown()

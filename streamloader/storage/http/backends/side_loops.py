@@ -1,7 +1,6 @@
 """A few more event loops, each on its own thread, for work that would crowd the loader's."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -9,24 +8,27 @@ from typing import Any
 import uvloop
 
 from streamloader.runtime.tasks import finish_despite_cancel
+from streamloader.runtime.threads import Threads
+
+from .connection_threads import THREAD_NAME
 
 
 @dataclass
 class _Side:
     loop: asyncio.AbstractEventLoop
-    thread: threading.Thread
+    thread: Threads
     jobs: int = 0
 
 
 class SideLoops:
-    """It belongs to the event loop that uses it, and starts up to `most` as they are needed."""
+    """Up to `most` event loops, started as they are needed. It belongs to one other loop."""
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._sides: list[_Side] = []
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """If cancelled, it cancels `work`, and still returns only once that has ended."""
+        """Runs `work` on the idlest loop. If cancelled, it cancels that and waits for its end."""
         home, side = asyncio.get_running_loop(), self._idlest()
         ended: asyncio.Future[None] = home.create_future()
         tasks: list[asyncio.Task[None]] = []
@@ -49,22 +51,18 @@ class SideLoops:
             tasks.clear()  # an error's traceback holds this frame
 
     def close(self) -> None:
-        """Once no work is left."""
+        """Ends the loops, once no work is left."""
         while self._sides:
             side = self._sides.pop()
             side.loop.call_soon_threadsafe(side.loop.stop)
-            side.thread.join()
+            side.thread.shutdown()
             side.loop.close()
 
     def _idlest(self) -> _Side:
         if len(self._sides) < self._most and all(side.jobs for side in self._sides):
-            loop = uvloop.new_event_loop()
-            # A daemon, since a loader that is left open is closed only after other threads end.
-            thread = threading.Thread(
-                target=loop.run_forever, name="streamloader-range", daemon=True
-            )
+            loop, thread = uvloop.new_event_loop(), Threads(1, THREAD_NAME)
             try:
-                thread.start()
+                thread.submit(loop.run_forever)
             except RuntimeError:
                 loop.close()
                 raise
