@@ -1,10 +1,12 @@
-"""What every store offers."""
+"""The protocols of files and stores, and plain ways to read any file."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+
+from .errors import changed, not_seekable
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,21 @@ class Reader(Protocol):
     async def close(self) -> None: ...
 
 
+class GroupReader(Protocol):
+    """Does many reads at once, for all the files that have this reader or an equal one."""
+
+    async def read(
+        self, reads: Sequence[tuple[Any, int, memoryview]], in_place: bool
+    ) -> list[Map | None]:
+        """Fills each (file, offset, destination), or raises.
+
+        If `in_place`, a read of mapped data gives its map instead, and copies nothing.
+        """
+
+    async def wait_for_room(self) -> None:
+        """Waits, first come first served, until further reads would soon be begun."""
+
+
 class File(Protocol):
     """One file or object. Once its size and version are known, every read is tied to them."""
 
@@ -56,14 +73,18 @@ class File(Protocol):
     def identity(self) -> str:
         """Tells it from every other file anywhere. Holds no secret."""
 
+    @property
+    def group_reader(self) -> GroupReader:
+        """What reads its ranges together with those of other files."""
+
     async def read_into(self, offset: int, destination: memoryview) -> None:
         """Fills all of `destination`, or raises."""
 
     def reader(self, offset: int) -> Reader:
-        """For any described file. One that is not seekable is read from its start, to get there."""
+        """Reads on from `offset`. A file that is not seekable is read from its start."""
 
     def blocking_reader(self) -> BlockingReader | None:
-        """For many small reads on one thread. None unless each would be quick."""
+        """A way to do many small reads on one thread. None unless each would be quick."""
 
     def trusted_map(self) -> Map | None:
         """Its map, if it has one, checked unless that was done a moment ago. It blocks."""
@@ -76,11 +97,16 @@ class File(Protocol):
 
 
 class Store(Protocol):
+    """The files of one URL scheme. It is only ever given files that it has named itself."""
+
     def file(self, url: str) -> File:
         """Names a file, without looking for it."""
 
-    async def describe(self, files: Sequence[File]) -> None:
+    async def describe(self, files: Sequence[Any]) -> None:
         """Fills in sizes and versions, or raises for a file that is not there."""
+
+    def choose_access(self, files: Sequence[Any]) -> None:
+        """Settles how described files will be read at length, and notes it in `decision`."""
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         """The files whose URLs start with `prefix`; if `deep`, those in further folders too."""
@@ -93,6 +119,8 @@ class Store(Protocol):
 
 @runtime_checkable
 class WritableStore(Store, Protocol):
+    """A store that can take a set of shards."""
+
     async def move_in(self, url: str, source: Path) -> None:
         """Puts a local file of any size in place, whole or not at all. It may use `source` up."""
 
@@ -115,6 +143,14 @@ class RangeReader:
 
     async def close(self) -> None:
         pass
+
+
+def check_range(file: File, offset: int, size: int) -> None:
+    """Raises unless the file, as it was described, has this range to read."""
+    if not file.seekable:
+        raise not_seekable(file.url)
+    if offset + size > file.size:
+        raise changed(file.url, f"it ends before byte {offset + size:,}")
 
 
 async def read(file: File, offset: int = 0, size: int | None = None) -> bytearray:

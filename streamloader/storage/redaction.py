@@ -53,7 +53,7 @@ def mistaken_for_path(path: str) -> str | None:
 
 
 def identity(url: str) -> str:
-    """The same for two links to one file that differ only in their signatures or passwords."""
+    """A name for the file, equal for links that differ only in signatures or passwords."""
     if url.startswith("pipe:"):
         return f"pipe:{_digest(url)}"
     shown, user, query = _parts(url)
@@ -93,7 +93,7 @@ def _parts(url: str) -> tuple[str, str, str]:
 
 
 def _harmless_words(command: str) -> list[str]:
-    """A secret can look like anything, so a word is hidden unless its form is known."""
+    """A command's words, each hidden unless its form is known: a secret can look like any."""
     try:
         words = shlex.split(command)
     except ValueError:

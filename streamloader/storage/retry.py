@@ -9,15 +9,13 @@ from typing import TypeVar
 
 from .counters import Counters
 from .errors import StorageError
+from .timing import Timing
 
 T = TypeVar("T")
 
 log = logging.getLogger("streamloader")
 
-FIRST_DELAY = 0.1
-LONGEST_DELAY = 10.0
 LONGEST_RETRY_AFTER = 120.0
-WARN_AFTER = 3.0  # seconds of one request's trouble
 _WARN_EVERY = 15.0
 _FIRST_CONTACT_TRIES = 3
 _FIRST_CONTACT_SECONDS = 3.0
@@ -36,20 +34,20 @@ class RetryableError(Exception):
         self.retry_after = retry_after
 
 
-def delays(failures: int) -> tuple[float, float]:
+def delays(failures: int, timing: Timing) -> tuple[float, float]:
     """The shortest and the longest wait after so many failures in a row."""
-    longest = min(FIRST_DELAY * 2.0 ** min(failures - 1, 20), LONGEST_DELAY)
+    longest = min(timing.first_delay * 2.0 ** min(failures - 1, 20), timing.longest_delay)
     return longest / 2, longest
 
 
 class Server:
     """What all requests to one server share."""
 
-    def __init__(self, name: str, retries: int, counters: Counters) -> None:
+    def __init__(self, name: str, retries: int, counters: Counters, timing: Timing) -> None:
         self.name = name
         self.retries = retries
         self.answered = False
-        self.counters = counters
+        self.counters, self.timing = counters, timing
         self._back_off_until = 0.0
         self._warned_at = -_WARN_EVERY
 
@@ -58,21 +56,22 @@ class Server:
         return time.monotonic() < self._back_off_until
 
     async def ready(self) -> None:
-        """Waits while the server has asked for quiet."""
+        """Waits for the end of any back-off."""
         while (wait := self._back_off_until - time.monotonic()) > 0:
             await asyncio.sleep(wait + _jitter.uniform(0, wait / 4))
 
     def back_off(self, seconds: float) -> None:
+        """Holds back every request to this server for so long."""
         self._back_off_until = max(self._back_off_until, time.monotonic() + seconds)
 
     def warn(self, url: str, failure: RetryableError, waited: float) -> None:
-        if waited >= WARN_AFTER and time.monotonic() - self._warned_at >= _WARN_EVERY:
+        if waited >= self.timing.warn_after and time.monotonic() - self._warned_at >= _WARN_EVERY:
             self._warned_at = time.monotonic()
             log.warning("%s: %s. Still trying after %.0f s.", url, failure, waited)
 
 
 class Retries:
-    """One request's run of failures."""
+    """Tries one request again and again, and counts its failures in a row."""
 
     def __init__(self, server: Server, url: str) -> None:
         self.server, self._url = server, url
@@ -113,7 +112,7 @@ class Retries:
         server.warn(self._url, failure, waited)
         server.counters.retries += 1
         asked = min(failure.retry_after, LONGEST_RETRY_AFTER)
-        delay = max(_jitter.uniform(*delays(self.failures)), asked)
+        delay = max(_jitter.uniform(*delays(self.failures, server.timing)), asked)
         if failure.busy:
             server.back_off(delay)
         await asyncio.sleep(delay)

@@ -25,7 +25,7 @@ _WILDCARD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?\]?[^\]/]*\]")
 
 
 def scheme(url: str) -> str:
-    """The empty string for a path."""
+    """A URL's scheme in lower case, or the empty string for a path."""
     if url.startswith("pipe:"):
         return "pipe"
     match = _SCHEME.match(url)
@@ -81,7 +81,7 @@ def normalised(url: str) -> str:
 
 
 def require_path(path: str) -> None:
-    """Errors show a path whole, so a signed link must not pass for one."""
+    """Refuses a path that looks like a link with a secret, since errors show a path whole."""
     if (shown := mistaken_for_path(path)) and not os.path.lexists(path):
         raise ValueError(
             f"{shown!r} looks like a URL or a command, but would be read as a path. Give it as a "
@@ -90,7 +90,7 @@ def require_path(path: str) -> None:
 
 
 def decoded(url: str) -> str:
-    """With a web URL's names as a file system has them."""
+    """`url` with a web URL's names unquoted, as a file system has them."""
     return unquote(url, errors="surrogateescape") if scheme(url) in WEB else url
 
 
@@ -145,7 +145,7 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def _counted(pattern: str) -> list[str] | None:
-    """The usual pattern, which may stand for a million shards: one range, in the file's name."""
+    """Expands the usual pattern quickly: one range, in the file's name. None for any other."""
     match = _RANGE.fullmatch(pattern)
     if not match or len(match[2]) != len(match[3]) or os.path.lexists(pattern):
         return None

@@ -6,14 +6,13 @@ import subprocess
 import pytest
 
 from rig.proxy import Proxy
-from streamloader.storage import retry
-from streamloader.storage.http import concurrency
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
+from streamloader.storage.timing import Timing
 
 
 @pytest.fixture
-async def make(request):
+async def make(request, timing):
     """Makes `Stores` from settings, and closes them after the test.
 
     A test that uses the `transport` fixture runs on each transport, and any other on aiohttp.
@@ -23,7 +22,7 @@ async def make(request):
     defaults = {"transport": request.getfixturevalue("transport") if uses_both else "aiohttp"}
 
     def make(**settings):
-        made.append(Stores(Storage(**defaults | settings)))
+        made.append(Stores(Storage(**defaults | settings), Timing(**timing)))
         return made[-1]
 
     yield make
@@ -44,16 +43,19 @@ def proxy(request, bucket, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_hedging(monkeypatch):
-    """On a busy machine, second requests for stragglers would upset counts of requests."""
-    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 1000)
+def timing(monkeypatch):
+    """Arguments of `Timing`, for every `Stores` that is made from now on, a loader's too."""
+    # On a busy machine, second requests for stragglers would upset counts of requests.
+    changes = {"least_hedge_after": 1000}
+    monkeypatch.setattr("streamloader.storage.stores.Timing", lambda: Timing(**changes))
+    return changes
 
 
 @pytest.fixture
-def hurry(monkeypatch):
+def hurry(timing):
     """Runs the schedule of retries a thousand times as fast."""
-    monkeypatch.setattr(retry, "FIRST_DELAY", retry.FIRST_DELAY / 1000)
-    monkeypatch.setattr(retry, "LONGEST_DELAY", retry.LONGEST_DELAY / 1000)
+    timing["first_delay"] = Timing().first_delay / 1000
+    timing["longest_delay"] = Timing().longest_delay / 1000
 
 
 @pytest.fixture(params=["aiohttp-http", "aiohttp-https", "obstore-http", "obstore-https"])

@@ -14,7 +14,6 @@ from rig.indexes import store_index
 from rig.proxy import Cut, Drop, Proxy, Refuse, Reset, Stall
 from rig.reading import epoch, labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, payload, write_shards
-from streamloader.storage import retry
 from streamloader.storage.local import maps
 
 FIELDS = {"label": sl.Int("cls"), "blob": sl.Bytes("bin")}
@@ -171,10 +170,8 @@ def test_a_missing_shard_is_a_storage_error_and_never_skipped(tmp_path, bucket, 
 
 
 @pytest.mark.parametrize("index", [True, False])
-def test_an_epoch_is_the_same_with_a_fifth_of_the_requests_spoilt(
-    tmp_path, bucket, monkeypatch, index
-):
-    monkeypatch.setattr(retry, "FIRST_DELAY", 0.002)
+def test_an_epoch_is_the_same_with_a_fifth_of_the_requests_spoilt(tmp_path, bucket, timing, index):
+    timing["first_delay"] = 0.002
     urls = bucket.upload(write_shards(tmp_path, [18] * 24, large))
     options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 50}
     with Proxy(bucket.endpoint) as proxy:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamloader.formats.npy import Header
 from streamloader.runtime.tasks import on_thread
 from streamloader.storage.files import Decision, File, RangeReader
+from streamloader.storage.reading import SeparateReads, reads_at_once
 from streamloader.storage.stores import Read, Stores
 
 _SHORT_COLUMN_BYTES = 2**13  # reading all of it costs less than a read of its own
@@ -22,12 +23,13 @@ class Transposed:
     decision = Decision(False, "its rows are gathered from its columns")
 
     def __init__(
-        self, file: File, header: Header, stores: Stores, turns: asyncio.Semaphore
+        self, file: File, header: Header, stores: Stores, slots: asyncio.Semaphore
     ) -> None:
-        """`turns` bounds the reads that hold a piece of a file, over all of a dataset's files."""
-        self._file, self._header, self._stores, self._turns = file, header, stores, turns
+        """`slots` bounds the reads that hold a piece of a file, over all of a dataset's files."""
+        self._file, self._header, self._stores, self._slots = file, header, stores, slots
         self.url, self.remote, self.identity = file.url, file.remote, file.identity
         self.given_url = file.given_url
+        self.group_reader = SeparateReads(reads_at_once(stores.settings))
         self.size, self.version = header.data_size, file.version
 
     async def read_into(self, offset: int, destination: memoryview) -> None:
@@ -38,17 +40,17 @@ class Transposed:
         strips = np.empty((columns, count * item), np.uint8)
         start, pitch = header.size + first * item, rows * item
         if pitch <= _SHORT_COLUMN_BYTES:
-            async with self._turns:
+            async with self._slots:
                 await self._read_over_gaps(strips, start, pitch)
         else:
             reads = [Read(self._file, start + n * pitch, one.data) for n, one in enumerate(strips)]
             await self._stores.read(reads, in_place=False)
 
-        def turn() -> None:
-            turned = np.ascontiguousarray(strips.view(f"V{item}").T).reshape(-1).view(np.uint8)
-            np.copyto(np.asarray(destination), turned[skew : skew + len(destination)])
+        def transpose() -> None:
+            by_rows = np.ascontiguousarray(strips.view(f"V{item}").T).reshape(-1).view(np.uint8)
+            np.copyto(np.asarray(destination), by_rows[skew : skew + len(destination)])
 
-        await on_thread(turn)
+        await on_thread(transpose)
 
     def reader(self, offset: int) -> RangeReader:
         return RangeReader(self, offset)

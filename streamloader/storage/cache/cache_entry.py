@@ -28,7 +28,7 @@ _ABSENT = re.compile(b"\0+")
 
 @functools.cache
 def boot() -> bytes:
-    """Differs after each start of the machine or, where that cannot be known, of the process."""
+    """An id of this start of the machine or, where that cannot be known, of the process."""
     try:
         return bytes.fromhex(Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", ""))
     except (OSError, ValueError):
@@ -72,7 +72,7 @@ def create(path: str, size: int, capacity: int) -> None:
 
 @contextlib.contextmanager
 def opened(path: str, size: int, writable: bool = False) -> Iterator["Entry | None"]:
-    """None if the entry is not there, or cannot be trusted."""
+    """Opens an entry. Gives None if it is not there, or cannot be trusted."""
     try:
         descriptor = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
@@ -118,7 +118,7 @@ class Entry:
             offset, destination = offset + count, destination[count:]
 
     def write(self, offset: int, content: memoryview) -> None:
-        """`content` starts at a block, and ends at one or at the end of the file."""
+        """Writes and marks whole blocks. Only the file's last block may be short."""
         content = content[: max(self.capacity - offset, 0)]
         with locked(self.descriptor, fcntl.LOCK_SH):
             if os.pread(self.descriptor, 16, _BOOT_AT) == _SETTLED:

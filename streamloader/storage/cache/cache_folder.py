@@ -17,8 +17,6 @@ from typing import BinaryIO, NamedTuple
 from . import cache_entry
 from .cache_entry import BLOCK, VERSION, capacity_within, footprint, locked
 
-RECOUNT_SECONDS = 60.0
-
 _ENTRY = re.compile(r"[0-9a-f]{32}\.blocks")
 _LEASE = re.compile(r"[0-9a-f]{32}\.lease")
 _LEASE_MAGIC = b"sllease\n"
@@ -35,9 +33,11 @@ class _Found(NamedTuple):
 
 
 class CacheFolder:
-    def __init__(self, cache_dir: str, limit: int | None) -> None:
+    """Makes and evicts entries, within the limit on their total size."""
+
+    def __init__(self, cache_dir: str, limit: int | None, recount_after: float) -> None:
         self.path = os.path.join(cache_dir, f"streamloader-v{VERSION}")
-        self._given_limit = limit
+        self._given_limit, self.recount_after = limit, recount_after
         self._limit = 0
         self._usage = 0  # valid under the lock
         self._counted_at: float | None = None
@@ -114,7 +114,7 @@ class CacheFolder:
 
     def _make_room(self, needed: int) -> None:
         assert self._counted_at is not None
-        is_due = time.monotonic() - self._counted_at > RECOUNT_SECONDS
+        is_due = time.monotonic() - self._counted_at > self.recount_after
         if self._usage + needed > self._limit and is_due:
             self._recount()
         if self._usage + needed > self._limit and self._idle:

@@ -1,279 +1,167 @@
-"""Reads remote files through the disk cache. A cache that fails is passed by, with a warning."""
+"""A `File` that reads another through the disk cache."""
 
-import asyncio
-import contextlib
-import hashlib
-import logging
-import os
-import threading
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
+from streamloader.runtime.tasks import map_limited, on_thread
+from streamloader.storage.files import (
+    BlockingReader,
+    Decision,
+    File,
+    GroupReader,
+    Map,
+    RangeReader,
+    Reader,
+    check_range,
+)
+from streamloader.storage.reading import in_short_jobs
 
-from streamloader.runtime.tasks import finish_despite_cancel, gather_or_cancel, on_thread
-from streamloader.storage.counters import Counters
-from streamloader.storage.files import Decision, Reader
-from streamloader.storage.local import maps
-from streamloader.storage.local.mounts import unreliable_mounts
-from streamloader.storage.remote_file import RemoteFile
-from streamloader.storage.settings import Storage
-
-from . import cache_entry, cache_folder
-from .cache_entry import BLOCK, Entry, Span, rounded_up
-
-log = logging.getLogger("streamloader")
-
-# A miss is widened by this share on each side, and then to whole blocks. That closes the gaps
-# between one epoch's reads, which the next epoch's reads will span.
-_MARGIN = 1 / 128
-_PAUSE_SECONDS = 60.0  # without writes, after one has failed
-
-
-def entry_name(identity: str, size: int, version: str) -> str:
-    key = f"{identity}\0{size}\0{version}".encode(errors="surrogatepass")
-    return hashlib.sha256(key).hexdigest()[:32] + ".blocks"
-
-
-def _without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
-    rest = list(spans)
-    for low, high in holes:
-        cut = (part for a, b in rest for part in ((a, min(b, low)), (max(a, high), b)))
-        rest = [(start, stop) for start, stop in cut if start < stop]
-    return rest
-
-
-class Cache:
-    def __init__(self, settings: Storage, counters: Counters) -> None:
-        assert settings.cache_dir is not None and not isinstance(settings.cache_size, str)
-        self.folder = cache_folder.CacheFolder(os.fspath(settings.cache_dir), settings.cache_size)
-        self.mmap, self.counters = settings.mmap, counters
-        self._files: list[CachedFile] = []
-        self._failed_at: float | None = None
-
-    @property
-    def writable(self) -> bool:
-        return self._failed_at is None or time.monotonic() - self._failed_at > _PAUSE_SECONDS
-
-    def attach_cache(self, files: Sequence[RemoteFile]) -> None:
-        mount, new = self._mount(), []
-        for file in files:
-            if file.size > 0 and file.version and not file.cached:
-                file.cached = CachedFile(file, self, mount)
-                new.append(file.cached)
-            elif file.size and not file.cached:
-                why = "it is not cached, for want of a size and a version"
-                file.decision = Decision(False, f"{file.decision.reason}; {why}")
-        self._files += new
-        self.folder.want([cached.name for cached in new])
-
-    @contextlib.contextmanager
-    def tolerant(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            is_first, self._failed_at = self._failed_at is None, time.monotonic()
-            if is_first:
-                log.warning(
-                    "The cache in %s has failed (%s), so data is fetched again in each epoch. "
-                    "Check the disk's space and permissions, or lower cache_size.",
-                    self.folder.path,
-                    error.strerror or error,
-                )
-
-    async def close(self) -> None:
-        def close() -> None:
-            while self._files:
-                self._files.pop().close()
-            self.folder.close()
-
-        await finish_despite_cancel(on_thread(close))
-
-    def _mount(self) -> str | None:
-        for folder in (Path(self.folder.path), *Path(self.folder.path).parents):
-            with contextlib.suppress(OSError):
-                return unreliable_mounts().get(folder.stat().st_dev)
-        return None
+from .cache_entry import BLOCK, Span, rounded_up
+from .cached_blocks import CachedBlocks
 
 
 class CachedFile:
-    """Methods that are not `async` block, and belong on a thread."""
+    """Wraps a remote file, and passes all on to it until `attach_cache` is called.
 
-    def __init__(self, file: RemoteFile, cache: Cache, mount: str | None) -> None:
-        self.file, self.cache, self._mount = file, cache, mount
-        self.name = entry_name(file.identity, file.size, file.version)
-        self._path = os.path.join(cache.folder.path, self.name)
-        self._lock = threading.Lock()
-        self._capacity = 0
-        self._ask_again_at = 0.0  # for room in the cache
-        self._written = False
-        self._mapping: maps.Mapping | None = None
-        self._mapped_inode = 0
-        self._in_flight: dict[Span, asyncio.Event] = {}  # only the loop touches it
-        # The ticket is taken only with the map, as many files may never find room in the cache.
-        self._choose(file.size)
+    So a file that is only looked at, or has no version, leaves nothing in the cache.
+    """
+
+    remote = True
+
+    def __init__(self, inner: File) -> None:
+        self.inner = inner
+        self.url, self.given_url = inner.url, inner.given_url
+        self.blocks: CachedBlocks | None = None
+        self.group_reader: GroupReader = _PassThrough(inner.group_reader)
+
+    def attach_cache(self, blocks: CachedBlocks, reader: "CacheReader") -> None:
+        self.blocks, self.group_reader = blocks, reader
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    @size.setter
+    def size(self, size: int) -> None:
+        self.inner.size = size
+
+    @property
+    def version(self) -> str:
+        return self.inner.version
+
+    @version.setter
+    def version(self, version: str) -> None:
+        self.inner.version = version
+
+    @property
+    def decision(self) -> Decision:
+        return (self.blocks or self.inner).decision
+
+    @decision.setter
+    def decision(self, decision: Decision) -> None:
+        (self.blocks or self.inner).decision = decision
+
+    @property
+    def seekable(self) -> bool:
+        return self.inner.seekable
+
+    @property
+    def identity(self) -> str:
+        return self.inner.identity
 
     async def read_into(self, offset: int, destination: memoryview) -> None:
-        absent = await on_thread(self.load, offset, destination)
-        await self.complete(offset, destination, absent)
+        await self.group_reader.read([(self, offset, destination)], in_place=False)
 
     def reader(self, offset: int) -> Reader:
-        return _CachingReader(self, offset)
+        if self.seekable:
+            return RangeReader(self, offset)
+        return _CachingReader(self.blocks, offset) if self.blocks else self.inner.reader(offset)
 
-    def mapped(self, offset: int, size: int) -> maps.Mapping | None:
-        """The entry's map, if all of this range is in it and it is to be mapped."""
-        with self.cache.tolerant(), self._entry() as entry:
-            if entry and self.file.decision.mapped and not entry.absent(offset, offset + size):
-                if mapping := self._map(entry):
-                    mapping.touch(offset, size)
-                return mapping
-        return None
+    def blocking_reader(self) -> BlockingReader | None:
+        return None  # a miss would not be quick
 
-    def load(self, offset: int, destination: memoryview) -> list[Span]:
-        """Copies in what the cache has, and gives the spans that it lacks."""
-        wanted = (offset, offset + len(destination))
-        with self.cache.tolerant(), self._entry() as entry:
-            if entry:
-                absent = entry.absent(*wanted)
-                for start, stop in _without([wanted], absent):
-                    entry.read(start, destination[start - offset : stop - offset])
-                return absent
-        return [wanted]
+    def trusted_map(self) -> Map | None:
+        return None  # an entry may have holes
 
-    def store(self, offset: int, content: memoryview) -> None:
-        if self.cache.writable and offset < self._capacity:
-            with self.cache.tolerant(), self._entry(writable=True) as entry:
-                if entry:
-                    self._written = True
-                    entry.write(offset, content)
+    def sibling(self, name: str) -> str | None:
+        return self.inner.sibling(name)
 
-    async def complete(self, offset: int, destination: memoryview, absent: list[Span]) -> None:
-        """Fetches what `load` could not give, and keeps it."""
 
-        async def fetch_plainly(start: int, stop: int, look_first: bool) -> None:
-            part = destination[start - offset : stop - offset]
-            spans = await on_thread(self.load, start, part) if look_first else [(start, stop)]
-            await gather_or_cancel(
-                self.file.fetch(a, part[a - start : b - start]) for a, b in spans
-            )
+@dataclass(frozen=True, eq=False)
+class CacheReader:
+    """The `GroupReader` of cached files: takes what is on disk, then fetches and keeps the rest."""
 
-        missed = sum(stop - start for start, stop in absent)
-        self.cache.counters.cache_hit_bytes += len(destination) - missed
-        self.cache.counters.cache_miss_bytes += missed
-        keep = bool(absent) and absent[0][0] < self._capacity and self.cache.writable
-        if keep:
-            absent = _without(absent, await self._fetch_and_keep(offset, destination))
-        await gather_or_cancel(fetch_plainly(*span, look_first=keep) for span in absent)
+    at_once: int
 
-    def close(self) -> None:
-        self.file.cached = self._mapping = None
-        if self._written:
-            with self.cache.tolerant(), self._entry(writable=True) as entry:
-                if entry:
-                    entry.settle()
+    async def read(
+        self, reads: Sequence[tuple[CachedFile, int, memoryview]], in_place: bool
+    ) -> list[Map | None]:
+        wanted = []
+        for file, offset, destination in reads:
+            assert file.blocks is not None
+            check_range(file.inner, offset, len(destination))
+            wanted.append((file.blocks, offset, destination))
+        found: list[Map | None] = [None] * len(reads)
+        absent: dict[int, list[Span]] = {}
 
-    async def _fetch_and_keep(self, offset: int, destination: memoryview) -> list[Span]:
-        """Gives the spans that it fetched. Those that other reads are fetching, it waits for."""
-        end, margin = offset + len(destination), int(len(destination) * _MARGIN)
-        wide = (
-            max(offset - margin, 0) // BLOCK * BLOCK,
-            min(rounded_up(end + margin), self.file.size),
-        )
-        others = [done for (a, b), done in self._in_flight.items() if a < end and offset < b]
-        claims = dict.fromkeys(_without([wide], self._in_flight), ours := asyncio.Event())
+        def load(places: range) -> None:
+            for place in places:
+                blocks, offset, destination = wanted[place]
+                if in_place:
+                    found[place] = blocks.mapped(offset, len(destination))
+                absent[place] = [] if found[place] else blocks.load(offset, destination)
 
-        def still_absent() -> list[Span]:
-            with self.cache.tolerant(), self._entry() as entry:
-                if entry:
-                    return [span for claim in claims for span in entry.absent(*claim)]
-            return list(claims)
+        async def complete(place: int) -> None:
+            blocks, offset, destination = wanted[place]
+            await blocks.complete(offset, destination, absent[place])
 
-        def keep(start: int, content: memoryview) -> None:
-            low, high = max(start, offset), min(start + len(content), end)
-            if low < high:
-                target = np.asarray(destination[low - offset : high - offset])
-                np.copyto(target, np.asarray(content[low - start : high - start]))
-            self.store(start, content)
+        await in_short_jobs(load, len(reads))
+        await map_limited(complete, range(len(reads)), self.at_once)
+        return found
 
-        async def fetch(start: int, stop: int) -> None:
-            content = np.empty(stop - start, np.uint8).data
-            await self.file.fetch(start, content)
-            await on_thread(keep, start, content)
+    async def wait_for_room(self) -> None:
+        pass
 
-        self._in_flight |= claims
-        try:
-            spans = await on_thread(still_absent)
-            await gather_or_cancel(fetch(*span) for span in spans)
-        finally:
-            for claim in claims:
-                del self._in_flight[claim]
-            ours.set()
-        for done in others:
-            await done.wait()
-        return spans
 
-    @contextlib.contextmanager
-    def _entry(self, writable: bool = False) -> Iterator[Entry | None]:
-        """Opened anew each time: another process may have evicted or replaced it."""
-        with self._lock:
-            if not self._capacity and time.monotonic() >= self._ask_again_at and self.file.cached:
-                self._ask_again_at = time.monotonic() + cache_folder.RECOUNT_SECONDS
-                with self.cache.tolerant():
-                    self._capacity = self.cache.folder.admit(self.name, self.file.size)
-                if self._capacity:
-                    self._choose(self._capacity)
-                else:
-                    self.file.decision = Decision(False, "it is remote; the cache has no room")
-        with cache_entry.opened(self._path, self.file.size, writable) as entry:
-            if entry is None:
-                self._capacity, self._mapping = 0, None
-            yield entry
+@dataclass(frozen=True, slots=True)
+class _PassThrough:
+    """The `GroupReader` of files that are not cached: that of the files inside them."""
 
-    def _choose(self, size: int) -> maps.Ticket | None:
-        decision, ticket = maps.choose(self.file.url, size, self.cache.mmap, self._mount)
-        if not self.file.seekable:
-            decision, ticket = Decision(False, "it is streamed"), None
-        how = "mapped" if decision.mapped else f"read, as {decision.reason}"
-        self.file.decision = Decision(decision.mapped, f"it is remote; its cached data is {how}")
-        return ticket
+    inner: GroupReader
 
-    def _map(self, entry: Entry) -> maps.Mapping | None:
-        with self._lock:
-            if self._mapping is None or self._mapped_inode != entry.inode:
-                self._mapping, self._mapped_inode = None, entry.inode
-                if ticket := self._choose(entry.capacity):
-                    size, skip = entry.data_start + entry.capacity, entry.data_start
-                    try:
-                        self._mapping = maps.Mapping(entry.descriptor, size, ticket, skip)
-                    except OSError as error:
-                        self.file.decision = Decision(False, f"mapping it failed: {error.strerror}")
-            return self._mapping
+    async def read(
+        self, reads: Sequence[tuple[CachedFile, int, memoryview]], in_place: bool
+    ) -> list[Map | None]:
+        unwrapped = [(file.inner, offset, destination) for file, offset, destination in reads]
+        return await self.inner.read(unwrapped, in_place)
+
+    async def wait_for_room(self) -> None:
+        await self.inner.wait_for_room()
 
 
 class _CachingReader:
-    """For a file that is not seekable: the cache up to the first miss, and the store from there."""
+    """Reads a file that is not seekable: from the cache up to a miss, then from the store."""
 
-    def __init__(self, cached: CachedFile, offset: int) -> None:
-        self._cached, self._offset = cached, offset
+    def __init__(self, blocks: CachedBlocks, offset: int) -> None:
+        self._blocks, self._offset = blocks, offset
         self._stream: Reader | None = None
         self._streamed_to = 0  # always the end of a block, or of the file
         self._last_block = b""  # what the stream gave beyond `_offset`
 
     async def read(self, size: int) -> bytes | bytearray:
-        cached, counters = self._cached, self._cached.cache.counters
-        size = max(min(size, cached.file.size - self._offset), 0)
+        blocks, counters = self._blocks, self._blocks.cache.counters
+        size = max(min(size, blocks.file.size - self._offset), 0)
         if self._stream is None:
             hit = bytearray(size)
-            if not size or not await on_thread(cached.load, self._offset, memoryview(hit)):
+            if not size or not await on_thread(blocks.load, self._offset, memoryview(hit)):
                 self._offset += size
                 counters.cache_hit_bytes += size
                 return hit
             self._streamed_to = self._offset // BLOCK * BLOCK
-            self._stream = cached.file.stream(self._streamed_to)
+            self._stream = blocks.file.reader(self._streamed_to)
         piece = await self._stream.read(rounded_up(max(self._offset + size - self._streamed_to, 0)))
         if piece:
-            await on_thread(cached.store, self._streamed_to, memoryview(piece))
+            await on_thread(blocks.store, self._streamed_to, memoryview(piece))
         self._streamed_to += len(piece)
         held = self._last_block + piece
         start = len(held) - (self._streamed_to - self._offset)

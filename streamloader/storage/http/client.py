@@ -1,4 +1,4 @@
-"""Sends requests, and turns whatever goes wrong into a retryable error or an error."""
+"""Sends requests by aiohttp, and sorts their failures into those to retry and the rest."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import aiohttp
 from yarl import URL
@@ -16,18 +16,12 @@ from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError
 from streamloader.storage.retry import Retries, RetryableError, Server
 from streamloader.storage.settings import Storage
+from streamloader.storage.timing import Timing
 
-from .backends.sockets import SocketPool
-from .backlog import Backlog
 from .concurrency import ConcurrencyLimiter
 from .responses import Response
-from .scheduler import BackendTarget, RangeScheduler
 
-if TYPE_CHECKING:
-    from .http_file import HttpFile
-
-CONNECT_SECONDS = 5.0
-
+_CONNECT_SECONDS = 5.0
 _MAX_REPAIRS = 2
 _MAX_REDIRECTS = 10
 # Offsets count stored bytes, so nothing may be compressed on the way.
@@ -36,6 +30,8 @@ _HEADERS = {"Accept-Encoding": "identity"}
 
 @dataclass(frozen=True, repr=False)
 class Request:
+    """A GET that is ready to send. Its URL and headers may hold secrets."""
+
     url: URL
     headers: Mapping[str, str] = field(default_factory=dict)
     ca_bundle: str | None = None
@@ -46,13 +42,13 @@ class Request:
 
     @functools.cached_property
     def plain_address(self) -> tuple[str, int] | None:
-        """None if it needs TLS."""
+        """The host and port, or None if it needs TLS."""
         url = self.url
         return (url.raw_host or "", url.port or 80) if url.scheme == "http" else None
 
     @functools.cached_property
     def head(self) -> bytes:
-        """As it is sent, but for the `Range` header and the blank line."""
+        """Its bytes as they are sent, but for the `Range` header and the blank line."""
         url = self.url
         host = f"[{url.raw_host}]" if ":" in (url.raw_host or "") else url.raw_host
         host = host if url.is_default_port() else f"{host}:{url.port}"
@@ -81,22 +77,20 @@ class Route(Protocol):
 
 
 class HttpClient:
-    """One pool of connections. It belongs to the event loop that made it."""
+    """aiohttp's connections, and the limit on all requests. It belongs to one event loop."""
 
-    def __init__(self, settings: Storage, counters: Counters) -> None:
-        self.settings, self.counters = settings, counters
-        self.limiter = ConcurrencyLimiter(settings.connections, counters)
+    def __init__(self, settings: Storage, counters: Counters, timing: Timing) -> None:
+        self.settings, self.counters, self.timing = settings, counters, timing
+        self.limiter = ConcurrencyLimiter(settings.connections, counters, timing)
         self._servers: dict[str, Server] = {}
-        self._proxy = functools.cache(proxy_for)
+        self.proxy = functools.cache(_proxy_for)
         self._tls = functools.cache(_tls)
-        self.backlog, self.scheduler = Backlog(), RangeScheduler(self.limiter, counters)
-        connect_timeout = min(settings.timeout, CONNECT_SECONDS)
-        self._sockets = SocketPool(
-            self.limiter.most, settings.timeout, connect_timeout, as_retryable
-        )
+        self.connect_timeout = min(settings.timeout, _CONNECT_SECONDS)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout, sock_read=settings.timeout),
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=self.connect_timeout, sock_read=settings.timeout
+            ),
             auto_decompress=False,
             headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -107,25 +101,11 @@ class HttpClient:
     def server(self, url: URL) -> Server:
         name = f"{url.scheme}://{url.host}:{url.port}"
         if name not in self._servers:
-            self._servers[name] = Server(name, self.settings.retries, self.counters)
+            self._servers[name] = Server(name, self.settings.retries, self.counters, self.timing)
         return self._servers[name]
 
     async def close(self) -> None:
-        """Once the attempts are closed."""
-        self._sockets.close()
         await self._session.close()
-
-    @property
-    def backlog_limit(self) -> int:
-        """Attempts cost little while they wait, and go on while the loop is held up."""
-        return self.limiter.limit * (6 if self.scheduler.are_running else 2)
-
-    async def by_socket(self, file: "HttpFile") -> BackendTarget | None:
-        request = await file.route.request()
-        if (address := request.plain_address) is None or self._proxy("http", request.server):
-            return None
-        backend = self._sockets.backend(address)
-        return None if backend is None else BackendTarget(backend, request.head)
 
     async def document(self, route: Route) -> tuple[Response, bytes]:
         """The whole of a short response."""
@@ -182,7 +162,7 @@ class HttpClient:
                 url,
                 headers={**request.headers, **headers},
                 allow_redirects=False,
-                proxy=self._proxy(url.scheme, request.server),
+                proxy=self.proxy(url.scheme, request.server),
                 ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
             )
             if raw.status in (200, 206, 416):
@@ -202,8 +182,8 @@ class HttpClient:
         )
 
 
-def proxy_for(scheme: str, host: str) -> str | None:
-    """aiohttp's own `trust_env` would work this out on a thread, for every request."""
+def _proxy_for(scheme: str, host: str) -> str | None:
+    """The proxy that the environment names. aiohttp would ask a thread, for every request."""
     proxy = urllib.request.getproxies().get(scheme)
     if not proxy or urllib.request.proxy_bypass(host):
         return None
@@ -218,7 +198,7 @@ def _tls(ca_bundle: str | None) -> ssl.SSLContext:
 
 
 def as_retryable(error: BaseException) -> RetryableError:
-    """In our own words, since aiohttp's may quote a signed URL."""
+    """Puts a connection's failure in our own words, since aiohttp's may quote a signed URL."""
     if isinstance(error, TimeoutError):
         return RetryableError("the server went silent")
     if isinstance(error, aiohttp.ClientHttpProxyError):

@@ -5,18 +5,16 @@ import contextlib
 import resource
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError
 from streamloader.storage.retry import RetryableError, Server
+from streamloader.storage.timing import Timing
 
 FEWEST, AT_FIRST, MOST = 8, 32, 256
-MEASURE_SECONDS = 0.5
-LEAST_HEDGE_AFTER = 1.0
-
 SHORT_BYTES = 2**15
 
 _STEP = 1.5
@@ -65,26 +63,28 @@ class Tuner:
         self._upward = True
 
     def _settle(self, limit: int) -> None:
-        """At first it tries both ways without a pause."""
+        """Ends a trial, and turns round. The first time, no pause comes before the next."""
         self.limit, self._before = limit, None
         self._to_skip, self._is_new = 0 if self._is_new else _SKIPPED, False
         self._upward = not self._upward
 
 
 class ConcurrencyLimiter:
-    def __init__(self, connections: int | None, counters: Counters) -> None:
+    """Hands out a slot for each request in flight, and times ranges to know the slow ones."""
+
+    def __init__(self, connections: int | None, counters: Counters, timing: Timing) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = connections or MOST
         if descriptors > 0:
             self.most = min(self.most, max(descriptors // 4, 1))
         self._tuner = None if connections else Tuner(self.most)
-        self._counters = counters
+        self._counters, self._timing = counters, timing
         self._busy = 0
         self._short: deque[asyncio.Future[None]] = deque()
         self._long: deque[asyncio.Future[None]] = deque()
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._finished = 0
-        self.hedge_after = 2 * LEAST_HEDGE_AFTER
+        self.hedge_after = 2 * timing.least_hedge_after
         self._throttled_at = 0.0
         self._start_interval()
 
@@ -94,7 +94,7 @@ class ConcurrencyLimiter:
 
     @property
     def wants_slots(self) -> bool:
-        """Whether whoever has one should give it back. Any thread may ask."""
+        """Whether whoever has a slot should give it back. Any thread may ask."""
         return bool(self._short or self._long) or self._busy > self.limit
 
     def slot(self, size: int) -> "_Slot":
@@ -108,7 +108,7 @@ class ConcurrencyLimiter:
     def hedged(
         self, second: Callable[[], Awaitable[None]], server: Server, began: float
     ) -> "_Hedge":
-        """If the block straggles, `second` runs beside it, and either one will do."""
+        """A block beside which `second` runs if it straggles. Either one will do."""
         return _Hedge(self, second, server, began)
 
     def _leave(self) -> None:
@@ -116,7 +116,7 @@ class ConcurrencyLimiter:
         self._admit()
 
     def _may_hedge(self) -> bool:
-        """Where everything is slow, asking twice would only make it slower."""
+        """Whether a second request is allowed. Where all are slow, more would be slower."""
         return self._counters.hedged_requests < _FREE_HEDGES + self._finished * _HEDGED_SHARE
 
     def _admit(self) -> None:
@@ -126,7 +126,8 @@ class ConcurrencyLimiter:
                 slot.set_result(None)
 
     def throttled(self) -> None:
-        if self._tuner and time.monotonic() - self._throttled_at > MEASURE_SECONDS:
+        """Halves the limit, since a server is busy. At most once in each interval."""
+        if self._tuner and time.monotonic() - self._throttled_at > self._timing.measure_for:
             self._throttled_at = time.monotonic()
             self._tuner.throttled()
             self._start_interval()
@@ -136,17 +137,17 @@ class ConcurrencyLimiter:
         self._unqueued = 0
 
     def note(self, seconds: float, had_queue: bool = False) -> None:
-        """Of a range that has arrived. `had_queue` tells of others that wait, but not here."""
+        """Records a range's time. `had_queue` tells of others that wait, but not here."""
         self._finished += 1
         self._durations.append(seconds)
         if self._finished % 16 == 0:
             usual = sorted(self._durations)[len(self._durations) * 9 // 10]
-            self.hedge_after = max(3 * usual, LEAST_HEDGE_AFTER)
+            self.hedge_after = max(3 * usual, self._timing.least_hedge_after)
 
         self._unqueued += not (had_queue or self._short or self._long)
         began, fetched, finished = self._interval
         elapsed, count = time.monotonic() - began, self._finished - finished
-        if self._tuner and elapsed >= MEASURE_SECONDS and count >= 4 * self.limit:
+        if self._tuner and elapsed >= self._timing.measure_for and count >= 4 * self.limit:
             # Without a queue, the rate is the trainer's and says nothing of the link.
             if self._unqueued < count / 2:
                 rate = (self._counters.bytes_fetched - fetched) / elapsed
@@ -218,3 +219,42 @@ class _Hedge:
             await self._second()
             if self._scope:
                 self._scope.reschedule(0)
+
+
+class Backlog:
+    """Counts the ranges that are asked for and not yet done, so that further ones can be put off.
+
+    A range that only waits for a connection still holds a buffer, and some objects. With
+    hundreds waiting, those live long enough to keep the garbage collector busy.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._queue = asyncio.Lock()
+        self._shrunk = asyncio.Event()
+
+    async def below(self, limit: Callable[[], int]) -> None:
+        """Waits, first come first served, until there are fewer ranges than `limit`.
+
+        The next in line is looked at only once the caller has had time to add its ranges.
+        """
+        async with self._queue:
+            while self._count >= limit():
+                self._shrunk.clear()
+                await self._shrunk.wait()
+
+    @contextlib.contextmanager
+    def counting(self, count: int) -> Iterator[Callable[[], None]]:
+        """Gives a function to call as each range is done. Any others end with the block."""
+
+        def done(some: int = 1) -> None:
+            nonlocal count
+            count -= some
+            self._count -= some
+            self._shrunk.set()
+
+        self._count += count
+        try:
+            yield done
+        finally:
+            done(count)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from streamloader.storage.errors import StorageError, changed
-from streamloader.storage.files import UNSIZED, File
+from streamloader.storage.files import UNSIZED
 from streamloader.storage.retry import RetryableError
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
@@ -15,8 +15,29 @@ _BY_DATE = "modified "
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
+@dataclass(slots=True)
+class ExpectedVersion:
+    """A file as it was described, which every response about it must match."""
+
+    url: str  # safe to show
+    size: int
+    version: str  # empty if there is none to compare
+
+    def check(self, size: int, headers: Mapping[str, str]) -> None:
+        """Raises if `size`, or the headers, tell of another file."""
+        if size != self.size and UNSIZED not in (size, self.size):
+            raise changed(self.url, f"from {self.size:,} bytes to {size:,}")
+        if self.version:
+            known = self.version.removeprefix(_BY_DATE)
+            now = headers.get("etag" if known == self.version else "last-modified", known)
+            if now != known and _bare(now) != _bare(known):
+                raise changed(self.url, "it was replaced")
+
+
 @dataclass(frozen=True)
 class Response:
+    """The head of an HTTP response, whichever client received it."""
+
     status: int
     headers: Mapping[str, str] = field(repr=False)  # looked up in lower case
     body: str = field(default="", repr=False)  # the start of it, for a refusal
@@ -36,7 +57,7 @@ class Response:
         return self.headers.get("etag") or (_BY_DATE + date if date else "")
 
     def element(self, name: str) -> str:
-        """From the XML of an S3 error."""
+        """The text of an element in the XML of an S3 error."""
         match = re.search(f"<{name}>([\\w.-]+)</{name}>", self.body)
         return match[1] if match else ""
 
@@ -50,7 +71,7 @@ class Response:
         raise StorageError(f"{url}: the server does not say which bytes it sent.")
 
     def retryable(self) -> RetryableError | None:
-        """None unless the refusal may pass."""
+        """The error to retry on, if this is a refusal that may pass."""
         status = self.status
         busy = status == 429 or (status >= 500 and status not in (501, 505))
         busy = busy or self.element("Code") == "SlowDown"
@@ -59,31 +80,22 @@ class Response:
             return RetryableError(f"the server answered {status}", busy=busy, retry_after=wait)
         return None
 
-    def check(self, file: File, pinned: bool) -> int:
-        """Raises unless the body is of the file as it was described. Gives where it starts.
-
-        A `pinned` URL names one version by itself.
-        """
+    def check(self, expected: ExpectedVersion) -> int:
+        """Raises unless the body is of the file as it was described. Gives where it starts."""
         if self.status == 416:
-            raise changed(file.url, "it is shorter now")
-        start, size = self.extent(file.url)
-        check_version(file, size, {} if pinned else self.headers)
+            raise changed(expected.url, "it is shorter now")
+        start, size = self.extent(expected.url)
+        expected.check(size, self.headers)
         return start
 
-
-def check_version(file: File, size: int, headers: Mapping[str, str]) -> None:
-    """Raises if the file's size, or the headers, tell of another file than was described."""
-    if size != file.size and UNSIZED not in (size, file.size):
-        raise changed(file.url, f"from {file.size:,} bytes to {size:,}")
-    if file.version:
-        known = file.version.removeprefix(_BY_DATE)
-        now = headers.get("etag" if known == file.version else "last-modified", known)
-        if now != known and _bare(now) != _bare(known):
-            raise changed(file.url, "it was replaced")
+    def check_range(self, expected: ExpectedVersion, offset: int) -> None:
+        """Raises unless the body is the expected file's, from `offset` on."""
+        if self.check(expected) != offset:
+            raise RetryableError("the server sent other bytes than the range asked for")
 
 
 def _bare(tag: str) -> str:
-    """Listings may leave out the quotes, and proxies may mark a tag as weak."""
+    """An ETag without its quotes, which listings may omit, or the mark of a weak one."""
     return tag.removeprefix("W/").strip('"')
 
 

@@ -1,4 +1,4 @@
-"""Runs the first tries at ranges on other threads, which go from one to the next by themselves.
+"""Runs the first attempts at ranges on threads, which go from one to the next by themselves.
 
 A round through the event loop costs more than a range does, and a busy loop would leave the
 connections idle. So it hears of ranges several at a time, and at once only of one that has failed.
@@ -12,15 +12,17 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Protocol
 
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.counters import Counters
 from streamloader.storage.retry import RetryableError
 
+from .attempts import BackendTarget, RangeAttempt, RangeBackend
 from .concurrency import SHORT_BYTES, ConcurrencyLimiter
-from .http_range import FirstTry, HttpRange
+from .ranges import FirstAttempt, HttpRange
 
 log = logging.getLogger("streamloader")
 
@@ -28,48 +30,22 @@ _LONGEST_TICK = 0.25  # seconds between looks for stragglers
 _REPORTS = 4  # for as many ranges as there are connections
 
 
-class RangeConnection(Protocol):
-    """A connection."""
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class ScheduledAttempt(RangeAttempt):
+    """An attempt with the scheduler's own notes, which no backend sees."""
 
-    async def serve(self, attempts: Iterator["RangeAttempt"]) -> None:
-        """On another thread, tries each and notes what came of it, for as long as it can.
-
-        If cancelled, it still returns only once that thread has let go.
-        """
-
-
-class RangeBackend(Protocol):
-    """To one server."""
-
-    async def connect(self) -> RangeConnection | None:
-        """None if the backend is disabled for now."""
-
-
-class BackendTarget(NamedTuple):
-    backend: RangeBackend
-    request: Any  # what its connections know the file by
-
-
-class RangeAttempt:
-    """One try. What it leaves unfilled goes to aiohttp."""
-
-    def __init__(self, wanted: HttpRange, request: Any, group: "Group") -> None:
-        self.wanted, self.request, self.group = wanted, request, group
-        # The connection's notes:
-        self.is_sent = self.retry_at_once = False  # the latter skips the wait
-        self.filled = 0
-        self.error: Exception | None = None
-        self.is_watched = self.has_ended = False  # a watched one is its thread's last
-        self.worker: asyncio.Task[None] | None = None
-        self.began = self.ended = 0.0
-        self.had_queue = False
-        self._reported = 0
-
-    def set_filled(self, filled: int) -> None:
-        self.filled = filled
+    wanted: HttpRange
+    group: "Group"
+    is_watched: bool = False  # a watched one is its thread's last
+    has_ended: bool = False
+    worker: asyncio.Task[None] | None = None
+    began: float = 0.0
+    ended: float = 0.0
+    had_queue: bool = False
+    _reported: int = 0
 
     def report_progress(self) -> None:
-        """On the loop."""
+        """Tells the range of the bytes that have come since the last call. On the loop."""
         start, self._reported = self._reported, self.filled
         if self._reported > start:
             self.wanted.arrived(start, self._reported)
@@ -78,26 +54,26 @@ class RangeAttempt:
 class Group(Protocol):
     """Attempts that someone waits for together."""
 
-    out: set[RangeAttempt]  # those that are queued or running. Threads take theirs out
+    out: set[ScheduledAttempt]  # those that are queued or running. Threads take theirs out
 
     def succeeded(self) -> None: ...
 
-    def follow_up(self, wanted: HttpRange, first_try: FirstTry) -> None: ...
+    def follow_up(self, wanted: HttpRange, first_attempt: FirstAttempt) -> None: ...
 
 
 class _Queue:
     """The attempts that wait for one backend."""
 
     def __init__(self) -> None:
-        self.short: deque[RangeAttempt] = deque()  # they are what an index is opened with
-        self.long: deque[RangeAttempt] = deque()
+        self.short: deque[ScheduledAttempt] = deque()  # they are what an index is opened with
+        self.long: deque[ScheduledAttempt] = deque()
         self.workers: set[asyncio.Task[None]] = set()
-        self.running: set[RangeAttempt] = set()
+        self.running: set[ScheduledAttempt] = set()
 
     def __len__(self) -> int:
         return len(self.short) + len(self.long)
 
-    def take(self) -> RangeAttempt | None:
+    def take(self) -> ScheduledAttempt | None:
         while self.short or self.long:
             try:
                 return (self.short or self.long).popleft()
@@ -114,7 +90,7 @@ class _Queue:
 
 
 class RangeScheduler:
-    """It belongs to the event loop that made it.
+    """Queues attempts for each backend, and keeps workers on them. It belongs to one event loop.
 
     A *worker* is a task that holds a slot and a connection for as long as there are attempts.
     """
@@ -123,7 +99,7 @@ class RangeScheduler:
         self._limiter, self._counters = limiter, counters
         self._loop = asyncio.get_running_loop()
         self._queues: dict[RangeBackend, _Queue] = {}
-        self._ended: deque[RangeAttempt] = deque()
+        self._ended: deque[ScheduledAttempt] = deque()
         self._tick: asyncio.TimerHandle | None = None
 
     @property
@@ -131,21 +107,31 @@ class RangeScheduler:
         return bool(self._queues)
 
     def add(self, wanted: HttpRange, target: BackendTarget, group: Group) -> None:
-        group.out.add(attempt := RangeAttempt(wanted, target.request, group))
+        """Queues the first attempt at a range. `group` hears what comes of it."""
+        attempt = ScheduledAttempt(
+            target.request,
+            wanted.offset,
+            wanted.destination,
+            wanted.expected,
+            wanted.route.server,
+            wanted=wanted,
+            group=group,
+        )
+        group.out.add(attempt)
         if (queue := self._queues.get(target.backend)) is None:
             queue = self._queues[target.backend] = _Queue()
         (queue.short if len(wanted.destination) <= SHORT_BYTES else queue.long).append(attempt)
         self._start_workers(target.backend, queue)
 
     async def withdraw(self, group: Group) -> None:
-        """Once it has returned, nothing writes to the destinations, or refers to them."""
+        """Ends a group's attempts. Then nothing writes to their destinations, or holds them."""
         attempts = list(group.out)
         for attempt in attempts:
             attempt.is_watched = True
         for queue in self._queues.values():
             queue.drop(group)
         try:
-            await cancel([e.worker for e in attempts if e.worker and not e.has_ended])
+            await cancel([a.worker for a in attempts if a.worker and not a.has_ended])
         finally:
             group.out.clear()
             self._collect()
@@ -188,15 +174,14 @@ class RangeScheduler:
 
     def _take_attempts(
         self, queue: _Queue, worker: asyncio.Task[None] | None
-    ) -> Generator[RangeAttempt, None, None]:
-        """On the connection's thread."""
+    ) -> Generator[ScheduledAttempt, None, None]:
+        """Yields attempts until the worker should give up its slot. On the connection's thread."""
         limiter, attempt = self._limiter, queue.take()
         while attempt is not None:
-            wanted = attempt.wanted
             attempt.began, attempt.worker = time.monotonic(), worker
             queue.running.add(attempt)
             try:
-                if not (attempt.is_watched or wanted.file.route.server.is_backing_off):
+                if not (attempt.is_watched or attempt.server.is_backing_off):
                     yield attempt
             finally:
                 attempt.ended, attempt.had_queue = time.monotonic(), bool(queue.long or queue.short)
@@ -206,10 +191,9 @@ class RangeScheduler:
                 attempt.group.out.discard(attempt)
             if attempt.is_watched or limiter.wants_slots:
                 return
-            is_news = not attempt.group.out or attempt.filled < len(wanted.destination)
-            if (attempt := queue.take()) and (
-                is_news or len(self._ended) * _REPORTS >= limiter.limit
-            ):
+            is_news = not attempt.group.out or attempt.filled < len(attempt.destination)
+            attempt = queue.take()
+            if attempt and (is_news or len(self._ended) * _REPORTS >= limiter.limit):
                 self._loop.call_soon_threadsafe(self._collect)
 
     def _collect(self) -> None:
@@ -231,30 +215,28 @@ class RangeScheduler:
         return self._loop.call_later(min(self._limiter.hedge_after / 4, _LONGEST_TICK), self._check)
 
     def _check(self) -> None:
+        """Collects what has ended, and hands each straggler to its group."""
         self._tick = self._next_tick() if self._queues else None
         self._collect()
         late = time.monotonic() - self._limiter.hedge_after
         for backend, queue in self._queues.items():
-            self._start_workers(
-                backend, queue
-            )  # an attempt that was being taken may not have been counted
+            # An attempt that was being taken may not have been counted.
+            self._start_workers(backend, queue)
             for attempt in queue.running.copy():
                 attempt.report_progress()
                 if attempt.began < late and not attempt.is_watched:
                     self._follow_up(attempt)
 
-    def _follow_up(self, attempt: RangeAttempt) -> None:
+    def _follow_up(self, attempt: ScheduledAttempt) -> None:
         attempt.is_watched = True
         attempt.group.follow_up(attempt.wanted, lambda: self._outcome(attempt))
 
-    async def _outcome(self, attempt: RangeAttempt) -> None:
-        """Waits for its end, with a second request beside it. Raises what it met."""
+    async def _outcome(self, attempt: ScheduledAttempt) -> None:
+        """Waits for an attempt's end, with a second request beside it. Raises what it met."""
         wanted = attempt.wanted
         try:
             if (worker := attempt.worker) and not attempt.has_ended:
-                async with self._limiter.hedged(
-                    wanted.receive, wanted.file.route.server, attempt.began
-                ):
+                async with self._limiter.hedged(wanted.receive, attempt.server, attempt.began):
                     await worker
             attempt.report_progress()
             if wanted.is_filled:

@@ -54,7 +54,10 @@ class MapBudget:
         self._returned: deque[int] = deque()  # finalizers must not wait for the lock
 
     def reserve(self, size: int, insist: bool) -> Ticket | None:
-        """`insist` overrides the limit on bytes, which is ours, but not the kernel's on maps."""
+        """A place for one map of `size` bytes, or None if the budget is spent.
+
+        `insist` overrides the limit on bytes, which is ours, but not the kernel's on maps.
+        """
         with self._lock:
             while self._returned:
                 self._maps += 1

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
-from streamloader.storage.files import UNKNOWN, BlockingReader, Decision, File, RangeReader
+from streamloader.storage.files import UNKNOWN, BlockingReader, Decision, File, Map, RangeReader
+from streamloader.storage.reading import in_short_jobs
 from streamloader.storage.urls import sibling
 
 from . import maps
@@ -38,7 +39,33 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns}-{status.st_ino}"
 
 
+class _DiskReader:
+    """The `GroupReader` of local files, whose reads share a few jobs on a thread."""
+
+    async def read(
+        self, reads: Sequence[tuple["LocalFile", int, memoryview]], in_place: bool
+    ) -> list[Map | None]:
+        found: list[Map | None] = [None] * len(reads)
+
+        def read(places: range) -> None:
+            for place in places:
+                file, offset, destination = reads[place]
+                if in_place:
+                    found[place] = file.mapped(offset, len(destination))
+                if found[place] is None:
+                    file.fill(offset, destination)
+
+        await in_short_jobs(read, len(reads))
+        return found
+
+    async def wait_for_room(self) -> None:
+        pass
+
+
 class LocalFile:
+    """A `File` at a path."""
+
+    group_reader = _DiskReader()
     remote = False
     seekable = True
     decision = Decision(False, "it is read once")
@@ -161,6 +188,8 @@ class LocalFile:
 
 
 class LocalStore:
+    """The `Store` of paths."""
+
     def __init__(self, mmap: bool | str) -> None:
         self._mmap = mmap
         self._decided: list[LocalFile] = []
@@ -168,10 +197,9 @@ class LocalStore:
     def file(self, url: str) -> File:
         return LocalFile(url)
 
-    async def describe(self, files: Sequence[File]) -> None:
+    async def describe(self, files: Sequence[LocalFile]) -> None:
         def describe_from(start: int) -> None:
             for file in files[start : start + _STATS_PER_JOB]:
-                assert isinstance(file, LocalFile)
                 file.describe()
 
         starts = range(0, len(files), _STATS_PER_JOB)
@@ -198,7 +226,7 @@ class LocalStore:
             raise StorageError(f"{url} cannot be written: {error.strerror}.") from None
 
     async def move_in(self, url: str, source: Path) -> None:
-        """`source` must be on the same file system."""
+        """Renames `source`, which must be on the same file system."""
 
         def move() -> None:
             # Otherwise a power cut could leave the name on data that never reached the disk.
@@ -223,7 +251,10 @@ class LocalStore:
 
 
 def _walk(folder: str, start: str, deep: bool, ancestors: frozenset[str]) -> Iterator[str]:
-    """Follows links, but not in circles. A folder that cannot be listed is an error."""
+    """The paths of the files in `folder` whose names begin with `start`.
+
+    It follows links, but not in circles. A folder that cannot be listed is an error.
+    """
     real = os.path.realpath(folder)
     if real in ancestors:
         return

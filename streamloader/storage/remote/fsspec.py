@@ -9,12 +9,14 @@ from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.runtime.threads import Threads
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
-from streamloader.storage.files import File
+from streamloader.storage.files import File, check_range
 from streamloader.storage.http.concurrency import AT_FIRST
+from streamloader.storage.reading import SeparateReads, reads_at_once
 from streamloader.storage.redaction import identity, redacted, scrubbed
-from streamloader.storage.remote_file import RemoteFile
+from streamloader.storage.remote_base import RemoteFile, RemoteStore
 from streamloader.storage.retry import Retries, RetryableError, Server
 from streamloader.storage.settings import Storage
+from streamloader.storage.timing import Timing
 from streamloader.storage.urls import scheme
 
 T = TypeVar("T")
@@ -37,8 +39,10 @@ def _fresh_info(system: Any, path: str) -> Any:
 
 
 class FsspecFile(RemoteFile):
+    """A `File` in one of fsspec's file systems."""
+
     def __init__(self, url: str, store: "FsspecStore") -> None:
-        super().__init__(url, identity(url))
+        super().__init__(url, identity(url), store.group_reader)
         self._store = store
 
     async def describe(self) -> None:
@@ -49,7 +53,8 @@ class FsspecFile(RemoteFile):
             raise StorageError(f"{self.url} has no known size. Read it through pipe: instead.")
         self.size, self.version = info["size"], _version(info)
 
-    async def fetch(self, offset: int, destination: memoryview) -> None:
+    async def read_into(self, offset: int, destination: memoryview) -> None:
+        check_range(self, offset, len(destination))
         await map_limited(
             lambda at: self._fetch_part(offset + at, destination[at : at + _PART_BYTES]),
             range(0, len(destination), _PART_BYTES),
@@ -73,8 +78,10 @@ class FsspecFile(RemoteFile):
         self._store.counters.bytes_fetched += len(destination)
 
 
-class FsspecStore:
-    def __init__(self, url: str, settings: Storage, counters: Counters) -> None:
+class FsspecStore(RemoteStore):
+    """The `Store` of one of fsspec's schemes."""
+
+    def __init__(self, url: str, settings: Storage, counters: Counters, timing: Timing) -> None:
         kind = scheme(url)
         try:
             import fsspec
@@ -92,16 +99,16 @@ class FsspecStore:
             ) from None
         self._locate = fsspec.core.url_to_fs
         self.counters = counters
+        self.group_reader = SeparateReads(reads_at_once(settings))
         self.threads = settings.connections or AT_FIRST
-        self._server = Server(f"The {kind}:// store", settings.retries, counters)
+        self._server = Server(f"The {kind}:// store", settings.retries, counters, timing)
         self._pool = Threads(self.threads, "streamloader-fsspec")
 
     def file(self, url: str) -> FsspecFile:
         return FsspecFile(url, self)
 
-    async def describe(self, files: Sequence[File]) -> None:
-        ours = [file for file in files if isinstance(file, FsspecFile)]
-        await map_limited(FsspecFile.describe, ours, self.threads)
+    async def describe(self, files: Sequence[FsspecFile]) -> None:
+        await map_limited(FsspecFile.describe, files, self.threads)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         folder, _, start = prefix.rpartition("/")
@@ -122,7 +129,7 @@ class FsspecStore:
         await self.call(url, lambda system, path: system.pipe_file(path, content))
 
     async def move_in(self, url: str, source: Path) -> None:
-        """By way of a hidden name, since not every file system puts a file in place whole."""
+        """Uploads under a hidden name first, as not every file system puts a file whole."""
 
         def upload(system: Any, path: str) -> None:
             partial = f"{path.rpartition('/')[0]}/.{os.urandom(8).hex()}.partial"

@@ -14,12 +14,14 @@ from urllib.parse import quote, unquote, urljoin
 
 from yarl import URL
 
-from streamloader.storage.errors import MissingError, StorageError, read_only
+from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File
-from streamloader.storage.http.client import HttpClient, Request
-from streamloader.storage.http.http_file import HttpFile
+from streamloader.storage.http.client import Request
+from streamloader.storage.http.fetcher import RangeFetcher
+from streamloader.storage.http.file import HttpFile
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
+from streamloader.storage.remote_base import RemoteStore
 
 from .web import WebRoute, same_origin
 
@@ -44,7 +46,7 @@ def _parse(url: str) -> re.Match[str]:
 
 
 def _token() -> str:
-    if token := os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN"):
+    if token := os.environ.get("HF_TOKEN"):
         return token.strip()
     cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
@@ -56,15 +58,17 @@ def _token() -> str:
 
 
 class _FileRoute(WebRoute):
-    """Made before the commit is known, since naming a file asks nothing of the hub."""
+    """The route of one file. It is pinned to a commit later, as naming a file asks nothing."""
 
     def pin(self, link: str) -> None:
         self._first = self._current = Request(URL(link, encoded=True), self._first.headers)
 
 
-class HubStore:
-    def __init__(self, client: HttpClient) -> None:
-        self._client = client
+class HubStore(RemoteStore):
+    """The `Store` of hf:// URLs."""
+
+    def __init__(self, fetcher: RangeFetcher) -> None:
+        self._fetcher, self._client = fetcher, fetcher.client
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         token = _token()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -76,9 +80,9 @@ class HubStore:
         parts, client = _parse(url), self._client
         route = _FileRoute(url, self._endpoint, self._headers, client, _ADVICE, pinned=True)
         identity = f"{redacted(self._endpoint)} hf://datasets/{parts['repo']}/{parts['path']}"
-        return HttpFile(url, identity, route, client)
+        return HttpFile(url, identity, route, self._fetcher)
 
-    async def describe(self, files: Sequence[File]) -> None:
+    async def describe(self, files: Sequence[HttpFile]) -> None:
         for file in files:
             parts = _parse(file.url)
             path = parts["path"] or ""
@@ -91,21 +95,13 @@ class HubStore:
         parts = _parse(prefix)
         start = parts["path"] or ""
         listing = await self._listing(parts, start.rpartition("/")[0], deep)
-        files: list[File] = [
-            self.file(f"{parts['root']}/{path}") for path in listing if path.startswith(start)
-        ]
+        files = [self.file(f"{parts['root']}/{path}") for path in listing if path.startswith(start)]
         for file in files:
             self._fill_in(file, listing)
-        return files
+        return list(files)
 
-    async def write(self, url: str, content: bytes) -> None:
-        raise read_only(url)
-
-    async def close(self) -> None:
-        pass
-
-    def _fill_in(self, file: File, listing: Listing) -> None:
-        assert isinstance(file, HttpFile) and isinstance(file.route, _FileRoute)
+    def _fill_in(self, file: HttpFile, listing: Listing) -> None:
+        assert isinstance(file.route, _FileRoute)
         parts = _parse(file.url)
         commit, path = self._commits[parts["root"]], quote(parts["path"])
         file.route.pin(f"{self._base}/datasets/{parts['repo']}/resolve/{commit}/{path}")

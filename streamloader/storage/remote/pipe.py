@@ -12,10 +12,11 @@ from collections.abc import Sequence
 
 from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.storage.counters import Counters
-from streamloader.storage.errors import StorageError, read_only
+from streamloader.storage.errors import StorageError
 from streamloader.storage.files import UNSIZED, Decision, File, Reader
-from streamloader.storage.redaction import identity, redacted, scrubbed
-from streamloader.storage.remote_file import RemoteFile
+from streamloader.storage.reading import SeparateReads
+from streamloader.storage.redaction import identity, scrubbed
+from streamloader.storage.remote_base import RemoteFile, RemoteStore
 from streamloader.storage.settings import Storage
 
 log = logging.getLogger("streamloader")
@@ -51,7 +52,7 @@ class _Command:
             fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def complaint(self) -> str:
-        """Whole lines only, since half a secret would not be recognised."""
+        """The end of its standard error, in whole lines: half a secret would go unrecognised."""
         start = max(os.fstat(self._stderr.fileno()).st_size - _STDERR_READ, 0)
         lines = os.pread(self._stderr.fileno(), _STDERR_READ, start).splitlines()
         return b"\n".join(lines[bool(start) :]).decode(errors="replace").strip()
@@ -65,6 +66,8 @@ class _Command:
 
 
 class PipeReader:
+    """The `Reader` of one run of a command, which starts at the first read."""
+
     def __init__(self, file: "PipeFile", offset: int) -> None:
         self._file, self._store = file, file.store
         self._to_skip = offset
@@ -111,7 +114,7 @@ class PipeReader:
         return self._command
 
     async def _readable(self, command: _Command) -> None:
-        """A command may be riding out an outage, so it gets as long as a request's tries take."""
+        """Waits for output, as long as a request's tries take: there may be an outage."""
         loop, settings, ready = asyncio.get_running_loop(), self._store.settings, asyncio.Event()
         loop.add_reader(command.output, ready.set)
         try:
@@ -130,7 +133,7 @@ class PipeReader:
         raise StorageError(f"{self._file.url} {self._failure}")
 
     async def _finish(self, command: _Command) -> None:
-        """The end of the output counts only once the command has succeeded."""
+        """Waits for the command's exit, since its output is whole only if it has succeeded."""
         # A command may close its output and run on, until `close` kills it.
         if status := await on_thread(command.process.wait, abandon=True):
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
@@ -140,17 +143,21 @@ class PipeReader:
 
 
 class PipeFile(RemoteFile):
+    """A command's output, as a `File` that is not seekable."""
+
     def __init__(self, url: str, store: "PipeStore") -> None:
-        super().__init__(url, identity(url))
+        super().__init__(url, identity(url), SeparateReads(1))
         self.store = store
         self.size, self.seekable = UNSIZED, False
         self.decision = Decision(False, "it is a pipe")
 
-    def stream(self, offset: int) -> Reader:
+    def reader(self, offset: int) -> Reader:
         return PipeReader(self, offset)
 
 
-class PipeStore:
+class PipeStore(RemoteStore):
+    """The `Store` of pipe: URLs. It ends the commands that still run when it is closed."""
+
     def __init__(self, settings: Storage, counters: Counters) -> None:
         self.settings, self.counters = settings, counters
         self.readers: set[PipeReader] = set()
@@ -163,9 +170,6 @@ class PipeStore:
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         return []
-
-    async def write(self, url: str, content: bytes) -> None:
-        raise read_only(redacted(url))
 
     async def close(self) -> None:
         while self.readers:

@@ -7,12 +7,14 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
 from yarl import URL
 
 from streamloader.runtime.tasks import map_limited
-from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, read_only
+from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import File
 from streamloader.storage.http.client import HttpClient, Request
-from streamloader.storage.http.http_file import HttpFile
+from streamloader.storage.http.fetcher import RangeFetcher
+from streamloader.storage.http.file import HttpFile
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import identity, redacted
+from streamloader.storage.remote_base import RemoteStore
 from streamloader.storage.urls import WEB
 
 _PRINTABLE = "".join(map(chr, range(33, 127)))
@@ -22,7 +24,10 @@ _ADVICE = "Check that a signed link has not expired, and any token in Storage(he
 
 
 def _request(url: str, headers: Mapping[str, str]) -> Request | None:
-    """Quotes only what cannot be sent, since a signature covers the URL as it is written."""
+    """The request for `url`, or None if it is no HTTP address.
+
+    It quotes only what cannot be sent, since a signature covers the URL as it is written.
+    """
     try:
         parts = urlsplit(url)
         user, _, host = parts.netloc.rpartition("@")
@@ -47,7 +52,7 @@ def same_origin(one: URL, other: URL) -> bool:
 
 
 class WebRoute:
-    """Remembers where redirects led, and goes back to the first URL when that link fails."""
+    """A `Route` that follows redirects, and goes back to the first URL when their link fails."""
 
     def __init__(
         self,
@@ -100,27 +105,21 @@ class WebRoute:
         return StorageError(f"{url} is refused ({status}). Check the URL and any proxy.")
 
 
-class WebStore:
-    def __init__(self, client: HttpClient) -> None:
-        self._client = client
+class WebStore(RemoteStore):
+    """The `Store` of http:// and https:// URLs."""
+
+    def __init__(self, fetcher: RangeFetcher) -> None:
+        self._fetcher, self._client = fetcher, fetcher.client
 
     def file(self, url: str) -> File:
-        client = self._client
-        route = WebRoute(redacted(url), url, client.settings.headers or {}, client)
-        return HttpFile(url, identity(url), route, client)
+        route = WebRoute(redacted(url), url, self._client.settings.headers or {}, self._client)
+        return HttpFile(url, identity(url), route, self._fetcher)
 
-    async def describe(self, files: Sequence[File]) -> None:
-        ours = [file for file in files if isinstance(file, HttpFile)]
-        await map_limited(HttpFile.describe, ours, self._client.limiter.most)
+    async def describe(self, files: Sequence[HttpFile]) -> None:
+        await map_limited(HttpFile.describe, files, self._client.limiter.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
         raise StorageError(
             f"{redacted(prefix)} cannot be listed, as HTTP has no folders or globs. Name the "
             "files with braces, as in train-{0000..0099}.tar."
         )
-
-    async def write(self, url: str, content: bytes) -> None:
-        raise read_only(redacted(url))
-
-    async def close(self) -> None:
-        pass

@@ -10,8 +10,8 @@ import pytest
 from rig.proxy import Cut, Proxy
 from rig.shards import payload
 from storage.reading import disk_use, epoch, fetched, maps_of, opened, streamed, whole
-from streamloader.storage.cache import cache_entry, cache_folder
-from streamloader.storage.cache.cached_file import entry_name
+from streamloader.storage.cache import cache_entry
+from streamloader.storage.cache.cached_blocks import entry_name
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import read_all
 from streamloader.storage.local import maps
@@ -141,8 +141,8 @@ async def test_a_set_larger_than_the_cache_hits_in_proportion(make, bucket, prox
         await stores.close()
 
 
-async def test_new_data_evicts_only_what_no_loader_uses(make, bucket, url, folder, monkeypatch):
-    monkeypatch.setattr(cache_folder, "RECOUNT_SECONDS", 0)
+async def test_new_data_evicts_only_what_no_loader_uses(make, bucket, url, folder, timing):
+    timing["recount_cache_after"] = 0
     first, second = (make(cache_dir=folder, cache_size=340_000) for _ in range(2))
     (old,) = await opened(first, url)
     await whole(first, old)
@@ -234,5 +234,5 @@ async def test_a_cache_of_version_1_still_opens(make, folder):
     for in_place in (False, True):
         pieces = await fetched(stores, [(file, 0, 4096), (file, 8192, 1808)], in_place)
         assert pieces == [content[:4096], content[8192:]]
-    assert file.cached.load(0, memoryview(bytearray(10_000))) == [(4096, 8192)]
+    assert file.blocks.load(0, memoryview(bytearray(10_000))) == [(4096, 8192)]
     assert stores.counters.requests == 0

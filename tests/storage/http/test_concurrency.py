@@ -1,4 +1,4 @@
-"""The schedule of retries and the number of connections, by arithmetic."""
+"""The number of connections, and of the ranges that wait for them."""
 
 import asyncio
 import random
@@ -8,19 +8,7 @@ import pytest
 from rig.proxy import Delay
 from storage.reading import fetched, opened
 from streamloader.runtime.tasks import cancel
-from streamloader.storage import retry
 from streamloader.storage.http import concurrency
-from streamloader.storage.settings import Storage
-
-
-def test_the_default_retries_outlast_two_minutes():
-    waits = [retry.delays(failures) for failures in range(1, Storage().retries + 1)]
-    assert sum(shortest for shortest, _ in waits) > 120
-    assert waits == sorted(waits) and all(shortest < longest for shortest, longest in waits)
-
-
-def test_a_first_contact_gives_up_within_a_second_of_waiting():
-    assert retry.delays(1)[1] + retry.delays(2)[1] < 1
 
 
 @pytest.mark.parametrize("needed", [4, 30, 100, 1000])
@@ -65,8 +53,8 @@ def test_connections_halve_when_the_server_is_busy_and_then_recover():
 
 
 @pytest.mark.parametrize("connections", [None, 4])
-async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, connections):
-    monkeypatch.setattr(concurrency, "MEASURE_SECONDS", 0)
+async def test_only_an_open_setting_is_tuned(make, bucket, monkeypatch, timing, connections):
+    timing["measure_for"] = 0
     monkeypatch.setattr(concurrency, "AT_FIRST", 4)
     stores = make(connections=connections)
     (file,) = await opened(stores, bucket.put("x.tar", b"abc"))

@@ -15,7 +15,6 @@ from rig.shards import payload
 from storage.reading import fetched, opened
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.errors import MissingError
-from streamloader.storage.http import concurrency
 from streamloader.storage.stores import Read
 
 pytestmark = pytest.mark.usefixtures("transport", "hurry")
@@ -79,8 +78,8 @@ async def test_an_error_ends_its_own_group_and_no_other(make, bucket, proxy, url
     assert before == after == pieces(9) and isinstance(failed, MissingError)
 
 
-async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.02)
+async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy, url, timing):
+    timing["least_hedge_after"] = 0.02
     stores, rng = make(connections=6, timeout=0.2), random.Random(0)
     (file,) = await opened(stores, url)
     proxy.inject_at_random(0.15, [Cut(), Stall(), Drop(), Delay(0.06), Refuse(500)])

@@ -44,8 +44,8 @@ async def test_a_presigned_link_is_sent_unchanged_and_never_shown(make, bucket, 
 
 
 @pytest.mark.parametrize("fault", [Refuse(403), Refuse(404), Refuse(503), Cut(0), Stall(0)])
-async def test_no_failure_shows_a_secret(make, bucket, proxy, fault, caplog, monkeypatch):
-    monkeypatch.setattr("streamloader.storage.retry.WARN_AFTER", 0)
+async def test_no_failure_shows_a_secret(make, bucket, proxy, fault, caplog, timing):
+    timing["warn_after"] = 0
     bucket.put("x.tar", CONTENT)
     link = presigned(proxy.url, bucket, "x.tar")
     stores = make(retries=1, timeout=0.2, headers={"X-Key": "SECRET"})

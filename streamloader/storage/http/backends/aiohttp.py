@@ -16,7 +16,7 @@ Progress = Callable[[int], None]  # is told of each further count of bytes
 async def receive(
     response: aiohttp.ClientResponse, destination: memoryview, progress: Progress, timeout: float
 ) -> None:
-    """Until `destination` is full or the body ends. Raises what reading from aiohttp would."""
+    """Reads until `destination` is full or the body ends. Raises what aiohttp would."""
     body, at, size = response.content, 0, len(destination)
     is_exact = response.content_length == size and "transfer-encoding" not in response.headers
     while at < size:
@@ -36,6 +36,8 @@ async def receive(
 
 
 class _BodyProtocol(asyncio.BufferedProtocol):
+    """Stands in for aiohttp's protocol on a connection, for the rest of one body."""
+
     def __init__(
         self, transport: asyncio.Transport, room: memoryview, progress: Progress, timeout: float
     ) -> None:
@@ -47,7 +49,7 @@ class _BodyProtocol(asyncio.BufferedProtocol):
         self._timer = self._loop.call_later(timeout, self._check_silence)
 
     async def run(self) -> None:
-        """Nothing writes to the destination once this has returned, however it does."""
+        """Receives the body. However this ends, nothing writes to the destination afterwards."""
         try:
             self._transport.set_protocol(self)
             failure = await self._ended

@@ -19,7 +19,7 @@ class UnusualResponse(Exception):
 
 
 class SocketConnection:
-    """One thread uses it at a time, and any other may `interrupt` it.
+    """A connected socket. One thread uses it at a time, and any other may `interrupt` it.
 
     Its methods raise `EOFError` if the server hangs up, and `TimeoutError` if it goes silent.
     """
@@ -45,7 +45,7 @@ class SocketConnection:
         return _parsed(head[:end].decode(errors="surrogateescape"))
 
     def fill(self, response: Response, room: memoryview, progress: Callable[[int], None]) -> None:
-        """With all of the body. `progress` hears the count so far at the end, and if it is slow."""
+        """Fills `room` with the body. `progress` hears the count at the end, and if slow."""
         headers, size, at = response.headers, len(room), len(self._early)
         is_exact = headers.get("content-length") == str(size) and "transfer-encoding" not in headers
         if not is_exact or at > size:

@@ -10,19 +10,17 @@ import contextlib
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamloader.storage.errors import StorageError
-from streamloader.storage.http.scheduler import RangeAttempt
+from streamloader.storage.http.attempts import BackendTarget, RangeAttempt
+from streamloader.storage.http.client import HttpClient, Route, as_retryable
 from streamloader.storage.retry import RetryableError
 
 from .connection_threads import ConnectionThreads
 from .socket_connection import SocketConnection, UnusualResponse
-
-_IDLE_SECONDS = 15.0  # S3 hangs up after about 20
-_DISABLED_SECONDS = 30.0  # for which a host is left to aiohttp
 
 Address = tuple[str, int]
 
@@ -34,40 +32,35 @@ class _Idle(NamedTuple):
 
 
 class SocketPool:
-    """A pool of connections. It belongs to the event loop that made it."""
+    """Keeps sockets open, and chooses them where they can serve. It belongs to one event loop."""
 
-    def __init__(
-        self,
-        most: int,
-        timeout: float,
-        connect_timeout: float,
-        as_retryable: Callable[[BaseException], RetryableError],
-    ) -> None:
-        self._most, self._timeout, self._connect_timeout = most, timeout, connect_timeout
-        self.as_retryable, self.threads = as_retryable, ConnectionThreads()
+    def __init__(self, client: HttpClient) -> None:
+        self._client, self.timing = client, client.timing
+        self.threads = ConnectionThreads()
         self._idle: deque[_Idle] = deque()
         self._disabled_until: dict[Address, float] = {}
 
-    def backend(self, address: Address) -> "_Backend | None":
-        """Its connections know a file by the head of its request."""
-        return None if self._is_disabled(address) else _Backend(self, address)
+    async def choose(self, route: Route) -> BackendTarget | None:
+        """The `BackendChooser` for plain HTTP with no proxy. Its request is a head, in bytes."""
+        request = await route.request()
+        address = request.plain_address
+        if not address or self._client.proxy("http", request.server) or self._is_disabled(address):
+            return None
+        return BackendTarget(_Backend(self, address), request.head)
 
     async def connect(self, address: Address) -> "_Connection | None":
         if self._is_disabled(address):
             return None
-        used = self._reuse(address)
-        connection = used or await self._connect(address)
-        return (
-            None
-            if connection is None
-            else _Connection(self, address, connection, is_used=connection is used)
-        )
+        if used := self._reuse(address):
+            return _Connection(self, address, used, is_used=True)
+        new = await self._connect(address)
+        return None if new is None else _Connection(self, address, new, is_used=False)
 
     def keep(self, connection: SocketConnection, address: Address) -> None:
         self._idle.append(_Idle(connection, address, time.monotonic()))
 
-    def disable_for(self, address: Address, seconds: float = _DISABLED_SECONDS) -> None:
-        """From any thread."""
+    def disable_for(self, address: Address, seconds: float) -> None:
+        """Leaves a host to aiohttp for so long. Any thread may call it."""
         self._disabled_until[address] = time.monotonic() + seconds
 
     def close(self) -> None:
@@ -79,9 +72,9 @@ class SocketPool:
         return time.monotonic() < self._disabled_until.get(address, 0.0)
 
     def _reuse(self, address: Address) -> SocketConnection | None:
-        """The latest to be used, so that those that are not needed grow old and are closed."""
-        idle, stale = self._idle, time.monotonic() - _IDLE_SECONDS
-        while idle and (idle[0].since < stale or len(idle) > self._most):
+        """Takes the latest idle socket, so that those not needed grow old and are closed."""
+        idle, stale = self._idle, time.monotonic() - self.timing.keep_idle_for
+        while idle and (idle[0].since < stale or len(idle) > self._client.limiter.most):
             idle.popleft().connection.close()
         for place in reversed(range(len(idle))):
             if (found := idle[place]).address == address:
@@ -90,10 +83,10 @@ class SocketPool:
         return None
 
     async def _connect(self, address: Address) -> SocketConnection | None:
-        """On the event loop, where it can be cancelled at any moment."""
+        """Opens a socket, on the event loop, where that can be cancelled at any moment."""
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(self._connect_timeout):
+            async with asyncio.timeout(self._client.connect_timeout):
                 for family, *_, place in await loop.getaddrinfo(*address, type=socket.SOCK_STREAM):
                     with contextlib.suppress(OSError), contextlib.ExitStack() as failing:
                         link = failing.enter_context(socket.socket(family))
@@ -101,12 +94,14 @@ class SocketPool:
                         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                         await loop.sock_connect(link, place)
                         failing.pop_all()
-                        return SocketConnection(link, self._timeout)
-        self.disable_for(address)
+                        return SocketConnection(link, self._client.settings.timeout)
+        self.disable_for(address, self.timing.disable_sockets_for)
         return None
 
 
 class _Backend(NamedTuple):
+    """The `RangeBackend` of one host."""
+
     pool: SocketPool
     address: Address
 
@@ -116,6 +111,8 @@ class _Backend(NamedTuple):
 
 @dataclass
 class _Connection:
+    """The `RangeConnection` of one socket, which goes back to the pool if it is still sound."""
+
     pool: SocketPool
     address: Address
     connection: SocketConnection
@@ -140,26 +137,24 @@ class _Connection:
                 return
 
     def _try(self, attempt: RangeAttempt) -> None:
-        wanted, response = attempt.wanted, None
-        span = wanted.offset, wanted.offset + len(wanted.destination) - 1
+        span = attempt.offset, attempt.offset + len(attempt.destination) - 1
+        request, response = b"%bRange: bytes=%d-%d\r\n\r\n" % (attempt.request, *span), None
         attempt.is_sent, self.is_sound = True, False
         try:
-            response = self.connection.ask(
-                b"%bRange: bytes=%d-%d\r\n\r\n" % (attempt.request, *span)
-            )
+            response = self.connection.ask(request)
             if not response.location:
-                wanted.file.route.server.answered = True
+                attempt.server.answered = True
             if response.status == 206:
-                wanted.check(response)
-                self.connection.fill(response, wanted.destination, attempt.set_filled)
+                response.check_range(attempt.expected, attempt.offset)
+                self.connection.fill(response, attempt.destination, attempt.set_filled)
                 self.is_used, self.is_sound = True, response.keeps_alive
             else:
                 attempt.error = response.retryable()
         except UnusualResponse:
-            self.pool.disable_for(self.address)
+            self.pool.disable_for(self.address, self.pool.timing.disable_sockets_for)
         except (RetryableError, StorageError) as error:
             attempt.error = error.with_traceback(None)  # or it would hold the attempt in a cycle
         except (OSError, EOFError) as error:
             # Hanging up on an idle connection is no fault.
             if response or not (self.is_used and isinstance(error, EOFError | ConnectionError)):
-                attempt.error = self.pool.as_retryable(error)
+                attempt.error = as_retryable(error)

@@ -13,16 +13,13 @@ from botocore import UNSIGNED, exceptions, loaders
 from yarl import URL
 
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
-from streamloader.storage.http.client import CONNECT_SECONDS, HttpClient, Request
+from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import scrubbed
 from streamloader.storage.retry import Retries, RetryableError, Server
 
 T = TypeVar("T")
 
-# Credentials that expire are renewed at least ten minutes before they do, and a link dies with
-# the credentials that signed it.
-RESIGN_SECONDS = 300.0
 _LINK_SECONDS = 3600
 _STALE_CREDENTIALS = frozenset(
     {"ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired"}
@@ -96,7 +93,7 @@ class Clients:
         await self._open.aclose()
 
     def outdated(self, signed_at: float) -> bool:
-        return signed_at < max(self._changed_at, time.monotonic() - RESIGN_SECONDS)
+        return signed_at < max(self._changed_at, time.monotonic() - self._http.timing.resign_after)
 
     async def sign(self, url: str) -> Request:
         bucket, key = split(url)
@@ -108,7 +105,7 @@ class Clients:
         return Request(URL(link, encoded=True), headers, self.ca_bundle)
 
     async def credentials(self, url: str) -> Any:
-        """As they are now, or None if requests go unsigned."""
+        """The keys as they are now, or None if requests go unsigned."""
 
         async def frozen(_: Any) -> Any:
             return await (await self._session.get_credentials()).get_frozen_credentials()
@@ -255,7 +252,7 @@ class Clients:
         config = AioConfig(
             signature_version=UNSIGNED if settings.anonymous else "s3v4",
             retries={"total_max_attempts": 1},
-            connect_timeout=min(settings.timeout, CONNECT_SECONDS),
+            connect_timeout=self._http.connect_timeout,
             read_timeout=settings.timeout,
             request_checksum_calculation="when_required",
             s3=s3,

@@ -5,25 +5,33 @@ import importlib.util
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.files import UNKNOWN, File
-from streamloader.storage.http.client import HttpClient, Request
-from streamloader.storage.http.http_file import BackendChooser, HttpFile
+from streamloader.storage.http.client import Request
+from streamloader.storage.http.fetcher import RangeFetcher
+from streamloader.storage.http.file import HttpFile
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
+from streamloader.storage.remote_base import RemoteStore
 
 from .clients import Clients, split
 from .upload import upload
+
+if TYPE_CHECKING:
+    from .obstore import ObstoreBuckets
 
 _LIST_FROM = 16  # objects in one folder, from which a listing is cheaper than asking for each
 _PAGE_KEYS = 1000
 
 
 class _Route:
+    """The `Route` of one object: a presigned link, renewed as it ages or is refused."""
+
     pinned = False
 
     def __init__(self, url: str, clients: Clients) -> None:
@@ -53,32 +61,32 @@ class _Route:
         return self._clients.error(self.url, refusal)
 
 
-class S3Store:
-    def __init__(self, http: HttpClient) -> None:
-        self._http = http
-        self._clients = Clients(http)
-        self._chooser: BackendChooser | None = None
-        self._close_chooser: Callable[[], None] = lambda: None
+class S3Store(RemoteStore):
+    """The `Store` of s3:// URLs."""
 
-    async def start(self, url: str) -> None:
-        await self._clients.start(url)
-        wish = self._http.settings.transport
-        # Without TLS, the sockets' threads copy each byte once, and obstore three times.
-        if wish == "auto" and not self._clients.endpoint.startswith("https:"):
-            return
-        if wish != "aiohttp" and importlib.util.find_spec("obstore"):
-            from streamloader.storage.http.backends.obstore import ObstoreRanges
+    def __init__(self, fetcher: RangeFetcher) -> None:
+        self._fetcher, self._http = fetcher, fetcher.client
+        self._clients = Clients(self._http)
+        self._obstore: ObstoreBuckets | None = None
 
-            ranges = ObstoreRanges(self._clients, self._http)
-            self._chooser, self._close_chooser = ranges.target, ranges.close
-        elif wish == "obstore":
-            raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
+    @classmethod
+    async def start(cls, fetcher: RangeFetcher, url: str) -> Self:
+        """A store that knows its endpoint and its backend. `url` is for error messages."""
+        store = cls(fetcher)
+        try:
+            await store._clients.start(url)
+            store._obstore = store._start_obstore(url)
+        except BaseException:
+            await store.close()
+            raise
+        return store
 
     def file(self, url: str) -> HttpFile:
         identity = f"{redacted(self._clients.endpoint)} {url}"
-        return HttpFile(url, identity, _Route(url, self._clients), self._http, self._chooser)
+        chooser = self._obstore.choose if self._obstore else None
+        return HttpFile(url, identity, _Route(url, self._clients), self._fetcher, chooser)
 
-    async def describe(self, files: Sequence[File]) -> None:
+    async def describe(self, files: Sequence[HttpFile]) -> None:
         folders = defaultdict(list)
         for file in files:
             if not split(file.url)[1]:
@@ -88,7 +96,7 @@ class S3Store:
             if len(neighbours) >= _LIST_FROM:
                 with contextlib.suppress(ForbiddenError):
                     await self._describe_by_listing(neighbours)
-        rest = [f for f in files if isinstance(f, HttpFile) and f.size == UNKNOWN]
+        rest = [file for file in files if file.size == UNKNOWN]
         await map_limited(HttpFile.describe, rest, self._http.limiter.most)
 
     async def under(self, prefix: str, deep: bool) -> list[File]:
@@ -115,11 +123,25 @@ class S3Store:
         return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
-        self._close_chooser()
+        if self._obstore:
+            self._obstore.close()
         await self._clients.close()
 
-    async def _describe_by_listing(self, files: list[File]) -> None:
-        """Gives up, leaving files undescribed, where they are few among many other objects."""
+    def _start_obstore(self, url: str) -> "ObstoreBuckets | None":
+        wish = self._http.settings.transport
+        # Without TLS, the sockets copy each byte once, and obstore three times.
+        if wish == "auto" and not self._clients.endpoint.startswith("https:"):
+            return None
+        if wish != "aiohttp" and importlib.util.find_spec("obstore"):
+            from .obstore import ObstoreBuckets
+
+            return ObstoreBuckets(self._clients, self._http)
+        if wish == "obstore":
+            raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
+        return None
+
+    async def _describe_by_listing(self, files: list[HttpFile]) -> None:
+        """Describes files from a listing. It gives up where they are few among many others."""
         urls = sorted(file.url for file in files)
         prefix = os.path.commonprefix(urls)  # noqa: RUF071 (an S3 prefix is not a path)
         found = {}

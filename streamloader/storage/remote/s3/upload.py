@@ -18,7 +18,7 @@ _ABORT_SECONDS = 10.0
 
 
 async def upload(clients: Clients, url: str, size: int, read: Callable[[int, int], bytes]) -> None:
-    """`read(offset, size)` may block. The object appears only once it is whole."""
+    """Writes what `read(offset, size)` gives, which may block. It appears only once whole."""
     key = split(url)[1]
     if size <= PART_BYTES:
         await clients.call("put_object", url, Key=key, Body=await on_thread(read, 0, size))
@@ -33,7 +33,7 @@ async def upload(clients: Clients, url: str, size: int, read: Callable[[int, int
         return {"PartNumber": number, "ETag": response["ETag"]}
 
     async def abort() -> None:
-        """Parts that are left behind are billed for."""
+        """Discards the parts so far, which would be billed for."""
         with contextlib.suppress(StorageError, TimeoutError):
             async with asyncio.timeout(_ABORT_SECONDS):
                 await clients.call("abort_multipart_upload", url, **about)

@@ -41,8 +41,8 @@ async def test_it_is_disabled_when_it_alone_keeps_failing(make, bucket, proxy):
     assert sum(map(by_obstore, proxy.requests)) == 16
 
 
-async def test_it_is_tried_again_after_a_while(make, bucket, proxy, monkeypatch):
-    monkeypatch.setattr("streamloader.storage.http.backends.obstore._DISABLED_SECONDS", 0)
+async def test_it_is_tried_again_after_a_while(make, bucket, proxy, timing):
+    timing["disable_obstore_for"] = 0
     stores = make(transport="obstore")
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Refuse(403, "AccessDenied"), 20, by_obstore)
@@ -51,9 +51,9 @@ async def test_it_is_tried_again_after_a_while(make, bucket, proxy, monkeypatch)
 
 
 async def test_only_the_first_range_that_is_too_slow_for_a_blocking_call_is_lost(
-    make, bucket, proxy, monkeypatch
+    make, bucket, proxy, timing
 ):
-    monkeypatch.setattr("streamloader.storage.http.backends.obstore._BLOCKING_SECONDS", 1)
+    timing["obstore_call_limit"] = 1
     stores = make(transport="obstore", retries=0)
     (file,) = await opened(stores, bucket.put("x.tar", b"data"))
     proxy.inject(Delay(1.5), None, by_obstore)

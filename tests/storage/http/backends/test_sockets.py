@@ -12,8 +12,6 @@ from rig.proxy import Cut, Handler, Reset, Server, Stall
 from rig.shards import payload
 from storage.reading import fetched, opened, whole
 from streamloader.runtime.tasks import cancel
-from streamloader.storage.http import concurrency
-from streamloader.storage.http.backends import sockets
 from streamloader.storage.http.backends.connection_threads import ConnectionThreads
 
 CONTENT = payload(5, 2**20)
@@ -103,8 +101,8 @@ async def test_a_connection_is_used_again(make, size):
     assert headers["X-Key"] == "1" and headers.get_all("Accept") == ["a/b"]
 
 
-async def test_an_old_connection_is_not(make, monkeypatch):
-    monkeypatch.setattr(sockets, "_IDLE_SECONDS", -1)
+async def test_an_old_connection_is_not(make, timing):
+    timing["keep_idle_for"] = -1
     with Quirky(usual) as server:
         await read_from(server, make())
     assert len(server.ports) == 4
@@ -135,8 +133,8 @@ async def test_a_broken_body_is_taken_up_at_its_byte(make, proxy, url, fault, hu
     assert second.range[0] == 300_000 or isinstance(fault, Reset)  # which may discard bytes
 
 
-async def test_a_second_request_starts_where_the_straggler_is(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 1.0)
+async def test_a_second_request_starts_where_the_straggler_is(make, proxy, url, timing):
+    timing["least_hedge_after"] = 1.0
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     proxy.inject(Stall(300_000))

@@ -17,8 +17,6 @@ from rig.shards import payload
 from storage.reading import fetched, found, opened, told_by, whole
 from streamloader.storage import retry
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
-from streamloader.storage.http import concurrency
-from streamloader.storage.remote.s3 import clients
 
 pytestmark = pytest.mark.usefixtures("transport", "hurry")
 
@@ -94,8 +92,8 @@ async def test_retry_after_holds_back_the_whole_client(make, proxy, url, form, m
     await asyncio.wait(waiting)
 
 
-async def test_an_outage_is_ridden_out_with_a_warning(make, proxy, url, monkeypatch, caplog):
-    monkeypatch.setattr(retry, "WARN_AFTER", 0)
+async def test_an_outage_is_ridden_out_with_a_warning(make, proxy, url, timing, caplog):
+    timing["warn_after"] = 0
     stores = make()
     (file,) = await opened(stores, url)
     proxy.inject(Refuse(), times=stores.settings.retries)
@@ -145,8 +143,8 @@ async def test_wrong_credentials_are_named_and_not_shown(make, url, monkeypatch,
     assert "the-wrong-secret" not in told and "X-Amz" not in told
 
 
-async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.1)
+async def test_a_straggler_gets_a_second_request(make, proxy, url, timing):
+    timing["least_hedge_after"] = 0.1
     stores = make(timeout=1000)
     (file,) = await opened(stores, url)
     for count, fault in enumerate([Stall(), Delay(1000)], 1):
@@ -155,8 +153,8 @@ async def test_a_straggler_gets_a_second_request(make, proxy, url, monkeypatch):
         assert (stores.counters.hedged_requests, stores.counters.retries) == (count, 0)
 
 
-async def test_few_requests_are_doubled_when_all_are_slow(make, proxy, url, monkeypatch):
-    monkeypatch.setattr(concurrency, "LEAST_HEDGE_AFTER", 0.01)
+async def test_few_requests_are_doubled_when_all_are_slow(make, proxy, url, timing):
+    timing["least_hedge_after"] = 0.01
     stores = make()
     (file,) = await opened(stores, url)
     proxy.inject(Delay(0.2), times=None)
@@ -205,7 +203,9 @@ async def test_expired_credentials_are_looked_for_anew(make, bucket, proxy, url,
         assert stores.counters.retries == 0
 
 
-async def test_credentials_are_renewed_before_they_expire(make, proxy, url, tmp_path, monkeypatch):
+async def test_credentials_are_renewed_before_they_expire(
+    make, proxy, url, tmp_path, monkeypatch, timing
+):
     def issue(key, minutes):
         end = (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()
         keys = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": SECRET_KEY, "Expiration": end}
@@ -216,11 +216,11 @@ async def test_credentials_are_renewed_before_they_expire(make, proxy, url, tmp_
     )
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     issue(ACCESS_KEY, minutes=5)
+    timing["resign_after"] = 0
     stores = make(profile="p")
     (file,) = await opened(stores, url)
     assert await whole(stores, file) == CONTENT
     issue("next-key", minutes=60)
-    monkeypatch.setattr(clients, "RESIGN_SECONDS", 0)
     proxy.requests.clear()
     proxy.inject(Refuse(404, "NoSuchKey"), times=None)  # the server knows only one key
     with pytest.raises(MissingError):

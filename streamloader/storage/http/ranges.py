@@ -2,46 +2,54 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 from streamloader.storage.retry import Retries, RetryableError
 
+from .attempts import BackendChooser
 from .backends.aiohttp import receive
-from .responses import Response
+from .client import HttpClient, Route
+from .responses import ExpectedVersion
 
-if TYPE_CHECKING:
-    from .http_file import HttpFile
-
-# Waits for the end of a try that was made in another way, and raises what that met.
-FirstTry = Callable[[], Awaitable[None]]
+# Waits for the end of a backend's attempt, and raises what that met.
+FirstAttempt = Callable[[], Awaitable[None]]
 
 
 class HttpRange:
-    """Two requests may fill it at once. They write the same bytes, being tied to one version."""
+    """A range to fill, and how far it has come.
 
-    def __init__(self, file: "HttpFile", offset: int, destination: memoryview) -> None:
-        self.file, self.offset, self.destination = file, offset, destination
+    Two requests may fill it at once. They write the same bytes, being tied to one version.
+    """
+
+    def __init__(
+        self,
+        client: HttpClient,
+        route: Route,
+        chooser: BackendChooser,
+        expected: ExpectedVersion,
+        offset: int,
+        destination: memoryview,
+    ) -> None:
+        self._client, self.route, self.chooser = client, route, chooser
+        self.expected, self.offset, self.destination = expected, offset, destination
         self._done = 0
         self._retries: Retries | None = None
-        self._first_try: FirstTry | None = None
+        self._first_attempt: FirstAttempt | None = None
 
     @property
     def is_filled(self) -> bool:
         return self._done == len(self.destination)
 
-    async def fetch(self, first_try: FirstTry | None) -> None:
-        """By aiohttp."""
-        self._retries, self._first_try = Retries(self.file.route.server, self.file.url), first_try
+    async def fetch(self, first_attempt: FirstAttempt | None) -> None:
+        """Fills the range by aiohttp, with retries, after the end of any first attempt."""
+        self._retries, self._first_attempt = (
+            Retries(self.route.server, self.expected.url),
+            first_attempt,
+        )
         await self._retries.run(self._attempt)
 
-    def check(self, response: Response, at: int = 0) -> None:
-        """Raises unless the body belongs at `at` in the destination. Any thread may call it."""
-        if response.check(self.file, self.file.route.pinned) != self.offset + at:
-            raise RetryableError("the server sent other bytes than the range asked for")
-
     def arrived(self, start: int, stop: int) -> None:
-        """A request has filled the destination from `start` to `stop`, and all before that."""
-        self.file.client.counters.bytes_fetched += stop - start
+        """Records that a request has filled from `start` to `stop`, and all before that."""
+        self._client.counters.bytes_fetched += stop - start
         if stop > self._done:
             self._done = stop
             if self._retries:
@@ -53,12 +61,12 @@ class HttpRange:
             await self._request(self._done)
 
     async def _attempt(self) -> None:
-        if first_try := self._first_try:
-            self._first_try = None
-            await first_try()
+        if first_attempt := self._first_attempt:
+            self._first_attempt = None
+            await first_attempt()
         if self.is_filled:
             return
-        limiter, route = self.file.client.limiter, self.file.route
+        limiter, route = self._client.limiter, self.route
         async with limiter.slot(len(self.destination)):
             if self._retries and self._retries.failures >= 2:
                 route.start_over()
@@ -67,7 +75,7 @@ class HttpRange:
                 await self.receive()
 
     async def _request(self, start: int) -> None:
-        client, at = self.file.client, start
+        client, at = self._client, start
 
         def progress(count: int) -> None:
             nonlocal at
@@ -75,8 +83,8 @@ class HttpRange:
             self.arrived(at - count, at)
 
         span = f"bytes={self.offset + at}-{self.offset + len(self.destination) - 1}"
-        async with client.ask(self.file.route, {"Range": span}) as (response, raw):
-            self.check(response, at)
+        async with client.ask(self.route, {"Range": span}) as (response, raw):
+            response.check_range(self.expected, self.offset + at)
             await receive(raw, self.destination[at:], progress, client.settings.timeout)
         if at == start:
             raise RetryableError("the answer was empty")

@@ -1,7 +1,7 @@
 """Reads a file in order from a server that ignores ranges or gives no length."""
 
 import zlib
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import aiohttp
 
@@ -9,21 +9,29 @@ from streamloader.storage.errors import changed
 from streamloader.storage.files import UNSIZED
 from streamloader.storage.retry import Retries, RetryableError
 
-from .client import as_retryable
-from .responses import Response
+from .client import HttpClient, Route, as_retryable
+from .responses import ExpectedVersion, Response
 
-if TYPE_CHECKING:
-    from .http_file import HttpFile
+
+class _StreamedFile(Protocol):
+    url: str
+    size: int
+    version: str
+    confirmed_size: int | None
+    route: Route
+    client: HttpClient
+
+    def expected(self) -> ExpectedVersion: ...
 
 
 class HttpStream:
-    """A body that breaks off is asked for again, and the bytes seen before are passed over.
+    """A `Reader` that asks again for a body that breaks off, and skips the bytes seen before.
 
     It takes no place among the `connections`: a loader keeps many streams open while it reads
     from one, and they would starve each other.
     """
 
-    def __init__(self, file: "HttpFile", offset: int) -> None:
+    def __init__(self, file: _StreamedFile, offset: int) -> None:
         self._file, self._offset = file, offset
         self._retries = Retries(file.route.server, file.url)
         self._response: aiohttp.ClientResponse | None = None
@@ -75,7 +83,7 @@ class HttpStream:
         # Asking from one byte back keeps the range valid at the very end of the file.
         resume = {"Range": f"bytes={self._seen - 1}-"} if file.version and self._seen > 1 else {}
         self._response = raw = await file.client.open(file.route, resume)
-        self._at = Response(raw.status, raw.headers).check(file, file.route.pinned)
+        self._at = Response(raw.status, raw.headers).check(file.expected())
         self._crc = 0
         if self._at > self._seen:
             raise RetryableError("the server sent other bytes than the range asked for")

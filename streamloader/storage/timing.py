@@ -1,0 +1,22 @@
+"""The waits and intervals of storage. They are no setting: only tests give other values."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """Times in seconds, which `Stores` hands to all of its parts."""
+
+    first_delay: float = 0.1  # before a retry. It doubles with each further failure
+    longest_delay: float = 10.0
+    warn_after: float = 3.0  # of one request's failures
+    least_hedge_after: float = 1.0  # before a slow range is asked for a second time
+    measure_for: float = 0.5  # each number of connections that is tried
+    keep_idle_for: float = 15.0  # a socket. S3 hangs up after about 20
+    disable_sockets_for: float = 30.0  # after a failure to connect, or an unusual response
+    disable_obstore_for: float = 5.0  # between single tries, once it keeps failing
+    obstore_call_limit: float = 1.5  # for a blocking call, which cannot be interrupted
+    # Credentials that expire are renewed at least ten minutes before they do, and a link dies with
+    # the credentials that signed it.
+    resign_after: float = 300.0
+    recount_cache_after: float = 60.0
