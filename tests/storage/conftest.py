@@ -60,7 +60,7 @@ def hurry(timing):
 
 @pytest.fixture(params=["aiohttp-http", "aiohttp-https", "obstore-http", "obstore-https"])
 def link(request):
-    """Each has its own way of making a first try. The scheme is that of `proxy`."""
+    """Each has its own way of making a first attempt. The scheme is that of `proxy`."""
     return request.param
 
 

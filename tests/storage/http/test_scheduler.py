@@ -1,4 +1,4 @@
-"""First tries, which threads take one after another while the event loop is elsewhere."""
+"""First attempts, which threads take one after another while the event loop is elsewhere."""
 
 import asyncio
 import gc
