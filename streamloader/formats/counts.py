@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote
 
-from .typed_text import text_of
+from .typed_text import BadText, text_of
 
 T = TypeVar("T")
 
@@ -18,6 +18,8 @@ def parse(content: bytes | bytearray) -> list[tuple[str, int]]:
     """Each shard's name and count."""
     try:
         document = json.loads(text_of(content), object_pairs_hook=_without_repeats)
+    except BadText as error:
+        raise BadCounts(str(error)) from None
     except (ValueError, RecursionError) as error:
         raise BadCounts(f"is not JSON ({error})") from None
     try:

@@ -8,7 +8,7 @@ import struct
 
 import google_crc32c
 
-from .typed_text import lines_of
+from .typed_text import BadText, lines_of
 
 HEAD_BYTES = 12
 FRAME_BYTES = 16
@@ -85,8 +85,12 @@ class Scanner:
 
 def parse_index(content: bytes | bytearray, size: int) -> list[Span]:
     """DALI's `offset size` lines, which must cover a file of `size` bytes exactly."""
+    try:
+        lines = lines_of(content)
+    except BadText:
+        raise BadRecord("is not DALI's index of a TFRecord file, which is text") from None
     spans, end = [], 0
-    for number, line in lines_of(content):
+    for number, line in lines:
         words = line.split()
         if len(words) != 2 or not all(w.isascii() and w.isdigit() and len(w) < 19 for w in words):
             raise BadRecord(f"is not DALI's index of a TFRecord file, at line {number}")

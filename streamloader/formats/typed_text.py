@@ -1,15 +1,55 @@
-"""Small files that people type or export: any usual encoding, any line ends."""
+"""The text of files that people type or export, in any usual encoding and with any line ends."""
 
-import codecs
+from typing import NamedTuple
+
+WINDOWS_1252 = "cp1252"
+
+Line = tuple[int, str]  # its number, from 1, and its text
+
+
+class BadText(ValueError):
+    """A typed file that cannot be read. The message follows the file's name."""
+
+
+class Decoded(NamedTuple):
+    """A file's text, and the encoding that it was stored in."""
+
+    text: str
+    encoding: str
+
+
+def decode(content: bytes | bytearray) -> Decoded:
+    """Reads UTF-8, UTF-16 with its byte-order mark, or else Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    # With no sample to judge and no declaration to heed, the first encoding that fits every byte
+    # wins. File names are not prose: judged as such, some valid UTF-8 loses to Windows-1252.
+    match = from_bytes(
+        content,
+        cp_isolation=["utf_8", "utf_16", WINDOWS_1252],
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match):
+        raise BadText(
+            "is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
+            "Save it as plain text or CSV, in UTF-8"
+        )
+    return Decoded(str(match), match.encoding)
 
 
 def text_of(content: bytes | bytearray) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    return content.decode("utf-8-sig", errors="surrogateescape")
+    """A file's text, without any byte-order mark."""
+    return decode(content).text
 
 
-def lines_of(content: bytes | bytearray) -> list[tuple[int, str]]:
+def split_lines(text: str) -> list[str]:
+    """Cuts text at LF, CRLF and CR. `str.splitlines` also cuts at what a name may hold."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def lines_of(content: bytes | bytearray) -> list[Line]:
     """The lines that are not blank, stripped, with their numbers."""
-    lines = text_of(content).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+    lines = enumerate(map(str.strip, split_lines(text_of(content))), 1)
+    return [(number, line) for number, line in lines if line]

@@ -117,8 +117,10 @@ def test_a_list_mixes_relative_absolute_and_s3_names(tmp_path, bucket, either_wa
         "# version 2\n#name label\n\n  d\\é 1.jpg   0 \rb.jpg +12".encode(),
         '"d/é 1.jpg","0"\nb.jpg, 12.0,\n'.encode(),
         "d/é 1.jpg;0\nb.jpg;012\n".encode(),
+        "label;size;file\r\n0;9;d/é 1.jpg\r\n12;9;b.jpg\r\n".encode("cp1252"),
+        "d/e\u0301 1.jpg,0\nb.jpg,12\n".encode(),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_lists_as_people_save_them(tmp_path, content):
     write(tmp_path, ["d/é 1.jpg", "b.jpg"])
@@ -150,6 +152,45 @@ def test_a_listed_file_that_is_missing_is_named(tmp_path, either_way):
     write(tmp_path, ["a.jpg"])
     with pytest.raises(sl.StorageError, match=r"gone\.jpg does not exist.* from .*list\.txt"):
         pairs(sl.files(file_list=put(tmp_path / "list.txt", b"a.jpg 0\ngone.jpg 1")))
+
+
+def test_a_missing_file_s_line_is_named_with_what_may_explain_it(tmp_path, either_way):
+    write(tmp_path, ["a.jpg"])
+    for content, message in {
+        b"file,label\n\na.jpg,0\nb.jpg,0\nc.jpg,0": r"b\.jpg does not exist.*list\.txt, line 4\.$",
+        b"0,a.jpg,1": "line 1. If the line has further columns, begin the list with a heading",
+        "я.jpg 0".encode("cp1251"): "line 1. The list was read as Windows-1252",
+    }.items():
+        with pytest.raises(sl.StorageError, match=message):
+            pairs(sl.files(file_list=put(tmp_path / "list.txt", content)))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"\x81.jpg 0", " is not text in UTF-8"), (b"\na.jpg", ", line 2: 'a.jpg' has no label")],
+)
+def test_a_list_that_cannot_be_used_is_named(tmp_path, content, message):
+    with pytest.raises(sl.DataError, match=rf"list\.txt{message}"):
+        pairs(sl.files(file_list=put(tmp_path / "list.txt", content)))
+
+
+def test_accents_are_found_composed_or_decomposed(tmp_path, bucket, either_way):
+    stored = ["é/1.jpg", "o\u0308/2.jpg"]
+    write(tmp_path, stored)
+    for name in stored:
+        bucket.put(name, name.encode())
+    listed = put(tmp_path / "list.txt", "e\u0301/1.jpg cat\nö/2.jpg ant".encode())
+    for root in (tmp_path, bucket.url):
+        (batch,) = epoch(sl.files(root, file_list=listed), fields=FIELDS)
+        assert (batch["data"], batch["label"].tolist()) == (stored, [1, 0])
+        assert batch["__key__"] == ["é/1", "o\u0308/2"]
+
+
+def test_a_list_names_the_files_that_have_its_very_bytes(tmp_path, either_way):
+    put(tmp_path / os.fsdecode(b"\xe9.jpg"), b"latin")
+    put(tmp_path / "é.jpg", b"unicode")
+    listed = put(tmp_path / "list.txt", b"\xe9.jpg 0\n\xc3\xa9.jpg 1")
+    assert pairs(sl.files(file_list=listed)) == [("latin", 0), ("unicode", 1)]
 
 
 def test_other_labels_are_other_data(tmp_path):

@@ -21,9 +21,18 @@ from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import normalised, redacted
 
-from . import inputs as pack_inputs
-from . import layout as pack_layout
-from .layout import Arrangement, Layout, Sample
+from .inputs import Inputs, find_inputs, read_classes
+from .layout import (
+    CURES,
+    Arrangement,
+    Layout,
+    Sample,
+    arrange,
+    arrange_listed,
+    give_keys,
+    label_by_pattern,
+    renumber,
+)
 from .writer import ShardSet, cut
 
 _MOST_FIELDS = 20
@@ -69,8 +78,8 @@ async def pack(
 
     async with Stores(storage) as stores:
         shard_set = ShardSet(stores, await stores.writable(folder), folder, name)
-        inputs = await pack_inputs.find(stores, normalised(source), folder)
-        known = await pack_inputs.classes(stores, normalised(classes)) if classes else None
+        inputs = await find_inputs(stores, normalised(source), folder)
+        known = await read_classes(stores, normalised(classes)) if classes else None
         found = _arranged(inputs, layout, first_dot, label, known)
         await shard_set.claim(found.classes, overwrite)
         samples, files = found.samples, inputs.files
@@ -121,7 +130,7 @@ def _owning_up(shard_set: ShardSet, folder: str) -> Iterator[None]:
 
 
 def _arranged(
-    inputs: pack_inputs.Inputs,
+    inputs: Inputs,
     layout: Layout,
     first_dot: bool,
     label: str | None,
@@ -130,11 +139,11 @@ def _arranged(
     if inputs.labelled:
         if layout not in (Layout.auto, Layout.listed) or first_dot or label:
             raise ValueError("The list has labels, so drop --layout, --first-dot and --label.")
-        found = pack_layout.arrange_listed(inputs.labelled)
+        found = arrange_listed(inputs.labelled, inputs.classes)
     elif layout is Layout.listed:
         raise ValueError("--layout listed needs a list with lines like 'cat/1.jpg 0'.")
     else:
-        found = pack_layout.arrange(list(inputs.files), inputs.folders, layout, first_dot)
+        found = arrange(list(inputs.files), inputs.folders, layout, first_dot)
     if not found.samples:
         examples = [f" {name} is left out: {why}." for name, why in found.left_out.items()]
         raise Failure(f"There is nothing to pack.{''.join(examples[:1])}")
@@ -149,12 +158,12 @@ def _arranged(
         except re.error as error:
             raise ValueError(f"--label is not a regular expression: {error}.") from None
         found.layout = Layout.images if found.layout is Layout.classes else found.layout
-        pack_layout.label_by_pattern(found, pattern)
+        label_by_pattern(found, pattern)
     if classes:
-        pack_layout.renumber(found, classes)
-    pack_layout.give_keys(found)
+        renumber(found, classes)
+    give_keys(found)
     if all(s.label is None and all(map(is_image, s.files)) for s in found.samples):
-        found.notes.append(f"The samples have no labels. {pack_layout.CURES}")
+        found.notes.append(f"The samples have no labels. {CURES}")
     return found
 
 

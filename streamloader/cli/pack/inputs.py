@@ -6,16 +6,15 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 
-from streamloader.formats import label_list
-from streamloader.formats.typed_text import lines_of, text_of
+from streamloader.formats.typed_text import BadText, text_of
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
-from streamloader.sources.files import listing as labelled_files
-from streamloader.sources.shards import finding
+from streamloader.sources.files.file_list import read_list, url_of
+from streamloader.sources.files.listing import walk
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import File, read_all
+from streamloader.storage.files import UNKNOWN, File, read_all
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import normalised, redacted, scheme
+from streamloader.storage.urls import redacted, scheme
 
 
 @dataclass
@@ -24,12 +23,13 @@ class Inputs:
     folders: set[str] = field(default_factory=set)  # directly in it
     labelled: list[tuple[str, int]] = field(default_factory=list)  # a list's lines
     repeated: list[str] = field(default_factory=list)  # in a list
+    classes: list[str] | None = None  # if a list's labels were names
 
 
-async def find(stores: Stores, source: str, destination: str) -> Inputs:
+async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
     is_folder = source.endswith("/") or os.path.isdir(source)
     if not is_folder and (file := await stores.open_if_there(source)):
-        return await _listed(stores, file)
+        return await _listed(stores, file, source)
     root, store = source.rstrip("/") + "/", await stores.store(source)
     if root == destination:
         raise ValueError("The shards need a folder other than the one that is being packed.")
@@ -37,7 +37,7 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
         files = {file.url[len(redacted(root)) :]: file for file in await store.under(root, True)}
         folders: set[str] = set()
     else:
-        names, folders = await on_thread(_walked, root) if is_folder else ([], set())
+        names, folders = await on_thread(_walked, root, abandon=True) if is_folder else ([], set())
         files = {name: store.file(root + name) for name in names}
     if not files:
         raise MissingError(f"{redacted(source)} is neither a list nor a folder with files.")
@@ -48,12 +48,15 @@ async def find(stores: Stores, source: str, destination: str) -> Inputs:
     return Inputs(files, folders | _top_folders(files))
 
 
-async def classes(stores: Stores, url: str) -> list[str]:
+async def read_classes(stores: Stores, url: str) -> list[str]:
     """Those of a classes.json, in the order of their numbers."""
     file = await stores.open(url)
-    content = await read_all(file)
+    try:
+        text = text_of(await read_all(file))
+    except BadText as error:
+        raise DataError(f"{file.url} {error}.") from None
     with contextlib.suppress(ValueError, RecursionError):
-        names = json.loads(text_of(content))
+        names = json.loads(text)
         are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
         if are_names and 0 < len(names) == len(set(names)):
             return list(names)
@@ -61,7 +64,7 @@ async def classes(stores: Stores, url: str) -> list[str]:
 
 
 def _walked(root: str) -> tuple[list[str], set[str]]:
-    listing = list(labelled_files.walk(root, ".", frozenset()))
+    listing = list(walk(root, ".", frozenset()))
     names = [f"{folder}/{name}".removeprefix("./") for folder, some in listing for name in some]
     return names, {folder.split("/")[1] for folder, _ in listing if "/" in folder}
 
@@ -70,36 +73,30 @@ def _top_folders(files: dict[str, File]) -> set[str]:
     return {name.partition("/")[0] for name in files if "/" in name}
 
 
-async def _listed(stores: Stores, file: File) -> Inputs:
-    """Every line has a label, as `sl.files` reads them, or none has."""
-    content = await read_all(file)
-    lines: list[tuple[int, str, int | None]] = []
-    try:
-        lines += label_list.parse(content)
-    except label_list.BadList as error:
-        if any(map(_has_label, (line for _, line in lines_of(content)))):
-            raise DataError(f"{file.url}, {error}.") from None
-        lines += [(n, _unquoted(line), None) for n, line in lines_of(content) if line[:2] != "# "]
-        if blank := next((n for n, name, _ in lines if name.endswith((",", ";"))), None):
-            raise DataError(f"{file.url}, line {blank}: the label is empty. Fill it in.") from None
-    if not lines or any("\0" in name for _, name, _ in lines):
-        raise DataError(f"{file.url} must list files, one on each line, with labels or without.")
+async def _listed(stores: Stores, file: File, url: str) -> Inputs:
+    """The files of the list at `url`, with their labels if it has any."""
+    entries, origin = await read_list(stores, file, url, needs_labels=False)
+    by_url: dict[str, File] = {}
 
-    urls = [
-        normalised(finding.resolved(stores, file, number, name.replace("\\", "/")))
-        for number, name, _ in lines
-    ]
-    by_url = {url: (await stores.store(url)).file(url) for url in urls}
-    names = _names(by_url)
-    files = {names[url]: found for url, found in by_url.items()}
+    async def listed_urls() -> list[str]:
+        spelled = (origin.spelled(number, name) for number, name in enumerate(entries.names))
+        urls = [url_of(url, name) for name in spelled]
+        urls = [each if scheme(each) else os.path.normpath(each) for each in urls]
+        by_url.update({u: (await stores.store(u)).file(u) for u in urls if u not in by_url})
+        return urls
+
+    urls = await listed_urls()
     try:
-        await stores.describe(list(files.values()))
-    except MissingError as error:
-        raise MissingError(f"{file.url} lists a file that cannot be had: {error}") from None
-    pairs = zip(urls, lines, strict=True)
-    labelled = [(names[url], label) for url, (_, _, label) in pairs if label is not None]
-    repeated = [names[url] for url, count in Counter(urls).items() if count > 1]
-    return Inputs(files, _top_folders(files), labelled, repeated)
+        await stores.describe(list(by_url.values()))
+    except MissingError:
+        unseen = [number for number, each in enumerate(urls) if by_url[each].size == UNKNOWN]
+        await origin.respell(stores, {number: entries.names[number] for number in unseen})
+        urls = await listed_urls()
+    names = _names({each: by_url[each] for each in urls})
+    files = {name: by_url[each] for each, name in names.items()}
+    labelled = [(names[u], label) for u, label in zip(urls, entries.labels or (), strict=False)]
+    repeated = [names[each] for each, count in Counter(urls).items() if count > 1]
+    return Inputs(files, _top_folders(files), labelled, repeated, entries.classes)
 
 
 def _names(files: dict[str, File]) -> dict[str, str]:
@@ -113,13 +110,3 @@ def _names(files: dict[str, File]) -> dict[str, str]:
                 f"Two links to {files[url].url} differ in their queries. Download them."
             )
     return names
-
-
-def _has_label(line: str) -> bool:
-    with contextlib.suppress(label_list.BadList):
-        return any(label_list.parse(line.encode(errors="surrogateescape")))
-    return False
-
-
-def _unquoted(line: str) -> str:
-    return line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line

@@ -88,8 +88,9 @@ def arrange(
     return result
 
 
-def arrange_listed(entries: Sequence[tuple[str, int]]) -> Arrangement:
-    result = Arrangement(Layout.listed)
+def arrange_listed(entries: Sequence[tuple[str, int]], classes: list[str] | None) -> Arrangement:
+    """Makes a sample of each name and label. `classes` are what the labels stand for, if known."""
+    result = Arrangement(Layout.listed, classes=classes)
     for name, label in entries:
         stem, extension = _split(name, first_dot=False)
         if not extension:

@@ -12,7 +12,8 @@ from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacki
 from streamloader.sources import whole_files
 from streamloader.storage.files import File
 
-from .file_table import RELATIVE, FileTable
+from .file_list import RELATIVE
+from .file_table import FileTable
 
 LABEL = "cls"
 ONLY_NPY = lacking(["npy"])

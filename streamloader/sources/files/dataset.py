@@ -13,6 +13,8 @@ _PICTURES = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
 
 @dataclass(frozen=True, eq=False)
 class Files(Leaf):
+    """The dataset that `files` describes."""
+
     # A URL may be signed, so none is shown.
     root: str | None = field(repr=False)
     file_list: str | None = field(repr=False)
@@ -21,7 +23,7 @@ class Files(Leaf):
     async def _open(self, context: Context) -> Source:
         from .listing import open_files
 
-        return await open_files(self, context)
+        return await open_files(self.root, self.file_list, self.extensions or (), context)
 
 
 def files(
@@ -30,13 +32,13 @@ def files(
     file_list: str | os.PathLike[str] | None = None,
     extensions: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """One sample for each file. Its members are the file's last extension, and `cls`.
+    """A dataset of one sample for each file, whose members are its last extension and `cls`.
 
     Args:
         root: A folder or prefix with a folder for each class, labelled as torchvision's
             ImageFolder labels them. With `file_list`, what its names are relative to.
-        file_list: A text file of `name label` lines. Names are paths or URLs; without `root`,
-            relative ones are beside the list.
+        file_list: A text file of `name label` lines, or a table of names and labels. Names are
+            paths or URLs; without `root`, relative ones are beside the list.
         extensions: Which files in class folders count, such as `"wav;flac"`. Defaults to pictures.
     """
     if root is None and file_list is None:

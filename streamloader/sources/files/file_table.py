@@ -9,23 +9,25 @@ from streamloader.sources import whole_files
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, Decision, File, Store
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import scheme, sibling
+from streamloader.storage.urls import scheme
+
+from .file_list import RELATIVE, Origin, url_of
 
 MAX_KEPT_FILES = 4096
-
-RELATIVE = "./"  # begins each name that is relative, so that none can pass for a URL or command
 
 _TOO_MANY = Decision(False, f"it is one of over {MAX_KEPT_FILES:,} files of one sample")
 
 
 class FileTable(Sequence[File]):
-    """Few files are kept as objects, and mapped as any are. Of many, only the names are kept.
+    """A sequence of files, of which there may be too many to keep an object for each.
 
-    Those are looked for as the order reaches them, and read: a map would cost more than it saves.
+    A few are kept, and mapped as any are. Of many, only the names are kept. Those are looked for
+    as the order reaches them, and read: a map would cost more than it saves.
     """
 
-    def __init__(self, stores: Stores, base: str, names: Sequence[str], origin: str) -> None:
-        """Relative names are beside the URL `base`. Use `open`."""
+    def __init__(
+        self, stores: Stores, base: str, names: Sequence[str], origin: Origin | None
+    ) -> None:
         self._stores, self._base, self._origin = stores, base, origin
         self._text = "".join(names)
         self._ends = np.zeros(len(names) + 1, np.int64)
@@ -42,9 +44,12 @@ class FileTable(Sequence[File]):
         base: str,
         names: Sequence[str],
         known: Iterable[File],
-        origin: str = "",
+        origin: Origin | None = None,
     ) -> "FileTable":
-        """`known` are the same files, as a listing gave them. `origin` is the list naming them."""
+        """Makes a table of `names`, of which the relative ones are beside the URL `base`.
+
+        `known` are the same files, if a listing gave them. `origin` is the list, if one did.
+        """
         table = cls(stores, base, names, origin)
         examples = {scheme(name): name for name in names if not name.startswith(RELATIVE)}
         for kind, url in ({scheme(base): base} | examples).items():
@@ -63,9 +68,7 @@ class FileTable(Sequence[File]):
         """A file, which may not be described yet."""
         if (file := self._kept.get(number)) is not None:
             return file
-        url = self.name(range(len(self))[number])
-        if url.startswith(RELATIVE):
-            url = sibling(self._base, url[len(RELATIVE) :]) or url
+        url = url_of(self._base, self.name(range(len(self))[number]))
         file = self._by_scheme[scheme(url)].file(url)
         if not file.remote:
             file.decision = _TOO_MANY
@@ -74,19 +77,25 @@ class FileTable(Sequence[File]):
         return file
 
     def name(self, number: int) -> str:
+        """A file's name, as its store spells it once it has been described."""
+        name = self._given_name(number)
+        return self._origin.spelled(number, name) if self._origin else name
+
+    def _given_name(self, number: int) -> str:
         return self._text[self._ends[number] : self._ends[number + 1]]
 
     async def described(self, numbers: Sequence[int]) -> list[File]:
+        """The files of these numbers, with their sizes and versions."""
         files = {number: self[number] for number in numbers}
         try:
             await whole_files.describe(self._stores, list(files.values()))
-        except MissingError as error:
+        except MissingError:
             if not self._origin:
                 raise
-            raise MissingError(
-                f"{error} The name comes from {self._origin}, where it is all of a line but for "
-                "the last number."
-            ) from None
+            unseen = {n: self._given_name(n) for n, file in files.items() if file.size == UNKNOWN}
+            await self._origin.respell(self._stores, unseen)
+            files |= {number: self[number] for number in unseen}
+            await whole_files.describe(self._stores, list(files.values()))
         # The disk cache serves only files that last.
         caches = bool(self._stores.settings.cache_dir)
         lasting = []

@@ -1,27 +1,26 @@
-"""Lists class folders, or reads a list of labelled files."""
+"""Opens loose files as a source, from their class folders or from a list."""
 
 import array
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamloader.formats import label_list
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.source import Context, Source
 from streamloader.storage.errors import MissingError, StorageError
-from streamloader.storage.files import File, read_all
+from streamloader.storage.files import File
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import normalised, redacted, scheme, sibling
+from streamloader.storage.urls import redacted, scheme
 
 from .catalog import FileCatalog
-from .dataset import Files
-from .file_table import RELATIVE, FileTable
+from .file_list import RELATIVE, read_list
+from .file_table import FileTable
 
 log = logging.getLogger("streamloader")
 
@@ -33,58 +32,32 @@ class _Found:
     files: list[File] = field(default_factory=list)  # if a remote listing gave them
 
 
-async def open_files(spec: Files, context: Context) -> Source:
+async def open_files(
+    root: str | None, file_list: str | None, extensions: Sequence[str], context: Context
+) -> Source:
+    """The source of the files in `file_list`, or else of those in the class folders of `root`."""
     stores = context.stores
-    base = (spec.file_list or "") if spec.root is None else spec.root.rstrip("/") + "/"
-    if spec.file_list is not None:
-        file = await stores.open(spec.file_list)
-        found = await on_thread(_from_list, file.url, await read_all(file), base)
+    base = (file_list or "") if root is None else root.rstrip("/") + "/"
+    if file_list is None:
+        found = await _from_folders(stores, base, tuple(f".{e}" for e in extensions))
+        table = await FileTable.open(stores, base, found.names, found.files)
+        labels = np.array(found.labels, np.int64)
     else:
-        found = await _from_folders(stores, base, tuple(f".{e}" for e in spec.extensions or ()))
-    origin = redacted(spec.file_list or "")
-    table = await FileTable.open(stores, base, found.names, found.files, origin)
-    catalog = FileCatalog(table, np.array(found.labels, np.int64), context.projection.selectors)
+        file = await stores.open(file_list)
+        entries, origin = await read_list(stores, file, base, needs_labels=True)
+        table = await FileTable.open(stores, base, entries.names, (), origin)
+        labels = np.array(entries.labels, np.int64)
+    catalog = FileCatalog(table, labels, context.projection.selectors)
     await catalog.probe()
     return catalog_source(catalog, context, "each sample is a file", scattered=True)
-
-
-def _from_list(url: str, content: bytes, base: str) -> _Found:
-    found = _Found()
-    beside = None if sibling(base, "x") is None else scheme(base)
-    try:
-        for number, name, label in label_list.parse(content):
-            try:
-                found.names.append(_entry(name, beside))
-            except ValueError as error:
-                raise DataError(f"{url}, line {number}: {error}") from None
-            found.labels.append(label)
-    except label_list.BadList as error:
-        raise DataError(f"{url}, {error}.") from None
-    if not found.names:
-        raise DataError(f"{url} lists no file. It needs a line like 'cat/1.jpg 0' for each.")
-    return found
-
-
-def _entry(name: str, beside: str | None) -> str:
-    """`beside` is the scheme of relative names, if there can be any."""
-    kind = scheme(name)
-    if kind == "pipe":
-        raise ValueError("a pipe: runs a command, which a list may not do. Name a file.")
-    is_absolute = kind or name.startswith(("/", "~/"))
-    if not name.isascii() and not (kind if is_absolute else beside):
-        # The file system's encoding may not be UTF-8.
-        name = os.fsdecode(name.encode(errors="surrogateescape"))
-    if is_absolute:
-        return normalised(name)
-    if beside is None:
-        raise ValueError(f"{name!r} is relative, and nothing can be beside a link. Pass root=.")
-    return RELATIVE + name.replace("\\", "/").removeprefix(RELATIVE)
 
 
 async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) -> _Found:
     shown = redacted(root)
     if not scheme(root):
-        return await on_thread(lambda: _labelled(shown, _local_classes(root), suffixes))
+        return await on_thread(
+            lambda: _labelled(shown, _local_classes(root), suffixes), abandon=True
+        )
     listed = await (await stores.store(root)).under(root, True)
     if not listed:
         raise MissingError(f"Nothing is under {shown}. Check the bucket and the prefix.")
@@ -100,7 +73,7 @@ async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) ->
         found.files = [by_name[name] for name in found.names]
         return found
 
-    return await on_thread(label)
+    return await on_thread(label, abandon=True)
 
 
 def _labelled(

@@ -146,6 +146,36 @@ def test_a_bare_list_chooses_among_files(tmp_path):
         assert words in failure("pack", root / "list", tmp_path / "other")
 
 
+def test_a_table_s_class_names_are_kept(tmp_path):
+    root = folder(tmp_path, ["é.jpg", "o\u0308.jpg"])
+    (root / "list.csv").write_bytes(",class,path\n0,dog,é.jpg\n1,cat,ö.jpg\n".encode("cp1252"))
+    assert report("pack", root / "list.csv", tmp_path / "out")["classes"] == ["cat", "dog"]
+    assert samples(tmp_path / "out") == {
+        "é": {"jpg": "é.jpg", "cls": "1"},
+        "o\u0308": {"jpg": "o\u0308.jpg", "cls": "0"},
+    }
+    (known := tmp_path / "classes.json").write_text('["dog", "ant", "cat"]')
+    run("pack", root / "list.csv", tmp_path / "other", "--classes", known)
+    assert {s["jpg"][0]: s["cls"] for s in samples(tmp_path / "other").values()} == {
+        "é": "0",
+        "o": "2",
+    }
+
+
+def test_bare_names_may_hold_commas(tmp_path):
+    root = folder(tmp_path, ["Doe, J.jpg", "Roe, R.jpg", "J.jpg", "R.jpg"])
+    (root / "list").write_text("Doe, J.jpg\nRoe, R.jpg")
+    run("pack", root / "list", tmp_path / "out")
+    assert samples(tmp_path / "out") == {k: {"jpg": f"{k}.jpg"} for k in ("Doe, J", "Roe, R")}
+
+
+def test_a_file_that_is_not_text_is_named(tmp_path):
+    (path := tmp_path / "binary").write_bytes(b"\x81\0")
+    root, out = folder(tmp_path, ["cat/1.jpg"]), tmp_path / "out"
+    assert f"{path} is not text" in failure("pack", path, out)
+    assert f"{path} is not text" in failure("pack", root, out, "--classes", path)
+
+
 def test_a_prefix_can_be_packed(tmp_path, bucket):
     for name in ("cat/1.jpg", "dog/1.jpg"):
         bucket.put(f"in/{name}", name.encode())

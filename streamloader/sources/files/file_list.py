@@ -1,0 +1,166 @@
+"""Reads a list of files, for `sl.files` and `pack` alike, and finds the files that it names."""
+
+import contextlib
+import os
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+
+from streamloader.formats import label_list, typed_text
+from streamloader.formats.label_list import LabelList
+from streamloader.formats.table import BadLine
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import map_limited, on_thread
+from streamloader.sources.whole_files import AT_ONCE
+from streamloader.storage.errors import MissingError
+from streamloader.storage.files import File, read_all
+from streamloader.storage.stores import Stores
+from streamloader.storage.urls import normalised, require_path, scheme, sibling
+
+RELATIVE = "./"  # begins each name that is relative, so that none can pass for a URL or command
+
+_SOUGHT_PER_STEP = 1024
+
+
+def url_of(base: str, name: str) -> str:
+    """The URL that a name stands for. A relative name is beside the URL `base`."""
+    return (sibling(base, name[len(RELATIVE) :]) or name) if name.startswith(RELATIVE) else name
+
+
+class Origin:
+    """The list that names came from: each one's line, and how its store spells it.
+
+    A name may be stored with its accents composed or decomposed, whichever the list has. The other
+    spellings are tried only once a file is missed, since looking for millions would take long.
+    """
+
+    def __init__(self, url: str, base: str, lines: Sequence[int], encoding: str) -> None:
+        self._url, self._base, self._lines, self._encoding = url, base, lines, encoding
+        self._chosen = bytearray(len(lines))  # for each name, which of its spellings
+
+    def spelled(self, number: int, name: str) -> str:
+        """The name of entry `number` as its store has it, so far as that is known."""
+        chosen = self._chosen[number]
+        return name if name.isascii() and not chosen else self._spellings(name)[chosen]
+
+    async def respell(self, stores: Stores, names: Mapping[int, str]) -> None:
+        """Finds the spelling of each entry's name. Raises for the first that names no file."""
+
+        async def seek(number: int) -> MissingError | None:
+            errors = {}
+            for chosen, spelling in enumerate(self._spellings(names[number])):
+                try:
+                    await stores.open(url_of(self._base, spelling))
+                except MissingError as error:
+                    errors[spelling] = error.with_traceback(None)
+                else:
+                    self._chosen[number] = chosen
+                    return None
+            return errors.get(names[number]) or next(iter(errors.values()))
+
+        numbers = sorted(names)
+        for start in range(0, len(numbers), _SOUGHT_PER_STEP):
+            step = numbers[start : start + _SOUGHT_PER_STEP]
+            for number, error in zip(step, await map_limited(seek, step, AT_ONCE), strict=True):
+                if error:
+                    raise self._missing(number, names[number], error) from None
+
+    def _spellings(self, name: str) -> list[str]:
+        """What a store may call a listed name, in the order in which they are tried."""
+        forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+        forms.append(name.replace("\\", "/"))
+        if not scheme(self._base if name.startswith(RELATIVE) else name):
+            # The file system's encoding may not be UTF-8.
+            forms = [os.fsdecode(form.encode(errors="surrogateescape")) for form in forms]
+            if self._encoding == typed_text.WINDOWS_1252:
+                # A list that `find` wrote holds each name's very bytes, whatever their encoding.
+                with contextlib.suppress(UnicodeEncodeError):
+                    forms.insert(0, os.fsdecode(name.encode(self._encoding)))
+        return list(dict.fromkeys(forms))
+
+    def _missing(self, number: int, name: str, error: MissingError) -> Exception:
+        where, listed = f"{self._url}, line {self._lines[number]}", name.removeprefix(RELATIVE)
+        if name.startswith(RELATIVE):
+            try:
+                require_path(listed)
+            except ValueError as mistake:
+                return DataError(f"{where}: {mistake}")
+        message = f"{error} The name comes from {where}."
+        if any(delimiter in listed for delimiter in "\t;, "):
+            message += f" If the line has further columns, {label_list.HEADING_CURE}."
+        if not name.isascii() and self._encoding == typed_text.WINDOWS_1252:
+            message += " The list was read as Windows-1252: if it is not, save it as UTF-8."
+        return MissingError(message)
+
+
+async def read_list(
+    stores: Stores, file: File, base: str, *, needs_labels: bool
+) -> tuple[LabelList, Origin]:
+    """A list's entries, and their origin. Each name is a URL, an absolute path, or `RELATIVE`."""
+    content = await read_all(file)
+    with _naming(file.url):
+        text, encoding = await on_thread(typed_text.decode, content, abandon=True)
+        lines = await on_thread(typed_text.split_lines, text, abandon=True)
+        parse = label_list.parse
+        if not needs_labels and await _begins_with_a_name(stores, lines, base, encoding):
+            parse = label_list.parse_names
+        entries = await on_thread(lambda: _resolved(parse(lines), base), abandon=True)
+        if not entries.names:
+            raise DataError(
+                f"{file.url} lists no file. It needs a line like 'cat/1.jpg 0' for each."
+            )
+        if needs_labels and entries.labels is None:
+            raise BadLine(
+                entries.lines[0],
+                f"{label_list.shown(entries.names[0].removeprefix(RELATIVE))} has no label. Write "
+                "each line like 'cat/1.jpg 0', and begin any other with '# '",
+            )
+    return entries, Origin(file.url, base, entries.lines, encoding)
+
+
+@contextlib.contextmanager
+def _naming(url: str) -> Iterator[None]:
+    """Turns a parser's error into a `DataError` that names the list."""
+    try:
+        yield
+    except typed_text.BadText as error:
+        raise DataError(f"{url} {error}.") from None
+    except BadLine as error:
+        raise DataError(f"{url}, {str(error).rstrip('.')}.") from None
+
+
+async def _begins_with_a_name(stores: Stores, lines: list[str], base: str, encoding: str) -> bool:
+    """Whether all of the first line names a file: only the store can tell of `Smith, J.jpg`."""
+    number, line = next(label_list.whole_lines(lines), (0, ""))
+    if not label_list.has_extension(line):
+        return False
+    try:
+        name = _name(line, sibling(base, "x") is not None)
+        await Origin("", base, [number], encoding).respell(stores, {0: name})
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _resolved(entries: LabelList, base: str) -> LabelList:
+    has_siblings = sibling(base, "x") is not None
+    for number, listed in enumerate(entries.names):
+        try:
+            entries.names[number] = _name(listed, has_siblings)
+        except ValueError as error:
+            raise BadLine(entries.lines[number], str(error)) from None
+    return entries
+
+
+def _name(listed: str, has_siblings: bool) -> str:
+    """A listed name as a URL, an absolute path, or a path that begins with `RELATIVE`."""
+    kind = scheme(listed)
+    if kind == "pipe":
+        raise ValueError("a pipe: runs a command, which a list may not do. Name a file.")
+    if kind or listed.startswith(("/", "~/")):
+        return normalised(listed)
+    if not has_siblings:
+        raise ValueError(
+            f"{label_list.shown(listed)} is relative, and nothing can be beside a link. "
+            "List whole URLs, or give sl.files a root."
+        )
+    return RELATIVE + listed.replace("\\", "/").removeprefix(RELATIVE)
