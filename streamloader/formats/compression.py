@@ -12,7 +12,7 @@ _MAX_XZ_MEMORY = 2**30
 
 
 class CompressionError(Exception):
-    """Its text follows the file's name."""
+    """Compressed data that is damaged or cut short. The message follows the file's name."""
 
 
 class _Gzip:
@@ -41,7 +41,10 @@ def _member(kind: str) -> Any:
 
 
 class Decompressor:
-    """Call `read` until it gives nothing, then `feed`; and `finish` when there is no more."""
+    """A decompressor of one stream.
+
+    Call `read` until it gives nothing, then `feed`; and `finish` when there is no more.
+    """
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -54,7 +57,7 @@ class Decompressor:
         self._input, self._fed = memoryview(data), self._fed + len(data)
 
     def read(self, most: int) -> bytes:
-        """What precedes damage is given first, and the error at the next call."""
+        """Up to `most` bytes. What precedes damage comes first, and the error at the next call."""
         if self._error:
             raise self._error
         out = bytearray()

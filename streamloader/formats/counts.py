@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class BadCounts(Exception):
-    """Its text follows the name of the counts' file."""
+    """Counts that cannot be read. The message follows their file's name."""
 
 
 def parse(content: bytes | bytearray) -> list[tuple[str, int]]:
@@ -31,6 +31,7 @@ def parse(content: bytes | bytearray) -> list[tuple[str, int]]:
 
 
 def checked(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
+    """The pairs as names and counts. Raises for a count that is no whole number."""
     counts = []
     for name, count in pairs:
         number = int(count) if isinstance(count, float) and count.is_integer() else count
@@ -77,11 +78,11 @@ class ByName(Generic[T]):
             self._by_base.setdefault(name.rpartition("/")[2], []).append((name, value))
 
     def get(self, *urls: str) -> T | None:
-        """By the first of a shard's names that is known."""
+        """The value for the first of a shard's names that is known."""
         return next((value for value in map(self._get, urls) if value is not None), None)
 
     def _get(self, url: str) -> T | None:
-        """Of names with the same last part, the one that shares most with `url`, if one does."""
+        """The value of the name whose end shares most with `url`; None if there is no one such."""
         candidates = self._by_base.get(url.rpartition("/")[2], [])
         if len(candidates) <= 1:
             return candidates[0][1] if candidates else None

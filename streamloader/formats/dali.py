@@ -8,7 +8,7 @@ _GROUP = {b"v1.1": 3, b"v1.2": 4}  # words for each member: extension, offset, s
 
 
 def parse(content: bytes | bytearray, stem: bytes) -> list[Sample]:
-    """Version 1.1 has no names, so its keys are `stem` and the sample's number."""
+    """An index's samples. Version 1.1 has no names, so its keys are `stem` and a number."""
     head, *lines = [line.split() for line in bytes(content).splitlines() if line.strip()] or [[]]
     if len(head) != 2 or head[0] not in _GROUP or not head[1].isdigit():
         raise BadIndex("is not a DALI index of version 1.1 or 1.2")

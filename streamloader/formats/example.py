@@ -42,7 +42,7 @@ def features(payload: bytes) -> dict[str, Place]:
 
 
 def values(payload: bytes, feature: Place) -> list[Place] | NDArray[Any] | None:
-    """The places of its strings, or its numbers; None if it is of no kind."""
+    """A feature's numbers, or where its strings lie; None if it is of no kind."""
     lists = [(n, place) for n, w, place in _fields(payload, feature) if w == _SIZED and n <= _INTS]
     if not lists:
         return None
@@ -88,7 +88,7 @@ def _fields(data: bytes, message: Place) -> Iterator[tuple[int, int, Place]]:
 
 
 def _varint(data: bytes, at: int, stop: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """The value of the varint at `at`, and where it ends."""
     if at < stop and data[at] < 0x80:
         return data[at], at + 1
     value = 0

@@ -12,6 +12,8 @@ _RESERVED = re.compile(rb"__[^/]*__(?:$|/)")
 
 @dataclass(slots=True)
 class Sample:
+    """Where a sample's members lie in a tar."""
+
     key: bytes
     start: int  # of its first header
     members: dict[str, tuple[int, int]] = field(default_factory=dict)  # extension: offset, size
@@ -47,7 +49,7 @@ class Grouper:
         self._places: dict[bytes, tuple[int, int]] | None = {} if resolve_links else None
 
     def add(self, member: Member) -> Sample | None:
-        """Returns the sample before this member, if it is now complete."""
+        """Takes the next member, and returns the sample before it if that is now complete."""
         name, kind, start, offset, size, link = member
         if kind == FILE and self._places is not None:
             self._places[name] = offset, size
@@ -106,6 +108,8 @@ def return_in_words(later: Sample) -> str:
 
 
 class Joined(NamedTuple):
+    """A shard's samples once their members are brought together, and what is wrong with it."""
+
     samples: list[Sample]  # the sound ones
     faults: list[str]
     returned: str  # the first key that is two samples, in words

@@ -6,7 +6,7 @@ MAX_LINKED_BYTES = 2**26
 
 
 class HardLinks:
-    """Feed the whole archive to `find`, and then again to `collect`."""
+    """The contents of a tar's hard links. Feed all of it to `find`, and again to `collect`."""
 
     def __init__(self) -> None:
         self._walk = TarWalk(0)
@@ -42,5 +42,5 @@ class HardLinks:
             self._ahead.pop()
 
     def content(self, start: int) -> bytearray | None:
-        """Of the link whose header is at `start`. None if it dangles, or is past the limit."""
+        """The content of the link at `start`. None if it dangles, or is past the limit."""
         return self._contents.get(self._targets.get(start, (-1, 0)))

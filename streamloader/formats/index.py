@@ -27,11 +27,13 @@ _MAX_PAGE_BYTES = 2**30
 
 
 class BadIndex(Exception):
-    """Its text follows the index's name."""
+    """An index or manifest that cannot be read. The message follows its name."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """What an index says of its shard as a whole, and where its pages lie."""
+
     shard_size: int
     samples: int
     extensions: tuple[str, ...]
@@ -47,7 +49,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Page:
-    """Members are listed sample by sample, `counts` of each."""
+    """The keys and members of consecutive samples. Each has `counts` members, listed in order."""
 
     joined_keys: bytes  # each followed by a zero byte
     counts: NDArray[np.int64]
@@ -60,7 +62,7 @@ class Page:
         return self.joined_keys.split(b"\0")[:-1]
 
     def key_array(self) -> NDArray[np.bytes_]:
-        """Keys that are equally long, as most are, need no splitting."""
+        """The keys as an array. Those that are equally long, as most are, need no splitting."""
         count, joined = len(self.counts), self.joined_keys
         width, rest = divmod(len(joined), count)
         if not rest and joined[width - 1 :: width] == bytes(count):
@@ -71,7 +73,7 @@ class Page:
 
 
 def edge_hash(first: bytes | bytearray, last: bytes | bytearray) -> str:
-    """Of EDGE_BYTES at the shard's start and at its last header: cheap proof of an index."""
+    """A hash of EDGE_BYTES at a shard's start and at its last header: cheap proof of an index."""
     return hashlib.sha256(bytes(first) + bytes(last)).hexdigest()[:32]
 
 

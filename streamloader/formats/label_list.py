@@ -19,7 +19,12 @@ HEADING_CURE = "begin the list with a heading that names two of its columns 'fil
 
 _SEPARATORS = " \t,;\N{NO-BREAK SPACE}"
 # A table of floats writes 7 as 7.0, or as 7,0. But 7.000 may be seven thousand.
-_WHOLE_NUMBER = re.compile(r"""(["']?)([+-]?[0-9]{1,18})(?:[.,](?:00?|0{4,}))?\1""")
+_WHOLE_NUMBER = re.compile(
+    r"""(?P<quote>["']?)(?P<number>[+-]?[0-9]{1,18})(?:[.,](?:00?|0{4,}))?(?P=quote)"""
+)
+_NAME_AND_NUMBER = re.compile(
+    rf"(?P<name>.*[^{_SEPARATORS}])[{_SEPARATORS}]++{_WHOLE_NUMBER.pattern}"
+)
 _NOT_A_CLASS = re.compile(
     r"[\W\d_]+(?:[eE][+-]?\d+)?|#?N/?A|<NA>|n/a|NaN|nan|NULL|null|#[A-Z/0]+[!?]"
 )
@@ -28,7 +33,8 @@ _EXTENSION = re.compile(r".\.\d{0,3}[A-Za-z][A-Za-z0-9]{0,7}$")
 # Headings are compared in lower case, by their letters alone.
 _NAME_HEADING = re.compile(r"(?:image|img|audio|video)?(?:file)?(?:name|path|url)?s?(?<=..)")
 _LABEL_HEADING = re.compile(r"(?:label|class|category|target)(?:s|id|idx|index|name)?|cls|y")
-_ROW_NUMBER_HEADING = re.compile(r"|unnamed|index|id")
+_OTHER_HEADING = re.compile(r"|unnamed|index|id|width|height|size|split|fold|caption|text")
+_EXCEL_HINT = "sep="  # a line that tells Excel the delimiter, which follows it
 _LINES_SEARCHED = 32  # for the heading, and for the column of names
 
 
@@ -93,22 +99,23 @@ def _entry_lines(lines: Sequence[str], first: int = 1) -> Iterator[Line]:
     """The lines that are neither comments nor empty rows."""
     for number, line in enumerate(islice(lines, first - 1, None), first):
         bare = line.strip().strip(_SEPARATORS)
-        if bare and (bare[0] != "#" or (bare[:2] != "# " and _name_and_number(bare))):
+        if bare not in ("", _EXCEL_HINT) and (
+            bare[0] != "#" or (bare[:2] != "# " and _name_and_number(bare))
+        ):
             yield number, line
 
 
 def _is_comment(line: str) -> bool:
     """Whether a line of a table is a comment. A name may begin with # too, but not with '# '."""
-    return line.startswith("#") and (line.startswith("# ") or not _names_a_file(line))
+    if not line.startswith("#"):
+        return line[:-1] == _EXCEL_HINT
+    return line.startswith("# ") or not _names_a_file(line)
 
 
 def _name_and_number(line: str) -> tuple[str, int] | None:
     """Reads a `name label` line from its end, so that the name may hold any separator."""
-    line = line.strip().strip(_SEPARATORS)
-    cut = max(map(line.rfind, _SEPARATORS))
-    label = _WHOLE_NUMBER.fullmatch(line, cut + 1)
-    name = _unquoted(line[: max(cut, 0)].rstrip(_SEPARATORS))
-    return (name, int(label[2])) if label and name else None
+    match = _NAME_AND_NUMBER.fullmatch(line.strip().strip(_SEPARATORS))
+    return (name, int(match["number"])) if match and (name := _unquoted(match["name"])) else None
 
 
 def _unquoted(name: str) -> str:
@@ -161,8 +168,12 @@ def _heading(top: Sequence[Line]) -> _Heading | None:
         delimiter = max(table.DELIMITERS[:-1], key=line.count)
         delimiter = delimiter if delimiter in line else " "
         candidates.append(_Heading(number, delimiter, table.cells_of(line.strip(" "), delimiter)))
-    for heading in candidates:
-        if _matching(heading, _NAME_HEADING) and _matching(heading, _LABEL_HEADING):
+    for heading, (_, line) in zip(candidates, top, strict=False):
+        names_both = _matching(heading, _NAME_HEADING) and _matching(heading, _LABEL_HEADING)
+        # `file,label,2024` is a heading if rows as wide follow it, and otherwise a file and label.
+        below = top[min(len(candidates), len(top) - 1)][1]
+        fits = _names_a_file(below) and below.count(heading.delimiter) == len(heading.cells) - 1 > 1
+        if names_both and (fits or not _name_and_number(line)):
             return heading
     if not candidates:
         return None
@@ -225,11 +236,11 @@ def _name_column(heading: _Heading, top: Sequence[Row]) -> int:
 
 def _label_column(heading: _Heading, name: int) -> int | None:
     others = set(range(len(heading.cells))) - {name}
-    unnamed = {c for c in _matching(heading, _ROW_NUMBER_HEADING) if not heading.cells[c].isdigit()}
+    unlikely = {c for c in _matching(heading, _OTHER_HEADING) if not heading.cells[c].isdigit()}
     columns = (
         others.intersection(_matching(heading, re.compile("label")))
         or others.intersection(_matching(heading, _LABEL_HEADING))
-        or others - unnamed
+        or others - unlikely
     )
     return _only(heading, sorted(columns), "label") if columns else None
 
@@ -313,7 +324,7 @@ def _numbered(
     names: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         if whole := _WHOLE_NUMBER.fullmatch(label):
-            numbers[label] = int(whole[2])
+            numbers[label] = int(whole["number"])
         elif _NOT_A_CLASS.fullmatch(label):
             raise BadLine(
                 lines[labels.index(label)],
@@ -329,7 +340,22 @@ def _numbered(
                 f"{shown(labels[0])} on line {lines[0]} is not. Make all of them whole numbers, "
                 "or all of them names",
             )
+    _require_distinct(names, labels, lines)
     classes = sorted(set(names.values()))
     by_class = {name: number for number, name in enumerate(classes)}
     numbers |= {label: by_class[name] for label, name in names.items()}
     return array.array("q", map(numbers.__getitem__, labels)), classes or None
+
+
+def _require_distinct(names: dict[str, str], labels: list[str], lines: Sequence[int]) -> None:
+    """Raises for classes like `cat` and `Cat.`, which are more often one than two."""
+    first: dict[str, str] = {}
+    for label, name in names.items():
+        folded = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if names[other := first.setdefault(folded, label)] != name:
+            raise BadLine(
+                lines[labels.index(label)],
+                f"the class {shown(label)} is nearly {shown(other)}, on line "
+                f"{lines[labels.index(other)]}. Spell them alike, or if they are two classes, "
+                "rename one",
+            )

@@ -28,11 +28,13 @@ _NUMERIC = re.compile(r"[<>|=]?(b1|[iu][1248]|f(2|4|8|16)|c(8|16|32))")
 
 
 class BadArray(ValueError):
-    """Its text follows the array's name."""
+    """An array that cannot be read. The message follows its name."""
 
 
 @dataclass(frozen=True)
 class Header:
+    """An array's type, shape and order."""
+
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran: bool = False
@@ -75,7 +77,7 @@ class Header:
 
 
 def header_size(start: bytes | bytearray | memoryview) -> int:
-    """Going by an array's first 12 bytes."""
+    """The size of an array's header, going by its first 12 bytes."""
     if start[: len(MAGIC)] != MAGIC or len(start) < 12:
         raise BadArray("is not in npy format. Write it with numpy.save")
     if start[6] not in (1, 2, 3):
@@ -98,7 +100,7 @@ def parse(start: bytes | bytearray | memoryview) -> Header:
 
 
 def load(content: bytes) -> NDArray[Any]:
-    """A view of `content`."""
+    """The array that `content` holds, as a view of it."""
     header = parse(content)
     header.check(len(content))
     order: Any = "F" if header.fortran else "C"

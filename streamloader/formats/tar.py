@@ -38,10 +38,12 @@ _COMPRESSIONS = {
 
 
 class TarError(Exception):
-    """Its text follows the archive's name: "<name> <text>"."""
+    """A tar that is damaged or cut short. The message follows its name."""
 
 
 class Member(NamedTuple):
+    """One entry of a tar, and where it lies."""
+
     name: bytes
     kind: str
     start: int  # of its first header, extended ones included
@@ -58,9 +60,10 @@ def compression(start: bytes) -> str | None:
 
 
 class TarScanner:
-    """Call `scan` with at least `needed` bytes from `position` on, until there are no more.
+    """Finds a tar's members from their headers alone.
 
-    Given the block before `position` too, it sees zeros that begin inside a member.
+    Call `scan` with at least `needed` bytes from `position` on, until there are no more. Given the
+    block before `position` too, it sees zeros that begin inside a member.
     """
 
     def __init__(self, position: int = 0, archive: int = 0) -> None:
@@ -75,7 +78,7 @@ class TarScanner:
 
     @property
     def stopped_at(self) -> int:
-        """After a `TarError`, where the damage begins."""
+        """Where the damage begins, after a `TarError`."""
         return self.position if self._zeros_from is None else self._zeros_from
 
     def scan(self, data: bytes, base: int) -> Iterator[Member]:
@@ -199,8 +202,9 @@ class TarScanner:
         return None
 
     def _check_zeros(self, end: int) -> None:
-        """Writers end an archive with a mark, and some fill its last record. Another may follow.
+        """Checks that the zeros up to `end` close an archive, which another may follow.
 
+        Writers end an archive with a mark, and some fill its last record.
         Padding to any other record size is refused, since a zeroed page or tail looks the same.
         """
         assert self._zeros_from is not None

@@ -11,6 +11,8 @@ _KEYS_REMEMBERED = 2048
 
 
 class Streamed(NamedTuple):
+    """A sample from a stream, with the bytes of its wanted members."""
+
     row: int  # in its shard
     key: bytes
     extensions: tuple[str, ...]
@@ -21,7 +23,10 @@ class Streamed(NamedTuple):
 
 
 class TarStream:
-    """Begins at `position`, where sample number `row` does. It holds one sample at a time."""
+    """A reader of a tar's samples, which holds one at a time.
+
+    It begins at `position`, where sample number `row` does.
+    """
 
     def __init__(
         self,
@@ -80,7 +85,7 @@ class TarStream:
             yield from self._complete(self._grouper.current)
 
     def oversized(self) -> str:
-        """Says so at once, without reading it, if the pending sample is too large to hold."""
+        """The fault of a pending sample that is too large to hold, known before it is read."""
         current = self._grouper.current
         size = sum(size for _, size in self._wanted(current).values()) if current else 0
         if current is None or size <= MAX_SAMPLE_BYTES or not self._takes(self.row):

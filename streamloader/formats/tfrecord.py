@@ -20,7 +20,7 @@ _MASK_DELTA = 0xA282EAD8
 
 
 class BadRecord(Exception):
-    """Its text follows the name of the file or the record."""
+    """A record or index that cannot be read. The message follows its name."""
 
 
 def checksum(content: bytes) -> int:
@@ -29,7 +29,7 @@ def checksum(content: bytes) -> int:
 
 
 def record_size(head: bytes) -> int | None:
-    """Of the whole record that `head` begins; None if no record begins so."""
+    """The size of the whole record that `head` begins; None if no record begins so."""
     if len(head) < HEAD_BYTES:
         return None
     length, expected = _HEAD.unpack_from(head)
@@ -46,7 +46,10 @@ def payload(record: memoryview) -> bytes:
 
 
 class Scanner:
-    """Call `scan` with at least `HEAD_BYTES` from `position` on, or all that is left."""
+    """Finds a file's records from their lengths alone.
+
+    Call `scan` with at least `HEAD_BYTES` from `position` on, or all that is left.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -84,7 +87,7 @@ class Scanner:
 
 
 def parse_index(content: bytes | bytearray, size: int) -> list[Span]:
-    """DALI's `offset size` lines, which must cover a file of `size` bytes exactly."""
+    """Reads DALI's `offset size` lines, which must cover a file of `size` bytes exactly."""
     try:
         lines = lines_of(content)
     except BadText:

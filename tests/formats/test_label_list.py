@@ -18,6 +18,8 @@ def parse(text):
         "filename,label\na.jpg,7\nb c.jpg,3\n",
         "name label\na.jpg 7\nb c.jpg 3\n",
         'label file\n7 a.jpg\n3 "b c.jpg"\n',
+        "sep=,\na.jpg,7\nb c.jpg,3\n",
+        "sep=,\n7,a.jpg\n3,b c.jpg\n",
         "7,a.jpg\n3,b c.jpg\n",
         '7 a.jpg\n3 "b c.jpg"\n',
         ",path,target\n0,a.jpg,7.0\n1,b c.jpg,3.0\n",
@@ -53,14 +55,16 @@ def test_class_names_are_numbered_in_sorted_order(text):
     assert (list(found.labels), found.classes) == ([1, 0, 1], ["cat", "été"])
 
 
-@pytest.mark.parametrize("name", ["1,2.jpg", "a.jpg,b.jpg", "a; b", "label", "#1.jpg", 'a"b.jpg'])
+@pytest.mark.parametrize(
+    "name", ["1,2.jpg", "a.jpg,b.jpg", "a; b", "file label", "#1.jpg", 'a"b.jpg']
+)
 def test_a_name_is_all_that_precedes_the_number(name):
     found = parse(f"{name},5\n{name} 6")
     assert (found.names, list(found.labels), list(found.lines)) == ([name] * 2, [5, 6], [1, 2])
 
 
 @pytest.mark.parametrize(
-    "text", ["a b.jpg\nc.jpg", "file\na b.jpg\nc.jpg", ",path\n0,a b.jpg\n1,c.jpg"]
+    "text", ["a b.jpg\nc.jpg", "file\na b.jpg\nc.jpg", ",path,width\n0,a b.jpg,9\n1,c.jpg,9"]
 )
 def test_names_without_labels(text):
     found = parse(text)
@@ -95,6 +99,7 @@ def test_names_without_labels(text):
         ("file,label\na.jpg,1.000", "2: the label '1.000' is neither", None),
         ("a.jpg,0.5", "1: the label '0.5' is neither", None),
         ("file,label\na.jpg,", "2: the label is empty for 'a.jpg'", None),
+        ("a.jpg,cat\nb.jpg,Cat.", "2: the class 'Cat.' is nearly 'cat', on line 1", None),
         ("file,label\n,1", "2: the file's name is empty", None),
         ("a.jpg\nb.jpg 1", "1: 'a.jpg' has no label, and line 2 has one", None),
     ],

@@ -1,4 +1,4 @@
-"""`streamloader pack`."""
+"""The `pack` command: its options, its steps and its report."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ from .layout import (
     label_by_pattern,
     renumber,
 )
-from .writer import ShardSet, cut
+from .writer import ShardSet, split_samples
 
 _MOST_FIELDS = 20
 _LAYOUTS = {
@@ -94,9 +94,9 @@ async def pack(
             sizes += [] if sample.label is None else [1]
             return sum(BLOCK + -(-size // BLOCK) * BLOCK for size in sizes)
 
-        shards = cut(samples, stored_size, most_bytes, shard_samples)
+        shards = split_samples(samples, stored_size, most_bytes, shard_samples)
         size = sum(max(file.size, 0) for file in used)
-        with progress_bar("Packing", size, None) as advance, _owning_up(shard_set, folder):
+        with progress_bar("Packing", size, None) as advance, _reporting_partial(shard_set, folder):
             await shard_set.write(shards, files, advance)
 
     fields = Counter(extension for sample in samples for extension in sample.files)
@@ -116,8 +116,8 @@ async def pack(
 
 
 @contextlib.contextmanager
-def _owning_up(shard_set: ShardSet, folder: str) -> Iterator[None]:
-    """Whatever ends the writing early says that the set is partial."""
+def _reporting_partial(shard_set: ShardSet, folder: str) -> Iterator[None]:
+    """Adds that the set is partial to whatever error ends the writing early."""
     words = f"The set in {redacted(folder)} is partial: pack it again, with --overwrite."
     try:
         yield

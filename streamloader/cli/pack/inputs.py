@@ -19,6 +19,8 @@ from streamloader.storage.urls import redacted, scheme
 
 @dataclass
 class Inputs:
+    """The files to pack, and what their folder or list says of them."""
+
     files: dict[str, File]  # by name, relative to their common folder
     folders: set[str] = field(default_factory=set)  # directly in it
     labelled: list[tuple[str, int]] = field(default_factory=list)  # a list's lines
@@ -27,6 +29,7 @@ class Inputs:
 
 
 async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
+    """The files of a folder, a prefix or a list. A folder's leave out those in `destination`."""
     is_folder = source.endswith("/") or os.path.isdir(source)
     if not is_folder and (file := await stores.open_if_there(source)):
         return await _listed(stores, file, source)
@@ -49,7 +52,7 @@ async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
 
 
 async def read_classes(stores: Stores, url: str) -> list[str]:
-    """Those of a classes.json, in the order of their numbers."""
+    """The classes of a classes.json, in the order of their numbers."""
     file = await stores.open(url)
     try:
         text = text_of(await read_all(file))

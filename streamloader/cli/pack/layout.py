@@ -20,6 +20,8 @@ _FEW_STRAYS = 16  # files, such as a README, that do not make a folder one of ot
 
 
 class Layout(enum.StrEnum):
+    """What makes a sample."""
+
     auto = enum.auto()
     classes = enum.auto()  # each image is a sample, labelled by its top folder
     images = enum.auto()  # each image is a sample
@@ -29,6 +31,8 @@ class Layout(enum.StrEnum):
 
 @dataclass(slots=True)
 class Sample:
+    """The files that go into one sample, with its label and key."""
+
     stem: str  # with its folders
     files: dict[str, str]  # names, by extension
     label: int | None = None
@@ -37,6 +41,8 @@ class Sample:
 
 @dataclass
 class Arrangement:
+    """The samples that a layout makes, and what to tell the user of them."""
+
     layout: Layout
     samples: list[Sample] = field(default_factory=list)
     classes: list[str] | None = None
@@ -51,7 +57,10 @@ Stems = dict[str, list[tuple[str, str]]]  # each one's extensions and names
 def arrange(
     names: Sequence[str], folders: Iterable[str], layout: Layout, first_dot: bool
 ) -> Arrangement:
-    """`names` are relative to the root. `folders` are the root's own, empty ones included."""
+    """Makes samples of the files under a root.
+
+    `names` are relative to it. `folders` are the root's own, empty ones included.
+    """
     result = Arrangement(layout)
     stems: Stems = defaultdict(list)
     for name in sorted(names):
@@ -100,18 +109,19 @@ def arrange_listed(entries: Sequence[tuple[str, int]], classes: list[str] | None
 
 
 def label_by_pattern(result: Arrangement, pattern: re.Pattern[str]) -> None:
-    titles = []
+    """Labels each sample by the class that `pattern` finds in its file's name."""
+    class_names = []
     for sample in result.samples:
         name = next(iter(sample.files.values()))
         match = pattern.search(name.rpartition("/")[2])
-        if not match or not (title := match[min(pattern.groups, 1)]):
+        if not match or not (class_name := match[min(pattern.groups, 1)]):
             raise Failure(f"--label finds no class in the name of {name}. Correct one of them.")
-        titles.append(title)
-    _label(result, titles, sorted(set(titles)))
+        class_names.append(class_name)
+    _label(result, class_names, sorted(set(class_names)))
 
 
 def renumber(result: Arrangement, classes: list[str]) -> None:
-    """Gives each class its number in another set. A list's labels are numbers already."""
+    """Gives each class its number in another set. A list's own numbers are only checked."""
     labels = [sample.label for sample in result.samples if sample.label is not None]
     if not labels:
         raise Failure(f"--classes numbers the labels that pack gives, and it gives none. {CURES}")
@@ -123,17 +133,20 @@ def renumber(result: Arrangement, classes: list[str]) -> None:
             )
         result.classes = classes
         return
-    titles = [result.classes[label] for label in labels]
-    if unknown := sorted(set(titles) - set(classes)):
+    class_names = [result.classes[label] for label in labels]
+    if unknown := sorted(set(class_names) - set(classes)):
         raise Failure(
             f"--classes lacks {counted(len(unknown), 'class')} of these files: "
             f"{', '.join(unknown[:5])}. Add to the end of its list, or leave those files out."
         )
-    _label(result, titles, classes)
+    _label(result, class_names, classes)
 
 
 def give_keys(result: Arrangement) -> None:
-    """Readers cut a member's name at its first dot, and join neighbours with equal keys."""
+    """Gives each sample a unique key with no dot.
+
+    Readers cut a member's name at its first dot, and join neighbours with equal keys.
+    """
     taken: Counter[str] = Counter()
     for sample in result.samples:
         if sample.label is not None and "cls" in sample.files:
@@ -195,11 +208,11 @@ def _sample(stem: str, files: Sequence[tuple[str, str]]) -> Sample:
 
 
 def _label_by_folder(result: Arrangement, folders: Iterable[str]) -> None:
-    titles = [sample.stem.partition("/")[0] for sample in result.samples]
+    class_names = [sample.stem.partition("/")[0] for sample in result.samples]
     folders = set(folders)
     classes = sorted(folder for folder in folders if not _is_hidden(folder))
-    _label(result, titles, classes)
-    if empty := sorted(set(classes) - set(titles)):
+    _label(result, class_names, classes)
+    if empty := sorted(set(classes) - set(class_names)):
         result.class_notes.append(
             f"Class folders without images keep their numbers: {', '.join(empty[:5])}."
         )
@@ -207,15 +220,15 @@ def _label_by_folder(result: Arrangement, folders: Iterable[str]) -> None:
         result.class_notes.append(f"{hidden[0]} is not a class, though ImageFolder would count it.")
 
 
-def _label(result: Arrangement, titles: Sequence[str], classes: list[str]) -> None:
-    numbers = {title: number for number, title in enumerate(classes)}
+def _label(result: Arrangement, class_names: Sequence[str], classes: list[str]) -> None:
+    numbers = {class_name: number for number, class_name in enumerate(classes)}
     result.classes, result.class_notes = classes, []
-    for sample, title in zip(result.samples, titles, strict=True):
-        sample.label = numbers[title]
+    for sample, class_name in zip(result.samples, class_names, strict=True):
+        sample.label = numbers[class_name]
 
 
 def _note_doubts(result: Arrangement, stems: Stems, pictured: set[str]) -> None:
-    """Where the names could as well be read in another way."""
+    """Adds a note wherever the names could as well be read in another way."""
     twins = sorted(stem for stem in pictured if sum(is_image(e) for e, _ in stems[stem]) > 1)
     if twins:
         what = "one sample each. --layout images makes a sample of each image"

@@ -30,20 +30,20 @@ _SHARDS_AT_ONCE, _READS_AT_ONCE = 4, 16
 _STEP_BYTES, _STEP_SAMPLES = 2**24, 1024  # read before any is written
 
 
-def cut(
+def split_samples(
     samples: Sequence[Sample], size_of: Callable[[Sample], int], most_bytes: int, most: int | None
 ) -> list[list[Sample]]:
-    """Into runs within both limits. A sample over the limit is a run by itself."""
-    runs: list[list[Sample]] = []
+    """Splits samples into groups within both limits. One that is over the limit goes alone."""
+    groups: list[list[Sample]] = []
     room = 0
     for sample in samples:
         size = size_of(sample)
-        if not runs or size > room or len(runs[-1]) == most:
-            runs.append([])
+        if not groups or size > room or len(groups[-1]) == most:
+            groups.append([])
             room = most_bytes
-        runs[-1].append(sample)
+        groups[-1].append(sample)
         room -= size
-    return runs
+    return groups
 
 
 class ShardSet:
@@ -64,7 +64,7 @@ class ShardSet:
         return f"{redacted(self._folder)}{self._name}-{numbers}.tar"
 
     async def claim(self, classes: list[str] | None, overwrite: bool) -> None:
-        """Changes nothing, but raises if something would be overwritten unasked."""
+        """Reads what the folder holds, and raises if something would be overwritten unasked."""
         shown = redacted(self._folder)
         there = [f.url.rpartition("/")[2] for f in await self._store.under(self._folder, False)]
         self._old = sorted(filter(self._own.fullmatch, there))
@@ -97,7 +97,10 @@ class ShardSet:
         files: Mapping[str, File],
         advance: Callable[[int], None],
     ) -> None:
-        """Until the last shard is there, sizes.json lists one that is not, so a kill shows."""
+        """Writes the side files, the shards and their index.
+
+        Until the last shard is there, sizes.json lists one that is not, so a kill shows.
+        """
         # All go first: old and new shards together would repeat some samples and lack others.
         self.is_partial = bool(self._old)
         await map_limited(
@@ -161,7 +164,7 @@ class ShardSet:
                 # Without keep_meta, a field that begins with _ would be dropped.
                 writer = TarWriter(out, encoder=False, keep_meta=True, mtime=0)
                 with writer:
-                    for step in cut(samples, size_of, _STEP_BYTES, _STEP_SAMPLES):
+                    for step in split_samples(samples, size_of, _STEP_BYTES, _STEP_SAMPLES):
                         wanted = [name for sample in step for name in sample.files.values()]
                         read = await map_limited(
                             lambda n: read_all(files[n]), wanted, _READS_AT_ONCE

@@ -22,7 +22,7 @@ _MAX_SHARED_DETAILS = 2**15  # labels may all differ
 
 
 class FileCatalog:
-    """Without labels, every file is an array, whatever its name."""
+    """A catalog with a sample for each file. Without labels, every file is taken for an array."""
 
     def __init__(
         self, table: FileTable, labels: Ints | None, selectors: tuple[Selector, ...] | None
@@ -36,7 +36,7 @@ class FileCatalog:
         self._details: dict[tuple[str, int], Detail] = {}
 
     async def probe(self) -> None:
-        """Learns what it can from a few files, since looking at millions would take long."""
+        """Learns the size, extensions and identity from a few files, since millions take long."""
         some = await self._table.described(whole_files.probed(self.length))
         self.size = max(sum(file.size for file in some) // len(some), 1) * self.length
         found = {self._extension(file.url) for file in some}

@@ -26,7 +26,9 @@ log = logging.getLogger("streamloader")
 
 
 @dataclass
-class _Found:
+class _Labelled:
+    """The files of class folders, with their labels."""
+
     names: list[str] = field(default_factory=list)
     labels: "array.array[int]" = field(default_factory=lambda: array.array("q"))
     files: list[File] = field(default_factory=list)  # if a remote listing gave them
@@ -52,7 +54,7 @@ async def open_files(
     return catalog_source(catalog, context, "each sample is a file", scattered=True)
 
 
-async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) -> _Found:
+async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) -> _Labelled:
     shown = redacted(root)
     if not scheme(root):
         return await on_thread(
@@ -62,7 +64,7 @@ async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) ->
     if not listed:
         raise MissingError(f"Nothing is under {shown}. Check the bucket and the prefix.")
 
-    def label() -> _Found:
+    def label() -> _Labelled:
         by_name = {RELATIVE + file.url[len(shown) :]: file for file in listed}
         classes: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for path in by_name:
@@ -78,10 +80,10 @@ async def _from_folders(stores: Stores, root: str, suffixes: tuple[str, ...]) ->
 
 def _labelled(
     root: str, classes: Iterator[tuple[str, dict[str, list[str]]]], suffixes: tuple[str, ...]
-) -> _Found:
-    """Takes each class in order, with the names in each of its folders. Sorts as ImageFolder."""
-    found, empty = _Found(), []
-    for label, (title, folders) in enumerate(classes):
+) -> _Labelled:
+    """Labels and sorts files as ImageFolder does, given each class in order with its folders."""
+    found, empty = _Labelled(), []
+    for label, (class_name, folders) in enumerate(classes):
         names = [
             f"{RELATIVE}{folder}/{name}"
             for folder in sorted(folders)
@@ -91,13 +93,13 @@ def _labelled(
         ]
         found.names += names
         found.labels.extend([label] * len(names))
-        empty += [] if names else [title]
+        empty += [] if names else [class_name]
     if not found.names:
         raise DataError(
             f"{root} has no class folder with files of type {', '.join(suffixes)}. It should be "
             "like root/cat/1.jpg. For other types pass extensions=, or else file_list=."
         )
-    if hidden := [title for title in empty if title.startswith(".")]:
+    if hidden := [name for name in empty if name.startswith(".")]:
         raise DataError(
             f"{root}{hidden[0]} holds no sample, but would count as a class and shift the labels "
             "of the others. Remove it."
@@ -114,8 +116,8 @@ def _labelled(
 
 def _local_classes(root: str) -> Iterator[tuple[str, dict[str, list[str]]]]:
     try:
-        for title in sorted(_listing(root)[0]):
-            yield title, dict(walk(root, title, frozenset([os.path.realpath(root)])))
+        for name in sorted(_listing(root)[0]):
+            yield name, dict(walk(root, name, frozenset([os.path.realpath(root)])))
     except (FileNotFoundError, NotADirectoryError) as error:
         raise MissingError(f"{error.filename} is not a folder. Check the path.") from None
     except OSError as error:
@@ -123,7 +125,7 @@ def _local_classes(root: str) -> Iterator[tuple[str, dict[str, list[str]]]]:
 
 
 def walk(root: str, folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, list[str]]]:
-    """Follows links, but not in circles."""
+    """Each folder from `folder` down, with its files. Links are followed, but not in circles."""
     real = os.path.realpath(root + folder)
     if real not in ancestors:
         folders, names = _listing(root + folder)
@@ -133,7 +135,7 @@ def walk(root: str, folder: str, ancestors: frozenset[str]) -> Iterator[tuple[st
 
 
 def _listing(path: str) -> tuple[list[str], list[str]]:
-    """Its folders and its files."""
+    """The names of the folders in `path`, and those of the files."""
     folders: list[str] = []
     files: list[str] = []
     with os.scandir(path) as entries:
