@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .tfrecord import BadRecord
 
-Place = tuple[int, int]  # start and stop, in the payload
+ByteSpan = tuple[int, int]  # start and stop, in the payload
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _BYTES, _FLOATS, _INTS = 1, 2, 3
@@ -26,7 +26,7 @@ def _malformed() -> BadRecord:
     return BadRecord("it is not a tf.train.Example")
 
 
-def features(payload: bytes) -> dict[str, Place]:
+def features(payload: bytes) -> dict[str, ByteSpan]:
     """Where each feature lies. Only those that are wanted need be read further."""
     found = {}
     for number, wire, body in _fields(payload, (0, len(payload))):
@@ -41,7 +41,7 @@ def features(payload: bytes) -> dict[str, Place]:
     return found
 
 
-def values(payload: bytes, feature: Place) -> list[Place] | NDArray[Any] | None:
+def values(payload: bytes, feature: ByteSpan) -> list[ByteSpan] | NDArray[Any] | None:
     """A feature's numbers, or where its strings lie; None if it is of no kind."""
     lists = [(n, place) for n, w, place in _fields(payload, feature) if w == _SIZED and n <= _INTS]
     if not lists:
@@ -59,7 +59,7 @@ def values(payload: bytes, feature: Place) -> list[Place] | NDArray[Any] | None:
     return np.frombuffer(packed, "<f4") if kind == _FLOATS else _integers(packed)
 
 
-def _sized(data: bytes, message: Place) -> Iterator[Place]:
+def _sized(data: bytes, message: ByteSpan) -> Iterator[ByteSpan]:
     """The values of a message's field 1."""
     for number, wire, place in _fields(data, message):
         if number == 1:
@@ -68,7 +68,7 @@ def _sized(data: bytes, message: Place) -> Iterator[Place]:
             yield place
 
 
-def _fields(data: bytes, message: Place) -> Iterator[tuple[int, int, Place]]:
+def _fields(data: bytes, message: ByteSpan) -> Iterator[tuple[int, int, ByteSpan]]:
     at, stop = message
     while at < stop:
         tag, start = _varint(data, at, stop)
