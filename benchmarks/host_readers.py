@@ -70,7 +70,7 @@ def ours(
     """
     reading.set_up()
     # Neither side's imports are timed.
-    importlib.import_module("streamloader.pipeline.session")
+    importlib.import_module("streamloader.pipeline.delivery.iterator")
     importlib.import_module("streamloader.sources.shards.modes")
     if reading.urls[0].startswith("s3:"):
         importlib.import_module("streamloader.storage.remote.s3.store")

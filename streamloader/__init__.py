@@ -1,7 +1,14 @@
 """Streams training data from WebDataset shards, on disk and in S3, to the GPU."""
 
 from .devices.columns import copy_to, record_stream
-from .fields.field import Array, Auto, Bytes, Image, Int, Json, Mask, Text
+from .fields.array import Array
+from .fields.auto import Auto
+from .fields.bytes import Bytes
+from .fields.image.field import Image
+from .fields.image.mask import Mask
+from .fields.integer import Int
+from .fields.json import Json
+from .fields.text import Text
 from .loader.loader import Loader
 from .runtime.errors import DataError
 from .sources.arrays.dataset import arrays

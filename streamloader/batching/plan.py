@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from streamloader.order import mixing
 from streamloader.order.indexed import share
-from streamloader.pipeline.settings import Settings
 from streamloader.runtime.ranks import Ranks
 from streamloader.sources.source import Position, Source
+
+from .batcher import BatchRule
 
 log = logging.getLogger("streamloader")
 
@@ -24,25 +25,36 @@ class Progress:
     samples: int = 0  # drawn in this epoch, by all ranks
     ended: bool = False
 
+    @property
+    def cycles(self) -> list[int]:
+        """Which pass each source is in."""
+        return [position.cycle for position in self.positions]
+
 
 class Plan:
-    """Either an epoch is one pass over one source, or it is a stretch of `endless` sources."""
+    """A loader's epochs. Each is one pass over one source, or a stretch of `endless` sources."""
 
     def __init__(
-        self, sources: Sequence[Source], weights: Sequence[float], settings: Settings, ranks: Ranks
+        self,
+        sources: Sequence[Source],
+        weights: Sequence[float],
+        rule: BatchRule,
+        ranks: Ranks,
+        batches_per_epoch: int | None,
+        filters: bool,
     ) -> None:
-        self.sources, self.weights, self.settings, self.ranks = sources, weights, settings, ranks
-        self.endless = settings.batches_per_epoch is not None or len(sources) > 1
-        lengths = [
-            source.description.length for source in sources if source.description.length is not None
-        ]
+        self.sources, self.weights, self.rule, self.ranks = sources, weights, rule, ranks
+        self.batches_per_epoch, self._filters = batches_per_epoch, filters
+        self.endless = batches_per_epoch is not None or len(sources) > 1
+        self.descriptions = [source.description for source in sources]
+        lengths = [about.length for about in self.descriptions if about.length is not None]
         self.length = sum(lengths) if len(lengths) == len(sources) else None
         # Whether one rank's progress tells every rank's.
-        self.portable = all(source.cursor.portable for source in sources) and not settings.filters
+        self.portable = all(source.cursor.portable for source in sources) and not filters
 
     def check(self) -> None:
-        """Every rank raises alike, so that none is left waiting for the others."""
-        if self.settings.batches_per_epoch is not None:
+        """Raises unless ranks can stay level. All raise alike, so that none is left waiting."""
+        if self.batches_per_epoch is not None:
             return
         if self.batches_left(self.start(0)) == 0:
             log.warning('last_batch="drop" leaves no batch of these %d samples.', self.length)
@@ -62,25 +74,22 @@ class Plan:
 
     def rows_left(self, progress: Progress) -> int | None:
         """The most samples that this rank may still draw in the epoch, if there is a most."""
-        if self.settings.batches_per_epoch is not None or self.length is None:
+        if self.batches_per_epoch is not None or self.length is None:
             return None
         left, ranks = max(self.length - progress.samples, 0), self.ranks
         return share(left, ranks.world_size, 0 if self.endless else ranks.rank)
 
     def batches_left(self, progress: Progress) -> int | None:
-        """The same on every rank. None where only reading will tell."""
-        settings, world_size = self.settings, self.ranks.world_size
+        """The batches left in the epoch, on every rank. None where only reading will tell."""
         if progress.ended:
             return 0
-        if settings.batches_per_epoch is not None:
-            return max(settings.batches_per_epoch - progress.batch, 0)
-        if self.length is None or settings.filters:
+        if self.batches_per_epoch is not None:
+            return max(self.batches_per_epoch - progress.batch, 0)
+        if self.length is None or self._filters:
             return None
-        left = max(self.length - progress.samples, 0)
-        if settings.last_batch != "drop":
-            return -(-left // (world_size * settings.rows))
-        rows = share(left, world_size, 0) if self.endless else left // world_size
-        return rows // settings.rows
+        left, world_size = max(self.length - progress.samples, 0), self.ranks.world_size
+        most = share(left, world_size, 0)
+        return self.rule.count(most if self.endless else left // world_size, most)
 
     def start(self, epoch: int) -> Progress:
         """The beginning of an epoch, with nothing known of those before it."""
@@ -104,16 +113,6 @@ class Plan:
         rows = self._rows_to_end(progress) if self.portable else 0
         return Progress(progress.epoch + 1, self._moved(progress, rows), progress.row + rows)
 
-    def stepped(self, progress: Progress, count: int) -> Progress:
-        """After `count` more batches of one, short of the epoch's end. It must be portable."""
-        return Progress(
-            progress.epoch,
-            self._moved(progress, count),
-            progress.row + count * self.endless,
-            progress.batch + count,
-            progress.samples + count * self.ranks.world_size,
-        )
-
     def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
         if len(self.sources) == 1:
             return (self.sources[0].cursor.skip(progress.positions[0], rows),)
@@ -127,14 +126,10 @@ class Plan:
 
     def _rows_to_end(self, progress: Progress) -> int:
         batches, rows = self.batches_left(progress), self.rows_left(progress)
-        bounds = (rows, None if batches is None else batches * self.settings.rows)
+        bounds = (rows, None if batches is None else self.rule.samples_in(batches))
         return min((bound for bound in bounds if bound is not None), default=0)
 
     def _unknown(self) -> str:
-        if self.settings.filters:
+        if self._filters:
             return "nobody knows how many samples the Filter will keep. Pass batches_per_epoch=."
-        return next(
-            source.description.why_no_length
-            for source in self.sources
-            if source.description.length is None
-        )
+        return next(about.why_no_length for about in self.descriptions if about.length is None)

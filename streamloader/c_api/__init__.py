@@ -23,7 +23,7 @@ class _Handle:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self.loop: Iterator[dict[str, Any]] | None = None
-        self.lock = threading.Lock()  # C threads take turns
+        self.lock = threading.Lock()  # C threads call one at a time
 
 
 # C holds only the keys, so a loader that is used after its deletion is an error and not a crash.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamloader.devices.columns import copy_to, record_stream
-from streamloader.fields.field import Field, Json
+from streamloader.fields.field import Field
 
 _HOST = -1
 
@@ -35,13 +35,15 @@ class _Batch(ctypes.Structure):
 
 
 class Batch:
+    """A batch's struct, and the columns that it points into."""
+
     def __init__(self, columns: Mapping[str, Any], fields: Mapping[str, Field]) -> None:
         self._columns: dict[bytes, Any] = {}
         outputs = []
         for name, column in columns.items():
             label = os.fsencode(name)
             if isinstance(column, list | tuple):
-                is_json = isinstance(fields.get(name), Json)
+                is_json = name in fields and fields[name].holds_json
                 column = [_entry(name, value, is_json) for value in column]
                 whole = _Array(None, 0, b"list", _c_array(ctypes.c_int64, [len(column)]), 1, _HOST)
                 outputs.append(_Output(label, whole, _c_array(_Array, list(map(_array, column)))))
@@ -145,7 +147,6 @@ def _destination(like: Any, address: int, size: int, device: int) -> Any:
     if device == _HOST:
         memory = (ctypes.c_char * like.nbytes).from_address(address)
         return np.frombuffer(memoryview(memory), like.dtype).reshape(like.shape)
-    import cupy
+    from streamloader.gpu.output.arrays import foreign_view
 
-    unowned = cupy.cuda.UnownedMemory(address, like.nbytes, None, device)
-    return cupy.ndarray(like.shape, like.dtype, cupy.cuda.MemoryPointer(unowned, 0))
+    return foreign_view(address, like.shape, like.dtype, device)

@@ -77,10 +77,11 @@ def _gpu() -> Iterator[Check]:
         yield Check("cupy", "failed", why_not)
         yield Check("kernels", "note", "not tried, for want of CuPy")
         return
-    cupy = importlib.import_module("cupy")
+    from streamloader.gpu.device import cards
+
     try:
-        names = [cupy.cuda.runtime.getDeviceProperties(n)["name"].decode() for n in range(count)]
-        yield Check("cupy", "ok", f"{cupy.__version__}, with {', '.join(names)}")
+        names = map(cards.name, range(count))
+        yield Check("cupy", "ok", f"{cards.CUPY_VERSION}, with {', '.join(names)}")
         faults = self_test.on_gpu()
     except Exception as error:  # the compiler's and the driver's have no common type
         faults = [f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"]

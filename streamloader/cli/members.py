@@ -4,12 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
-from streamloader.fields import values
-from streamloader.fields.array_column import ArrayColumn
-from streamloader.fields.field import Array, Auto, Field, Image, Int, Json, Text, selector
-from streamloader.fields.image.pillow_pool import ImageColumn, PillowPool, collect
+from streamloader.devices.cpu import CpuDevice
+from streamloader.fields.array import Array
+from streamloader.fields.auto import Auto
+from streamloader.fields.column import BatchSlots
+from streamloader.fields.field import Field
+from streamloader.fields.image.field import Image
+from streamloader.fields.integer import Int
+from streamloader.fields.json import Json
+from streamloader.fields.text import Text
 from streamloader.runtime.machine import cores
 from streamloader.samples.table import Faults, Samples
 
@@ -25,7 +28,7 @@ _KINDS: dict[str, type[Field]] = {
 
 
 def kind_of(extension: str) -> type[Field] | None:
-    """By the last part, as webdataset goes: `seg.png` is an image."""
+    """The kind of field that reads it, by its last part: `seg.png` is an image."""
     return _KINDS.get(extension.rpartition(".")[2].lower())
 
 
@@ -35,18 +38,20 @@ def is_image(extension: str) -> bool:
 
 def _table(field: Field, url: str, members: Sequence[tuple[bytes, bytes]]) -> Samples:
     """(key, content) pairs, as decoders take them."""
-    samples = Samples.blank((selector(field),), len(members))
+    samples = Samples.blank((field.selector,), len(members))
     samples.key[:], samples.url[:] = [key for key, _ in members], url
-    return samples.replaced(selector(field), {row: m[1] for row, m in enumerate(members)})
+    return samples.replaced(field.selector, {row: m[1] for row, m in enumerate(members)})
 
 
 class Decoder:
+    """Tries members with the fields that their extensions suggest."""
+
     def __init__(self) -> None:
         self.decoded: set[str] = set()  # extensions
-        self._pillow = PillowPool(cores())
+        self._device = CpuDevice("numpy", cores())
 
     def faults(self, url: str, samples: Sequence[tuple[bytes, dict[str, bytes]]]) -> list[str]:
-        """Blocks. Members of other kinds are passed over."""
+        """Why members cannot be decoded. It blocks, and passes over members of other kinds."""
         columns = defaultdict(list)
         for key, members in samples:
             for extension, content in members.items():
@@ -61,16 +66,12 @@ class Decoder:
         return found
 
     def close(self) -> None:
-        self._pillow.close()
+        self._device.abandon()
 
     def _decode(
         self, kind: type[Field], extension: str, url: str, column: list[tuple[bytes, bytes]]
     ) -> Faults:
         field = Image(extension, size=1, crop=None) if kind is Image else kind(extension)
-        samples, rows = _table(field, url, column), np.arange(len(column))
-        if isinstance(field, Image):
-            images = ImageColumn(field, samples, samples.seed)
-            return collect(self._pillow.start(images, rows))[1]
-        if isinstance(field, Array):
-            return ArrayColumn(extension, field, len(samples), None).fill(rows, samples)
-        return values.parsed(extension, field, samples)[1]
+        batch = BatchSlots(0, 0, len(column), len(column))
+        builder = field.builder(extension, self._device, [batch], {})
+        return builder.fill(batch.rows, _table(field, url, column))

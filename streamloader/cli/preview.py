@@ -15,7 +15,11 @@ import PIL.ImageFont
 import typer
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Bytes, Field, Int, Mask, Text
+from streamloader.fields.bytes import Bytes
+from streamloader.fields.field import Field
+from streamloader.fields.image.mask import Mask
+from streamloader.fields.integer import Int
+from streamloader.fields.text import Text
 from streamloader.loader.loader import Loader
 from streamloader.runtime.arguments import counted
 from streamloader.sources.index import sidecars

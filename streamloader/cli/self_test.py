@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from streamloader.fields.field import Image
 from streamloader.fields.image import geometry, kernel_images, pixels
-from streamloader.gpu.image.jpeg_batch import JpegBatch, StreamContext
+from streamloader.fields.image.field import Image
+from streamloader.gpu.device.stream_context import StreamContext
+from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.order.hashing import hashed
 
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -28,20 +29,20 @@ _FIELDS = (
 
 
 def on_gpu() -> list[str]:
-    from streamloader.gpu.device.stream_context import lone_context
+    from streamloader.gpu.device.cuda_stream import lone_context
 
-    with contextlib.closing(lone_context()) as lane:
-        return faults(lane)
+    with contextlib.closing(lone_context()) as context:
+        return faults(context)
 
 
-def faults(lane: StreamContext) -> list[str]:
+def faults(context: StreamContext) -> list[str]:
     files = [_jpeg(number, *kind) for number, kind in enumerate(_KINDS.values())]
     sizes = np.array([len(file) for file in files], np.int64)
     staged = np.frombuffer(b"".join(files), np.uint8)
     rows, wrong = np.arange(len(files)), set()
     for field in _FIELDS:
         addresses, seeds = staged.ctypes.data + np.cumsum(sizes) - sizes, hashed(0, rows)
-        batch = JpegBatch(lane, addresses, sizes, seeds, kernel_images.recipe(field))
+        batch = JpegBatch(context, addresses, sizes, seeds, kernel_images.recipe(field))
         if not batch.covered.all():
             return ["the kernels refuse a plain JPEG"]
         views = geometry.views(field, batch.image_sizes, seeds)
@@ -50,11 +51,11 @@ def faults(lane: StreamContext) -> list[str]:
         for row, file in enumerate(files):
             pixels.render(pixels.open_image(file), field, views, row, expected[row])
 
-        address = lane.scratch("self-test", expected.nbytes)
-        lane.clear(address, expected.nbytes)
+        address = context.scratch("self-test", expected.nbytes)
+        context.clear(address, expected.nbytes)
         batch.start(address + rows * expected[0].nbytes)
         decoded = batch.finish()
-        found = lane.download(address, expected.size, expected.dtype).reshape(expected.shape)
+        found = context.download(address, expected.size, expected.dtype).reshape(expected.shape)
         wrong |= {r for r in rows.tolist() if not decoded[r] or (found[r] != expected[r]).any()}
     return [f"{kind} differs from Pillow" for row, kind in enumerate(_KINDS) if row in wrong]
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from streamloader.fields.field import Bytes, Image, selector
+from streamloader.fields.bytes import Bytes
+from streamloader.fields.image.field import Image
 from streamloader.loader.loader import Loader
 from streamloader.sources.shards import finding
 from streamloader.sources.shards.modes import spread
@@ -64,7 +65,7 @@ async def require_members(
         return [
             f"{option} {value}"
             for option, value in options.items()
-            if value and present.keys().isdisjoint(selector(Bytes(value)))
+            if value and present.keys().isdisjoint(Bytes(value).selector)
         ]
 
     if not unmet():

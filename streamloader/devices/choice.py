@@ -6,22 +6,24 @@ import logging
 import os
 import sys
 
-from streamloader.pipeline.settings import Settings
 from streamloader.runtime.machine import cores, local_rank
 
-from .device import Device
+from .cpu import CpuDevice
+from .device import Device, Workload
 
 log = logging.getLogger("streamloader")
 
 
 def framework_device() -> int:
     """The GPU that the calling thread has made current. Starts neither framework."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    torch = sys.modules.get("torch")
     if hasattr(torch, "cuda") and torch.cuda.is_initialized() and torch.cuda.current_device():  # type: ignore[union-attr]
         return int(torch.cuda.current_device())  # type: ignore[union-attr]
-    if cupy is not None and driver_version():
+    if sys.modules.get("cupy") is not None and driver_version():
         try:
-            return int(cupy.cuda.runtime.getDevice())
+            from streamloader.gpu.device import cards
+
+            return cards.current()
         except (RuntimeError, AttributeError):
             pass
     return 0
@@ -39,11 +41,12 @@ def driver_version() -> int | None:
     return version.value // 1000 or None
 
 
-def make_backend(settings: Settings, current: int) -> Device:
-    """Blocks, for imports. `current` is the `framework_device` of the trainer's thread."""
-    from .cpu import CpuDevice
+def open_device(device: str, workload: Workload, current: int) -> Device:
+    """The device that the user asked for. It blocks, for imports and to compile kernels.
 
-    device, output = settings.device, settings.output
+    `current` is the `framework_device` of the trainer's thread.
+    """
+    output = workload.output
     if device == "cpu":
         return CpuDevice(output, cores())
     count, why_not = count_gpus(output)
@@ -64,23 +67,24 @@ def make_backend(settings: Settings, current: int) -> Device:
         raise RuntimeError(f'device="{device}" cannot be had: the last GPU is cuda:{count - 1}.')
     if device == "auto":
         log.info('device="auto" chose cuda:%d.', number)
-    return CudaDevice(number, settings, cores())
+    return CudaDevice(number, workload, cores())
 
 
 def count_gpus(output: str) -> tuple[int, str]:
+    """How many GPUs can be used with this `output`, and why, if that is none."""
     version = driver_version()
     if version is None:
         return 0, "this machine has no NVIDIA card with a driver"
     if version < 12:
         return 0, f"the NVIDIA driver is for CUDA {version}, and 12 or later is needed"
     try:
-        cupy = importlib.import_module("cupy")
+        from streamloader.gpu.device import cards
     except ImportError as error:
         state = "is not installed" if error.name == "cupy" else f"does not load ({error})"
         command = f'pip install "cupy-cuda{min(version, 13)}x[ctk]"'
         return 0, f"there is an NVIDIA card, but CuPy {state}. To use the card, run: {command}"
     try:
-        count = int(cupy.cuda.runtime.getDeviceCount())
+        count = cards.count()
     except RuntimeError as error:
         return 0, f"CuPy finds no GPU ({error})"
     if output == "torch" and not importlib.import_module("torch").cuda.is_available():

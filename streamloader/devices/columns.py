@@ -69,30 +69,14 @@ def copy_to(column: Any, destination: Any, stream: Any = None, non_blocking: boo
 def _copy_on_device(
     pairs: list[tuple[_Span, _Span]], device: int, stream: Any, non_blocking: bool
 ) -> None:
-    import cupy
+    from streamloader.gpu.output import copies
 
-    from streamloader.gpu.output import handoff
-
-    runtime = cupy.cuda.runtime
     if stream is None:
         uses_torch = any(hasattr(span.array, "is_cuda") for span in pairs[0])
-        framework = (
-            sys.modules["torch"].cuda.current_stream if uses_torch else cupy.cuda.get_current_stream
-        )
-        stream = framework(device)
-    (handle,) = handoff.as_streams(stream, device)
-    with cupy.cuda.Device(device):
-        for source, to in pairs:
-            if source.size:
-                runtime.memcpyAsync(
-                    to.address, source.address, source.size, runtime.memcpyDefault, handle
-                )
-                # Nothing would keep memory that is not the loader's from reuse.
-                non_blocking = (
-                    non_blocking and source.device is not None and _record(source, stream)
-                )
-        if not non_blocking:
-            runtime.streamSynchronize(handle)
+        current = sys.modules["torch"].cuda.current_stream if uses_torch else copies.current_stream
+        stream = current(device)
+    spans = [(to.address, source.address, source.size) for source, to in pairs if source.size]
+    copies.copy(spans, device, stream, waits=not non_blocking)
 
 
 def _record(span: _Span, stream: Any) -> bool:

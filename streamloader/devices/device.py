@@ -1,62 +1,47 @@
 """What the CPU and a GPU each provide for making batches."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Image
-from streamloader.fields.image.pillow_pool import ImageColumn, PillowPool
+from streamloader.gpu.device.kernels import Program
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Faults, Samples
+
+from .host_pool import HostPool
+from .outputs import Output
+
+if TYPE_CHECKING:
+    from streamloader.gpu.output.group_memory import GroupMemory
 
 
-class BatchSlots(NamedTuple):
-    """One batch's slots, among those of all the batches that are being made together."""
+@dataclass(frozen=True)
+class Workload:
+    """What a device is opened for."""
 
-    number: int
-    start: int
-    samples: int
-    length: int  # slots past the last sample repeat it
-
-    @property
-    def rows(self) -> Ints:
-        """The slot that each of its slots takes its sample from."""
-        return self.start + np.minimum(np.arange(self.length), self.samples - 1)
-
-
-class ColumnBuilder(Protocol):
-    """One field's values in the making."""
-
-    def fill(self, slots: Ints, samples: Samples) -> Faults:
-        """Decodes each sample into its slot. A slot that failed may be filled again."""
-
-    def cut(self, part: BatchSlots) -> dict[str, Any]:
-        """A batch's column, and any that go with it, once all its slots are filled."""
-
-
-class Canvas(Protocol):
-    """The memory of one image field."""
-
-    def draw(self, slots: Ints, images: ImageColumn) -> tuple[Ints, Faults]:
-        """Also gives each image's own (width, height)."""
-
-    def cut(self, part: BatchSlots) -> Any: ...
+    output: str = "auto"
+    programs: tuple[Program, ...] = ()  # the fields' kernels
+    has_host_stages: bool = False  # which must be shown arrays before they go to the device
+    has_device_stages: bool = False
 
 
 class DeviceContext(Protocol):
-    """For the batches that one thread is making together.
+    """A device, as the one thread that is making a group of batches has it.
 
     Its *working arrays* are what `OnDevice` sees: PyTorch's, or else the device's own kind.
     """
 
-    pillow: PillowPool
-    converts: bool  # whether `export` does anything
+    host: HostPool
+    output: Output
+    counts: Counter[str]  # for `stats`
 
-    def canvas(self, field: Image, parts: Sequence[BatchSlots]) -> Canvas: ...
+    @property
+    def gpu(self) -> "GroupMemory | None":
+        """The card's stream and memory, for a field with kernels. None on the CPU."""
 
     def holds(self, column: Any) -> bool:
         """Whether a column is out of the host's reach."""
@@ -64,8 +49,20 @@ class DeviceContext(Protocol):
     def place(self, values: NDArray[Any]) -> Any:
         """A host array as a working array."""
 
+    def written(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        write: Callable[[NDArray[Any]], None],
+        rows: Ints | None,
+    ) -> Any:
+        """A column with what `write` puts in the host array that it is lent.
+
+        If there are `rows`, copying each row from its address there gives the same.
+        """
+
     def current(self) -> AbstractContextManager[object]:
-        """Makes the user's array operations run on the workbench's stream."""
+        """Makes the user's array operations run on this context's stream."""
 
     def adopt(self, array: Any) -> Any:
         """An array that the user made, as one that is safe to hand to the trainer."""
@@ -76,18 +73,22 @@ class DeviceContext(Protocol):
         """A working array in the `output` type."""
 
     def hand_over(self) -> Callable[[], None] | None:
-        """What to call on the trainer's thread, as the batch last cut becomes the trainer's."""
+        """Ends a batch. The trainer's thread calls the result as the batch becomes its own."""
 
 
 class Device(Protocol):
-    name: str
-    lanes: int  # how many threads are worth making batches on
-    counts: Counter[str]  # for `stats`
-    samples_together: int  # under load, a lane makes batches with up to so many in one go
-    prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
+    """The CPU or one GPU, for one loader."""
 
-    def workbench(self, batches: int) -> AbstractContextManager[DeviceContext]:
-        """When the block ends, every array is ready to read."""
+    name: str
+    is_gpu: bool
+    is_plain: bool  # whether numpy's arrays are delivered just as they are
+    decode_threads: int  # how many are worth making batches on
+    group_samples: int  # under load, a thread makes batches with up to so many in one go
+    prefetch_bytes: int  # what batches that are made ahead may take, unless the user says
+    counts: Counter[str]
+
+    def context(self, batches: int) -> AbstractContextManager[DeviceContext]:
+        """A context for so many batches. When the block ends, every array is ready to read."""
 
     def mark(self, stage: str) -> AbstractContextManager[object]:
         """Shows a stretch of work to profilers."""
@@ -96,4 +97,4 @@ class Device(Protocol):
         """Drops queued work, and waits for the rest."""
 
     def close(self) -> None:
-        """Frees its memory, once no thread has a workbench."""
+        """Frees its memory, once no thread has a context."""

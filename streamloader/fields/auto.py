@@ -1,16 +1,23 @@
-"""Decodes an `Auto` field's members through webdataset's own table of decoders."""
+"""The `Auto` field, which decodes through webdataset's own table of decoders."""
 
 import contextlib
 import gzip
 import io
 import zipfile
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from streamloader.formats import npy
+from streamloader.runtime import arguments
 from streamloader.runtime.arguments import readable_bytes
+from streamloader.samples.projection import Form, Member, Projection
+from streamloader.samples.table import MISSING, Faults, Samples
 
-from .field import PICKLED, Auto
+from .field import ValueField
 
+PICKLED = ("pkl", "pickle", "pyd", "pth")  # extensions whose decoding can run any code
 # Named one by one, so that a decoder which a later webdataset adds is not trusted unseen.
 _HARMLESS = (
     *("txt", "text", "transcript", "cls", "cls2", "index", "inx", "id", "json", "jsn"),
@@ -18,8 +25,62 @@ _HARMLESS = (
 )
 
 
-def decode(field: Auto, extension: str, content: bytes) -> Any:
-    """Raises whatever the decoder does."""
+@dataclass(frozen=True)
+class Auto(ValueField):
+    """Decoded by its extension, as webdataset's `.decode()` does. The column is a list.
+
+    Args:
+        pickle: Allows pickle and `torch.load`, which run whatever code the data holds.
+        limit: The most bytes that a `.gz` or `.npz` member may unpack to, such as `"1GiB"`.
+    """
+
+    _: KW_ONLY
+    pickle: bool = False
+    limit: int | str = 2**28
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.choice("pickle", self.pickle, (False, True))
+        self._set("limit", arguments.byte_count("limit", self.limit))
+        for extension in () if self.pickle else self.selector:
+            if extension.removesuffix(".gz").rpartition(".")[2] in PICKLED:
+                raise ValueError(
+                    f"Decoding {extension!r} runs whatever code the data holds. If you trust the "
+                    "data, pass pickle=True."
+                )
+
+    def projection(self) -> Projection:
+        """Each alternative apart, since it must know which of them a sample has."""
+        return Projection(tuple(Member((extension,), Form.ANY) for extension in self.selector))
+
+    def stays_a_list(self, column: list[Any]) -> bool:
+        return True
+
+    def decode(self, samples: Samples) -> tuple[list[Any], Faults]:
+        values: list[Any] = [None] * len(samples)
+        faults: Faults = {}
+        wanted = np.ones(len(samples), bool)
+        for extension in self.selector:
+            rows = np.flatnonzero(wanted & (samples.column((extension,))[1] != MISSING))
+            wanted[rows] = False
+            some = samples[rows]
+            lists, contents = some.lists((extension,)), some.contents((extension,))
+            for at, (row, content) in enumerate(zip(rows.tolist(), contents, strict=True)):
+                try:
+                    values[row] = lists[at] if at in lists else _decoded(self, extension, content)
+                except ImportError as error:
+                    error.add_note(f"Decoding {extension!r} needs it: pip install {error.name}")
+                    raise
+                except Exception as error:
+                    why = f"{type(error).__name__}: {str(error)[:120]}"
+                    problem = f"its {extension!r} cannot be decoded ({why})."
+                    faults[row] = samples.error(row, problem)
+                    faults[row].__cause__ = error
+        return values, faults
+
+
+def _decoded(field: Auto, extension: str, content: bytes) -> Any:
+    """One member's value. It raises whatever the decoder does."""
     # It imports PyTorch, where that is installed.
     from webdataset.autodecode import basichandlers
 

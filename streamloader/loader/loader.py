@@ -16,7 +16,7 @@ from streamloader.stages.kinds import Stage
 from streamloader.storage.settings import Storage
 
 if TYPE_CHECKING:
-    from streamloader.pipeline.session import Session
+    from streamloader.pipeline.delivery.session import Session
 
 _ATTRIBUTES = ("_dataset", "_settings", "_session", "_chosen", "_closed", "_lock")
 
@@ -109,14 +109,14 @@ class Loader:
         self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        from streamloader.pipeline.session import Loop
+        from streamloader.pipeline.delivery.iterator import EpochIterator
 
-        return Loop(self._started)
+        return EpochIterator(self._started)
 
     def __aiter__(self) -> AsyncIterator[dict[str, Any]]:
-        from streamloader.pipeline.session import Loop
+        from streamloader.pipeline.delivery.iterator import EpochIterator
 
-        return Loop(self._started)
+        return EpochIterator(self._started)
 
     def __call__(self) -> Iterator[dict[str, Any]]:
         """The same as `iter`, which is how a `webdataset.DataPipeline` starts its first stage."""
@@ -219,8 +219,8 @@ class Loader:
         from streamloader.pipeline.explanation import explanation
 
         session = self._started()
-        outfit = session.prepare().result()
-        return explanation(session.plan(), outfit)
+        parts = session.prepare().result()
+        return explanation(session.plan(), parts)
 
     def close(self) -> None:
         """Stops everything and waits for it. Delivered batches and `state_dict` still work."""
@@ -245,7 +245,7 @@ class Loader:
 
     def _started(self) -> "Session":
         if self._session is None:
-            from streamloader.pipeline.session import Session
+            from streamloader.pipeline.delivery.session import Session
 
             ranks.refuse_dataloader_worker()
             with self._lock:
@@ -253,7 +253,8 @@ class Loader:
                     raise RuntimeError("The loader is closed.")
                 if self._session is None:
                     self._session = Session(self._dataset, self._settings)
-                    self._session.choose(self._chosen)
+                    if self._chosen is not None:
+                        self._session.choose(self._chosen)
         return self._session
 
 

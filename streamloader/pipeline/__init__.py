@@ -1,1 +1,1 @@
-"""The running parts: fetch, shuffle window, batches, delivery."""
+"""What runs for one loader, from its open sources to the trainer's loop."""

@@ -4,117 +4,99 @@ Nothing here refers to the `Loader`, so that dropping the loader stops the engin
 """
 
 import asyncio
-import logging
+import functools
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Executor
 
-import numpy as np
-
-from streamloader.batching.epoch_reader import Drawer
 from streamloader.batching.plan import Plan, Progress
-from streamloader.devices.choice import make_backend
+from streamloader.devices.choice import open_device
 from streamloader.devices.device import Device
-from streamloader.fields.field import Image
 from streamloader.order.hashing import key
-from streamloader.reading import memory
-from streamloader.reading.buffers import BufferPool, FetchBuffers
+from streamloader.reading.buffers import BufferPool
 from streamloader.runtime.errors import CLOSED
 from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.ranks import Ranks
-from streamloader.runtime.tasks import gather_or_cancel
-from streamloader.runtime.threads import Threads
-from streamloader.samples.table import Samples
+from streamloader.runtime.tasks import gather_or_cancel, on_thread
 from streamloader.sources.source import Context, Dataset, Source
 from streamloader.stages.sample_stages import SampleStages
 from streamloader.storage.stores import Stores
 
-from .batch_decoder import BatchDecoder
-from .prefetcher import Lanes, Run
+from .parts import PipelineParts, build_parts
+from .prefetch.prefetcher import Prefetcher
 from .settings import Settings
 from .stats import Meter
 
-log = logging.getLogger("streamloader")
-
-# While a link is the limit, a GPU's many small groups would take the GIL from its connections.
-_PAUSE = 0.06
-
-
-@dataclass(frozen=True)
-class PipelineParts:
-    """What batches are made with."""
-
-    backend: Device
-    allotment: memory.MemoryPlan
-    drawer: Drawer
-    lanes: Lanes
-
 
 class Engine:
-    """The `async` methods run on the engine's own loop."""
+    """A loader's event loop, and all that it has opened. The `async` methods run on that loop."""
 
     def __init__(self, dataset: Dataset, settings: Settings, ranks: Ranks, meter: Meter) -> None:
-        self._parts, self._settings, self._ranks = dataset._parts(), settings, ranks
+        self._leaves, self._settings, self._ranks = dataset._parts(), settings, ranks
         self._meter = meter
         self.stores = Stores(settings.storage)
         self.plan: Plan | None = None
-        self.outfit: PipelineParts | None = None
-        self._preparing = asyncio.Lock()
+        self._parts: PipelineParts | None = None
+        self._opening = asyncio.Lock()
         self._sources: list[Source] = []
-        self._backend: asyncio.Future[Device] | None = None
+        self._device: asyncio.Future[Device] | None = None
         self._pools: list[BufferPool] = []
-        self._lanes: Threads | None = None
-        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._threads: list[Executor] = []
+        self._prefetchers: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
         self.thread = LoopThread(self._clean_up)
-        self._stages = SampleStages(settings, self.thread, meter)
+        skips = settings.on_error == "skip"
+        self._stages = SampleStages(settings.stages, settings.fields, skips, self.thread, meter)
         self.thread.start()
 
     async def open(self, modes: Sequence[str] | None = None) -> Plan:
-        """`modes` are those of a saved state. The plan that they give is not yet the engine's."""
-        async with self._preparing:
-            plan = self.plan
-            if plan is None or (
-                modes and list(modes) != [source.description.mode for source in plan.sources]
-            ):
-                count = len(self._parts)
+        """Opens the data. Given the `modes` of a saved state, the plan is not yet the engine's."""
+        async with self._opening:
+            plan, settings = self.plan, self._settings
+            if plan is None or (modes and list(modes) != [d.mode for d in plan.descriptions]):
+                count = len(self._leaves)
                 wishes = modes if modes and len(modes) == count else [None] * count
-                sources = await gather_or_cancel(
-                    self._open(n, wish) for n, wish in enumerate(wishes)
+                plan = Plan(
+                    await gather_or_cancel(self._open(n, wish) for n, wish in enumerate(wishes)),
+                    [weight for _, weight in self._leaves],
+                    settings.rule,
+                    self._ranks,
+                    settings.batches_per_epoch,
+                    settings.filters,
                 )
-                weights = [weight for _, weight in self._parts]
-                plan = Plan(sources, weights, self._settings, self._ranks)
                 if modes is None:
                     self.plan = plan
             return plan
 
     def adopt(self, plan: Plan) -> None:
         if plan is not self.plan:
-            self.plan, self.outfit = plan, None
+            self.plan, self._parts = plan, None
 
     async def prepare(self, current_device: int) -> PipelineParts:
         """Opens the data and starts the device, side by side."""
-        if self._backend is None:
-            self._backend = asyncio.get_running_loop().run_in_executor(
-                None, make_backend, self._settings, current_device
-            )
+        settings = self._settings
+        if self._device is None:
+            opening = on_thread(open_device, settings.device, settings.workload, current_device)
+            self._device = asyncio.ensure_future(opening)
         plan = await self.open()
-        backend = await asyncio.shield(self._backend)
-        if self.outfit is None:
+        device = await asyncio.shield(self._device)
+        if self._parts is None:
             plan.check()
-            self.outfit = self._equip(plan, backend)
-        return self.outfit
+            self._parts = build_parts(
+                plan, settings, device, self._stages, self.thread, self._meter
+            )
+            self._pools.append(self._parts.pool)
+            self._threads.append(self._parts.decoders.threads)
+        return self._parts
 
-    def start(self, outfit: PipelineParts, progress: Progress, onward: bool) -> Run:
-        draws = outfit.drawer.draws(progress, onward, outfit.lanes.longest_run)
-        run = Run(self.thread, outfit.lanes, draws)
-        self._runs.add(run)
+    def start(self, parts: PipelineParts, progress: Progress, onward: bool) -> Prefetcher:
+        read = functools.partial(parts.reader.groups, progress, onward)
+        self._prefetchers.add(prefetcher := Prefetcher(self.thread, parts.decoders, read))
         if self.thread.stopping:
-            run.cancel(CLOSED)
-        return run
+            prefetcher.cancel(CLOSED)
+        return prefetcher
 
     async def _open(self, number: int, mode: str | None) -> Source:
-        settings, (leaf, fraction) = self._settings, self._parts[number]
-        seed = key(settings.seed, "source", number) if len(self._parts) > 1 else settings.seed
+        settings, (leaf, fraction) = self._settings, self._leaves[number]
         context = Context(
             stores=self.stores,
             thread=self.thread,
@@ -122,86 +104,33 @@ class Engine:
             projection=settings.projection,
             shuffle=settings.shuffle,
             shuffle_window=settings.shuffle_window,
-            batch_size=settings.rows,
+            batch_size=settings.rule.size,
             skips_damage=settings.on_error == "skip",
             shows_progress=settings.progress,
             memory=settings.memory,
-            seed=seed,
+            seed=key(settings.seed, "source", number) if len(self._leaves) > 1 else settings.seed,
             fraction=fraction,
             mode=mode,
         )
         self._sources.append(source := await leaf._open(context))
         return source
 
-    def _equip(self, plan: Plan, backend: Device) -> PipelineParts:
-        settings, thread = self._settings, self.thread
-        # Light work holds the GIL, and malloc reuses freed memory only within one thread.
-        count = backend.lanes if settings.stages or settings.has_heavy_fields else 1
-        demands = [source.description.need for source in plan.sources]
-        prefetch = settings.prefetch or _default_prefetch(settings, demands, backend, count)
-        # One group more than there are lanes, so that a lane that ends need not wait for the loop.
-        together = max(min(backend.samples_together // settings.rows, prefetch // (count + 1)), 1)
-        decoding = (count + 1) * together if count > 1 else together + 1
-        allotment = memory.plan_memory(
-            settings.memory, demands, settings.rows, min(prefetch, decoding)
-        )
-        pool = BufferPool(allotment.total)
-        self._pools.append(pool)
-        self._meter.mark, self._meter.on_gpu = backend.mark, backend.name != "cpu"
-        self._meter.device_counts = backend.counts
-        supplies = [
-            FetchBuffers(pool, budget, buffer_size)
-            for budget, buffer_size in zip(allotment.budgets, allotment.buffer_sizes, strict=True)
-        ]
-        drawer = Drawer(plan, supplies, self._stages, self._meter)
-
-        def fetch_spares(seed: int, count: int) -> Samples | None:
-            return thread.call(lambda: drawer.spares(seed, count)).result()
-
-        self._lanes = self._lanes or Threads(count, "streamloader-lane")
-        maker = BatchDecoder(plan, backend, self._stages, self._meter, fetch_spares)
-        lanes = Lanes(
-            self._lanes,
-            maker,
-            prefetch,
-            allotment.decoding,
-            max(min(together, allotment.decoding // 2), 1),
-            _PAUSE if backend.name != "cpu" and all(d.remote for d in demands) else 0.0,
-        )
-        return PipelineParts(backend, allotment, drawer, lanes)
-
     async def _clean_up(self) -> None:
-        """The tasks have ended. Threads and devices stop next, and only then is memory let go."""
-        for run in list(self._runs):
-            run.cancel(CLOSED)
-        made = await asyncio.gather(*filter(None, [self._backend]), return_exceptions=True)
-        backends = [backend for backend in made if not isinstance(backend, BaseException)]
+        """Once the tasks have ended, stops threads and devices, and only then lets memory go."""
+        for prefetcher in list(self._prefetchers):
+            prefetcher.cancel(CLOSED)
+        made = await asyncio.gather(*filter(None, [self._device]), return_exceptions=True)
+        devices = [device for device in made if not isinstance(device, BaseException)]
         self._stages.close()
-        for backend in backends:
-            backend.abandon()
-        if self._lanes is not None:
-            self._lanes.shutdown(cancel_futures=True)
+        for device in devices:
+            device.abandon()
+        for threads in self._threads:
+            threads.shutdown(cancel_futures=True)
         for source in self._sources:
             await source.close()
         await self.stores.close()
-        for backend in backends:
-            backend.close()
+        for device in devices:
+            device.close()
         for pool in self._pools:
             pool.close()
-        self.outfit = self._backend = None
-
-
-def _default_prefetch(
-    settings: Settings, demands: Sequence[memory.MemoryNeed], backend: Device, lanes: int
-) -> int:
-    """Enough batches to keep every lane busy, unless they are large."""
-    encoded, decoded = sum(demand.batch_bytes(settings.rows) for demand in demands), 0
-    for field in (settings.fields or {}).values():
-        if isinstance(field, Image):
-            levels = (
-                20 * encoded if field.size is None else settings.rows * 3 * int(np.prod(field.size))
-            )
-            decoded += levels * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
-    size = max(encoded, decoded)  # a batch is held in one form or the other
-    useful = (lanes + 1) * max(backend.samples_together // settings.rows, 1)
-    return max(min(useful, backend.prefetch_bytes // max(size, 1), 256), 2)
+        self._parts = self._device = None

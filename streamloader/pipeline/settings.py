@@ -6,34 +6,24 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from streamloader.fields.field import (
-    Array,
-    Auto,
-    Bytes,
-    Field,
-    Image,
-    Int,
-    Json,
-    Mask,
-    Text,
-    is_heavy,
-    selectors,
-)
+from streamloader.batching.batcher import BatchRule
+from streamloader.batching.fixed_size import FixedSize
+from streamloader.devices.device import Workload
+from streamloader.fields.field import Field, field_kinds
 from streamloader.order.delay import MAX_WINDOW
 from streamloader.order.indexed import Shuffle
 from streamloader.runtime import arguments
-from streamloader.samples.projection import Form, Member, Projection
+from streamloader.samples.projection import Projection
 from streamloader.stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice, Stage, checked
 from streamloader.storage.settings import Storage
 
-_FIELD_TYPES = (Array, Auto, Bytes, Image, Int, Json, Mask, Text)
 _METADATA = ("__key__", "__url__", "__valid__")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The keywords of `Loader`, which tells of each."""
+
     fields: Mapping[str, Field] | None
     stages: Sequence[Stage]
     batch_size: int | None
@@ -78,10 +68,10 @@ class Settings:
             self._integer("rank", 0, self.world_size - 1)
         self._check_device()
 
-    @property
-    def rows(self) -> int:
-        """Without a batch size, each sample travels as a batch of one."""
-        return self.batch_size or 1
+    @functools.cached_property
+    def rule(self) -> BatchRule:
+        """How samples are batched. Without a batch size, each travels as a batch of one."""
+        return FixedSize(self.batch_size or 1, self.last_batch)
 
     @functools.cached_property
     def filters(self) -> bool:
@@ -92,22 +82,31 @@ class Settings:
         return any(isinstance(stage, Map) for stage in self.stages)
 
     @functools.cached_property
-    def has_heavy_fields(self) -> bool:
-        return any(map(is_heavy, (self.fields or {}).values()))
+    def has_encoded_fields(self) -> bool:
+        return any(field.stays_encoded for field in (self.fields or {}).values())
 
     @functools.cached_property
-    def works_on_device(self) -> bool:
-        return any(isinstance(stage, OnDevice | Normalize) for stage in self.stages)
+    def is_light(self) -> bool:
+        """Whether making a batch is little more than copying its members."""
+        return not (self.stages or self.has_encoded_fields)
 
     @property
     def projection(self) -> Projection:
-        members = []
+        """What to fetch of each sample. `Filter` and `Map` are shown whole members."""
+        projection = Projection()
         for field in (self.fields or {}).values():
-            forms = {Array: Form.ARRAY, Int: Form.NUMBER, Auto: Form.ANY}
-            form, region = forms.get(type(field), Form.BYTES), getattr(field, "region", None)
-            members += [Member(one, form, region) for one in selectors(field)]
-        projection = Projection(tuple(members))
+            projection |= field.projection()
         return projection.whole() if self.filters or self.maps else projection
+
+    @property
+    def workload(self) -> Workload:
+        programs = dict.fromkeys(field.kernels() for field in (self.fields or {}).values())
+        return Workload(
+            self.output,
+            tuple(filter(None, programs)),
+            has_host_stages=any(isinstance(stage, MapBatch) for stage in self.stages),
+            has_device_stages=any(isinstance(stage, OnDevice | Normalize) for stage in self.stages),
+        )
 
     def _check_fields(self) -> None:
         if self.fields is None:
@@ -120,16 +119,15 @@ class Settings:
         for name, field in self.fields.items():
             if not isinstance(name, str) or name in _METADATA:
                 raise ValueError(f"{name!r} cannot be the name of a field.")
-            if type(field) not in _FIELD_TYPES:
-                kinds = ", ".join(f"sl.{kind.__name__}(...)" for kind in _FIELD_TYPES)
+            if not isinstance(field, Field):
+                kinds = ", ".join(f"sl.{kind}(...)" for kind in field_kinds())
                 raise TypeError(f"Field {name!r} must be one of {kinds}, not {field!r}.")
-            if isinstance(field, Mask) and not isinstance(self.fields.get(field.like), Image):
-                raise ValueError(f"Field {name!r} is like={field.like!r}, which is no sl.Image.")
-            if isinstance(field, Bytes) and field.device and self.batch_size is None:
+            field.check(name, self.fields)
+            if self.batch_size is None and not field.has_rows:
                 raise ValueError(
                     f"Field {name!r} has device=True, which packs a batch: pass a batch_size."
                 )
-            for added in added_columns(name, field):
+            for added in field.outputs(name)[1:]:
                 if added in self.fields:
                     raise ValueError(f"Field {name!r} adds a column {added!r}: rename that field.")
 
@@ -139,13 +137,7 @@ class Settings:
             if self.batch_size is None and isinstance(stage, MapBatch | OnDevice | Normalize):
                 raise ValueError(f"{type(stage).__name__} works on batches: pass a batch_size.")
             if isinstance(stage, Normalize):
-                field = (self.fields or {}).get(stage.field)
-                if not isinstance(field, Image):
-                    raise ValueError(f"Normalize has field={stage.field!r}, which is no sl.Image.")
-                if field.mean or field.std:
-                    raise ValueError(f"{stage.field!r} has a mean or std, and a Normalize too.")
-                if max(np.size(stage.mean), np.size(stage.std)) > len(field.mode):
-                    raise ValueError(f"{stage.field!r} has one channel, and Normalize three.")
+                stage._image(self.fields or {})
 
     def _check_device(self) -> None:
         if not re.fullmatch(r"cuda:\d+", self.device):
@@ -161,14 +153,6 @@ class Settings:
 
     def _integer(self, name: str, *bounds: int) -> None:
         object.__setattr__(self, name, arguments.integer(name, getattr(self, name), *bounds))
-
-
-def added_columns(name: str, field: Field) -> list[str]:
-    if isinstance(field, Image) and field.geometry:
-        return [f"{name}_size", f"{name}_box", f"{name}_flip"]
-    if isinstance(field, Array) and field.pad:
-        return [f"{name}_lengths", f"{name}_shapes"]
-    return [f"{name}_offsets"] if isinstance(field, Bytes) and field.device else []
 
 
 def _require(module: str, wish: str) -> None:

@@ -9,6 +9,8 @@ from streamloader.runtime import arguments
 from streamloader.runtime.ranks import Ranks
 from streamloader.sources.source import Incomparable, Movable, Source
 
+from .settings import Settings
+
 FORMAT, VERSION = "streamloader-state", 1
 
 State = Mapping[str, Any]
@@ -16,13 +18,13 @@ State = Mapping[str, Any]
 _NUMBERED = "numbered keys"
 
 
-def dump(plan: Plan, progress: Progress) -> dict[str, Any]:
+def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
     sources = zip(plan.sources, plan.weights, progress.positions, strict=True)
     return {
         "format": FORMAT,
         "version": VERSION,
         "owner": None if plan.portable else [plan.ranks.rank, plan.ranks.world_size],
-        **_order(plan),
+        **_order(plan, settings),
         "epoch": progress.epoch,
         "batch": progress.batch,
         "samples": progress.samples,
@@ -71,9 +73,9 @@ def modes(state: State) -> list[str]:
         return [str(source["mode"]) for source in state["sources"]]
 
 
-def parse(state: State, plan: Plan) -> Progress:
+def parse(state: State, plan: Plan, settings: Settings) -> Progress:
     with _sound():
-        if differences := list(_differences(state, plan)):
+        if differences := list(_differences(state, plan, settings)):
             raise _Refused("; ".join(differences))
         saved = zip(plan.sources, state["sources"], strict=True)
         positions = tuple(source.cursor.parse(was["position"]) for source, was in saved)
@@ -83,18 +85,17 @@ def parse(state: State, plan: Plan) -> Progress:
         return Progress(epoch, positions, row, batch, samples, bool(state["ended"]))
 
 
-def _order(plan: Plan) -> dict[str, Any]:
-    settings = plan.settings
+def _order(plan: Plan, settings: Settings) -> dict[str, Any]:
     return {"seed": settings.seed, "shuffle": settings.shuffle, "endless": plan.endless}
 
 
-def _differences(state: State, plan: Plan) -> Iterator[str]:
+def _differences(state: State, plan: Plan, settings: Settings) -> Iterator[str]:
     if len(state["sources"]) != len(plan.sources):
         yield f"it is of {len(state['sources'])} datasets, and this loader has {len(plan.sources)}"
         return
     for name in ("seed", "shuffle"):
-        if state[name] != _order(plan)[name]:
-            yield f"it has {name}={state[name]!r}, and this loader {_order(plan)[name]!r}"
+        if state[name] != _order(plan, settings)[name]:
+            yield f"it has {name}={state[name]!r}, and this loader {_order(plan, settings)[name]!r}"
     if state["endless"] != plan.endless:
         yield "only one of it and this loader has batches_per_epoch"
     for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):
@@ -105,9 +106,7 @@ def _differences(state: State, plan: Plan) -> Iterator[str]:
             yield f"{data} {change}"
         elif was["weight"] != plan.weights[number]:
             yield f"{data} had weight {was['weight']}, and has {plan.weights[number]}"
-        elif (
-            was["window"] != source.description.window and state["shuffle"] == plan.settings.shuffle
-        ):
+        elif was["window"] != source.description.window and state["shuffle"] == settings.shuffle:
             now = source.description.window
             yield f"the shuffle_window of {data} was {was['window']}, and is {now}"
 

@@ -1,27 +1,14 @@
 """Counts what a loader does, and names what holds it back."""
 
 import contextlib
-import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from streamloader.runtime.arguments import readable_bytes
-from streamloader.runtime.errors import Damage, DataError
-
-log = logging.getLogger("streamloader")
-
-_SKIPS_LOGGED_FREELY = 20
-_SKIP_LOG_SECONDS = 30.0
-_SKIPS_KEPT = 100
-_MOST_SKIPPED = 0.9
-_FEWEST_TO_JUDGE = 1000
-_FEWEST_IN_AN_EPOCH = 50
-_USUAL_EPOCH = 40_000  # where its length is not known
-_SKIP_MEMORY = 200_000  # samples; older ones count for less and less
 
 _TRAINER_BOUND_BELOW = 0.05  # of its time spent waiting
 _ADVICE = {  # in the order of the stages
@@ -64,27 +51,25 @@ class Stats(dict[str, Any]):
 
 
 class Meter:
-    """Stages report from their own threads. The rest is told on the trainer's, at delivery."""
+    """A loader's counts and times. Stages report from their own threads, and delivery the rest."""
 
     def __init__(self) -> None:
         self.on_gpu = False
         self.mark: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
         self.counts: Counter[str] = Counter()
         self.device_counts: Mapping[str, int] = {}
-        self._lock = threading.Lock()
+        self.last_skips: list[str] = []
+        self._lock = threading.RLock()  # a signal handler may ask for a report
         self._busy: dict[str, float] = {}
         self._fills: dict[str, tuple[float, int]] = {}
         self._seconds = self._waited = self._start_up = 0.0
         self._last_delivery: float | None = None
-        self._skips: list[str] = []
-        self._skip_logged_at = 0.0
-        self._recent_good = self._recent_bad = 0.0
 
     def busy(self, stage: str, queue_fill: float | None = None) -> AbstractContextManager[None]:
-        return _Spell(self, stage, queue_fill)
+        return _TimedBlock(self, stage, queue_fill)
 
     def began(self) -> None:
-        """Time between loops is nobody's, and the wait for a first batch is counted apart."""
+        """Notes a new loop. Time between loops is nobody's, and its first wait is counted apart."""
         self._last_delivery = None
 
     def delivered(self, batches: int, samples: int, size: int) -> None:
@@ -93,7 +78,7 @@ class Meter:
         self.counts["bytes"] += size
 
     def waited(self, asked_at: float, now: float, queue_fill: float | None) -> None:
-        """Until `asked_at`, the time since the last delivery was the trainer's."""
+        """Notes a wait. Until `asked_at`, the time since the last delivery was the trainer's."""
         if self._last_delivery is None:
             self._start_up += now - asked_at
             self._seconds += now - asked_at
@@ -102,38 +87,6 @@ class Meter:
             self._seconds += now - self._last_delivery
             self.add("trainer", asked_at - self._last_delivery, queue_fill)
         self._last_delivery = now
-
-    def skipped(
-        self,
-        skips: Sequence[Exception],
-        good: int,
-        epoch_samples: int | None,
-        after_whole_epoch: bool,
-    ) -> None:
-        """Raises when nearly everything is being skipped. `epoch_samples` are this rank's."""
-        for skip in skips:
-            self.counts["skipped"] += 1
-            self._skips = [*self._skips[1 - _SKIPS_KEPT :], str(skip)]
-            count, now = self.counts["skipped"], time.monotonic()
-            if count <= _SKIPS_LOGGED_FREELY or now - self._skip_logged_at > _SKIP_LOG_SECONDS:
-                self._skip_logged_at = now
-                log.warning("Skipped (%d so far): %s", count, skip)
-            else:
-                log.debug("Skipped (%d so far): %s", count, skip)
-        self._recent_good += good
-        self._recent_bad += sum(not isinstance(skip, Damage) for skip in skips)
-        seen = self._recent_good + self._recent_bad
-        # A bad stretch must not stop a run, so the verdict waits for half an epoch.
-        enough = min(max(_FEWEST_TO_JUDGE, (epoch_samples or _USUAL_EPOCH) // 2), _SKIP_MEMORY // 2)
-        if after_whole_epoch:
-            enough = _FEWEST_IN_AN_EPOCH
-        if seen >= enough and self._recent_bad > _MOST_SKIPPED * seen:
-            raise DataError(
-                f"{self._recent_bad / seen:.0%} of the samples are being skipped, so the data or "
-                f"the fields are wrong. The last: {self._skips[-1]}"
-            )
-        if seen > _SKIP_MEMORY:
-            self._recent_good, self._recent_bad = self._recent_good / 2, self._recent_bad / 2
 
     def report(self, storage: Mapping[str, int]) -> Stats:
         with self._lock:
@@ -159,7 +112,7 @@ class Meter:
             waited=waited,
             stages=stages,
             skipped=self.counts["skipped"],
-            last_skips=list(self._skips),
+            last_skips=list(self.last_skips),
             left_to_pillow=self.device_counts.get("left_to_pillow", 0),
             wraps=self.counts["wraps"],
             storage=dict(storage),
@@ -173,7 +126,7 @@ class Meter:
         if waited < _TRAINER_BOUND_BELOW:
             return "trainer", _ADVICE["trainer"]
         # Fetching is timed while batches wait for it, and it can only be waited for while the
-        # lanes have room. So if it takes most of the time, the lanes are idle for want of data.
+        # decode threads have room. So if it takes most of the time, they are idle for want of data.
         if busy.get("fetch", 0.0) > self._seconds / 2:
             return "fetch", _ADVICE["fetch"]
         name = max((name for name in busy if name != "trainer"), key=busy.__getitem__)
@@ -187,8 +140,8 @@ class Meter:
                 self._fills[stage] = total + queue_fill, count + 1
 
 
-class _Spell:
-    """A class, since a generator would cost more than some of the work that is timed."""
+class _TimedBlock:
+    """Times one block. A generator would cost more than some of the work that is timed."""
 
     __slots__ = ("_fill", "_mark", "_meter", "_stage", "_started")
 
@@ -206,5 +159,5 @@ class _Spell:
 
 
 def _kind(stage: str) -> str:
-    """Stages are named like "Map(tokenize)"."""
+    """The kind of a stage, whose name is like "Map(tokenize)"."""
     return stage.partition("(")[0]

@@ -1,5 +1,6 @@
 """Encoded samples as a table, which is all that passes from a source to what follows it."""
 
+import copy
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -95,6 +96,10 @@ class Samples:
         for name in _ARRAYS:
             getattr(self, name)[rows] = getattr(other, name)
 
+    def tail(self, count: int) -> "Samples":
+        """The last samples, as a copy, since a slice would keep the buffers of all."""
+        return self[np.arange(len(self) - count, len(self))]
+
     def widened(self, selectors: tuple[Selector, ...]) -> "Samples":
         """The same samples under `selectors`, which include their own."""
         if selectors == self.selectors:
@@ -137,6 +142,13 @@ class Samples:
         """By row, how one member begins where its buffer lacks that."""
         rows = enumerate(details) if any(details := self.detail.tolist()) else ()
         return {row: d.heads[selector] for row, d in rows if d and d.heads and selector in d.heads}
+
+    def lists(self, selector: Selector) -> dict[int, Any]:
+        """By row, copies of the values of a feature that a record has as a list."""
+        rows = enumerate(details) if any(details := self.detail.tolist()) else ()
+        return {
+            n: copy.copy(d.lists[selector]) for n, d in rows if d and selector in (d.lists or ())
+        }
 
     def spans(self, selector: Selector) -> tuple[list[int], list[int]]:
         """The addresses of one member, and of its ends. A missing one ends before it starts."""

@@ -2,66 +2,65 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamloader.devices.device import DeviceContext
-from streamloader.fields.field import Bytes, Image
+from streamloader.fields.field import Field
 from streamloader.order.hashing import key
-from streamloader.pipeline.settings import Settings
-from streamloader.pipeline.stats import Meter
+from streamloader.runtime.timer import Timer
 from streamloader.runtime.workers.calls import Raised, attempt, reported
 from streamloader.runtime.workers.snapshot import snapshot
 
-from .kinds import MapBatch, Normalize, OnDevice, name_of, takes_seed
+from .kinds import MapBatch, Normalize, OnDevice, Stage, name_of, takes_seed
 
 Batch = dict[str, Any]
 
 
 class BatchStages:
-    def __init__(self, settings: Settings, meter: Meter) -> None:
-        self._settings, self._meter = settings, meter
-        fields = (settings.fields or {}).items()
+    """The stages that see a whole batch. Several threads may run them at once."""
+
+    def __init__(self, stages: Sequence[Stage], fields: Mapping[str, Field], timer: Timer) -> None:
+        self._fields, self._timer = fields, timer
         # A GPU decodes these out of the host's reach, and a program must mean the same on the CPU.
-        self._images = {name for name, field in fields if isinstance(field, Image)}
-        self._packed = {name for name, field in fields if isinstance(field, Bytes) and field.device}
-        self._on_host = [
-            _Serial(s, n) for n, s in enumerate(settings.stages) if type(s) is MapBatch
-        ]
+        self._hidden = {name for name, field in fields.items() if field.decodes_on_device}
+        self._packed = {name for name, field in fields.items() if not field.has_rows}
+        self._on_host = [_Serial(s, n) for n, s in enumerate(stages) if isinstance(s, MapBatch)]
         self._on_device = [
             _Serial(stage, number) if isinstance(stage, OnDevice) else stage
-            for number, stage in enumerate(settings.stages)
+            for number, stage in enumerate(stages)
             if isinstance(stage, OnDevice | Normalize)
         ]
+        self.is_empty = not (self._on_host or self._on_device)
 
-    def run(self, bench: DeviceContext, batch: Batch, rows: int, seed: int) -> Batch:
+    def run(self, context: DeviceContext, batch: Batch, rows: int, seed: int) -> Batch:
         for call in self._on_host:
-            with self._meter.busy(call.name):
-                batch = self._mapped(bench, call, batch, rows, seed)
-        batch = _each_array(batch, functools.partial(_placed, bench))
+            with self._timer.busy(call.name):
+                batch = self._mapped(context, call, batch, rows, seed)
+        batch = _each_array(batch, functools.partial(_placed, context))
         for step in self._on_device:
             if isinstance(step, Normalize):
-                with self._meter.busy(name_of(step)):
-                    batch[step.field] = self._normalised(bench, step, batch)
+                with self._timer.busy(name_of(step)):
+                    batch[step.field] = self._normalised(context, step, batch)
             else:
-                with self._meter.busy(step.name), bench.current():
-                    batch = step(seed, batch, bench.adopt)
-        return dict(_each_array(batch, bench.export)) if bench.converts else batch
+                with self._timer.busy(step.name), context.current():
+                    batch = step(seed, batch, context.adopt)
+        return dict(_each_array(batch, context.export)) if context.output.exports else batch
 
     def _mapped(
-        self, bench: DeviceContext, call: "_Serial", batch: Batch, rows: int, seed: int
+        self, context: DeviceContext, call: "_Serial", batch: Batch, rows: int, seed: int
     ) -> Batch:
         hidden = {
-            n: column for n, column in batch.items() if n in self._images or bench.holds(column)
+            n: column for n, column in batch.items() if n in self._hidden or context.holds(column)
         }
         shown = {name: column for name, column in batch.items() if name not in hidden}
         # Noted beforehand, since the function may change its argument.
         by_row = [n for n in shown if n not in self._packed and _length(shown[n]) == rows]
         keys = list(shown["__key__"]) if "__key__" in by_row else []
         try:
-            result = call(seed, shown, lambda x: bench.adopt(x) if bench.holds(x) else x)
+            result = call(seed, shown, lambda x: context.adopt(x) if context.holds(x) else x)
         except KeyError as error:
             if any(error.args == (name,) for name in hidden):
                 error.add_note(f"MapBatch does not see {error}. Use sl.OnDevice, which does.")
@@ -76,20 +75,18 @@ class BatchStages:
             )
         return hidden | result
 
-    def _normalised(self, bench: DeviceContext, stage: Normalize, batch: Batch) -> Any:
+    def _normalised(self, context: DeviceContext, stage: Normalize, batch: Batch) -> Any:
         if stage.field not in batch:
             raise KeyError(f"Normalize finds no {stage.field!r}. The batch has {list(batch)}.")
-        field = (self._settings.fields or {})[stage.field]
-        assert isinstance(field, Image)
-        axes = (-1,) if field.layout == "NHWC" else (-1, 1, 1)
+        axes = (-1,) if stage._image(self._fields).layout == "NHWC" else (-1, 1, 1)
         mean, std = (np.array(v, np.float32).reshape(axes) for v in (stage.mean, stage.std))
         return _each_array(
-            batch[stage.field], lambda x: bench.normalised(x, mean, std, stage.dtype)
+            batch[stage.field], lambda x: context.normalised(x, mean, std, stage.dtype)
         )
 
 
 class _Serial:
-    """One call at a time, though there are several lanes: tokenizers, for one, need that."""
+    """A stage's function, called by one thread at a time, as tokenizers and the like need."""
 
     def __init__(self, stage: MapBatch | OnDevice, number: int) -> None:
         self.name = name_of(stage)
@@ -97,7 +94,7 @@ class _Serial:
         self._lock = threading.Lock()
 
     def __call__(self, seed: int, batch: Batch, adopt: Callable[[Any], Any]) -> Batch:
-        """The result is copied and adopted before another call can reuse its memory."""
+        """Its result, copied and adopted before another call can reuse the memory."""
         keywords = {"seed": key(seed, self._number) >> 32} if self._takes_seed else {}
         ours: dict[int, Any] = {}  # kept alive, so that no other array gets the id of one
         _each_array(batch, lambda array: ours.setdefault(id(array), array))
@@ -128,14 +125,14 @@ def _length(column: Any) -> int | None:
     return len(column) if has_rows else None
 
 
-def _placed(bench: DeviceContext, array: Any) -> Any:
+def _placed(context: DeviceContext, array: Any) -> Any:
     if isinstance(array, np.ndarray):
-        return bench.place(array) if array.dtype.kind in "biufc" else array
-    return bench.adopt(array)
+        return context.place(array) if array.dtype.kind in "biufc" else array
+    return context.adopt(array)
 
 
 def _each_array(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Reaches into dicts, and into lists and tuples of arrays."""
+    """`value` with each array changed, within dicts, and lists and tuples of arrays."""
     if type(value) is dict:
         return {name: _each_array(item, change) for name, item in value.items()}
     if type(value) in (list, tuple):

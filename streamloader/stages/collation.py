@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.fields.field import Field, is_heavy
+from streamloader.fields.field import Field
 
 log = logging.getLogger("streamloader")
 
@@ -21,7 +21,7 @@ def is_array(value: Any) -> bool:
 
 
 def collated(name: str, column: list[Any], sample: Callable[[int], str]) -> Any:
-    """Numbers and arrays are stacked, and anything else stays a list. `sample` names a row."""
+    """A column with numbers or arrays stacked, or else the list. `sample` names a row."""
     types = set(map(type, column))
     if not any(map(_is_numeric, types)):
         return column
@@ -55,7 +55,7 @@ class KindWatch:
     """
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._ignored = {name for name, field in fields.items() if is_heavy(field)}
+        self._ignored = {name for name, field in fields.items() if field.stays_encoded}
         self._kinds: dict[str, str] = {}
 
     def watch(self, batch: Mapping[str, Any]) -> None:

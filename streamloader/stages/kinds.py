@@ -1,11 +1,15 @@
 """Stages: the user's own steps, between a sample's bytes and the trainer."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from streamloader.fields.field import per_channel
+import numpy as np
+
+from streamloader.fields.field import Field
+from streamloader.fields.image.field import Image
+from streamloader.fields.image.options import per_channel
 from streamloader.runtime import arguments
 from streamloader.runtime.arguments import dtype_name
 from streamloader.runtime.workers.calls import is_async
@@ -14,7 +18,7 @@ from streamloader.runtime.workers.choice import check_workers
 
 @dataclass(frozen=True)
 class _Call:
-    """A function with a parameter named `seed` is given one that follows from its input."""
+    """A stage that calls a function. One with a parameter named `seed` is given its input's."""
 
     fn: Callable[..., Any]
 
@@ -94,6 +98,17 @@ class Normalize:
         arguments.choice("dtype", self.dtype, ("float16", "bfloat16", "float32"))
         for name in ("mean", "std"):
             object.__setattr__(self, name, per_channel(name, getattr(self, name), None))
+
+    def _image(self, fields: Mapping[str, Field]) -> Image:
+        """The field that it changes. Raises if that does not suit it."""
+        field = fields.get(self.field)
+        if not isinstance(field, Image):
+            raise ValueError(f"Normalize has field={self.field!r}, which is no sl.Image.")
+        if field.mean or field.std:
+            raise ValueError(f"{self.field!r} has a mean or std, and a Normalize too.")
+        if max(np.size(self.mean), np.size(self.std)) > len(field.mode):
+            raise ValueError(f"{self.field!r} has one channel, and Normalize three.")
+        return field
 
 
 Stage = Filter | Map | MapBatch | OnDevice | Normalize

@@ -2,26 +2,25 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from streamloader.fields.field import is_heavy
-from streamloader.fields.values import sample_dicts
+from streamloader.fields.field import Field
 from streamloader.order.hashing import hashed, key
-from streamloader.pipeline.settings import Settings, added_columns
-from streamloader.pipeline.stats import Meter
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.loop_thread import LoopThread
+from streamloader.runtime.timer import Timer
 from streamloader.runtime.workers.calls import Raised, is_async
 from streamloader.runtime.workers.choice import make_workers
 from streamloader.runtime.workers.pools import Workers
 from streamloader.runtime.workers.snapshot import snapshot
 from streamloader.samples.table import Detail, Faults, Samples
 
-from .kinds import Filter, Map, name_of, takes_seed
+from .kinds import Filter, Map, Stage, name_of, takes_seed
+from .sample_dicts import sample_dicts
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,24 @@ class _Step:
 
 
 class SampleStages:
-    """Steps up to the last `Filter` decide what is in a batch, so they run as it is drawn."""
+    """The stages that see single samples.
 
-    def __init__(self, settings: Settings, thread: LoopThread, meter: Meter) -> None:
-        self._settings, self._meter = settings, meter
-        fields = (settings.fields or {}).items()
-        self._reserved = {"__valid__", *(c for n, field in fields for c in added_columns(n, field))}
+    Those up to the last `Filter` decide what is in a batch, so they run as its samples are drawn.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        fields: Mapping[str, Field] | None,
+        skips_damage: bool,
+        thread: LoopThread,
+        timer: Timer,
+    ) -> None:
+        self._fields, self._skips_damage, self._timer = fields, skips_damage, timer
+        added = (field.outputs(name)[1:] for name, field in (fields or {}).items())
+        self._reserved = {"__valid__"}.union(*added)
         steps, sifting = [], 0
-        for number, stage in enumerate(settings.stages):
+        for number, stage in enumerate(stages):
             if isinstance(stage, Filter | Map):
                 count, processes = (
                     (stage.workers, stage.processes) if isinstance(stage, Map) else (1, False)
@@ -54,13 +63,19 @@ class SampleStages:
                 sifting = len(steps) if isinstance(stage, Filter) else sifting
         self._sifting, self._finishing = steps[:sifting], steps[sifting:]
 
-    def sift(self, samples: Samples) -> tuple[Samples, list[Exception]]:
-        """The samples that pass, and why others were skipped. Unskippable faults pass as such."""
+    def sift(self, samples: Samples) -> tuple[Samples, list[int], Faults]:
+        """The samples that pass, their rows, and the faults of those that were skipped.
+
+        A sample whose fault cannot be skipped passes with it.
+        """
         samples, rows, faults = self._run(self._sifting, samples)
-        skipping = self._settings.on_error == "skip"
-        skips = {r: f for r, f in faults.items() if skipping and isinstance(f, DataError)}
+        skips: Faults = {
+            row: fault
+            for row, fault in sorted(faults.items())
+            if self._skips_damage and isinstance(fault, DataError)
+        }
         kept = sorted(rows + list(faults.keys() - skips.keys()))
-        return samples[np.array(kept, np.int64)], [skips[row] for row in sorted(skips)]
+        return samples[np.array(kept, np.int64)], kept, skips
 
     def finish(self, samples: Samples) -> Samples:
         """The same rows, with what the remaining steps made of them in their details."""
@@ -71,7 +86,7 @@ class SampleStages:
             step.workers.close()
 
     def _run(self, steps: list[_Step], samples: Samples) -> tuple[Samples, list[int], Faults]:
-        values, faults = sample_dicts(self._settings.fields, samples)
+        values, faults = sample_dicts(self._fields, samples)
         rows = [row for row in range(len(samples)) if row not in faults]
         keys = samples.keys()
         for step in steps:
@@ -80,7 +95,7 @@ class SampleStages:
                 # 32 bits, which every library's seeding takes.
                 seeds = (hashed(step.seed, samples.seed[rows]) >> np.uint64(32)).tolist()
                 calls = [(values[row], {"seed": s}) for row, s in zip(rows, seeds, strict=True)]
-            with self._meter.busy(name_of(step.stage)):
+            with self._timer.busy(name_of(step.stage)):
                 results = step.workers.map(calls)
             kept = []
             for row, result in zip(rows, results, strict=True):
@@ -130,8 +145,8 @@ class SampleStages:
                 f"{name_of(stage)} must return the sample as a dict, not {type(result).__name__} "
                 f"({samples.name(row)}). To drop samples, use a Filter."
             )
-        for name, field in (self._settings.fields or {}).items():
-            if is_heavy(field) and not isinstance(result.get(name, 0), bytes | None):
+        for name, field in (self._fields or {}).items():
+            if field.stays_encoded and not isinstance(result.get(name, 0), bytes | None):
                 return TypeError(
                     f"{name_of(stage)} must leave {name!r} in the sample as encoded bytes "
                     f"({samples.name(row)}). To decode it yourself, make the field sl.Bytes."

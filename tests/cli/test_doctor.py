@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rig import s3
-from rig.host.lane import HostStreamContext
+from rig.host.stream_context import HostStreamContext
 from rig.shards import write_shards
 from streamloader.cli import self_test
 from streamloader.devices import choice
@@ -27,11 +27,11 @@ def test_a_card_passes_the_self_test():
 
 def test_the_self_test_passes_sound_kernels_and_fails_wrong_ones():
     def faults(source):
-        lane = HostStreamContext(source=source)
+        context = HostStreamContext(source=source)
         try:
-            return self_test.faults(lane)
+            return self_test.faults(context)
         finally:
-            lane.close()
+            context.close()
 
     assert faults(kernels.source()) == []
     wrong = kernels.source().replace("clamp(g, 0, 255) << 8", "clamp(g + 1, 0, 255) << 8")

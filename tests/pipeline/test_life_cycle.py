@@ -72,7 +72,7 @@ with make() as loader:
     for batch in loader:
         break
 """,
-    "break while draws wait for a lane": """
+    "break while batches wait for a thread": """
 slow = sl.MapBatch(lambda batch: time.sleep(0.01) or batch)
 for _ in range(10):
     with make(stages=[slow], prefetch=50, batches_per_epoch=10**9) as loader:
@@ -393,7 +393,7 @@ async def test_the_callers_loop_runs_while_the_loader_starts_and_waits(urls, buc
 async def test_fetching_goes_on_while_the_trainer_blocks_its_loop(urls):
     reached = threading.Event()
     stages = [sl.Map(lambda sample: (sample["label"] == 79 and reached.set()) or sample)]
-    # Twice the 20 batches, since the later half of those ahead may wait to share a lane.
+    # Twice the 20 batches, since the later half of those ahead may wait to share a thread.
     async with labelled(list(urls), stages=stages, prefetch=40) as loader:
         batches = aiter(loader)
         assert labels([await anext(batches)]) == [[0, 1, 2, 3]]

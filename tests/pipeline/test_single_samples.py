@@ -1,4 +1,4 @@
-"""Without a batch size, samples travel in runs. `prefetch=1` has none, so it is the reference."""
+"""Without a batch size, samples travel in groups. `prefetch=1` has none, so it is the reference."""
 
 import asyncio
 import itertools
@@ -16,8 +16,7 @@ from rig import child
 from rig.proxy import Handler, Server
 from rig.reading import labelled, saved
 from rig.shards import numbered, payload, tar_bytes, write_shards
-from streamloader.batching import epoch_reader
-from streamloader.pipeline import groups, output_queue
+from streamloader.pipeline.decoding import single_samples
 
 COUNT = 151
 BAD = (0, 30, 31, 84, 149, 150)
@@ -73,20 +72,20 @@ CASES = {
 
 @pytest.mark.parametrize("index", [True, False])
 @pytest.mark.parametrize("case", CASES)
-def test_runs_change_no_sample_state_or_count(paths, case, index):
+def test_groups_change_no_sample_state_or_count(paths, case, index):
     if not index and case in ("fields", "filler", "dropped"):
         pytest.skip("needs an index")
     data = sl.shards(paths, index=index)
     assert trace(data, **CASES[case]) == trace(data, prefetch=1, **CASES[case])
 
 
-def test_runs_change_nothing_in_a_mix(paths):
+def test_groups_change_nothing_in_a_mix(paths):
     data = sl.mix({sl.shards(paths[:1]): 2, sl.shards(paths[1:]): 1})
     assert trace(data, shuffle=True) == trace(data, shuffle=True, prefetch=1)
 
 
 @pytest.mark.parametrize("index", [True, False])
-def test_a_state_from_within_a_run_resumes_with_the_next_sample(paths, index):
+def test_a_state_from_within_a_group_resumes_with_the_next_sample(paths, index):
     data = sl.shards(paths, index=index)
     with singly(data, shuffle=True) as first, singly(data, shuffle=True) as second:
         samples = iter(first)
@@ -111,7 +110,7 @@ def test_every_sample_before_a_bad_one_is_delivered(paths):
 
 
 @pytest.mark.parametrize("ending", ["closed", "newer"])
-def test_a_run_in_hand_ends_with_its_loop(tmp_path, ending):
+def test_a_group_in_hand_ends_with_its_loop(tmp_path, ending):
     paths = write_shards(tmp_path, [COUNT], lambda n: numbered(n, 10_000))
     with singly(paths) as loader:
         samples = iter(loader)
@@ -127,7 +126,7 @@ def test_a_run_in_hand_ends_with_its_loop(tmp_path, ending):
             next(samples)
 
 
-def test_a_run_in_hand_does_not_go_on_in_a_forked_child(paths):
+def test_a_group_in_hand_does_not_go_on_in_a_forked_child(paths):
     code = """
         import itertools, os, sys, warnings, streamloader as sl
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -151,7 +150,7 @@ def test_small_and_large_members_are_the_same_as_written(tmp_path, size):
         assert [sample["bin"] for sample in loader] == [payload(n, size) for n in range(40)]
 
 
-def test_an_epoch_chosen_within_a_run_shows_only_until_the_next_sample(paths):
+def test_an_epoch_chosen_within_a_group_shows_only_until_the_next_sample(paths):
     with singly(paths) as loader:
         samples = iter(loader)
         assert len(list(itertools.islice(samples, 40))) == 40
@@ -177,7 +176,7 @@ async def test_tasks_that_share_a_loop_get_each_sample_once(paths):
 
 
 def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypatch):
-    real, interrupts = groups.copying, [KeyboardInterrupt]
+    real, interrupts = single_samples.copying, [KeyboardInterrupt]
 
     def interrupted(samples):
         def finish(row, sample):
@@ -187,7 +186,7 @@ def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypat
 
         return finish
 
-    monkeypatch.setattr(groups, "copying", interrupted)
+    monkeypatch.setattr(single_samples, "copying", interrupted)
     with singly(write_shards(tmp_path, [30], lambda n: numbered(n, 10_000))) as loader:
         samples, seen = iter(loader), []
         with pytest.raises(KeyboardInterrupt):
@@ -196,42 +195,7 @@ def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypat
         assert [int(sample["cls"]) for sample in [*seen, *samples]] == list(range(30))
 
 
-def test_an_interrupt_as_a_run_leaves_the_queue_loses_nothing(paths, monkeypatch):
-    take = output_queue.OutputQueue.take
-
-    def interrupted(queue):
-        if isinstance((made := take(queue)).batch, groups.GroupIterator):
-            raise KeyboardInterrupt
-        return made
-
-    monkeypatch.setattr(output_queue.OutputQueue, "take", interrupted)
-    keys, interrupts = [], 0
-    with singly(paths) as loader:
-        samples = iter(loader)
-        while len(keys) < COUNT:
-            try:
-                keys.append(int(next(samples)["__key__"]))
-            except KeyboardInterrupt:
-                interrupts += 1
-    assert interrupts and keys == list(range(COUNT))
-
-
-@pytest.mark.parametrize("index", [True, False])
-def test_runs_shorten_where_samples_are_large(tmp_path, monkeypatch, index):
-    monkeypatch.setattr(epoch_reader, "_MOST_RUN_BYTES", 50_000)
-    lengths, begin = [], groups.GroupIterator.__init__
-    monkeypatch.setattr(
-        groups.GroupIterator,
-        "__init__",
-        lambda run, dicts, *rest: lengths.append(len(dicts)) or begin(run, dicts, *rest),
-    )
-    paths = write_shards(tmp_path, [200], lambda n: numbered(n, 10_000))
-    with singly(sl.shards(paths, index=index)) as loader:
-        assert sum(1 for _ in loader) == 200
-    assert 1 < max(lengths) <= 5
-
-
-def test_a_refused_shard_comes_after_as_many_samples_as_without_runs():
+def test_a_refused_shard_comes_after_as_many_samples_as_without_groups():
     shard, refused = tar_bytes(m for n in range(1500) for m in numbered(n, 10)), set()
 
     class Refusing(Handler):
@@ -257,7 +221,7 @@ def test_a_refused_shard_comes_after_as_many_samples_as_without_runs():
 
 
 def test_copying_on_the_trainers_thread_counts_as_its_wait(tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "copying", lambda _: lambda *_: time.sleep(0.01))
+    monkeypatch.setattr(single_samples, "copying", lambda _: lambda *_: time.sleep(0.01))
     with singly(write_shards(tmp_path, [40], lambda n: numbered(n, 100_000))) as loader:
         list(loader)
     assert loader.stats()["bottleneck"] == "decode"

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Image
 from streamloader.order.hashing import Hashes, Ints, hashed, key, uniform
 from streamloader.samples.gil import in_gil_chunks
+
+from .options import ImageOptions
 
 _ATTEMPTS = 10
 # What each of a sample's random numbers is for.
@@ -24,7 +25,10 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Views:
-    """Crop, resize, keep a window (black where it overhangs), flip. Pairs are rows of (x, y)."""
+    """For each picture: a crop, a resize, a window (black where it overhangs) and a flip.
+
+    Pairs are rows of (x, y).
+    """
 
     original: Ints
     crop_start: Ints
@@ -36,12 +40,12 @@ class Views:
 
 
 def field_seeds(seeds: Hashes, name: str) -> Hashes:
-    """Two fields over one member are two views of it."""
+    """Each sample's seed for one field, so that two fields over a member are two views of it."""
     return in_gil_chunks(functools.partial(hashed, key("field", name)), seeds)
 
 
-def views(field: Image, sizes: Ints, seeds: Hashes) -> Views:
-    """`sizes` are rows of (width, height)."""
+def views(field: ImageOptions, sizes: Ints, seeds: Hashes) -> Views:
+    """The framing of pictures whose `sizes` are rows of (width, height)."""
     draws = uniform(seeds[:, None], np.arange(_RATIOS.stop))
     flip = draws[:, _FLIP] < field.flip
     origin = np.zeros_like(sizes)
@@ -74,7 +78,7 @@ def _anywhere(spare: Ints, draws: Floats) -> Ints:
     return (draws[:, _PLACE] * (spare + 1)).astype(np.int64)
 
 
-def _random_box(field: Image, sizes: Ints, draws: Floats) -> tuple[Ints, Ints]:
+def _random_box(field: ImageOptions, sizes: Ints, draws: Floats) -> tuple[Ints, Ints]:
     (least, most), (narrowest, widest) = field.scale, field.ratio
     width, height = sizes[:, :1], sizes[:, 1:]
     area = width * height * (least + draws[:, _AREAS] * (most - least))

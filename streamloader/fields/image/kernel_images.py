@@ -7,14 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Image, selector
-from streamloader.gpu.image.jpeg_batch import JpegBatch, Recipe, StreamContext
+from streamloader.devices.host_pool import HostPool
+from streamloader.gpu.device.stream_context import StreamContext
+from streamloader.gpu.image.jpeg_batch import JpegBatch
+from streamloader.gpu.image.resize import Recipe
 from streamloader.gpu.jpeg.records import CROPS, FRAMING
 from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults
 
-from . import pixels
-from .pillow_pool import ImageColumn, PillowPool, collect
+from . import pillow, pixels
+from .options import ImageOptions
+from .pillow import EncodedImages
 
 
 class Outcome(NamedTuple):
@@ -24,39 +27,39 @@ class Outcome(NamedTuple):
 
 
 def decode(
-    lane: StreamContext, pillow: PillowPool, column: ImageColumn, make_room: Callable[[Ints], Ints]
+    context: StreamContext, host: HostPool, images: EncodedImages, make_room: Callable[[Ints], Ints]
 ) -> Outcome:
     """Writes every image to device memory.
 
     `make_room` is given the images' rows of (width, height), and gives an address for each. Where
     the field has a size, it must not look at them: Pillow may not have said yet.
     """
-    field, samples = column.field, column.samples
-    addresses, lengths = samples.addresses(selector(field)), samples.column(selector(field))[1]
-    if headed := list(samples.heads(selector(field))):
+    field, samples = images.field, images.samples
+    addresses, lengths = samples.addresses(field.selector), samples.column(field.selector)[1]
+    if headed := list(samples.heads(field.selector)):
         lengths = lengths.copy()
         lengths[headed] = 0  # not whole in memory, so left to Pillow
-    batch = JpegBatch(lane, addresses, lengths, column.seeds, recipe(field))
+    batch = JpegBatch(context, addresses, lengths, images.seeds, recipe(field))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1
-    jobs = pillow.start(column, uncovered)
-    for picture in collect(jobs)[0] if field.size is None else ():
+    jobs = pillow.start(host, images, uncovered)
+    for picture in pillow.collect(jobs)[0] if field.size is None else ():
         sizes[picture.row] = picture.size
     batch.start(outputs := make_room(sizes))
     undecoded = _false(batch.finish())
     if len(undecoded) > len(uncovered):
-        jobs += pillow.start(column, np.setdiff1d(undecoded, uncovered))
-    pictures, faults = collect(jobs)
+        jobs += pillow.start(host, images, np.setdiff1d(undecoded, uncovered))
+    pictures, faults = pillow.collect(jobs)
     for picture in pictures:
         if field.size is None and picture.size != tuple(sizes[picture.row]):
             faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
         else:
             sizes[picture.row] = picture.size
-            lane.upload(int(outputs[picture.row]), picture.values)
+            context.upload(int(outputs[picture.row]), picture.values)
     return Outcome(sizes, faults, len(undecoded))
 
 
-def recipe(field: Image) -> Recipe:
+def recipe(field: ImageOptions) -> Recipe:
     crops = {
         None: "STRETCHED",
         "center": "CENTRE",

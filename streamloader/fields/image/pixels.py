@@ -10,10 +10,11 @@ import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
 
-from streamloader.fields.field import Image, Mask
+from streamloader.devices.outputs import rounded
 from streamloader.order.hashing import Ints
 
 from .geometry import Views
+from .options import ImageOptions
 
 RADIUS = {"bilinear": 1, "bicubic": 2}
 
@@ -39,7 +40,7 @@ def pixel_limit() -> float:
 
 
 def open_image(content: bytes, exif: bool = False) -> PIL.Image.Image:
-    """Reads the header only, unless `exif` finds that the picture must be turned upright."""
+    """Opens a picture. It reads the header only, unless `exif` must turn it upright."""
     try:
         picture = PIL.Image.open(io.BytesIO(content))
     except PIL.UnidentifiedImageError:
@@ -55,37 +56,29 @@ def open_image(content: bytes, exif: bool = False) -> PIL.Image.Image:
     return picture
 
 
-def shape(field: Image, width: int, height: int) -> tuple[int, int, int]:
+def shape(field: ImageOptions, width: int, height: int) -> tuple[int, int, int]:
     channels = len(field.mode)
     return (height, width, channels) if field.layout == "NHWC" else (channels, height, width)
 
 
-def stored_dtype(field: Image | Mask) -> np.dtype[Any]:
-    """numpy has no bfloat16, so those values are held as their bit patterns."""
+def stored_dtype(field: ImageOptions) -> np.dtype[Any]:
+    """The numpy type that holds its values, which for bfloat16 is that of bit patterns."""
     return np.dtype("uint16" if field.dtype == "bfloat16" else field.dtype)
 
 
 @functools.lru_cache(64)
-def levels(field: Image) -> NDArray[Any]:
+def levels(field: ImageOptions) -> NDArray[Any]:
     """The output value of each channel's 256 levels, in torchvision's float32 arithmetic."""
     table: NDArray[Any] = np.tile(np.arange(256, dtype=np.float32), (len(field.mode), 1))
     if field.dtype != "uint8":
         mean = np.array(field.mean or [0.0], np.float32)[:, None]
         std = np.array(field.std or [1.0], np.float32)[:, None]
         table = (table / np.float32(255) - mean) / std
-    return stored(table, field.dtype)
-
-
-def stored(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:
-    if dtype != "bfloat16":
-        return values.astype(dtype)
-    # The upper half of a float32, rounded to the nearest and from a tie to the even one.
-    bits = values.view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    return rounded(table, field.dtype)
 
 
 def render(
-    picture: PIL.Image.Image, field: Image, views: Views, row: int, out: NDArray[Any]
+    picture: PIL.Image.Image, field: ImageOptions, views: Views, row: int, out: NDArray[Any]
 ) -> None:
     """Decodes `picture` into `out`, as row `row` of `views` says."""
     # Grey stays one channel until the end, which gives the same values for less work.
@@ -163,7 +156,7 @@ def _nearest(axis: _Axis, summed: bool) -> tuple[slice, Ints]:
 
 
 def _resize(picture: PIL.Image.Image, across: _Axis, down: _Axis, radius: int) -> PIL.Image.Image:
-    """In separate steps, because a single call picks its own order of the axes.
+    """Resizes across and then down, because a single call picks its own order of the axes.
 
     A thin strip, resized whole, can take gigabytes. For one, only the window is worked out.
     """

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.gpu.jpeg.records import Ints
+from .stream_context import Ints
 
 def copy(
     ends: Ints, shifts: Ints, size: int, first: int, stop: int, out: NDArray[np.uint8], /

@@ -30,7 +30,7 @@ _hold_ups: set[object] = set()
 
 @contextlib.contextmanager
 def held_up() -> Iterator[None]:
-    """For a call that makes all others wait, as freeing memory does until the device is idle.
+    """Marks a call that makes all others wait, as freeing memory does until the device is idle.
 
     They let go of the GIL meanwhile, or every thread would wait with them.
     """
@@ -58,7 +58,7 @@ def _check(status: int) -> None:
 
 
 def copy(to: int, source: int, size: int, stream: int) -> None:
-    """For device and pinned memory alone: a copy of other memory does not return at once."""
+    """Queues a copy within device and pinned memory. One of other memory would not return."""
     _check(_function("cuMemcpyAsync")(to, source, size, stream))
 
 
@@ -69,7 +69,7 @@ def clear(address: int, size: int, stream: int) -> None:
 def launch(
     kernel: int, grid: tuple[int, int], threads: int, arguments: Sequence[int], stream: int
 ) -> None:
-    """Every parameter of the kernel must have 64 bits."""
+    """Queues a kernel, every parameter of which must have 64 bits."""
     values = (ctypes.c_int64 * len(arguments))(*arguments)
     first, step = ctypes.addressof(values), ctypes.sizeof(ctypes.c_int64)
     places = (_WORD * len(arguments))(*range(first, first + step * len(arguments), step))

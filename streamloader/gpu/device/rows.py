@@ -15,7 +15,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.gpu.jpeg.records import Ints
+from .stream_context import Ints
 
 try:
     from . import _streaming
@@ -67,7 +67,7 @@ class Rows:
         return list(pairwise([*range(0, len(self), most // self.size), len(self)]))
 
     def copier(self) -> Copier:
-        """It lets go of the GIL, and several threads may use it at once."""
+        """A function that copies rows without the GIL, on several threads at once if need be."""
         if IS_COMPILED:
             return functools.partial(_streaming.copy, self.ends, self.shifts, self.size)
         numbers = self.shifts.repeat(np.diff(self.ends, prepend=0))
@@ -76,7 +76,7 @@ class Rows:
 
 
 def _take(numbers: Ints, size: int, out: NDArray[np.uint8]) -> None:
-    """numpy copies twice into memory that lies within its source, so each side is a source."""
+    """Copies rows from each side of `out` apart, since numpy copies twice into its own source."""
     start, rows = out.ctypes.data, out[: len(numbers) * size].reshape(-1, size)
     before, after = start // size, -(-(start + rows.nbytes) // size)
     below = bisect.bisect_left(numbers.data, before)

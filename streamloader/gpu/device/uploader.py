@@ -16,13 +16,13 @@ from . import driver
 from .memory import pinned
 from .rows import IS_COMPILED, Copier, Rows
 
-# Each slab costs a turn with the GIL. But numpy's copy is far slower if they outgrow the cache.
+# Each slab costs a wait for the GIL. But numpy's copy is far slower if they outgrow the cache.
 SLAB_BYTES = 2**24 if IS_COMPILED else 2**23
 _SPARE_SLABS = 2  # on their way to the device, while every copier fills another
 
 
 class Uploader:
-    """Serves all the lanes of a device. It copies on `copiers` threads of `executor`."""
+    """Copies for all the streams of a device, on `copiers` threads of `executor`."""
 
     def __init__(self, device: int, executor: Executor | None = None, copiers: int = 1) -> None:
         self._device, self._executor, self._copiers = device, executor, copiers

@@ -1,9 +1,6 @@
 """The structs of kernels/records.cuh, as numpy types. A test holds the two together."""
 
 import numpy as np
-from numpy.typing import NDArray
-
-Ints = NDArray[np.int64]
 
 MAX_STREAM_THREADS = 1024
 PROGRESSIVE_THREADS = 512

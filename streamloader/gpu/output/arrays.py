@@ -1,6 +1,7 @@
 """CuPy and PyTorch arrays over lent memory. Both tell their lease of the streams they go to."""
 
 import math
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ _NO_SYNC = -1  # DLPack's value for "no stream"
 
 
 class LentArray(cupy.ndarray):  # type: ignore[misc]
+    """A CuPy array that tells its lease of each stream that it is exported to."""
+
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         _record(self.data.ptr, stream, self.device.id)
         return super().__dlpack__(stream=stream, **options)
@@ -69,3 +72,27 @@ def address_of(array: Any) -> int | None:
 def _record(address: int, stream: Any, device: int) -> None:
     if not (isinstance(stream, int) and stream == _NO_SYNC):
         handoff.record(address, handoff.as_streams(0 if stream is None else stream, device))
+
+
+def foreign_view(address: int, shape: Sequence[int], dtype: np.dtype[Any], device: int) -> Any:
+    """A CuPy array over memory that someone else owns, and keeps alive."""
+    memory = cupy.cuda.UnownedMemory(address, math.prod(shape) * dtype.itemsize, None, device)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def is_cupy(array: Any) -> bool:
+    return isinstance(array, cupy.ndarray)
+
+
+def as_cupy(array: Any) -> tuple[Any, str]:
+    """A CuPy or PyTorch array as CuPy's, with bfloat16 as bit patterns; and its type's name."""
+    dtype = str(array.dtype).removeprefix("torch.")
+    if not is_cupy(array):
+        tensor = array.detach()
+        is_bits = dtype == "bfloat16"
+        array = cupy.from_dlpack(tensor.view(sys.modules["torch"].int16) if is_bits else tensor)
+    return array.view(np.uint16) if dtype == "bfloat16" else array, dtype
+
+
+def contiguous(array: Any) -> Any:
+    return cupy.ascontiguousarray(array)

@@ -20,7 +20,7 @@ from streamloader.gpu.device import driver
 from streamloader.gpu.device.finalizers import when_dropped
 from streamloader.gpu.device.memory import DeviceBlock
 
-# How many blocks of a size may await the trainer's streams before a lane queues behind them.
+# How many blocks of a size may await the trainer's streams before a writer queues behind them.
 PENDING_BLOCKS = 4
 _FEWEST_KEPT, _MOST_KEPT = 16, 1024  # blocks
 _SMALLEST_BLOCK = 4096
@@ -43,7 +43,7 @@ class _Returned:
         return not self.events
 
 
-class _Shelf:
+class _FreeBlocks:
     """Blocks that are not on loan, oldest first."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class Lease:
         return 0 <= address - self.block.address < self.block.size
 
     def hand_over(self, readers: Streams) -> None:
-        """Call when the writer has finished. From here on, only `readers` can be behind."""
+        """Says that the writer has finished, and only `readers` can be behind from here on."""
         self.streams.clear()
         self.streams.update(readers)
 
@@ -133,7 +133,7 @@ class OutputPool:
         self._process = os.getpid()
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
-        self._free = _Shelf()
+        self._free = _FreeBlocks()
         self._spare_events: deque[Any] = deque()
         self._lock = threading.Lock()
         self._closed = False
@@ -189,7 +189,7 @@ class OutputPool:
     def _drop_free(self) -> None:
         with self._lock:
             self._returned.clear()
-            self._free = _Shelf()
+            self._free = _FreeBlocks()
 
     def _take(self, size: int) -> _Returned | None:
         with self._lock:
@@ -232,7 +232,7 @@ class OutputPool:
 
 
 def _rounded(size: int) -> int:
-    """There are few sizes, so that columns whose size varies still find blocks to reuse."""
+    """One of few sizes, so that columns whose size varies still find blocks to reuse."""
     step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
     return max(-(-size // step), 1) * step
 
@@ -249,7 +249,7 @@ def current_streams(device: int) -> Streams:
 
 
 def as_streams(stream: Any, device: int) -> Streams:
-    """From a CuPy or PyTorch stream, anything with `__cuda_stream__`, or a handle."""
+    """`Streams` for a CuPy or PyTorch stream, anything with `__cuda_stream__`, or a handle."""
     if isinstance(stream, int):
         handle = stream
     elif hasattr(stream, "cuda_stream"):

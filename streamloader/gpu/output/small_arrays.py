@@ -1,11 +1,11 @@
-"""Small arrays, such as labels, share a block and a copy, each of which costs more than they do."""
+"""Uploads small arrays, such as labels, together: a block or a copy costs more than they do."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.gpu.device.stream_context import CudaStreamContext
+from streamloader.gpu.device.cuda_stream import CudaStreamContext
 
 from .handoff import Lease, OutputPool, Shared
 
@@ -17,10 +17,10 @@ _ARRAYS_IN_A_BATCH = 2  # a guess
 
 
 class SmallArrayPacker:
-    """For the arrays of so many `batches`."""
+    """Lays the small arrays of so many `batches` into shared blocks."""
 
-    def __init__(self, lane: CudaStreamContext, pool: OutputPool, batches: int) -> None:
-        self._lane, self._pool, self._batches = lane, pool, batches
+    def __init__(self, context: CudaStreamContext, pool: OutputPool, batches: int) -> None:
+        self._context, self._pool, self._batches = context, pool, batches
         self._current: Shared | None = None
         self._sent = 0
         self._unsent = bytearray()
@@ -32,15 +32,15 @@ class SmallArrayPacker:
         if self._current is None or at + room > self._current.block.size:
             self.send()
             size = min(room * self._batches * _ARRAYS_IN_A_BATCH, _LARGEST_BLOCK)
-            self._current, self._sent, at = self._pool.shared(size, self._lane.stream), 0, 0
+            self._current, self._sent, at = self._pool.shared(size, self._context.stream), 0, 0
         self._unsent += values.tobytes().ljust(room, b"\0")
-        return self._pool.part(self._current, at, room, self._lane.stream)
+        return self._pool.part(self._current, at, room, self._context.stream)
 
     def send(self) -> None:
         """Queues the copy."""
         if self._current is not None and self._unsent:
             content, self._unsent = np.frombuffer(self._unsent, np.uint8), bytearray()
-            self._lane.upload(self._current.block.address + self._sent, content)
+            self._context.upload(self._current.block.address + self._sent, content)
             self._sent += len(content)
 
     def close(self) -> None:

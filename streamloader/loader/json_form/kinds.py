@@ -5,7 +5,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 
-from streamloader.fields.field import Field
+from streamloader.fields.field import field_kinds
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Dataset, Leaf
 from streamloader.stages.kinds import Stage
@@ -20,9 +20,7 @@ CONSTRUCTORS: dict[type, Callable[..., Dataset]] = {
     if kind.__module__.startswith("streamloader.")
 }
 DATASETS = {make.__name__: make for make in CONSTRUCTORS.values()}
-FIELDS = {
-    kind.__name__: kind for kind in Field.__subclasses__() if kind.__module__ == Field.__module__
-}
+FIELDS = field_kinds()
 STAGES = {kind.__name__: kind for kind in typing.get_args(Stage)}
 
 

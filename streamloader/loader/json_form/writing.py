@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from streamloader.fields.field import REQUIRED, Field, Image
+from streamloader.fields.field import REQUIRED, Field
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
 from streamloader.sources.source import Dataset
@@ -126,16 +126,24 @@ def _refuse_secret(url: str) -> None:
 
 
 def _field(name: str, field: Field) -> Entry:
+    if type(field) not in kinds.FIELDS.values():
+        raise TypeError(f"A {type(field).__name__} cannot be written as JSON. Pickle it instead.")
     entry = _entry(type(field), field) | {"extension": field.extension}
     if isinstance(field.default, bytes):
         del entry["default"]
         entry["default_base64"] = base64.b64encode(field.default).decode()
-    elif not (field.default is REQUIRED or isinstance(field, Image) or _is_json(field.default)):
+    elif not (field.default is REQUIRED or _is_json(field.default) or _takes_a_list(field)):
         raise TypeError(
             f"The default of field {name!r} would not come back from JSON as it is. Use bytes, or "
             "None, numbers, text, lists and dicts."
         )
     return entry
+
+
+def _takes_a_list(field: Field) -> bool:
+    """Whether its default is a tuple that it would make again of a list."""
+    default = field.default
+    return type(default) is tuple and dataclasses.replace(field, default=list(default)) == field
 
 
 def _is_json(value: Any) -> bool:

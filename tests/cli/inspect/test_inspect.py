@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cli.running import report, run
-from rig.host.lane import HostStreamContext
+from rig.host.stream_context import HostStreamContext
 from rig.images import jpegs
 from rig.indexes import dali_index
 from rig.proxy import Proxy
@@ -16,7 +16,7 @@ from rig.reading import labelled
 from rig.shards import encoded, numbered, picture, tar_bytes, write_shards
 from streamloader.cli.inspect import survey
 from streamloader.cli.inspect.kernel_share import why_left_to_pillow
-from streamloader.fields.field import Image
+from streamloader.fields.image.field import Image
 from streamloader.fields.image.kernel_images import recipe
 from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.sources.shards import modes

@@ -12,9 +12,10 @@ from rig.images.devices import Outputs, seeds, staged
 from rig.images.jpegs import saved
 from rig.images.reference import assert_same, expected
 from rig.shards import encoded, picture
-from streamloader.fields.field import Image, selector
+from streamloader.devices.host_pool import HostPool
 from streamloader.fields.image import kernel_images
-from streamloader.fields.image.pillow_pool import ImageColumn, PillowPool
+from streamloader.fields.image.field import Image
+from streamloader.fields.image.pillow import EncodedImages
 from streamloader.runtime.errors import DataError
 from streamloader.samples.table import Buffer, Detail, Samples
 
@@ -22,18 +23,21 @@ from streamloader.samples.table import Buffer, Detail, Samples
 def decode(device, files, field, head=None):
     """The images of one batch, and how many of them Pillow decoded."""
     memory, offsets, sizes = staged(files)
-    samples = Samples.blank((selector(field),), len(files))
+    samples = Samples.blank((field.selector,), len(files))
     samples.offset[:, 0], samples.size[:, 0] = offsets, sizes
     samples.buffer[:], samples.url[:] = Buffer(memory.data, memory.ctypes.data), "shard.tar"
     samples.key[:] = [b"key%d" % row for row in range(len(files))]
-    samples.detail[0] = head and Detail(heads={selector(field): head})
-    column, outputs = ImageColumn(field, samples, seeds(len(files))), Outputs(device.lane, field)
+    samples.detail[0] = head and Detail(heads={field.selector: head})
+    column, outputs = (
+        EncodedImages(field, samples, seeds(len(files))),
+        Outputs(device.context, field),
+    )
 
     def make_room(sizes):
         return outputs.make_room(np.full_like(sizes, field.size[::-1]) if field.size else sizes)
 
-    with contextlib.closing(PillowPool(2)) as pool:
-        outcome = kernel_images.decode(device.lane, pool, column, make_room)
+    with contextlib.closing(HostPool(2)) as pool:
+        outcome = kernel_images.decode(device.context, pool, column, make_room)
     for fault in outcome.faults.values():
         raise fault
     return outputs.images(), outcome.by_pillow
@@ -121,10 +125,12 @@ def test_a_damaged_file_gives_pillows_pixels_or_fails_as_pillow_does(device, kin
     ids=["just over", "png", "far over", "claimed"],
 )
 def test_an_image_over_the_limit_is_refused_before_it_gets_memory(device, monkeypatch, file, size):
-    asked, loaded, scratch = [], [], device.lane.scratch
+    asked, loaded, scratch = [], [], device.context.scratch
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 10**6)
     monkeypatch.setattr(PIL.ImageFile.ImageFile, "load_prepare", loaded.append)
-    monkeypatch.setattr(device.lane, "scratch", lambda name, n: asked.append(n) or scratch(name, n))
+    monkeypatch.setattr(
+        device.context, "scratch", lambda name, n: asked.append(n) or scratch(name, n)
+    )
     with pytest.raises(DataError, match=r"key0.*(MAX_IMAGE_PIXELS|exceeds limit)"):
         decode(device, [file], Image("jpg", size=size))
     assert max(asked) < len(file) + 1000

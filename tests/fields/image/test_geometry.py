@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rig.images.devices import seeds
-from streamloader.fields.field import Image
 from streamloader.fields.image import geometry
+from streamloader.fields.image.field import Image
 
 DRAWS = 10_000
 

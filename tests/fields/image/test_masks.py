@@ -7,9 +7,11 @@ import PIL.Image
 import pytest
 
 from rig.images.reference import assert_same, by_pillow, transformed, view_of
-from rig.shards import encoded
-from streamloader.fields.field import Image, Mask
+from rig.reading import epoch, plain
+from rig.shards import encoded, picture, write_shards
 from streamloader.fields.image import pixels
+from streamloader.fields.image.field import Image
+from streamloader.fields.image.mask import Mask
 
 from .test_rendering import CROPS
 
@@ -84,3 +86,24 @@ def test_bad_arguments():
         Mask("png", like=Image("jpg"))
     with pytest.raises(ValueError, match="dtype must be one of"):
         Mask("png", dtype="float32")
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("options", [{}, {"size": 12, "crop": "random_resized", "flip": 0.5}])
+def test_a_default_beside_a_mask_is_a_plain_picture_of_the_masks_size(tmp_path, options, where):
+    def batches(folder, has_picture):
+        def members(n):
+            size = 20 + n, 30 - n
+            image = PIL.Image.new("RGB", size, (9, 8, 7)) if n % 3 else picture(n, *size)
+            mask = [(f"{n}.seg.png", encoded(picture(n, *size).getchannel(0), "PNG"))]
+            return mask + [(f"{n}.png", encoded(image, "PNG"))] * (has_picture or n % 3 == 0)
+
+        fields = {
+            "mask": Mask("seg.png"),
+            "image": Image("png", default=(9, 8, 7), geometry=True, **options),
+        }
+        paths = write_shards(tmp_path / folder, [7], members)
+        found = epoch(paths, fields=fields, metadata=False, last_batch="pad", device=where)
+        return list(map(plain, found))
+
+    assert batches("without", False) == batches("with", True)

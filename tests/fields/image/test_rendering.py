@@ -12,8 +12,8 @@ from rig.images.devices import by_kernels
 from rig.images.jpegs import saved
 from rig.images.reference import assert_same, by_pillow, check, expected
 from rig.shards import encoded, picture
-from streamloader.fields.field import Image
 from streamloader.fields.image import pixels
+from streamloader.fields.image.field import Image
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIZES = [(1, 1), (1, 7), (9, 1), (2, 3), (32, 32), (32, 57), (150, 97), (61, 200), (400, 3)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rig.host import build
-from rig.host.lane import JUNK, HostStreamContext
+from rig.host.stream_context import JUNK, HostStreamContext
 
 SOURCE = """
 extern "C" __global__ void exchange(unsigned* out) {
@@ -33,36 +33,36 @@ def opened(**options):
 @pytest.mark.parametrize("backwards", [False, True])
 def test_barriers_votes_and_shuffles(flags, backwards):
     shuffled = [n if n % 32 < 3 else n - 3 for n in range(64)]
-    with opened(flags=flags, backwards=backwards) as lane:
-        out = lane.scratch("out", 128 * 4)
-        lane.launch("exchange", (1, 2), 64, out)
-        found = lane.download(out, 128, WORD).tolist()
+    with opened(flags=flags, backwards=backwards) as context:
+        out = context.scratch("out", 128 * 4)
+        context.launch("exchange", (1, 2), 64, out)
+        found = context.download(out, 128, WORD).tolist()
     assert found == [base + n for base in (1000, 1100) for n in reversed(shuffled)]
 
 
 @pytest.mark.parametrize(("backwards", "last"), [(False, 63), (True, 0)])
 def test_a_race_shows_in_the_other_order(backwards, last):
-    with opened(backwards=backwards) as lane:
-        out = lane.scratch("out", 4)
-        lane.launch("race", (1, 1), 64, out)
-        assert lane.download(out, 1, WORD) == last
+    with opened(backwards=backwards) as context:
+        out = context.scratch("out", 4)
+        context.launch("race", (1, 1), 64, out)
+        assert context.download(out, 1, WORD) == last
 
 
 @pytest.mark.parametrize("first_to_leave", [5, 32])
 def test_a_divergent_barrier_fails_the_launch(first_to_leave):
-    with opened() as lane:
+    with opened() as context:
         with pytest.raises(RuntimeError, match="divergent barrier"):
-            lane.launch("diverge", (1, 1), 64, first_to_leave)
-        lane.launch("diverge", (1, 1), 64, 64)
+            context.launch("diverge", (1, 1), 64, first_to_leave)
+        context.launch("diverge", (1, 1), 64, 64)
 
 
 @pytest.mark.parametrize("launch", [((0, 1), 32, 0), ((1, 65536), 32, 0), ((1, 1), 32)])
 def test_a_launch_that_cuda_would_refuse(launch):
-    with opened() as lane, pytest.raises(RuntimeError, match="bad shape or argument count"):
-        lane.launch("diverge", *launch)
+    with opened() as context, pytest.raises(RuntimeError, match="bad shape or argument count"):
+        context.launch("diverge", *launch)
 
 
 def test_scratch_starts_as_junk():
-    with opened() as lane:
-        lane.clear(lane.scratch("a", 40), 40)
-        assert set(lane.download(lane.scratch("a", 40), 40, np.dtype("u1"))) == {JUNK}
+    with opened() as context:
+        context.clear(context.scratch("a", 40), 40)
+        assert set(context.download(context.scratch("a", 40), 40, np.dtype("u1"))) == {JUNK}

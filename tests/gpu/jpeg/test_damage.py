@@ -7,7 +7,7 @@ import pytest
 from rig.images import damage, jpegs
 from rig.images.devices import by_kernels
 from rig.images.reference import check
-from streamloader.fields.field import Image
+from streamloader.fields.image.field import Image
 
 COUNT = 150
 

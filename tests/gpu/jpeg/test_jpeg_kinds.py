@@ -11,8 +11,9 @@ from rig.images.devices import host_device
 from rig.images.jpegs import SAMPLINGS, saved, synthetic
 from rig.images.reference import check
 from rig.shards import encoded, picture
-from streamloader.fields.field import Image
+from streamloader.fields.image.field import Image
 from streamloader.gpu.image import jpeg_batch
+from streamloader.gpu.jpeg import decode
 
 WHOLE = Image("jpg", layout="NHWC")
 CROPPED = Image("jpg", size=(24, 32), crop="random_resized", scale=(0.01, 1), flip=0.5)
@@ -129,7 +130,7 @@ def test_a_batch_too_large_for_one_turn(device, monkeypatch):
 @pytest.mark.parametrize("longest", [0, 2**16, 2**24])
 def test_every_number_of_threads(device, monkeypatch, field, longest):
     threads = jpeg_batch.stream_threads(longest)
-    monkeypatch.setattr(jpeg_batch, "stream_threads", lambda _: threads)
+    monkeypatch.setattr(decode, "stream_threads", lambda _: threads)
     files = [saved(n, 600, 450, quality=98, restart_marker_blocks=n) for n in (0, 1, 500)]
     check(device, [*files, saved(0, 9, 9)], field)
 

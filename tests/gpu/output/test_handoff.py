@@ -130,13 +130,13 @@ def test_small_arrays_are_on_the_card_before_a_stage_reads_them(shards, output):
 
 @pytest.mark.parametrize("waits", [True, False])
 def test_a_slab_is_not_filled_again_before_the_card_has_read_it(torch, monkeypatch, waits):
-    from streamloader.gpu.device import driver, stream_context, uploader
+    from streamloader.gpu.device import cuda_stream, driver, uploader
 
     if not waits:
         monkeypatch.setattr(driver, "has_passed", lambda _: True)
     content = np.random.default_rng(0).integers(0, 256, 5 * uploader.SLAB_BYTES, np.uint8)
     span = np.array([content.ctypes.data]), np.array([len(content)])
-    with contextlib.closing(stream_context.lone_context()) as one:
+    with contextlib.closing(cuda_stream.lone_context()) as one:
         one.gather(*span)  # allocating would wait for the device
         one.settle()
         with torch.cuda.stream(torch.cuda.ExternalStream(one.stream.ptr)):

@@ -6,7 +6,7 @@ import warnings
 
 import PIL.Image
 
-from streamloader.fields.field import Image
+from streamloader.fields.image.field import Image
 
 from . import jpegs
 from .devices import by_kernels, seeds

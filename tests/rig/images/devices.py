@@ -5,32 +5,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rig.host.lane import JUNK, HostStreamContext
+from rig.host.stream_context import JUNK, HostStreamContext
 from streamloader.fields.image import kernel_images, pixels
-from streamloader.gpu.image.jpeg_batch import JpegBatch, StreamContext
+from streamloader.gpu.device.stream_context import StreamContext
+from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.order.hashing import hashed
 
 
 @dataclass(frozen=True)
 class Device:
-    lane: StreamContext
+    context: StreamContext
 
 
 @contextlib.contextmanager
 def host_device(**options):
-    with contextlib.closing(HostStreamContext(**options)) as lane:
-        yield Device(lane)
+    with contextlib.closing(HostStreamContext(**options)) as context:
+        yield Device(context)
 
 
 @contextlib.contextmanager
 def cuda_device():
-    from streamloader.gpu.device.stream_context import lone_context
+    from streamloader.gpu.device.cuda_stream import lone_context
 
-    lane = lone_context()
+    context = lone_context()
     try:
-        yield Device(lane)
+        yield Device(context)
     finally:
-        lane.settle()
+        context.settle()
 
 
 def seeds(count, seed=0):
@@ -48,23 +49,23 @@ def staged(files, skew=0):
 class Outputs:
     """Device memory for images, which holds junk until they are written."""
 
-    def __init__(self, lane, field):
-        self._lane, self._field, self._dtype = lane, field, pixels.stored_dtype(field)
+    def __init__(self, context, field):
+        self._context, self._field, self._dtype = context, field, pixels.stored_dtype(field)
 
     def make_room(self, sizes):
         self._shapes = [pixels.shape(self._field, *size) for size in sizes.tolist()]
         counts = np.array([np.prod(shape) for shape in self._shapes], np.int64)
         self._ends, self._count = np.cumsum(counts), int(counts.sum())
         size = self._count * self._dtype.itemsize
-        self._address = self._lane.scratch("test outputs", size)
+        self._address = self._context.scratch("test outputs", size)
         if size:
-            self._lane.upload(self._address, np.full(size, JUNK, np.uint8))
+            self._context.upload(self._address, np.full(size, JUNK, np.uint8))
         return self._address + (self._ends - counts) * self._dtype.itemsize
 
     def images(self):
         if not self._count:
             return []
-        values = self._lane.download(self._address, self._count, self._dtype)
+        values = self._context.download(self._address, self._count, self._dtype)
         parts = np.split(values, self._ends[:-1])
         return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
@@ -74,9 +75,9 @@ def by_kernels(device, files, field, seed=0):
     buffer, offsets, sizes = staged(files, skew=seed % 16)
     recipe = kernel_images.recipe(field)
     batch = JpegBatch(
-        device.lane, buffer.ctypes.data + offsets, sizes, seeds(len(files), seed), recipe
+        device.context, buffer.ctypes.data + offsets, sizes, seeds(len(files), seed), recipe
     )
-    rows, outputs = np.flatnonzero(batch.covered), Outputs(device.lane, field)
+    rows, outputs = np.flatnonzero(batch.covered), Outputs(device.context, field)
     shapes, addresses = batch.image_sizes[rows], np.zeros(len(files), np.int64)
     addresses[rows] = outputs.make_room(
         np.full_like(shapes, field.size[::-1]) if field.size else shapes

@@ -6,7 +6,7 @@ Each file is a batch of its own, so that every one of its regions is a separate 
 import itertools
 
 from rig.host import build
-from streamloader.fields.field import Image
+from streamloader.fields.image.field import Image
 from streamloader.gpu.device import kernels
 
 from . import damage, jpegs

@@ -1,45 +1,102 @@
-"""The column of an `Array` field. Samples stay where they were fetched until it is cut."""
+"""The `Array` field."""
 
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.devices.device import BatchSlots
+from streamloader.devices.device import DeviceContext
 from streamloader.formats import npy
+from streamloader.gpu.device.kernels import Program, in_folders
 from streamloader.order.hashing import Ints
+from streamloader.runtime import arguments
 from streamloader.runtime.errors import DataError
 from streamloader.samples.addresses import address_of, view
 from streamloader.samples.gather import gather
+from streamloader.samples.projection import Form, Member, Projection
 from streamloader.samples.table import MISSING, Detail, Faults, Samples, sample_name
 
-from .field import REQUIRED, Array, selector
+from .column import BatchSlots, ColumnBuilder, slot_count
+from .field import REQUIRED, Field
 
 
-@runtime_checkable
-class Uploader(Protocol):
-    """A workbench that has a faster way to its device than `place`."""
+@dataclass(frozen=True)
+class Array(Field):
+    """A numeric array in npy format. The column is one array, with the batch as its first axis.
 
-    def written(
+    Args:
+        dtype: What to cast to, as `astype` does. Defaults to the stored type.
+        region: The part to keep, as slices of the first axes: `np.s_[:100, 2:5]`.
+        pad: True pads each axis to its longest in the batch. An int or a tuple pads the first
+            axes to that, and a longer array is an error. The columns `<name>_lengths` and
+            `<name>_shapes` give each array's own first axis, and all its axes.
+        fill: The value to pad with.
+        default: The array of a sample that has none. It needs `dtype`.
+    """
+
+    extension: str = "npy"
+    _: KW_ONLY
+    dtype: Any = None
+    region: Any = None  # kept as a (start, stop) for each axis
+    pad: bool | int | tuple[int, ...] = False
+    fill: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dtype is not None:
+            self._set("dtype", arguments.numeric_dtype(self.dtype).name)
+        if self.region is not None:
+            axes = self.region if isinstance(self.region, list | tuple) else [self.region]
+            self._set("region", tuple(map(_bounds, axes)))
+        if not isinstance(self.pad, bool):
+            sides = self.pad if isinstance(self.pad, list | tuple) else [self.pad]
+            self._set("pad", tuple(arguments.integer("pad", s, 1) for s in sides))
+        if np.ndim(self.fill) or np.asarray(self.fill).dtype.kind not in "biuf":
+            raise TypeError(f"fill must be a number, not {self.fill!r}.")
+        self._set("fill", np.asarray(self.fill).item())
+        if self.fill != 0 and not self.pad:
+            raise ValueError("fill is the value to pad with, so it goes with pad=.")
+        if self.default is not REQUIRED:
+            if np.asarray(self.default).dtype.kind not in "biuf":
+                raise TypeError(f"default must be an array of real numbers, not {self.default!r}.")
+            if self.dtype is None:
+                raise ValueError("default needs dtype=, for a batch in which no sample has one.")
+            self._set("default", np.asarray(self.default).tolist())
+
+    def projection(self) -> Projection:
+        return Projection((Member(self.selector, Form.ARRAY, self.region),))
+
+    def outputs(self, name: str) -> list[str]:
+        return [name, f"{name}_lengths", f"{name}_shapes"] if self.pad else [name]
+
+    def kernels(self) -> Program:
+        return in_folders("device")
+
+    def builder(
         self,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        write: Callable[[NDArray[Any]], None],
-        rows: Ints | None,
-    ) -> Any:
-        """A working array, with what `write` puts in the host array that it is lent.
+        name: str,
+        context: DeviceContext,
+        batches: Sequence[BatchSlots],
+        needed: Mapping[str, ColumnBuilder],
+    ) -> ColumnBuilder:
+        return _ArrayBuilder(name, self, slot_count(batches), context)
 
-        If there are `rows`, copying each row from its address there gives the same.
-        """
+
+def _bounds(axis: Any) -> tuple[int | None, ...]:
+    if isinstance(axis, slice) and axis.step in (None, 1):
+        axis = axis.start, axis.stop
+    if not isinstance(axis, list | tuple) or len(axis) != 2:
+        raise TypeError(f"region takes slices without steps, like np.s_[:100, 2:5], not {axis!r}.")
+    return tuple(at if at is None else arguments.integer("region", at, -(2**63)) for at in axis)
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """Of the part of an array that the field keeps."""
+    """The type and shape of the part of an array that the field keeps."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -56,10 +113,12 @@ class _Layout:
         return (self.dtype, self.shape, self.strides) == (dtype, shape[1:], strides)
 
 
-class ArrayColumn:
-    def __init__(self, name: str, field: Array, count: int, uploader: Uploader | None) -> None:
-        self._name, self._field, self._uploader = name, field, uploader
-        self._selector = selector(field)
+class _ArrayBuilder:
+    """Notes where each array lies, and copies it only as its batch is finished."""
+
+    def __init__(self, name: str, field: Array, count: int, context: DeviceContext) -> None:
+        self._name, self._field, self._context = name, field, context
+        self._selector = field.selector
         self._default = None
         if field.default is not REQUIRED:
             self._default = np.array(field.default).astype(field.dtype)
@@ -89,10 +148,10 @@ class ArrayColumn:
         self._kinds[slots], self._addresses[slots] = kinds[models], starts + shifts[models]
         return faults
 
-    def cut(self, part: BatchSlots) -> dict[str, Any]:
-        slots, known = part.rows, list(self._layouts)
+    def finish(self, batch: BatchSlots) -> dict[str, Any]:
+        slots, known = batch.rows, list(self._layouts)
         if len(known) == 1:
-            layouts, owners, kinds = known, [part.start], np.zeros(part.length, np.int64)
+            layouts, owners, kinds = known, [batch.start], np.zeros(batch.length, np.int64)
         else:
             used, at, kinds = np.unique(self._kinds[slots], return_index=True, return_inverse=True)
             layouts, owners = [known[kind] for kind in used.tolist()], slots[at].tolist()
@@ -118,12 +177,9 @@ class ArrayColumn:
 
         if self._field.pad:
             self._check_fill(dtype)
-        whole = (part.length, *shape.tolist())
+        whole = (batch.length, *shape.tolist())
         is_plain = len(layouts) == 1 and layouts[0].is_row_of(whole, dtype)
-        if self._uploader is None:
-            write(column := np.empty(whole, dtype))
-        else:
-            column = self._uploader.written(whole, dtype, write, addresses if is_plain else None)
+        column = self._context.written(whole, dtype, write, addresses if is_plain else None)
         if not self._field.pad:
             return {self._name: column}
         return {
@@ -208,7 +264,7 @@ class ArrayColumn:
                 )
 
     def _require_equal(self, traits: list[str], slots: list[int], advice: str) -> None:
-        """Neither sample is the bad one, so this is not skipped."""
+        """Raises unless all `traits` are equal. Neither sample is bad, so it is not skipped."""
         for trait, slot in zip(traits, slots, strict=True):
             if trait != traits[0]:
                 one, other = (sample_name(self._urls[s], self._keys[s]) for s in (slots[0], slot))

@@ -1,4 +1,4 @@
-"""A lane whose device is the CPU."""
+"""A stream context whose device is the CPU."""
 
 import ctypes
 import threading
@@ -23,7 +23,7 @@ _running = threading.Lock()
 
 
 class HostStreamContext:
-    """Implements `gpu.jpeg.Lane`.
+    """Implements `StreamContext`.
 
     Every request for scratch gets new memory of just that size, full of junk, so that an overrun,
     a stale address or a reliance on zeros shows.

@@ -1,0 +1,103 @@
+"""The array types that columns are delivered in, and those of them that are for the CPU."""
+
+import contextlib
+import importlib
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Output(Protocol):
+    """Converts between a device's own arrays, numpy's or CuPy's, and one framework's.
+
+    Neither of those has bfloat16, so there its values are uint16, with the type named beside them.
+    """
+
+    exports: bool  # whether `export` does anything
+
+    def wrap(self, array: Any, dtype: str = "") -> Any:
+        """One of the device's own arrays as a working array, over the same memory."""
+
+    def unwrap(self, value: Any) -> tuple[Any, str]:
+        """A working array as one of the device's own, and the name of its type."""
+
+    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
+        """Makes the framework queue its work on a CuPy stream."""
+
+    def export(self, value: Any) -> Any:
+        """A working array as the trainer gets it. Any copy is made on the current stream."""
+
+
+class NativeOutput:
+    """The device's own arrays, as they are."""
+
+    exports = False
+
+    def wrap(self, array: Any, dtype: str = "") -> Any:
+        if dtype != "bfloat16":
+            return array
+        return array.view(np.dtype(importlib.import_module("ml_dtypes").bfloat16))
+
+    def unwrap(self, value: Any) -> tuple[Any, str]:
+        array = np.asarray(value)
+        return array.view(np.uint16) if array.dtype.name == "bfloat16" else array, array.dtype.name
+
+    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def export(self, value: Any) -> Any:
+        return value
+
+
+class HostTorchOutput(NativeOutput):
+    """PyTorch's tensors on the CPU."""
+
+    def __init__(self) -> None:
+        self._torch = importlib.import_module("torch")
+
+    def wrap(self, array: Any, dtype: str = "") -> Any:
+        if dtype == "bfloat16":
+            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+    def unwrap(self, value: Any) -> tuple[Any, str]:
+        if value.dtype == self._torch.bfloat16:
+            return np.asarray(value.view(self._torch.int16)).view(np.uint16), "bfloat16"
+        return super().unwrap(value)
+
+
+class HostJaxOutput(NativeOutput):
+    """JAX's arrays on the CPU."""
+
+    exports = True
+
+    def __init__(self) -> None:
+        self._device = importlib.import_module("jax").devices("cpu")[0]
+
+    def export(self, value: Any) -> Any:
+        values = np.asarray(value)
+        return value if values.dtype.kind in "OSU" else to_jax(values, self._device)
+
+
+def to_jax(values: NDArray[Any], device: Any) -> Any:
+    """A host array on a JAX device. It refuses integers that JAX would wrap as it narrows them."""
+    jax = importlib.import_module("jax")
+    narrow = jax.dtypes.canonicalize_dtype(values.dtype)
+    if (
+        values.dtype.kind in "iu"
+        and narrow != values.dtype
+        and (values.astype(narrow) != values).any()
+    ):
+        raise ValueError(f"A column does not fit JAX's {narrow}. Turn on jax_enable_x64.")
+    return jax.device_put(values, device).block_until_ready()
+
+
+def rounded(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:
+    """float32 values in another type, with bfloat16 as bit patterns."""
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    # The upper half of a float32, rounded to the nearest and from a tie to the even one.
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)

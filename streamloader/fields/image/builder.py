@@ -1,0 +1,127 @@
+"""Builds the column of an `Image` field, in host memory or a GPU's."""
+
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from streamloader.devices.device import DeviceContext
+from streamloader.fields.column import BatchSlots, SlotValues, slot_count
+from streamloader.fields.field import REQUIRED
+from streamloader.order.hashing import Ints
+from streamloader.samples.table import Faults, Samples
+
+from . import geometry, pillow, pixels
+from .options import ImageOptions
+from .pillow import EncodedImages
+
+
+class ImageBuffer(Protocol):
+    """The memory of one image field, for a group of batches."""
+
+    def draw(self, slots: Ints, images: EncodedImages) -> tuple[Ints, Faults]:
+        """Decodes each image into its slot, and gives its own (width, height)."""
+
+    def column(self, batch: BatchSlots) -> Any: ...
+
+
+class ImageBuilder:
+    """Builds the column, and tells the fields that follow it how each picture was framed."""
+
+    def __init__(
+        self, name: str, field: ImageOptions, context: DeviceContext, batches: Sequence[BatchSlots]
+    ) -> None:
+        self._name, self.field, count = name, field, slot_count(batches)
+        self._buffer: ImageBuffer
+        if context.gpu is None:
+            self._buffer = _HostBuffer(context, field, batches)
+        else:
+            from .cuda_buffer import CudaImageBuffer
+
+            self._buffer = CudaImageBuffer(context, context.gpu, field, batches)
+        self._sizes = np.ones((count, 2), np.int64)
+        self._seeds = np.zeros(count, np.uint64)
+        self.is_unsized = np.zeros(count, bool)  # slots that hold the default, as one pixel
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        self._seeds[slots] = seeds = geometry.field_seeds(samples.seed, self._name)
+        if self.field.default is not REQUIRED:
+            missing = self.field.missing(self._name, samples)[0]
+            self.is_unsized[slots] = False
+            self.is_unsized[slots[missing]] = True
+            plain = dict.fromkeys(missing, _plain(self.field.default, 1, 1))
+            samples = samples.replaced(self.field.selector, plain) if missing else samples
+        self._sizes[slots], faults = self._buffer.draw(
+            slots, EncodedImages(self.field, samples, seeds)
+        )
+        return faults
+
+    def resize_defaults(self, slots: Ints, samples: Samples, sizes: list[tuple[int, int]]) -> None:
+        """Fills unsized slots again, as if each had a picture of that (width, height)."""
+        plain = Samples.blank((self.field.selector,), len(slots))
+        plain.key[:], plain.url[:] = samples.key, samples.url
+        contents = {row: _plain(self.field.default, *size) for row, size in enumerate(sizes)}
+        plain = plain.replaced(self.field.selector, contents)
+        images = EncodedImages(self.field, plain, self._seeds[slots])
+        self._sizes[slots], self.is_unsized[slots] = self._buffer.draw(slots, images)[0], False
+
+    def views(self, slots: Ints) -> geometry.Views:
+        return geometry.views(self.field, self._sizes[slots], self._seeds[slots])
+
+    def finish(self, batch: BatchSlots) -> dict[str, Any]:
+        columns = {self._name: self._buffer.column(batch)}
+        if self.field.geometry:
+            views = self.views(batch.rows)
+            scale = views.crop_length / views.resized
+            start = views.crop_start + views.window_start * scale
+            box = np.concatenate([start, start + views.window_length * scale], axis=1)
+            columns[f"{self._name}_size"] = np.ascontiguousarray(views.original[:, ::-1])
+            columns[f"{self._name}_box"] = box.astype(np.float32)
+            columns[f"{self._name}_flip"] = views.flip
+        return columns
+
+
+class _HostBuffer:
+    """The `ImageBuffer` of the CPU, which Pillow fills."""
+
+    def __init__(
+        self, context: DeviceContext, field: ImageOptions, batches: Sequence[BatchSlots]
+    ) -> None:
+        self._context, self._field = context, field
+        self._loose = SlotValues(slot_count(batches))
+        self._stacks: list[NDArray[Any]] = []
+        if isinstance(field.size, tuple):
+            shape, dtype = pixels.shape(field, *field.size[::-1]), pixels.stored_dtype(field)
+            self._stacks = [np.empty((batch.length, *shape), dtype) for batch in batches]
+        self._outs = [image for stack in self._stacks for image in stack]
+
+    def draw(self, slots: Ints, images: EncodedImages) -> tuple[Ints, Faults]:
+        outs = [self._outs[slot] for slot in slots.tolist()] if self._stacks else None
+        jobs = pillow.start(self._context.host, images, np.arange(len(slots)), outs)
+        pictures, faults = pillow.collect(jobs)
+        rows, sizes = [picture.row for picture in pictures], np.ones((len(slots), 2), np.int64)
+        sizes[rows] = np.array([picture.size for picture in pictures]).reshape(-1, 2)
+        if outs is None:
+            self._loose.put(slots[rows], [picture.values for picture in pictures])
+        return sizes, faults
+
+    def column(self, batch: BatchSlots) -> Any:
+        wrap, dtype = self._context.output.wrap, self._field.dtype
+        if not self._stacks:
+            return [wrap(image, dtype) for image in self._loose.of(batch)]
+        stack = self._stacks[batch.number]
+        stack[batch.samples :] = stack[batch.samples - 1]
+        return wrap(stack, dtype)
+
+
+@functools.lru_cache(16)
+def _plain(colour: tuple[int, int, int], width: int, height: int) -> bytes:
+    """A picture of one colour, encoded."""
+    picture = PIL.Image.new("P", (width, height))
+    picture.putpalette(colour)
+    picture.save(out := io.BytesIO(), "PNG")
+    return out.getvalue()

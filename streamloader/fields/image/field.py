@@ -1,0 +1,65 @@
+"""The `Image` field. What decodes it is imported late, since Pillow takes long to load."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from streamloader.devices.device import DeviceContext
+from streamloader.fields.column import BatchSlots, ColumnBuilder
+from streamloader.gpu.device.kernels import Program, in_folders
+
+from .options import ImageOptions
+
+_USUAL_COMPRESSION = 20
+
+
+@dataclass(frozen=True)
+class Image(ImageOptions):
+    """A picture in any format that Pillow reads. CPU and GPU give the same values.
+
+    Args:
+        size: The output's shape: an int for a square, or `(height, width)`. Without it the column
+            is a list of full-size arrays.
+        crop: `"center"` resizes the short side to `resize` and keeps the middle; `"random"` keeps
+            a random place; `"random_resized"` is torchvision's RandomResizedCrop; `None` stretches.
+        resize: For `"center"` and `"random"`. Defaults to just enough to cover `size`.
+        scale: For `"random_resized"`: the least and greatest share of the area.
+        ratio: For `"random_resized"`: the least and greatest width over height.
+        interpolation: Both kinds are antialiased.
+        flip: The chance of a left-right flip.
+        mean: Subtracted from values on a 0..1 scale; one number, or one for each channel.
+        std: What they are then divided by.
+        dtype: Float types hold 0..1, before `mean` and `std`.
+        layout: The order of the column's axes.
+        mode: `"L"` gives one channel of grey.
+        exif: Whether to turn the picture upright first, as its EXIF orientation says.
+        geometry: Adds the columns `<name>_size` (the picture's own height and width), `<name>_box`
+            (the left, top, right and bottom of the part that is shown) and `<name>_flip`.
+        default: A level or an RGB colour, 0 to 255, to fill the slot of a sample with no picture.
+    """
+
+    decodes_on_device: ClassVar[bool] = True
+
+    def outputs(self, name: str) -> list[str]:
+        return [name, f"{name}_size", f"{name}_box", f"{name}_flip"] if self.geometry else [name]
+
+    def kernels(self) -> Program:
+        return in_folders("jpeg", "image")
+
+    def decoded_bytes(self, encoded: int, samples: int) -> int:
+        levels = _USUAL_COMPRESSION * encoded
+        if isinstance(self.size, tuple):
+            levels = samples * len(self.mode) * math.prod(self.size)
+        return levels * {"uint8": 1, "float32": 4}.get(self.dtype, 2)
+
+    def builder(
+        self,
+        name: str,
+        context: DeviceContext,
+        batches: Sequence[BatchSlots],
+        needed: Mapping[str, ColumnBuilder],
+    ) -> ColumnBuilder:
+        from .builder import ImageBuilder
+
+        return ImageBuilder(name, self, context, batches)

@@ -1,0 +1,62 @@
+"""The `Mask` field."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, cast
+
+import numpy as np
+
+from streamloader.devices.device import DeviceContext
+from streamloader.fields.column import BatchSlots, ColumnBuilder, slot_count
+from streamloader.fields.field import REQUIRED, Field
+from streamloader.runtime import arguments
+
+from .field import Image
+
+
+@dataclass(frozen=True)
+class Mask(Field):
+    """A picture of labels, one channel deep. Each sample gives an array of (height, width).
+
+    It takes the nearest pixel, and keeps stored values: a palette's indices, or 16-bit numbers.
+
+    Args:
+        like: The name of the `Image` field whose size, crop and flip it shares.
+        dtype: A label that does not fit is an error.
+        default: The label to fill the slot of a sample with no mask.
+    """
+
+    _: KW_ONLY
+    like: str = "image"
+    dtype: Literal["uint8", "uint16", "int32", "int64"] = "int64"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.like, str):
+            raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
+        self._set("dtype", arguments.dtype_name(self.dtype))
+        arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
+        if self.default is not REQUIRED:
+            limits = np.iinfo(self.dtype)
+            label = arguments.integer("default", self.default, limits.min, limits.max)
+            self._set("default", label)
+
+    def needs(self) -> tuple[str, ...]:
+        return (self.like,)
+
+    def check(self, name: str, fields: Mapping[str, Field]) -> None:
+        if not isinstance(fields.get(self.like), Image):
+            raise ValueError(f"Field {name!r} is like={self.like!r}, which is no sl.Image.")
+
+    def builder(
+        self,
+        name: str,
+        context: DeviceContext,
+        batches: Sequence[BatchSlots],
+        needed: Mapping[str, ColumnBuilder],
+    ) -> ColumnBuilder:
+        from .builder import ImageBuilder
+        from .mask_builder import MaskBuilder
+
+        like = cast(ImageBuilder, needed[self.like])
+        return MaskBuilder(name, self, self.dtype, like, context.host, slot_count(batches))

@@ -1,0 +1,65 @@
+"""Builds the column of a `Mask` field, with Pillow."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from streamloader.devices.host_pool import HostPool
+from streamloader.fields.column import BatchSlots, SlotValues
+from streamloader.fields.field import Field
+from streamloader.order.hashing import Ints
+from streamloader.samples.table import Faults, Samples
+
+from . import pixels
+from .builder import ImageBuilder
+from .pillow import blaming
+
+
+class MaskBuilder:
+    """Frames each mask as `like` has framed its picture, so it is filled after that."""
+
+    def __init__(
+        self, name: str, field: Field, dtype: str, like: ImageBuilder, host: HostPool, count: int
+    ) -> None:
+        self._name, self._field, self._dtype = name, field, dtype
+        self._like, self._host, self._masks = like, host, SlotValues(count)
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        field = self._field
+        contents, faults = field.values(self._name, samples)
+        self._size_defaults(slots, samples, contents)
+        views = self._like.views(slots)
+        masks: list[Any] = [None] * len(samples)
+
+        def render(rows: Ints) -> None:
+            for row in rows.tolist():
+                masks[row] = np.empty(views.window_length[row, ::-1], self._dtype)
+                if contents[row] is None:
+                    masks[row][...] = field.default
+                    continue
+                with (
+                    blaming(field, "a mask", samples, row, faults),
+                    pixels.open_image(contents[row]) as mask,
+                ):
+                    pixels.render_mask(mask, views, row, masks[row])
+
+        for job in self._host.spread(render, np.arange(len(samples))):
+            job.result()
+        self._masks.put(slots, masks)
+        return faults
+
+    def finish(self, batch: BatchSlots) -> dict[str, Any]:
+        masks = self._masks.of(batch)
+        return {self._name: masks if self._like.field.size is None else np.stack(masks)}
+
+    def _size_defaults(self, slots: Ints, samples: Samples, contents: list[Any]) -> None:
+        """Gives the default of a sample with a mask and no picture the size of its mask."""
+        sizes = {}
+        for row in np.flatnonzero(self._like.is_unsized[slots]).tolist():
+            # A mask that cannot be opened is reported when it is rendered.
+            with contextlib.suppress(Exception), pixels.open_image(contents[row] or b"") as mask:
+                sizes[row] = mask.size
+        if sizes:
+            rows = np.array(list(sizes))
+            self._like.resize_defaults(slots[rows], samples[rows], list(sizes.values()))

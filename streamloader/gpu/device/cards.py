@@ -1,0 +1,36 @@
+"""The cards that CuPy finds, and which of them a thread works on."""
+
+from contextlib import AbstractContextManager
+
+import cupy
+
+CUPY_VERSION: str = cupy.__version__
+
+
+def count() -> int:
+    """How many there are. Raises RuntimeError where CuPy cannot reach the driver."""
+    return int(cupy.cuda.runtime.getDeviceCount())
+
+
+def name(card: int) -> str:
+    return str(cupy.cuda.runtime.getDeviceProperties(card)["name"].decode())
+
+
+def current() -> int:
+    return int(cupy.cuda.runtime.getDevice())
+
+
+def memory() -> int:
+    """All the bytes of the current card."""
+    return int(cupy.cuda.runtime.memGetInfo()[1])
+
+
+def use(card: int) -> None:
+    """Makes a card current on this thread for good."""
+    cupy.cuda.runtime.setDevice(card)
+
+
+def using(card: int) -> AbstractContextManager[object]:
+    """Makes a card current for a block."""
+    manager: AbstractContextManager[object] = cupy.cuda.Device(card)
+    return manager

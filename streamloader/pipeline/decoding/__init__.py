@@ -1,0 +1,1 @@
+"""Encoded groups to finished batches, on the decode threads."""

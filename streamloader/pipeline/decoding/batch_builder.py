@@ -1,0 +1,93 @@
+"""Builds all the columns of the batches that one thread is making together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamloader.devices.device import DeviceContext
+from streamloader.fields.column import BatchSlots, ColumnBuilder, SlotValues, slot_count
+from streamloader.fields.field import in_order
+from streamloader.fields.raw import RawBuilder
+from streamloader.order.hashing import Ints
+from streamloader.pipeline.settings import Settings
+from streamloader.samples.table import Faults, Samples
+from streamloader.stages.sample_dicts import MappedBuilder
+
+
+class BatchBuilder:
+    """A builder for each column. Without fields, `extensions` are the columns of every batch."""
+
+    def __init__(
+        self,
+        context: DeviceContext,
+        settings: Settings,
+        extensions: Sequence[str],
+        batches: Sequence[BatchSlots],
+    ) -> None:
+        self.context, self._settings, count = context, settings, slot_count(batches)
+        self._fields = fields = settings.fields or {}
+        self._keys, self._urls = SlotValues(count), SlotValues(count)
+        self._light: list[ColumnBuilder] = []
+        if settings.maps:
+            self._light = [MappedBuilder(fields, count, settings.batch_size is not None)]
+        elif not fields:
+            self._light = [RawBuilder(extensions if settings.batch_size else (), count)]
+        self._heavy: dict[str, ColumnBuilder] = {}
+        made: dict[str, ColumnBuilder] = {}
+        for name in in_order(fields):
+            field = fields[name]
+            if field.stays_encoded or not settings.maps:
+                needed = {other: made[other] for other in field.needs()}
+                made[name] = field.builder(name, context, batches, needed)
+                if field.stays_encoded:
+                    self._heavy[name] = made[name]
+                else:
+                    self._light.append(made[name])
+        self._all = [*self._light, *self._heavy.values()]
+
+    def fill(self, slots: Ints, samples: Samples) -> Faults:
+        """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
+        if self._settings.metadata:
+            self._keys.put(slots, samples.keys())
+            self._urls.put(slots, samples.url.tolist())
+        faults: Faults = {}
+
+        def drop(failed: Faults) -> None:
+            nonlocal slots, samples
+            if failed:
+                faults.update({int(slots[row]): fault for row, fault in failed.items()})
+                good = np.setdiff1d(np.arange(len(slots)), list(failed))
+                slots, samples = slots[good], samples[good]
+
+        drop(samples.faults())
+        # Light columns come first, so that no image is decoded for a sample with a bad label.
+        for builder in self._light:
+            if len(slots):
+                drop(builder.fill(slots, samples))
+        for name, builder in self._heavy.items():
+            members = self._members(name, samples)
+            if failed := self._fields[name].missing(name, members)[1]:
+                drop(failed)
+                members = self._members(name, samples)
+            if len(slots):
+                drop(builder.fill(slots, members))
+        return faults
+
+    def finish(self, batch: BatchSlots) -> dict[str, Any]:
+        """A batch's columns, with those of the fields first."""
+        made: dict[str, Any] = {}
+        for builder in self._all:
+            made |= builder.finish(batch)
+        return {name: made[name] for name in self._fields if name in made} | made
+
+    def names(self, batch: BatchSlots) -> dict[str, Any]:
+        """Its keys and URLs, which are kept only if the settings ask for metadata."""
+        return {"__key__": self._keys.of(batch), "__url__": self._urls.of(batch)}
+
+    def _members(self, name: str, samples: Samples) -> Samples:
+        """The samples with an encoded field's member as any `Map` has left it."""
+        if not self._settings.maps:
+            return samples
+        contents = [detail.values[name] for detail in samples.detail.tolist()]
+        return samples.replaced(self._fields[name].selector, dict(enumerate(contents)))

@@ -1,0 +1,69 @@
+"""Brings the progress and the statistics up to what the trainer has taken."""
+
+import threading
+import time
+
+from streamloader.batching.plan import Plan, Progress
+from streamloader.pipeline.prefetch.groups import GroupIterator
+from streamloader.pipeline.stats import Meter
+
+from .epochs import Epochs
+from .skips import SkipCounter
+
+
+class Ledger:
+    """Watches the group in the trainer's hand, and counts its batches only when asked to."""
+
+    def __init__(self, epochs: Epochs, meter: Meter) -> None:
+        self._epochs, self._meter, self._skips = epochs, meter, SkipCounter(meter)
+        self._group: GroupIterator | None = None
+        self._settled = 0  # its batches that have been counted
+        self._lock = threading.RLock()  # any thread may ask for the state or the statistics
+        self._counts_wraps = self._is_whole_epoch = False
+        self._epoch_samples: int | None = None
+
+    def begin(self, plan: Plan, start: Progress) -> None:
+        self._counts_wraps, self._is_whole_epoch = plan.endless, start.batch == 0
+        self._epoch_samples = plan.length and plan.length // plan.ranks.world_size + 1
+        self._meter.began()
+
+    def open(self, group: GroupIterator, asked_at: float, fill: float) -> None:
+        """Takes on the next group. Raises if its first batch makes too many skips."""
+        if group is self._group:
+            return
+        self.settle()
+        tally = group.tally
+        self._skips.count(tally.skips)
+        good = self._meter.counts["samples"] + tally.good[0]
+        self._skips.judge(good, self._epoch_samples, tally.ends_epoch and self._is_whole_epoch)
+        if group.length:
+            self._meter.waited(asked_at, time.perf_counter(), fill)
+        else:
+            self._advance(tally.after(1))
+        with self._lock:
+            self._group, self._settled = group, 0
+
+    def settle(self) -> None:
+        """Counts the batches that have been taken since the last call."""
+        with self._lock:
+            group, start = self._group, self._settled
+            if group is not None and (given := group.given) > start:
+                tally, meter = group.tally, self._meter
+                self._advance(tally.after(given))
+                self._settled = given
+                samples, size = sum(tally.good[start:given]), tally.encoded_bytes(start, given)
+                meter.delivered(given - start, samples, size)
+                spent, group.finishing = group.finishing, 0.0
+                meter.waited(group.given_at - spent, group.given_at, None)
+                meter.add("decode", spent, None)
+
+    def close(self) -> None:
+        """Ends a loop, with whatever is left of its group."""
+        if self._group is not None:
+            self._group.drop()
+        self.settle()
+
+    def _advance(self, progress: Progress) -> None:
+        before = self._epochs.advance(progress)
+        if self._counts_wraps:
+            self._meter.counts["wraps"] += sum(progress.cycles) - sum(before.cycles)

@@ -1,0 +1,133 @@
+"""A loader from its first use on: its engine, its progress, and the loop that is under way."""
+
+import dataclasses
+import logging
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from streamloader.batching.plan import Plan, Progress
+from streamloader.devices.choice import framework_device
+from streamloader.pipeline import state
+from streamloader.pipeline.engine import Engine
+from streamloader.pipeline.parts import PipelineParts
+from streamloader.pipeline.prefetch.groups import GroupIterator
+from streamloader.pipeline.prefetch.prefetcher import Prefetcher
+from streamloader.pipeline.settings import Settings
+from streamloader.pipeline.stats import Meter, Stats
+from streamloader.runtime import ranks
+from streamloader.runtime.errors import CLOSED
+from streamloader.sources.source import Dataset
+
+from .epochs import Choice, Epochs, Phase
+from .ledger import Ledger
+
+log = logging.getLogger("streamloader")
+
+T = TypeVar("T")
+
+SUPERSEDED = (
+    "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
+    "Make a second Loader to have two loops at once."
+)
+
+
+class Session:
+    """The trainer's handle on an engine. Only the loader and its loops refer to it."""
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        self._settings = settings
+        self._ranks = ranks.find(settings.rank, settings.world_size)
+        log.info("Rank %d of %d (%s).", *dataclasses.astuple(self._ranks))
+        self._meter = Meter()
+        self.engine = Engine(dataset, settings, self._ranks, self._meter)
+        weakref.finalize(self, self.engine.thread.stop).atexit = False
+        self._epochs = Epochs()
+        self._ledger = Ledger(self._epochs, self._meter)
+        self._prefetcher: Prefetcher | None = None
+        self._has_ended_an_epoch = False
+        self._onward = False  # whether the prefetcher goes on past the end of its epoch
+        self._prefetched: Progress | None = None  # the next epoch, if it has gone on into that
+
+    @property
+    def has_position(self) -> bool:
+        """Whether a loop has begun, or a state was loaded."""
+        return self._epochs.phase is not Phase.UNUSED
+
+    def plan(self) -> Plan:
+        return self.engine.plan or self._call(self.engine.open).result()
+
+    def prepare(self) -> Future[PipelineParts]:
+        """Starts the engine. Call it on the trainer's thread, whose current device counts."""
+        device = framework_device()
+        return self._call(lambda: self.engine.prepare(device))
+
+    def state(self) -> dict[str, Any]:
+        plan = self.plan()
+        self._ledger.settle()
+        return state.dump(plan, self._settings, self._epochs.shown(plan))
+
+    def choose(self, epoch: int) -> None:
+        self._ledger.settle()
+        self._epochs.choose(epoch)
+
+    def load(self, given: object) -> None:
+        saved = state.own(given, self._ranks)
+        modes = state.modes(saved)
+        plan = self._call(lambda: self.engine.open(modes)).result()
+        progress = state.parse(saved, plan, self._settings)
+        self._stop_prefetcher()
+        self._ledger.close()
+        self.engine.adopt(plan)
+        self._epochs.load(progress)
+
+    def stats(self) -> Stats:
+        self._ledger.settle()
+        return self._meter.report(dataclasses.asdict(self.engine.stores.counters))
+
+    def begin(self, parts: PipelineParts) -> tuple[Prefetcher, bool]:
+        """Starts the next epoch. Also tells whether it may turn out to have ended already."""
+        plan = self.plan()
+        if self._prefetched is None:
+            self._stop_prefetcher()
+        self._ledger.close()
+        start = self._epochs.next_start(plan)
+        may_be_over = self._epochs.choice is Choice.NONE and start.batch > 0
+        if self._prefetcher is None or self._prefetcher.queue.closed or start != self._prefetched:
+            self._stop_prefetcher()
+            # A first pass may be the only one, so nothing is fetched beyond it.
+            self._onward = plan.endless or (self._has_ended_an_epoch and plan.length is not None)
+            self._prefetcher = self.engine.start(parts, start, self._onward)
+        self._prefetched = None
+        self._epochs.begin(start)
+        self._ledger.begin(plan, start)
+        return self._prefetcher, may_be_over
+
+    def open(self, group: GroupIterator, asked_at: float, fill: float) -> None:
+        """Notes that the trainer is about to take from `group`. Calling it again does no harm."""
+        self._ledger.open(group, asked_at, fill)
+        if group.tally.ends_epoch:
+            self._has_ended_an_epoch = True
+            if self._onward:
+                self._prefetched = self.plan().following(group.tally.after(1))
+
+    def check(self) -> None:
+        """Raises if the engine is gone."""
+        if self.engine.thread.inherited:
+            ranks.refuse_dataloader_worker()
+            raise RuntimeError(
+                "This loader was started before the process forked, and its threads did not come "
+                "along. Make the loader in the child, or leave it unused until then."
+            )
+        if self.engine.thread.stopping:
+            raise RuntimeError(CLOSED)
+
+    def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        self.check()
+        return self.engine.thread.call(function)
+
+    def _stop_prefetcher(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher.cancel(SUPERSEDED)
+        self._prefetcher = self._prefetched = None

@@ -1,0 +1,66 @@
+"""Puts together what a loader makes its batches with, once its data and its device are open."""
+
+from dataclasses import dataclass
+
+from streamloader.batching.epoch_reader import EpochReader
+from streamloader.batching.plan import Plan
+from streamloader.devices.device import Device
+from streamloader.reading.buffers import BufferPool, FetchBuffers
+from streamloader.reading.memory import MemoryPlan, plan_memory
+from streamloader.runtime.loop_thread import LoopThread
+from streamloader.runtime.threads import Threads
+from streamloader.samples.table import Samples
+from streamloader.stages.sample_stages import SampleStages
+
+from .decoding.batch_decoder import BatchDecoder
+from .prefetch.limits import PrefetchPolicy
+from .prefetch.prefetcher import Decoders
+from .settings import Settings
+from .stats import Meter
+
+# While a link is the limit, a GPU's many small groups would take the GIL from its connections.
+_PAUSE = 0.06
+
+
+@dataclass(frozen=True)
+class PipelineParts:
+    """What batches are made with. The engine closes the pool and the decoders' threads."""
+
+    device: Device
+    memory: MemoryPlan
+    pool: BufferPool
+    reader: EpochReader
+    decoders: Decoders
+
+
+def build_parts(
+    plan: Plan,
+    settings: Settings,
+    device: Device,
+    stages: SampleStages,
+    thread: LoopThread,
+    meter: Meter,
+) -> PipelineParts:
+    needs, size = [about.need for about in plan.descriptions], plan.rule.size
+    estimate = sum(need.batch_bytes(size) for need in needs)
+    policy = PrefetchPolicy(settings, device, estimate, all(need.mapped for need in needs))
+    memory = plan_memory(settings.memory, needs, size, policy.limits().decoding)
+    pool = BufferPool(memory.total)
+    buffers = [
+        FetchBuffers(pool, budget, buffer_size)
+        for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
+    ]
+    sift = stages.sift if settings.filters else None
+    reader = EpochReader(plan, buffers, sift, meter, with_spares=settings.on_error == "skip")
+
+    def fetch_spares(seed: int, count: int) -> Samples | None:
+        return thread.call(lambda: reader.spares(seed, count)).result()
+
+    meter.mark, meter.on_gpu, meter.device_counts = device.mark, device.is_gpu, device.counts
+    decoders = Decoders(
+        Threads(policy.threads, "streamloader-decode"),
+        BatchDecoder(plan, settings, device, stages, meter, fetch_spares).decode,
+        policy.within(memory),
+        _PAUSE if device.is_gpu and all(need.remote for need in needs) else 0.0,
+    )
+    return PipelineParts(device, memory, pool, reader, decoders)

@@ -1,0 +1,1 @@
+"""Keeps groups of batches coming, and holds them until the trainer takes them."""

@@ -1,0 +1,89 @@
+"""How many batches are drawn, decoded and held at once, given their size in bytes."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from streamloader.devices.device import Device
+from streamloader.pipeline.settings import Settings
+from streamloader.reading.memory import MemoryPlan
+
+_MOST_PREFETCHED = 256
+# Where decoding costs next to nothing, the steps between threads are most of the work. So groups
+# are longer there: up to so many samples and bytes.
+_LIGHT_SAMPLES, _LIGHT_BYTES, _LIGHT_GROUPS = 4096, 2**21, 4
+_LIGHT_MAPPED_BYTES = 2**26  # these take no memory of ours
+_MEASURED_ITEMS, _MEASURED_DEPTH = 8, 6
+
+
+class Limits(NamedTuple):
+    """Counts of batches."""
+
+    prefetch: int  # drawn and not yet delivered
+    decoding: int  # those of them that still hold fetched bytes
+    group: int  # the most that one thread makes in one go
+
+
+@dataclass(frozen=True)
+class PrefetchPolicy:
+    """Works out the limits, at first from estimates and then from the batches themselves."""
+
+    settings: Settings
+    device: Device
+    estimate: int  # of a batch's encoded bytes; 0 if nothing is known
+    is_mapped: bool
+    memory: MemoryPlan | None = None  # until it has been planned from these limits
+
+    @property
+    def threads(self) -> int:
+        """How many decode. Light work holds the GIL, and malloc reuses memory within a thread."""
+        return 1 if self.settings.is_light else self.device.decode_threads
+
+    def within(self, memory: MemoryPlan) -> "PrefetchPolicy":
+        return replace(self, memory=memory)
+
+    def limits(self, encoded: int = 0, decoded: int = 0) -> Limits:
+        """The limits for batches that were measured to have so many bytes."""
+        settings, device, size = self.settings, self.device, self.settings.rule.size
+        encoded = max(encoded, self.estimate, 1)
+        fields = (settings.fields or {}).values()
+        decoded = max(decoded, sum(field.decoded_bytes(encoded, size) for field in fields))
+        # One group more than there are threads, so that a thread need not wait for the loop.
+        groups = self.threads + 1
+        group = max(device.group_samples // size, 1)
+        useful = min(groups * group, _MOST_PREFETCHED)
+        # Single raw samples are copied only as they are delivered.
+        keeps_buffers = settings.is_light and settings.batch_size is None and not settings.fields
+        if settings.is_light:
+            room = _LIGHT_MAPPED_BYTES if keeps_buffers and self.is_mapped else _LIGHT_BYTES
+            light = min(_LIGHT_SAMPLES // size, room // max(encoded, decoded))
+            group, useful = max(group, light), max(useful, _LIGHT_GROUPS * light)
+        budget = device.prefetch_bytes
+        if settings.memory and not device.is_gpu:
+            budget = min(budget, settings.memory)
+        # A batch is held in one form or the other.
+        prefetch = settings.prefetch or max(min(useful, budget // max(encoded, decoded)), 2)
+        group = max(min(group, prefetch // groups), 1)
+        decoding = prefetch if keeps_buffers else min(prefetch, groups * group)
+        if self.memory is not None:
+            # Batches that turn out larger than the estimate get a share of the read-ahead.
+            allowed = max(2 * self.memory.decoding * self.estimate, self.memory.total // 4)
+            decoding = min(decoding, self.memory.decoding, max(allowed // encoded, 2))
+            group = max(min(group, decoding // 2), 1)
+        return Limits(decoding if keeps_buffers else prefetch, decoding, group)
+
+
+def measured_bytes(value: Any, depth: int = _MEASURED_DEPTH) -> int:
+    """About how much memory a value takes. Of a long list, only a few items are looked at."""
+    if isinstance(value, bytes | bytearray | str):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(measured_bytes(item, depth - 1) for item in value.values()) if depth else 0
+    if isinstance(value, list | tuple):
+        some = value[:: -(-len(value) // _MEASURED_ITEMS)] if value and depth else ()
+        total = sum(measured_bytes(item, depth - 1) for item in some)
+        return total * len(value) // max(len(some), 1)
+    if hasattr(value, "getbands"):  # one of Pillow's images
+        return int(4 * value.width * value.height)
+    size = getattr(value, "nbytes", None)
+    return size if isinstance(size, int) else sys.getsizeof(value)
