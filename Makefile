@@ -26,7 +26,7 @@ export PATH := $(PATH):$(CURDIR)/$(MINIO)/bin
 help:
 	@echo "make demo   read generated shards from disk and S3, and save a contact sheet"
 	@echo "make test   run the tests (ARGS=... for pytest, EXTRAS=frameworks for the trainers too)"
-	@echo "make lint   run ruff, clang-format and mypy"
+	@echo "make lint   run ruff, clang-format, mypy and the import contracts"
 	@echo "make docs   build the manual into site/"
 
 demo: $(call with,demo $(CUDA))
@@ -40,6 +40,7 @@ lint: $(call with,lint)
 	"$(BIN)/ruff" format --check .
 	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 "$(BIN)/clang-format" --dry-run -Werror
 	"$(BIN)/mypy" --strict -p streamloader
+	"$(BIN)/lint-imports" --no-logo
 
 docs: $(call with,docs)
 	"$(BIN)/mkdocs" build --strict

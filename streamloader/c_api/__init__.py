@@ -88,7 +88,7 @@ def load_state(number: int, text: bytes | None) -> None:
 
 
 def delete(number: int) -> None:
-    """Takes no lock, so that it wakes a thread that is waiting for a batch."""
+    """Closes a loader. It takes no lock, so that it wakes a thread that waits for a batch."""
     if (handle := _loaders.get(number)) is not None:
         handle.loader.close()
         _loaders.pop(number, None)

@@ -152,7 +152,7 @@ class Loader:
         await self.aclose()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By cloudpickle, so that lambdas reach a spawned process too."""
+        """Pickles it by cloudpickle, so that lambdas reach a spawned process too."""
         import cloudpickle
 
         if self._session is not None and self._session.has_position:

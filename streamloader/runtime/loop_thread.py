@@ -24,6 +24,8 @@ _running: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
 
 
 class LoopThread:
+    """The loop and its thread. `clean_up` runs last, once all tasks have ended."""
+
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self.loop = _new_loop()
         self.loop.getaddrinfo = dns.getaddrinfo  # type: ignore[method-assign]
@@ -73,14 +75,14 @@ class LoopThread:
         return future
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """Call on the loop. The task is cancelled before the clean-up."""
+        """Starts a task, which is cancelled before the clean-up. Call it on the loop."""
         task = self.loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     def stop(self) -> None:
-        """Returns at once, so it is safe in a finalizer on any thread."""
+        """Asks the loop to end. It does not wait, so it is safe in a finalizer on any thread."""
         if not self.inherited:
             self._stopping = True
             call_soon(self.loop, self._stop.set)
@@ -110,10 +112,11 @@ class LoopThread:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """Not on the caller's thread: libuv sets up an io_uring, whose end interrupts its maker.
+    """A new loop, made on a thread that ends at once.
 
-    A write to a pipe is then cut short, and an unbuffered `print` drops the rest in silence.
-    Nor on `Threads`, whose thread would be left waiting if Ctrl-C struck as it started.
+    libuv sets up an io_uring, whose end interrupts the thread that made it. On the caller's, a
+    write to a pipe would be cut short, and an unbuffered `print` would drop the rest in silence.
+    One of `Threads` would be left waiting if Ctrl-C struck as it started.
     """
     made: list[asyncio.AbstractEventLoop | Exception] = []
 
@@ -123,9 +126,9 @@ def _new_loop() -> asyncio.AbstractEventLoop:
         except Exception as error:
             made.append(error)
 
-    maker = threading.Thread(target=make, name="streamloader-start", daemon=True)
-    maker.start()
-    maker.join()
+    thread = threading.Thread(target=make, name="streamloader-start", daemon=True)
+    thread.start()
+    thread.join()
     if isinstance(made[0], Exception):
         raise made[0]
     return made[0]

@@ -9,7 +9,7 @@ _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/mem
 
 
 def _number(names: tuple[str, ...], default: int) -> int:
-    """Slurm writes counts like "8(x4)"."""
+    """The first of some variables that is a count, which Slurm writes like "8(x4)"."""
     for name in names:
         if match := re.match(r"\d+", os.environ.get(name, "")):
             return int(match[0])
@@ -25,7 +25,7 @@ def local_ranks() -> int:
 
 
 def cores() -> int:
-    """A process that is bound to some of the cores has been given its share already."""
+    """This rank's share of the cores. One that is bound to some has been given it already."""
     everyones = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else everyones
     return max(min(allowed, everyones // local_ranks(), 32), 1)

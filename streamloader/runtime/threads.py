@@ -20,7 +20,7 @@ _Job = tuple[Future[Any], Callable[[], Any]]
 
 
 class Threads(Executor):
-    """Starts a thread for each of the first `count` jobs. Its owner must shut it down."""
+    """A pool that starts a thread for each of its first `count` jobs. Its owner shuts it down."""
 
     def __init__(self, count: int, name: str) -> None:
         self._count, self._name = count, name

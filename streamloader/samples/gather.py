@@ -19,7 +19,7 @@ from .addresses import view
 _LONG_RUN_BYTES = 2**19  # worth a numpy call of its own
 _CACHED_BYTES = 2**21
 _BYTES_PER_THREAD = 2**23
-_CORES_PER_THREAD = 4  # other lanes are copying too
+_CORES_PER_THREAD = 4  # other decode threads are copying too
 _MAX_ARRAY_BYTES = 2**62
 
 

@@ -21,26 +21,26 @@ from numpy.typing import NDArray
 from streamloader.runtime.arguments import readable_bytes
 
 # An object's pickle, and then the contents of its arrays.
-Parcel = list[NDArray[np.uint8]]
+Message = list[NDArray[np.uint8]]
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the application may not be ignoring it
 _PARTS_PER_CALL = 1024  # IOV_MAX
 
 
 def shared_memory() -> int:
-    """A descriptor. It has no name, so it cannot be left behind, and takes no room in /dev/shm."""
+    """A file's descriptor. With no name, it cannot be left behind, nor fill /dev/shm."""
     with contextlib.suppress(AttributeError, OSError):
         return os.memfd_create("streamloader-worker")
     with tempfile.TemporaryFile(prefix="streamloader-worker") as file:
         return os.dup(file.fileno())
 
 
-def opened(parcel: Parcel) -> Any:
-    return pickle.loads(parcel[0].data, buffers=parcel[1:])
+def opened(message: Message) -> Any:
+    return pickle.loads(message[0].data, buffers=message[1:])
 
 
 class Mailbox:
-    """Owns the socket and the descriptor that it is given."""
+    """One side of the exchange, which owns the socket and the descriptor that it is given."""
 
     def __init__(self, link: socket.socket, memory: int) -> None:
         self._link, self._memory = link, memory
@@ -71,14 +71,14 @@ class Mailbox:
         sizes, self._sizes, self._end = self._sizes, [], 0
         self._link.sendall(pickle.dumps(sizes), _NO_SIGPIPE)
 
-    def receive(self) -> list[Parcel]:
-        """Blocks. Raises EOFError or ConnectionError if the other side has gone."""
-        parcels = [[np.empty(n, np.uint8) for n in sizes] for sizes in pickle.load(self._incoming)]
-        _transfer(os.preadv, self._memory, [p.data for parcel in parcels for p in parcel], 0)
-        return parcels
+    def receive(self) -> list[Message]:
+        """Waits for the other side's messages. Raises EOFError or ConnectionError if it is gone."""
+        messages = [[np.empty(n, np.uint8) for n in sizes] for sizes in pickle.load(self._incoming)]
+        _transfer(os.preadv, self._memory, [p.data for message in messages for p in message], 0)
+        return messages
 
     def hang_up(self) -> None:
-        """From any thread. Wakes both sides."""
+        """Wakes both sides, from any thread."""
         with contextlib.suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
 

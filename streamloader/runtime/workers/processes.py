@@ -38,7 +38,7 @@ serve(*numbers)
 
 
 class _Process:
-    """Linux kills it when the thread that made it ends, so that thread must be a lasting one."""
+    """One worker. Linux kills it when the thread that made it ends, so that must be lasting."""
 
     def __init__(self) -> None:
         with contextlib.ExitStack() as undo:
@@ -69,7 +69,7 @@ class _Process:
             os.killpg(self._popen.pid, signal.SIGKILL)
         self._popen.wait()
 
-    def obituary(self) -> str:
+    def how_it_ended(self) -> str:
         code = self._popen.returncode
         how = f"exited with code {code}"
         if code < 0:
@@ -82,6 +82,8 @@ class _Process:
 
 
 class Processes(Threaded):
+    """Workers that are processes."""
+
     def __init__(self, fn: Callable[..., Any], count: int) -> None:
         super().__init__(fn, count)
         # In a trainer that `multiprocessing` spawned, this is the script, which is not importable.
@@ -92,7 +94,7 @@ class Processes(Threaded):
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        """Calls in progress are not waited for."""
+        """Ends the processes, with no wait for calls in progress."""
         with self._lock:
             self._closed = True
             processes = list(self._processes.values())
@@ -121,8 +123,8 @@ class Processes(Threaded):
             mailbox.send()
             answers = iter(mailbox.receive())
         except (EOFError, ConnectionError, pickle.UnpicklingError):
-            self._bury(process)
-            return [Raised(RuntimeError(process.obituary())) for _ in calls]
+            self._discard(process)
+            return [Raised(RuntimeError(process.how_it_ended())) for _ in calls]
         return [refusal or attempt(opened, (next(answers), {})) for refusal in refusals]
 
     def _own_process(self) -> _Process:
@@ -135,8 +137,8 @@ class Processes(Threaded):
                 self._processes[threading.get_ident()] = _Process()
             return self._processes[threading.get_ident()]
 
-    def _bury(self, process: _Process) -> None:
-        """The thread's next job starts another, so that a new loop can succeed."""
+    def _discard(self, process: _Process) -> None:
+        """Forgets a dead process. The thread's next job starts another, for a new loop."""
         with self._lock:
             if self._closed:
                 raise RuntimeError(CLOSED)
@@ -147,7 +149,7 @@ class Processes(Threaded):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
-        """Pickling by name would wait for an import that is itself waiting for the batch."""
+        """Refuses to pickle by name what would wait for an import that waits for the batch."""
         reduced = super().reducer_override(value)
         if reduced is NotImplemented and isinstance(value, types.FunctionType | type):
             spec = getattr(sys.modules.get(value.__module__), "__spec__", None)

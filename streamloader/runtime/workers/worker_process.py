@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from .calls import Raised, attempt
-from .mailbox import Mailbox, Parcel, opened
+from .mailbox import Mailbox, Message, opened
 
 _PR_SET_PDEATHSIG = 1
 _PARENT_CHECK_SECONDS = 0.5
@@ -34,27 +34,27 @@ def serve(parent: int, link: int, memory: int) -> None:
         fn = _loaded(first)
         del first
         while True:
-            for parcel in job:
-                _answer(mailbox, fn, parcel)
+            for message in job:
+                _answer(mailbox, fn, message)
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
             mailbox.send()
             job = mailbox.receive()
 
 
-def _loaded(parcel: Parcel) -> Callable[..., Any] | Raised:
-    fn: Callable[..., Any] | Raised = attempt(lambda p: pickle.loads(opened(p)), (parcel, {}))
+def _loaded(message: Message) -> Callable[..., Any] | Raised:
+    fn: Callable[..., Any] | Raised = attempt(lambda p: pickle.loads(opened(p)), (message, {}))
     if isinstance(fn, Raised):
         fn.error.add_note("A worker process could not load the function.")
         return _portable(fn.error)
     return fn
 
 
-def _answer(mailbox: Mailbox, fn: Callable[..., Any] | Raised, parcel: Parcel) -> None:
+def _answer(mailbox: Mailbox, fn: Callable[..., Any] | Raised, message: Message) -> None:
     if isinstance(fn, Raised):
         mailbox.add(fn)
         return
-    result = attempt(opened, (parcel, {}))
+    result = attempt(opened, (message, {}))
     if not isinstance(result, Raised):
         result = attempt(fn, result)
     try:
@@ -65,7 +65,7 @@ def _answer(mailbox: Mailbox, fn: Callable[..., Any] | Raised, parcel: Parcel) -
 
 
 def _portable(error: Exception) -> Raised:
-    """Pickling drops a traceback, and some errors do not survive it at all."""
+    """An error that survives pickling, with its traceback as a note."""
     trace = "".join(traceback.format_exception(error)).rstrip()
     try:
         copy = pickle.loads(cloudpickle.dumps(error))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamloader.formats import compression, counts
-from streamloader.formats.typed_text import lines_of
+from streamloader.formats.typed_text import BadText, lines_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
@@ -43,7 +43,7 @@ async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
     return files
 
 
-def resolved(stores: Stores, list_file: File, number: int, name: str) -> str:
+def _resolved(list_file: File, number: int, name: str) -> str:
     """A name in a list, as a URL. A relative one is beside the list."""
     where = f"{list_file.url}, line {number}"
     if url_forms.scheme(name) == "pipe":
@@ -108,8 +108,11 @@ async def _read_counts(file: File) -> list[tuple[str, int]]:
 
 async def _listed(stores: Stores, url: str) -> list[str]:
     file = await stores.open(url)
-    lines = [(n, line) for n, line in lines_of(await read_all(file)) if not line.startswith("#")]
-    urls = list(url_forms.expand([resolved(stores, file, *line) for line in lines]))
+    try:
+        lines = [(n, line) for n, line in lines_of(await read_all(file)) if line[0] != "#"]
+    except BadText as error:
+        raise DataError(f"{file.url} {error}.") from None
+    urls = list(url_forms.expand([_resolved(file, *line) for line in lines]))
     if not urls or any(url_forms.scheme(url) == "pipe" for url in urls):
         raise DataError(f"{file.url} must list shards, one on each line, and no pipe: commands.")
     return urls
