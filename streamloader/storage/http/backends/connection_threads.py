@@ -26,20 +26,19 @@ class ConnectionThreads:
     async def run(self, work: Callable[[], None], interrupt: Callable[[], object]) -> None:
         """Runs `work`. If cancelled, it calls `interrupt`, and returns only once `work` has."""
         thread = self._idle.pop() if self._idle else Threads(1, THREAD_NAME)
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[None] = loop.create_future()
+        # There may be a job for each range, and `on_thread` would add a quarter to a range's calls.
+        thread.submit(_work_then_wake, work, loop, ended)
         try:
-            # `work` ends only once it is interrupted, so the wait for it comes after that.
-            await on_thread(work, threads=thread, abandon=True)
+            await ended
         except asyncio.CancelledError:
             interrupt()
-            try:
-                await finish_despite_cancel(on_thread(lambda: None, threads=thread))
-            finally:
-                self._idle.append(thread)
+            # The thread comes to this only after `work`.
+            await finish_despite_cancel(on_thread(lambda: None, threads=thread))
             raise
-        except Exception:
-            thread.shutdown(cancel_futures=True)  # if it could not start, `work` is still queued
-            raise
-        self._idle.append(thread)
+        finally:
+            self._idle.append(thread)
 
     def close(self) -> None:
         """Ends the threads, once no job is left."""
@@ -47,3 +46,23 @@ class ConnectionThreads:
             thread.shutdown(wait=False)
         while self._idle:
             self._idle.pop().shutdown()
+
+
+def _work_then_wake(
+    work: Callable[[], None], loop: asyncio.AbstractEventLoop, ended: asyncio.Future[None]
+) -> None:
+    try:
+        work()
+    except Exception as error:
+        loop.call_soon_threadsafe(_wake, ended, error)
+    else:
+        loop.call_soon_threadsafe(_wake, ended, None)
+
+
+def _wake(ended: asyncio.Future[None], error: Exception | None) -> None:
+    if ended.cancelled():
+        return
+    if error:
+        ended.set_exception(error)
+    else:
+        ended.set_result(None)

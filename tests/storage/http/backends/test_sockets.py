@@ -174,3 +174,17 @@ async def test_a_cancelled_job_ends_before_its_caller_does():
     await asyncio.wait([task])
     assert task.cancelled()
     threads.close()
+
+
+async def test_a_job_that_fails_raises_its_error_and_leaves_its_thread_to_the_next():
+    threads, used = ConnectionThreads(), []
+
+    def fail():
+        used.append(threading.current_thread())
+        raise KeyError
+
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            await threads.run(fail, lambda: None)
+    threads.close()
+    assert used[0] is used[1] and not used[0].is_alive()
