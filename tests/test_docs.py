@@ -25,7 +25,12 @@ from rig.writers import npy, put, tfrecord
 from streamloader.fields.field import Field
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 JPEG = encoded(picture(0, 48, 40))
 
 

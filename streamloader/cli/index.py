@@ -11,9 +11,10 @@ from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.index_writer import write_index
 from streamloader.sources.index.scan import scan
 from streamloader.sources.shards import finding
+from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import expand, normalised, redacted
+from streamloader.storage.urls import expand, normalised
 
 from .commands import AsJson, Failure, Urls, reworded
 from .ray_scans import RayScans

@@ -34,11 +34,12 @@ class Threads(Executor):
         with self._lock:
             if self._shut:
                 raise RuntimeError(CLOSED)
-            self._jobs.put((future, lambda: fn(*args, **kwargs)))
             if len(self._threads) < self._count:
                 thread = threading.Thread(target=self._work, name=self._name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
+            # Only now, so that a job is not left to run later when its thread could not start.
+            self._jobs.put((future, lambda: fn(*args, **kwargs)))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

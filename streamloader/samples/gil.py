@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NUMPY_GIL_THRESHOLD = 500
-_MOST_IN_CHUNKS = 8 * NUMPY_GIL_THRESHOLD  # further steps would cost more than the waits
+MOST_WITH_GIL = 2**12  # numbers; keeping the GIL for more would cost more than the waits
 
 
 def concatenated(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -28,6 +28,6 @@ def in_gil_chunks(
 ) -> NDArray[Any]:
     """Applies a function of many steps, which takes each value by itself, a chunk at a time."""
     step = NUMPY_GIL_THRESHOLD
-    if not step < len(values) <= _MOST_IN_CHUNKS:
+    if not step < len(values) <= MOST_WITH_GIL:
         return function(values)
     return concatenated([function(values[at : at + step]) for at in range(0, len(values), step)])

@@ -15,7 +15,7 @@ from streamloader.runtime.errors import DataError
 from streamloader.runtime.workers.calls import reported
 
 from .addresses import address_of, all_memory
-from .gil import concatenated
+from .gil import MOST_WITH_GIL, concatenated
 
 Objects = NDArray[np.object_]
 
@@ -116,8 +116,8 @@ class Samples:
 
     @property
     def nbytes(self) -> int:
-        """The size of all members. A column at a time, which for a usual batch keeps the GIL."""
-        return sum(int(np.maximum(column, 0).sum()) for column in self.size.T)
+        """The size of all members."""
+        return total_size(self.size)
 
     def column(self, selector: Selector) -> tuple[Ints, Ints]:
         """The offsets and sizes of one member of every sample."""
@@ -204,6 +204,14 @@ class Samples:
         named = self.error(row, str(error))
         named.__cause__ = error
         return named
+
+
+def total_size(sizes: Ints) -> int:
+    """The sum of members' sizes, without letting go of the GIL unless they are very many."""
+    if sizes.size > MOST_WITH_GIL:
+        return int(np.maximum(sizes, 0).sum())
+    values: list[int] = sizes.ravel().tolist()
+    return sum(values) - MISSING * values.count(MISSING)
 
 
 def sample_name(url: str, key: bytes) -> str:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from streamloader.storage.urls import Urls, expand, redacted, scheme
+from streamloader.storage.redaction import redacted
+from streamloader.storage.urls import Urls, expand, scheme
 
 
 @dataclass(frozen=True, repr=False)  # a URL may be signed

@@ -1,15 +1,14 @@
 """`Stores`, through which the rest of the package finds, reads and writes files."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 from streamloader.runtime.tasks import gather_or_cancel
 
 from . import finding
 from .counters import Counters
 from .errors import read_only
-from .files import UNKNOWN, File, Store, WritableStore
-from .local.maps import Mapping
+from .files import UNKNOWN, File, Map, Store, WritableStore
 from .reading import read_in_groups
 from .redaction import redacted
 from .registry import Registry
@@ -76,9 +75,9 @@ class Stores:
         """Waits, first come first served, until the connections will soon need more to `read`."""
         await file.group_reader.wait_for_room()
 
-    async def read(self, reads: Sequence[Read], in_place: bool) -> list[Mapping | None]:
+    async def read(self, reads: Sequence[Read], in_place: bool) -> list[Map | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
-        return cast("list[Mapping | None]", await read_in_groups(reads, in_place))
+        return await read_in_groups(reads, in_place)
 
     async def write(self, url: str, content: bytes) -> None:
         await (await self.store(url)).write(url, content)

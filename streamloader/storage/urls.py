@@ -8,8 +8,7 @@ from urllib.parse import quote, unquote
 
 from braceexpand import braceexpand
 
-from .redaction import has_query, mistaken_for_path
-from .redaction import redacted as redacted
+from .redaction import has_query, mistaken_for_path, redacted
 
 Urls = str | os.PathLike[str] | Iterable["Urls"]
 

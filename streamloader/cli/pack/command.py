@@ -17,9 +17,10 @@ from streamloader.formats.tar import BLOCK
 from streamloader.order.hashing import key, permuted
 from streamloader.runtime.arguments import byte_count, counted, readable_bytes
 from streamloader.runtime.progress import progress_bar
+from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import normalised, redacted
+from streamloader.storage.urls import normalised
 
 from .inputs import Inputs, find_inputs, read_classes
 from .layout import (

@@ -13,8 +13,9 @@ from streamloader.sources.files.file_list import read_list, url_of
 from streamloader.sources.files.listing import walk
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, read_all
+from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import redacted, scheme
+from streamloader.storage.urls import scheme
 
 
 @dataclass

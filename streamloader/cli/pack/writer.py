@@ -19,8 +19,9 @@ from streamloader.sources.index.scan import scan
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.index.stored_index import manifest_url, read_manifest
 from streamloader.storage.files import File, WritableStore, read_all
+from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import redacted, scheme
+from streamloader.storage.urls import scheme
 
 from .layout import Sample
 

@@ -14,8 +14,9 @@ from streamloader.runtime import arguments
 from streamloader.sources.mix import mix
 from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
+from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
-from streamloader.storage.urls import redacted, scheme
+from streamloader.storage.urls import scheme
 
 from . import kinds
 

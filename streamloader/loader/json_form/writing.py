@@ -16,8 +16,9 @@ from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
 from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
+from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
-from streamloader.storage.urls import redacted, scheme
+from streamloader.storage.urls import scheme
 
 from . import kinds
 

@@ -129,7 +129,9 @@ class BatchDecoder:
                 columns = stages.run(context, columns, batch.length, seed)
                 if (hand_over := context.hand_over()) is not None:
                     hand_overs.append(hand_over)
-            made.batches.append(columns if settings.batch_size else single_samples.alone(columns))
+            if settings.batch_size is None:
+                columns = single_samples.alone(columns, valid[0])
+            made.batches.append(columns)
         self._meter.add("decode", seconds, None)
 
     def _replace(

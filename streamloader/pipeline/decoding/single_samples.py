@@ -117,13 +117,13 @@ def copying(samples: Samples) -> Finish:
     return finish
 
 
-def alone(batch: Mapping[str, Any]) -> Sample:
-    """A batch of one as webdataset's dict."""
+def alone(batch: Mapping[str, Any], is_valid: bool) -> Sample:
+    """A batch of one as webdataset's dict. It reads no column, which may not be uploaded yet."""
     (sample,) = _named(batch["__key__"], batch["__url__"]) if "__key__" in batch else [{}]
     for name, column in batch.items():
         sample.setdefault(name, column[0])
-    if bool(sample.get("__valid__")):
-        del sample["__valid__"]
+    if is_valid:
+        sample.pop("__valid__", None)
     return sample
 
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streamloader.batching.encoded_group import After
 from streamloader.batching.plan import Progress
 from streamloader.order.hashing import Ints
+from streamloader.samples.table import total_size
 
 Batch = dict[str, Any]  # or a single sample
 Finish = Callable[
@@ -34,7 +33,7 @@ class Tally:
         return self.progress(self.first + count)
 
     def encoded_bytes(self, start: int, stop: int) -> int:
-        return int(np.maximum(self.sizes[self.rows[start] : self.rows[stop]], 0).sum())
+        return total_size(self.sizes[self.rows[start] : self.rows[stop]])
 
 
 class GroupIterator:

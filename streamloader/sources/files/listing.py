@@ -15,8 +15,9 @@ from streamloader.sources.catalog import catalog_source
 from streamloader.sources.source import Context, Source
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File
+from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import redacted, scheme
+from streamloader.storage.urls import scheme
 
 from .catalog import FileCatalog
 from .file_list import RELATIVE, read_list

@@ -8,8 +8,8 @@ from streamloader.formats.index import BadIndex
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.sources.index import sidecars
 from streamloader.storage.files import File, read_all
+from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import redacted
 
 from . import finding
 
