@@ -6,12 +6,9 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
+from streamloader.runtime.printable import printable as printable
+
 _MOST_LISTED = 10
-
-
-def printable(text: str) -> str:
-    """Spells out escape codes, line breaks, and bytes that are not UTF-8."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "") -> None:

@@ -1,9 +1,11 @@
 """The errors that every layer may raise."""
 
+from .printable import PrintableError
+
 CLOSED = "The loader is closed."
 
 
-class DataError(ValueError):
+class DataError(PrintableError, ValueError):
     """Bytes that are there, but wrong. The message names the shard, and the key or offset."""
 
 

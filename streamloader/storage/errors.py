@@ -1,4 +1,9 @@
-class StorageError(OSError):
+"""The errors of stores."""
+
+from streamloader.runtime.printable import PrintableError
+
+
+class StorageError(PrintableError, OSError):
     """The bytes could not be had: a file is missing, forbidden, out of reach or has changed."""
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from urllib.parse import unquote
 
-HIDDEN = "***"
+from .naming.commands import HIDDEN
 
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<user>[^/?#]*)@)?(?P<place>.*)", flags=re.DOTALL
@@ -20,7 +20,9 @@ _SIGNATURE = re.compile(
 _AZURE_SIGNATURE = re.compile(r"s(ig|[eprstv]|pr|ip|rt|k\w+)")
 
 _SECRET_LETTERS = "HubdpUEF"
-_SECRET_OPTION = re.compile(r"header|user|cookie|token|secret|pass|key|auth|cred|bearer|data|sig")
+_SECRET_OPTION = re.compile(
+    r"header|user|cookie|token|secret|pass|pwd|key|auth|cred|bearer|data|sig"
+)
 _PLAIN_WORD = re.compile(r"[a-z][a-z0-9-]{0,11}|\d{1,5}|-|[|&;<>]{1,2}")
 _PATH = re.compile(r"[\w@%+,./~:|-]*\.[A-Za-z]\w{0,6};?")
 _LOGIN = re.compile(r"(?:[^/]*|[^/]*:.*)@")
@@ -36,6 +38,13 @@ _SECRET_HEADER = re.compile(r"(?i)((?:authorization|cookie|token|api-key):).*")
 
 def redacted(url: str) -> str:
     """`url` without user, password and query; a command without whatever may be a secret."""
+    if url.startswith("pipe:"):
+        return "pipe:" + " ".join(_harmless_words(url.removeprefix("pipe:")))
+    return _parts(url)[0]
+
+
+def masked(url: str) -> str:
+    """`url` with each part hidden that looks like a secret. Of a command, that is only a guess."""
     if url.startswith("pipe:"):
         return "pipe:" + " ".join(_harmless_words(url.removeprefix("pipe:")))
     return _parts(url)[0]

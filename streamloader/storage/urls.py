@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote
 
 from braceexpand import braceexpand
 
-from .redaction import has_query, mistaken_for_path, redacted
+from .naming import commands
+from .redaction import has_query, masked, mistaken_for_path, redacted
 
 Urls = str | os.PathLike[str] | Iterable["Urls"]
 
@@ -98,13 +98,9 @@ def names(url: str) -> list[str]:
     shown = redacted(url)
     if scheme(url) != "pipe":
         return [decoded(shown), shown]
-    lexer = shlex.shlex(url.removeprefix("pipe:"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    try:
-        words = [re.sub(r"^[\w-]+=", "", word) for word in lexer]
-    except ValueError:
-        words = []
-    return [shown, *(name for word in words if scheme(word) != "pipe" for name in names(word))]
+    words = [re.sub(r"^[\w-]+=", "", word) for word in commands.words(url.removeprefix("pipe:"))]
+    named = [name for word in words if scheme(word) != "pipe" for name in names(word)]
+    return [masked(url), *named, shown]
 
 
 def sibling(url: str, name: str) -> str | None:

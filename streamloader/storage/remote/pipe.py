@@ -14,28 +14,29 @@ from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.storage.counters import Counters
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import UNSIZED, Decision, File, Reader
+from streamloader.storage.naming import commands
 from streamloader.storage.reading import SeparateReads
-from streamloader.storage.redaction import identity, scrubbed
+from streamloader.storage.redaction import identity
 from streamloader.storage.remote_base import RemoteFile, RemoteStore
 from streamloader.storage.settings import Storage
 
 log = logging.getLogger("streamloader")
 
 _PIPE_BYTES = 2**18
-_STDERR_READ, _STDERR_SHOWN = 2**16, 1000
+_STDERR_READ, _STDERR_SHOWN = 2**13, 1000
 
 
 class _Command:
     """A running command, in a process group of its own so that all of it can be ended."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, command: str) -> None:
         with contextlib.ExitStack() as stack:
             # A file, because a pipe that nobody drains would stop the command.
             self._stderr = stack.enter_context(tempfile.TemporaryFile())
             # The event loop's own subprocesses would fork, which a large CUDA process pays for.
             self.process = stack.enter_context(
                 subprocess.Popen(
-                    url.removeprefix("pipe:"),
+                    command,
                     shell=True,
                     bufsize=0,
                     stdin=subprocess.DEVNULL,
@@ -51,7 +52,7 @@ class _Command:
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
-    def complaint(self) -> str:
+    def stderr(self) -> str:
         """The end of its standard error, in whole lines: half a secret would go unrecognised."""
         start = max(os.fstat(self._stderr.fileno()).st_size - _STDERR_READ, 0)
         lines = os.pread(self._stderr.fileno(), _STDERR_READ, start).splitlines()
@@ -106,7 +107,7 @@ class PipeReader:
 
     def _start(self) -> _Command:
         try:
-            self._command = _Command(self._file.given_url)
+            self._command = _Command(self._file.command)
         except OSError as error:
             raise StorageError(f"{self._file.url} cannot be started: {error.strerror}.") from None
         self._store.counters.requests += 1
@@ -137,7 +138,7 @@ class PipeReader:
         # A command may close its output and run on, until `close` kills it.
         if status := await on_thread(command.process.wait, abandon=True):
             how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-            said = scrubbed(command.complaint(), self._file.given_url)[-_STDERR_SHOWN:]
+            said = commands.complaint(command.stderr(), self._file.command)[-_STDERR_SHOWN:]
             self._failure = f"{how}. Run the command by hand." + (said and f" It said: {said}")
         await self.close()
 
@@ -147,7 +148,8 @@ class PipeFile(RemoteFile):
 
     def __init__(self, url: str, store: "PipeStore") -> None:
         super().__init__(url, identity(url), SeparateReads(1))
-        self.store = store
+        self.store, self.command = store, url.removeprefix("pipe:")
+        self.url = f"pipe:{commands.outline(self.command)}"
         self.size, self.seekable = UNSIZED, False
         self.decision = Decision(False, "it is a pipe")
 

@@ -42,9 +42,10 @@ async def test_a_command_is_read_from_any_offset(make, tmp_path):
 
 
 @pytest.mark.parametrize(("end", "how"), [("exit 3", "status 3"), ("kill -9 $$", "signal 9")])
-async def test_a_failure_is_an_error_with_the_end_of_stderr(make, end, how):
-    (file,) = await opened(make(), f"pipe:echo data; seq 100000 >&2; echo no luck >&2; {end}")
-    with pytest.raises(StorageError, match=rf"(?s){how}.*99999\n.*no luck$") as caught:
+async def test_a_failure_is_an_error_with_the_end_of_stderr(make, tmp_path, end, how):
+    (tmp_path / "get").write_text("echo data; yes again | head -99999 >&2; echo no luck >&2")
+    (file,) = await opened(make(), f"pipe:sh {tmp_path}/get; {end}")
+    with pytest.raises(StorageError, match=rf"{how}.*again no luck$") as caught:
         await streamed(file)
     assert len(str(caught.value)) < 1500
 
