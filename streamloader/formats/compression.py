@@ -9,6 +9,13 @@ SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst
 
 _STEP = 2**16  # the most that damage can take with it
 _MAX_XZ_MEMORY = 2**30
+_MAX_ZSTD_WINDOW_BITS = 31  # the most that zstd --long can be given
+# What the libraries say of sound data that asks for too much, and what that means.
+_LIMITS = {
+    "Memory usage limit": "more than the limit of 1 GiB",
+    "too much memory": "more than the limit of 2 GiB",
+    "Allocation error": "more memory than can be had",
+}
 
 
 class CompressionError(Exception):
@@ -37,7 +44,10 @@ def _member(kind: str) -> Any:
     if kind == "xz":
         return importlib.import_module("lzma").LZMADecompressor(memlimit=_MAX_XZ_MEMORY)
     package = "compression" if sys.version_info >= (3, 14) else "backports"
-    return importlib.import_module(f"{package}.zstd").ZstdDecompressor()
+    zstd = importlib.import_module(f"{package}.zstd")
+    return zstd.ZstdDecompressor(
+        options={zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_BITS}
+    )
 
 
 class Decompressor:
@@ -74,6 +84,14 @@ class Decompressor:
                 "Copy it again"
             )
 
+    def _explained(self, error: Exception) -> CompressionError:
+        place = f"{self._kind} data before byte {self._fed - len(self._input):,}"
+        if need := next((need for said, need in _LIMITS.items() if said in str(error)), ""):
+            return CompressionError(
+                f"has {place} whose window takes {need}. Compress it again with a smaller one"
+            )
+        return CompressionError(f"has damaged {place} ({error}). Copy it again")
+
     def _step(self, most: int) -> bytes | None:
         data = b""
         if self._member is None or self._member.needs_input:
@@ -89,10 +107,7 @@ class Decompressor:
         except MemoryError:
             raise
         except Exception as error:  # each library has its own
-            self._error = CompressionError(
-                f"has damaged {self._kind} data before byte {self._fed - len(self._input):,} "
-                f"({error}). Copy it again"
-            )
+            self._error = self._explained(error)
             return None
         if self._member.eof:
             if self._member.unused_data:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from .tar import FILE, HARD_LINK, OTHER, SPARSE, Member, shown
 
+MAX_MEMBERS = 2**16  # of one sample
+
 _RESERVED = re.compile(rb"__[^/]*__(?:$|/)")
 
 
@@ -19,6 +21,9 @@ class Sample:
     members: dict[str, tuple[int, int]] = field(default_factory=dict)  # extension: offset, size
     fault: str = ""  # why it cannot be delivered; follows "<shard> "
     links: dict[str, Member] = field(default_factory=dict)  # hard links yet to be resolved
+    # Sparse members, of which `members` has only what is stored, and hard links that are resolved.
+    # A link to a sparse member has that member here.
+    indirect: dict[str, Member] = field(default_factory=dict)
 
 
 def split_name(name: bytes) -> tuple[bytes, str] | None:
@@ -47,18 +52,21 @@ class Grouper:
         self._ignored = 0  # members that might have been meant as data
         self._first_ignored = ""
         self._places: dict[bytes, tuple[int, int]] | None = {} if resolve_links else None
+        self._sparse: dict[int, Member] = {}  # by offset, for links to find
 
     def add(self, member: Member) -> Sample | None:
         """Takes the next member, and returns the sample before it if that is now complete."""
-        name, kind, start, offset, size, link = member
-        if kind == FILE and self._places is not None:
+        name, kind, start, offset, size, link, holes = member
+        if self._places is not None and kind in (FILE, SPARSE):
             self._places[name] = offset, size
+            if holes:
+                self._sparse[offset] = member
         if kind == OTHER or _is_clutter(name):
             return None
         parts = split_name(name)
         if parts is None or kind not in (FILE, HARD_LINK, SPARSE):
             self._ignored += 1
-            why = "no extension" if kind == FILE else f"a {kind}"
+            why = "no extension" if kind in (FILE, SPARSE) else f"a {kind}"
             self._first_ignored = self._first_ignored or f"{shown(name)} ({why})"
             return None
 
@@ -69,15 +77,18 @@ class Grouper:
             sample = self.current = Sample(key, start)
         if extension in sample.members:
             sample.fault = f"repeats {shown(name)} at byte {start:,}. Pack it again"
+        elif len(sample.members) == MAX_MEMBERS:
+            sample.fault = sample.fault or too_many_members(sample)
         elif kind == FILE:
             sample.members[extension] = offset, size
         elif kind == SPARSE:
-            sample.fault = f"stores {shown(name)} sparsely at byte {start:,}. Pack it without -S"
+            sample.members[extension], sample.indirect[extension] = (offset, size), member
         elif self._places is None:
             sample.members[extension] = 0, 0
             sample.links[extension] = member
         elif link in self._places:
-            sample.members[extension] = self._places[link]
+            sample.members[extension] = span = self._places[link]
+            sample.indirect[extension] = self._sparse.get(span[0], member)
         else:
             sample.fault = out_of_reach(member)
         return complete
@@ -92,6 +103,13 @@ def out_of_reach(link: Member) -> str:
     return (
         f"has {shown(link.name)} at byte {link.start:,} as a hard link to {shown(link.link)}, "
         "which is out of reach. Pack it again with tar --hard-dereference"
+    )
+
+
+def too_many_members(sample: Sample) -> str:
+    return (
+        f"has more than the limit of {MAX_MEMBERS:,} members in sample {shown(sample.key)} at "
+        f"byte {sample.start:,}. Names are cut at their first dot: give keys that have none"
     )
 
 
@@ -125,9 +143,12 @@ def joined(runs: list[Sample]) -> Joined:
     samples = []
     for run in runs:
         earlier = latest.get(run.key)
-        if earlier is not None and earlier.members.keys().isdisjoint(run.members):
+        if earlier is not None and earlier.members.keys().isdisjoint(run.members.keys()):
             earlier.members |= run.members
+            earlier.indirect |= run.indirect
             earlier.fault = earlier.fault or run.fault
+            if len(earlier.members) > MAX_MEMBERS:
+                earlier.fault = earlier.fault or too_many_members(earlier)
         else:
             latest[run.key] = run
             samples.append(run)

@@ -7,18 +7,24 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .sparse import BadMap, MapReader, SparseMap
+
 BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 2**20
 MAX_NAME_BYTES = 4096
 MAX_MEMBER_BYTES = 2**40
 MAX_SAMPLE_BYTES = 2**32  # of the members that are read into memory
+MAX_END_BYTES = 2**28  # of the zeros that close an archive
 
 FILE, HARD_LINK, SYMBOLIC_LINK, SPARSE, OTHER = "file", "hard link", "symlink", "sparse", "other"
 
 _END_MARK = 2 * BLOCK
 _RECORD = 20 * BLOCK
+_OTHER_RECORDS = tuple(BLOCK << n for n in range(1, 14))  # that tar -b is mostly given
+_PAGE = 4096  # storage loses whole ones
+_GNU_MAGIC = b"ustar  \0"
 _TEXT_SUFFIXES = (b".json", b".txt")  # not .cls, which some write as a binary number
-_ZEROS = bytes(BLOCK)
+_ZEROS, _MANY_ZEROS = bytes(BLOCK), bytes(_RECORD)
 _KINDS = {
     **dict.fromkeys(b"0\x007", FILE),
     ord("1"): HARD_LINK,
@@ -27,6 +33,11 @@ _KINDS = {
 }
 _WITHOUT_DATA = frozenset(b"123456")
 _EXTENDED = frozenset(b"xXgLK")
+_OVERRIDES = frozenset(
+    [b"path", b"linkpath", b"size"]
+    + [b"GNU.sparse." + name for name in (b"name", b"size", b"realsize", b"major")]
+)
+_MAP_RECORDS = (b"GNU.sparse.map", b"GNU.sparse.offset", b"GNU.sparse.numbytes")
 
 _COMPRESSIONS = {
     b"\x1f\x8b\x08": "gzip",
@@ -48,8 +59,17 @@ class Member(NamedTuple):
     kind: str
     start: int  # of its first header, extended ones included
     offset: int  # of its data
-    size: int
+    size: int  # as it is stored
     link: bytes
+    holes: SparseMap | None = None  # if it is sparse
+
+
+class _Unmapped(NamedTuple):
+    """A sparse member whose map has not all been read."""
+
+    member: Member
+    size: int  # with its holes
+    in_data: bool  # whether the map is text before its data, or else further header blocks
 
 
 def compression(start: bytes) -> str | None:
@@ -73,7 +93,9 @@ class TarScanner:
         self._start = position
         self._overrides: dict[bytes, bytes] = {}
         self._zeros_from: int | None = None
-        self._sparse_map_goes_on = False
+        self._ends_in_zeros = False  # whether the member before those zeros does
+        self._map: MapReader | None = None
+        self._unmapped: _Unmapped | None = None
         self._last: Member | None = None
 
     @property
@@ -83,22 +105,29 @@ class TarScanner:
 
     def scan(self, data: bytes, base: int) -> Iterator[Member]:
         """Yields each member whose headers are in `data`, which holds the bytes from `base` on."""
+        try:
+            yield from self._scan(data, base)
+        except BadMap as error:
+            raise self._error(str(error)) from None
+
+    def _scan(self, data: bytes, base: int) -> Iterator[Member]:
         while (at := self.position - base) + self.needed <= len(data):
             header = data[at : at + BLOCK]
-            if self._sparse_map_goes_on:
-                self._skip_sparse_map(header)
+            if self._unmapped:
+                if member := self._read_map(header, self._unmapped):
+                    yield member
                 continue
             if header == _ZEROS:
                 self._pass_zeros(data, at)
                 continue
             if self._zeros_from is not None:
-                self._check_zeros(self.position)
+                self._check_joint(self._zeros_from, header)
             if not _checksum_holds(header):
                 raise self._bad_header(header)
             size, flag = self._number(header[124:136]), header[156]
             if flag not in _EXTENDED:
-                self._last = self._member(header, flag, size)
-                yield self._last
+                if member := self._member(header, flag, size):
+                    yield member
             elif size > MAX_EXTENDED_HEADER_BYTES:
                 raise self._error(f"an extended header of {size:,} bytes, far more than any needs")
             elif at + BLOCK + size > len(data):
@@ -118,7 +147,7 @@ class TarScanner:
                     f"ends inside its end mark at byte {size:,}: the file is cut short. "
                     "Copy it again"
                 )
-            self._check_zeros(size)
+            self._check_end(self._zeros_from, size)
             return
         if self.position == 0 and rest[257:262] != b"ustar":
             raise self._bad_header(rest)
@@ -130,7 +159,7 @@ class TarScanner:
             place = f"{'inside' if inside else 'after'} {shown(last.name)}"
         raise TarError(f"ends {place} at byte {size:,}: the file is cut short. Copy it again")
 
-    def _member(self, header: bytes, flag: int, size: int) -> Member:
+    def _member(self, header: bytes, flag: int, size: int) -> Member | None:
         name, link, kind = header[:100].partition(b"\0")[0], b"", _KINDS.get(flag, OTHER)
         if header[345] and header[257:263] == b"ustar\0":
             name = header[345:500].partition(b"\0")[0] + b"/" + name
@@ -140,7 +169,7 @@ class TarScanner:
             name, link = overrides.get(b"path", name), overrides.get(b"linkpath", link)
             if b"size" in overrides:
                 size = self._number(overrides[b"size"], 10)
-            if any(key.startswith(b"GNU.sparse.") for key in overrides):
+            if b"GNU.sparse.size" in overrides or b"GNU.sparse.realsize" in overrides:
                 name, kind = overrides.get(b"GNU.sparse.name", name), SPARSE
             self._overrides = {}
             if len(name) > MAX_NAME_BYTES or b"\0" in name:
@@ -148,20 +177,53 @@ class TarScanner:
         if flag in _WITHOUT_DATA:
             size = 0
         if size > MAX_MEMBER_BYTES:
-            raise self._error(f"a member of {size:,} bytes, over the limit of 1 TiB")
-        if name.endswith(b"/"):
-            kind = OTHER
+            raise self._too_large(size)
         member = Member(name, kind, self._start, self.position + BLOCK, size, link)
-        self._sparse_map_goes_on = flag == ord("S") and header[482] != 0
-        self.position += BLOCK + (0 if self._sparse_map_goes_on else _padded(size))
-        self._start = self.position
+        return self._sparse(member, header, overrides) if kind == SPARSE else self._passed(member)
+
+    def _passed(self, member: Member) -> Member:
+        """Moves on to the end of a member's data."""
+        if member.name.endswith(b"/"):
+            member = member._replace(kind=OTHER)
+        self._start = self.position = member.offset + _padded(member.size)
+        self._last, self._map = member, None
         return member
 
-    def _skip_sparse_map(self, block: bytes) -> None:
-        assert self._last is not None
-        self._sparse_map_goes_on = block[504] != 0
-        self.position += BLOCK + (0 if self._sparse_map_goes_on else _padded(self._last.size))
-        self._start = self.position
+    def _sparse(self, member: Member, header: bytes, pax: dict[bytes, bytes]) -> Member | None:
+        """The member with its map, or None if that goes on after the header."""
+        reader = self._map = self._map or MapReader()
+        if is_pax := header[156] != ord("S"):
+            size = self._number(
+                pax.get(b"GNU.sparse.realsize", pax.get(b"GNU.sparse.size", b"")), 10
+            )
+            goes_on = pax.get(b"GNU.sparse.major", b"0") != b"0"
+        else:
+            size, goes_on = self._number(header[483:495]), header[482] != 0
+            self._add_extents(header[386:482], reader)
+        if size > MAX_MEMBER_BYTES:
+            raise self._too_large(size)
+        if not goes_on:
+            return self._passed(member._replace(holes=reader.finish(size, member.size)))
+        self._unmapped, self.position = _Unmapped(member, size, is_pax), member.offset
+        return None
+
+    def _read_map(self, block: bytes, unmapped: _Unmapped) -> Member | None:
+        (member, size, in_data), reader = unmapped, self._map
+        assert reader is not None
+        self.position += BLOCK
+        if in_data:
+            goes_on, stored = reader.add_lines(block), member.offset + member.size - self.position
+        else:
+            self._add_extents(block[:504], reader)
+            goes_on, stored = block[504] != 0, member.size
+        if goes_on:
+            return None
+        self._unmapped, holes = None, reader.finish(size, stored)
+        return self._passed(member._replace(offset=self.position, size=stored, holes=holes))
+
+    def _add_extents(self, fields: bytes, reader: MapReader) -> None:
+        for at in range(0, len(fields), 12):
+            reader.add(self._number(fields[at : at + 12]))
 
     def _extend(self, flag: int, body: bytes) -> None:
         if flag in b"LK":
@@ -174,8 +236,12 @@ class TarScanner:
                 key, equals, value = body[space + 1 : end].partition(b"=")
                 if not equals or end > len(body) or not value.endswith(b"\n"):
                     raise self._error("a malformed PAX record")
-                if key in (b"path", b"linkpath", b"size") or key.startswith(b"GNU.sparse."):
-                    self._overrides[key[:32]] = value[:-1]
+                if key in _OVERRIDES:
+                    self._overrides[key] = value[:-1]
+                elif key in _MAP_RECORDS:
+                    self._map = self._map or MapReader()
+                    for number in filter(None, value[:-1].split(b",")):
+                        self._map.add_text(number)
                 at = end
 
     def _pass_zeros(self, data: bytes, at: int) -> None:
@@ -183,42 +249,64 @@ class TarScanner:
             if self._start != self.position:
                 raise self._error("zeros where a member's header should be")
             self._zeros_from = self.position
-            if at >= BLOCK and data[at - BLOCK : at] == _ZEROS and (text := self._text_before()):
-                raise TarError(
-                    f"has zeros in place of data from inside {shown(text.name)}, before byte "
-                    f"{self.position:,}, as an unfinished download does. Copy it again"
-                )
-        ahead = data[at : at + _END_MARK + _RECORD]
-        self.position += (len(ahead) - len(ahead.lstrip(b"\0"))) // BLOCK * BLOCK
+            last = self._last
+            self._ends_in_zeros = at >= BLOCK and data[at - BLOCK : at] == _ZEROS
+            if last is None or last.offset + _padded(last.size) != self.position or not last.size:
+                self._ends_in_zeros = False
+            # Any member but text may really end in zeros.
+            elif self._ends_in_zeros and last.name.lower().endswith(_TEXT_SUFFIXES):
+                raise self._zeroed_member(self.position)
+        self.position += _RECORD if data.startswith(_MANY_ZEROS, at) else BLOCK
         self._start = self.position
-        if self.position - self._zeros_from >= _END_MARK + _RECORD:
-            raise self._stray_zeros()
+        if self.position - self._zeros_from > MAX_END_BYTES:
+            raise TarError(
+                f"has zeros in place of data from byte {self._zeros_from:,}, as an unfinished "
+                "download does: an archive ends in at most 256 MiB of them. Copy it again"
+            )
 
-    def _text_before(self) -> Member | None:
-        """The member that ends here, if it is text. Any other may really end in zeros."""
-        last = self._last
-        if last and last.kind == FILE and last.offset + _padded(last.size) == self.position:
-            return last if last.name.lower().endswith(_TEXT_SUFFIXES) else None
-        return None
+    def _closes(self, start: int, end: int, *records: int) -> bool:
+        """Whether zeros are an end mark, alone or with padding to a record of one of the sizes."""
+        marked = start + _END_MARK
+        return end == marked or any(end == marked + (self.archive - marked) % n for n in records)
 
-    def _check_zeros(self, end: int) -> None:
-        """Checks that the zeros up to `end` close an archive, which another may follow.
+    def _check_joint(self, start: int, header: bytes) -> None:
+        """Checks that the zeros before a header close an archive.
 
-        Writers end an archive with a mark, and some fill its last record.
-        Padding to any other record size is refused, since a zeroed page or tail looks the same.
+        Padding to an unusual record is refused here, since a zeroed page looks the same. But GNU's
+        tar -A of several tars leaves each one's padding, counted from a place that nothing marks.
         """
-        assert self._zeros_from is not None
-        marked = self._zeros_from + _END_MARK
-        if end not in (marked, marked + (self.archive - marked) % _RECORD):
-            raise self._stray_zeros()
-        self._zeros_from, self.archive = None, end
-
-    def _stray_zeros(self) -> TarError:
-        return TarError(
-            f"has zeros in place of data from byte {self._zeros_from:,}, as an unfinished "
-            "download does: they are neither an end mark nor the usual padding. Copy it again. "
-            "If it is whole, and was padded by tar -b or the like, pack it again with tar -b 20"
+        end = self.position
+        is_appended = (
+            header[257:265] == _GNU_MAGIC
+            and _END_MARK <= end - start < _END_MARK + _RECORD
+            and not self._ends_in_zeros
+            and (start % _PAGE or end % _PAGE)
         )
+        if not (is_appended or self._closes(start, end, _RECORD)):
+            raise TarError(
+                f"has zeros in place of data from byte {start:,}, as an unfinished download does: "
+                "they are neither an end mark nor the usual padding, and more follows. Copy it "
+                "again. If it is whole, and was joined from tars that were padded otherwise, "
+                "unpack it with tar --ignore-zeros and pack it again"
+            )
+        self._zeros_from, self.archive = None, self.position
+
+    def _check_end(self, start: int, end: int) -> None:
+        """Checks the zeros at the end. Any number will do, unless they begin inside a member."""
+        if self._ends_in_zeros and not self._closes(start, end, _RECORD, *_OTHER_RECORDS):
+            raise self._zeroed_member(
+                start, ". If that member really ends in zeros, unpack the shard and pack it again"
+            )
+
+    def _zeroed_member(self, end: int, advice: str = "") -> TarError:
+        assert self._last is not None
+        return TarError(
+            f"has zeros in place of data from inside {shown(self._last.name)}, before byte "
+            f"{end:,}, as an unfinished download does. Copy it again{advice}"
+        )
+
+    def _too_large(self, size: int) -> TarError:
+        return self._error(f"a member of {size:,} bytes, over the limit of 1 TiB")
 
     def _number(self, field: bytes, base: int = 8) -> int:
         if base == 8 and field[0] == 0x80:
@@ -270,6 +358,14 @@ class TarWalk:
     def finish(self) -> None:
         base = self.position - len(self._tail)
         self._scanner.finish(self.position, self._tail[self._scanner.position - base :])
+
+
+def sparse_content(stored: bytes) -> bytes:
+    """The content of the sparse member that `stored` holds, from its first header on."""
+    member = next(TarScanner().scan(stored, 0), None)
+    if member is None or member.holes is None or member.offset + member.size > len(stored):
+        raise TarError("does not have the sparse member that it had")
+    return b"".join(member.holes.filled([memoryview(stored)[member.offset :]]))
 
 
 def shown(name: bytes) -> str:

@@ -113,11 +113,17 @@ class TarStream:
         if self._takes(row):
             spans = self._wanted(sample)
             size = sum(size for _, size in spans.values())
+            size += sum(
+                m.holes.size - m.size for e, m in sample.indirect.items() if e in spans and m.holes
+            )
             if fault := sample.fault or (
                 _too_large(sample, size) if size > MAX_SAMPLE_BYTES else ""
             ):
                 spans, size = {}, 0
             contents = {name: self._pieces(*span) for name, span in spans.items()}
+            for name, member in sample.indirect.items():
+                if name in contents and member.holes:
+                    contents[name] = list(member.holes.filled(contents[name]))
             links = {name: link for name, link in sample.links.items() if name in spans}
             yield Streamed(row, sample.key, extensions, contents, size, fault, links)
 

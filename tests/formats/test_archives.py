@@ -125,9 +125,12 @@ def test_cpythons_test_archive_parses_as_tarfile_parses_it(corpus, step):
         members += scanner.scan(content[at : at + max(step, scanner.needed)], at)
     scanner.finish(len(content), content[scanner.position :])
     with tarfile.open(corpus / "tar/testtar.tar", encoding="utf-8") as archive:
-        for ours, theirs in zip(members, archive, strict=True):
+        for ours, theirs in zip(members, archive.getmembers(), strict=True):
             assert ours.name.rstrip(b"/") == os.fsencode(theirs.name)
             assert (ours.kind == tar.SPARSE) == theirs.issparse()
+            if theirs.issparse():
+                stored = content[ours.start : ours.offset + ours.size]
+                assert tar.sparse_content(stored) == archive.extractfile(theirs).read()
             assert (ours.kind == tar.HARD_LINK) == theirs.islnk()
             if theirs.isfile() and not theirs.issparse():
                 assert (ours.kind, ours.offset, ours.size) == (
@@ -145,6 +148,18 @@ def test_compression_is_told_by_content_and_may_have_several_members(shard, comp
     assert read(path) == SAMPLES
     with pytest.raises(sl.DataError, match="is compressed"):
         read(path, index=True)
+
+
+@pytest.mark.parametrize(("bits", "is_read"), [(28, True), (31, True), (32, False)])
+def test_zstd_with_a_long_window(shard, bits, is_read):
+    content = tar_bytes(MEMBERS)
+    frame = b"\x28\xb5\x2f\xfd\0" + bytes([(bits - 10) << 3])  # no size, so the window counts
+    path = shard(frame + (len(content) << 3 | 1).to_bytes(3, "little") + content, "s.tar.zst")
+    if is_read:
+        assert read(path) == SAMPLES
+    else:
+        with pytest.raises(sl.DataError, match="window takes more than the limit of 2 GiB"):
+            read(path)
 
 
 def test_a_plain_tar_with_a_compressed_name(shard):

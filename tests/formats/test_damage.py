@@ -70,10 +70,10 @@ DAMAGE = {
         "repeats '000009.cls' at byte 25,600",
         {*range(20)} - {9},
     ),
-    "sparse": (
-        inserted(header("s.cls", type=b"S")),
-        "stores 's.cls' sparsely at byte 25,600",
-        range(20),
+    "sparse map": (
+        inserted(header("s.cls", 1, type=b"S")),
+        "sparse map that does not fit its member at byte 25,600",
+        range(9),
     ),
     "dangling": (
         inserted(header("s.cls", type=b"1", linkname="x.y")),

@@ -1,8 +1,12 @@
-"""Zeros are an archive's end only where a writer would have put them."""
+"""Zeros may end an archive, but not stand in place of its data."""
+
+import gzip
+import random
 
 import pytest
 
 import streamloader as sl
+from rig.gnu_tar import gnu_tar
 from rig.reading import epoch, labelled, saved, valid_labels
 from rig.shards import numbered, tar_bytes
 from streamloader.formats import tar
@@ -49,18 +53,63 @@ def test_a_zeroed_page_is_noticed_unless_it_is_exactly_padding(step, shift):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (zeroed(archive(range(2559)), 2**22, 5 * 2**20), "from byte 4,194,304"),
-        (archive(range(3), 2**16), "from byte 6,144.* pack it again with tar -b 20"),
-        (archive(range(3))[:-512], "from byte 6,144"),
+        (zeroed(archive(range(30)), 20 * SAMPLE + 512, 71680), "from inside '000020.bin'"),
+        (archive(range(3), 2**16) + archive([3]), "from byte 6,144.* tar --ignore-zeros"),
         (archive(range(3))[: 3 * SAMPLE + 512], "inside its end mark"),
         (zeroed(CAPTIONED, 1536, 10240), "from inside 'b.txt'"),
     ],
-    ids=["last MiB", "tar -b", "cut padding", "cut mark", "inside text"],
+    ids=["inside data", "odd joint", "cut mark", "inside text"],
 )
 def test_other_zeros_are_an_error(tmp_path, content, message, index):
     (tmp_path / "a.tar").write_bytes(content)
     with pytest.raises(sl.DataError, match=message):
         epoch(sl.shards(tmp_path, index=index), batch_size=512)
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("zeros", [0, 1, 513, 9728, 10240, 2**21 + 7])
+def test_any_run_of_zeros_may_follow_the_end_mark(tmp_path, zeros, index):
+    (tmp_path / "a.tar").write_bytes(archive(range(3), 512) + bytes(zeros))
+    assert valid_labels(epoch(sl.shards(tmp_path, index=index))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_what_gnu_tar_pads_joins_and_deletes(tmp_path, index):
+    for n in range(4):
+        (tmp_path / f"{n}.cls").write_bytes(b"%d" % n)
+    for n, record in enumerate([1, 7, 20, 126, 2048]):
+        (tmp_path / "1.bin").write_bytes(random.Random(n).randbytes(3000 * n))
+        gnu_tar(tmp_path, f"-b {record} -cf b.tar 0.cls 1.cls 1.bin")
+        gnu_tar(tmp_path, "-cf a.tar 2.cls", "-Af a.tar b.tar")
+        gnu_tar(tmp_path, "-cf d.tar 3.cls 1.bin 1.cls", "--delete -f d.tar 1.bin 1.cls")
+        paths = [(tmp_path / f"{name}.tar").rename(tmp_path / f"{name}{n}.tar") for name in "bad"]
+        assert valid_labels(epoch(sl.shards(paths, index=index))) == [0, 1, 2, 0, 1, 3]
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_several_tars_appended_at_once_are_read_but_a_zeroed_page_in_them_is_not(tmp_path, index):
+    for n in range(12):
+        (tmp_path / f"{n}.cls").write_bytes(b"%d" % n)
+    gnu_tar(tmp_path, "-cf a.tar " + " ".join(f"{n}.cls" for n in range(9)))
+    gnu_tar(tmp_path, "-cf b.tar 9.cls", "-cf c.tar 10.cls 11.cls", "-Af a.tar b.tar c.tar")
+    assert valid_labels(epoch(sl.shards(tmp_path / "a.tar", index=index))) == list(range(12))
+    (tmp_path / "b.tar").write_bytes(zeroed((tmp_path / "a.tar").read_bytes(), 4096, 8192))
+    with pytest.raises(sl.DataError, match="zeros in place of data from byte 4,096"):
+        epoch(sl.shards(tmp_path / "b.tar", index=index))
+
+
+def test_a_last_member_of_zeros_is_believed_before_the_padding_of_a_common_record():
+    content = tar_bytes([("a.bin", bytes(3000))])[:3584]
+    assert walk(content.ljust(2**15, b"\0"), 700) == 1
+
+
+def test_an_endless_run_of_zeros_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tar, "MAX_END_BYTES", 2**21)
+    (tmp_path / "a.tgz").write_bytes(
+        gzip.compress(archive([0])) + gzip.compress(bytes(2**22)) * 999
+    )
+    with pytest.raises(sl.DataError, match="ends in at most 256 MiB"):
+        epoch(tmp_path)
 
 
 def test_a_resumed_stream_counts_padding_from_its_own_archives_start(tmp_path):

@@ -58,7 +58,7 @@ def test_a_stored_entry_with_no_samples_is_checked(tmp_path, bucket):
 def test_a_shard_repaired_in_place_is_not_blamed_for_its_old_fault(tmp_path, on_error):
     path = Path(write_shards(tmp_path, [9, 9], lambda n: numbered(n, 9000)[::-1])[1])
     whole = path.read_bytes()
-    path.write_bytes(whole[: 4 * 10752].ljust(len(whole), b"\0"))
+    path.write_bytes(whole[: 4 * 10752 + 512].ljust(len(whole), b"\0"))
     store_index(tmp_path)
     path.write_bytes(whole)
     with pytest.raises(sl.DataError, match="is not the shard that"):
