@@ -20,7 +20,7 @@ from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import expand, normalised
+from streamloader.storage.urls import expand, located
 
 from . import members, reading
 from .commands import AsJson, Failure, Urls, reworded
@@ -61,7 +61,7 @@ async def verify(
         }
         with contextlib.suppress(MissingError):  # each missing shard is reported when it is checked
             await stores.describe(shards)
-        stored = await stored_index.find(stores, shards, [normalised(index)] if index else [])
+        stored = await stored_index.find(stores, shards, [located(index)] if index else [])
         counts = await finding.counts_beside(stores, shards)
         size = sum(max(shard.size, 0) for shard in shards)
 

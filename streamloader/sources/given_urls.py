@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from streamloader.runtime.printable import printable
+from streamloader.storage.naming.braces import escaped
+from streamloader.storage.naming.variables import substituted
 from streamloader.storage.redaction import redacted
-from streamloader.storage.urls import Urls, expand, scheme
+from streamloader.storage.urls import Urls, expand, expand_each, located, scheme
 
 
 @dataclass(frozen=True, repr=False)  # a URL may be signed
@@ -25,12 +27,11 @@ class GivenUrls:
         """Raises for a bad pattern, and with the message `if_empty` if there is no URL."""
         expanded: list[str] = []
         given, counts, folder = [], [], ""
-        for item in _flattened(urls):
-            before = len(expanded)
-            expanded += expand(item)
-            counts.append(len(expanded) - before)
+        for item, found in expand_each(urls):
+            expanded += found
+            counts.append(len(found))
             if isinstance(item, os.PathLike):
-                item = os.path.abspath(os.path.expanduser(item))
+                item = os.fspath(item)
             given.append(item if isinstance(item, str) else "")
         if not expanded:
             raise ValueError(if_empty)
@@ -54,7 +55,7 @@ class GivenUrls:
 
     def _forms(self, text: str, urls: tuple[str, ...]) -> Iterator[str]:
         """Ways to write `text` that may hold in any working folder."""
-        if len(urls) == 1 and "${" not in text:
+        if len(urls) == 1 and "${" not in text and _gives(escaped(urls[0]), urls):
             return
         if all(map(scheme, urls)):
             yield text
@@ -65,27 +66,38 @@ class GivenUrls:
     def _absolute(self, text: str) -> str:
         if scheme(text):
             return text
-        return os.path.join(_escaped(self.folder), os.path.expanduser(text).removeprefix("./"))
+        return os.path.join(escaped(self.folder), os.path.expanduser(text).removeprefix("./"))
 
 
-def _flattened(urls: Urls) -> Iterator[Urls]:
-    if isinstance(urls, str | bytes | set | frozenset) or not isinstance(urls, Iterable):
-        yield urls
-    else:
-        for item in urls:
-            yield from _flattened(item)
+class GivenLocation(GivenUrls):
+    """An argument that names one file or folder, in which braces and `::` mean nothing."""
 
+    @classmethod
+    def at(cls, given: str | os.PathLike[str]) -> "GivenLocation":
+        return cls((located(given),), (os.fspath(given),), (1,), "", is_single=True)
 
-def _escaped(url: str) -> str:
-    return re.sub(r"[\\{}]", r"\\\g<0>", url)
+    @property
+    def url(self) -> str:
+        return self.expanded[0]
+
+    def patterns(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Its text if that has a variable and means the same in any folder, and else its URL."""
+        (text,) = self.given
+        with contextlib.suppress(ValueError):
+            opened = substituted(text)
+            is_absolute = scheme(opened) not in ("", "file") or opened.startswith(("/", "~"))
+            if opened != text and is_absolute and located(text) == self.url:
+                return iter([(text, self.expanded)])
+        return iter([(self.url, self.expanded)])
 
 
 def _literal(url: str) -> str:
     """A pattern that stands for `url` alone, whatever braces its name holds."""
-    for pattern in (_escaped(url), url):
+    for pattern in (escaped(url), url):
         if _gives(pattern, (url,)):
             return pattern
-    raise ValueError(f"{redacted(url)} would be read back as a pattern. Name its folder instead.")
+    shown = printable(redacted(url))
+    raise ValueError(f"{shown} would be read back as a pattern. Name its folder instead.")
 
 
 def _gives(pattern: str, urls: tuple[str, ...]) -> bool:

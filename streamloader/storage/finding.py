@@ -1,14 +1,17 @@
 """From URLs, folders and globs to the files that they name."""
 
+import os
 from collections.abc import Sequence
 
-from streamloader.runtime.tasks import map_limited
+from streamloader.runtime.tasks import map_limited, on_thread
 
 from .errors import ForbiddenError, MissingError
-from .files import File
+from .files import File, Store
+from .naming import globs
+from .naming.hidden import is_hidden
 from .redaction import has_query, redacted
 from .registry import Registry
-from .urls import WEB, Glob, is_literal, scheme
+from .urls import WEB, scheme
 
 _SEARCHES_AT_ONCE = 16
 
@@ -46,29 +49,48 @@ async def open_if_there(registry: Registry, url: str) -> File | None:
 async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> list[File]:
     """Takes `url` for a file, else for a folder, else for a glob."""
     store, shown = await registry.store(url), redacted(url)
-    glob = Glob(shown)
     if scheme(url) in WEB:
         return await store.under(url, True)
     if not url.endswith("/") and (file := await open_if_there(registry, url)):
         return [file]
     folder = url.rstrip("/") + "/"
-    files = [f for f in await store.under(folder, True) if f.url.lower().endswith(suffixes)]
-    start = len(shown.rstrip("/")) + 1
-    if not files and not is_literal(shown):
-        files = await store.under(Glob(url).prefix, glob.deep)
-        matches = glob.select(file.url for file in files)
-        files = [file for file in files if file.url in matches]
-        start = len(glob.prefix.rpartition("/")[0]) + 1
-    # Hidden files are the likes of macOS's ._x.tar, and of downloads in progress.
-    files = [file for file in files if "/." not in "/" + file.url[start:]]
-    if not files:
-        what = f"is not a file, or a folder with {suffixes[0]} files"
-        raise MissingError(f"{shown} {what if is_literal(shown) else 'matches no file'}.")
+    files = await store.under(folder, True)
+    if files or globs.is_literal(shown) or await _is_local_folder(folder):
+        start = len(shown.rstrip("/")) + 1
+        files = [file for file in files if file.url.lower().endswith(suffixes)]
+        problem = f"is not a file, or a folder with {suffixes[0]} files"
+    else:
+        folder, pattern = await _folder_and_glob(store, url)
+        start, matches = len(shown) - len(pattern), globs.compiled(pattern).fullmatch
+        files = await store.under(folder + globs.literal_start(pattern), globs.is_deep(pattern))
+        files = [file for file in files if matches(file.url, start)]
+        problem = "matches no file"
+    if not (files := [file for file in files if not is_hidden(file.url[start:])]):
+        raise MissingError(f"{shown} {problem}.")
     return sorted(files, key=lambda file: file.url)
+
+
+async def _folder_and_glob(store: Store, url: str) -> tuple[str, str]:
+    """Parts a glob from its folder. One that exists is itself, even if it is named `run[1]`."""
+    pattern = shown = redacted(url)
+    while True:
+        pattern = pattern[globs.literal_start(pattern).rfind("/") + 1 :]
+        folder = url[: url.index(pattern, len(shown) - len(pattern))]
+        name, slash, rest = pattern.partition("/")
+        if not (slash and rest and name.strip("*")):
+            return folder, pattern
+        inner = f"{folder}{name}/"
+        if not (await store.under(inner, True) if scheme(url) else await _is_local_folder(inner)):
+            return folder, pattern
+        pattern = rest
+
+
+async def _is_local_folder(url: str) -> bool:
+    return not scheme(url) and await on_thread(os.path.isdir, url, abandon=True)
 
 
 def _names_one_file(url: str, kind: str, suffixes: tuple[str, ...]) -> bool:
     shown = redacted(url) if kind else url
     if kind in WEB:
         return has_query(url) or not (shown.endswith("/") or "*" in shown)
-    return kind == "pipe" or (is_literal(shown) and shown.lower().endswith(suffixes))
+    return kind == "pipe" or (globs.is_literal(shown) and shown.lower().endswith(suffixes))

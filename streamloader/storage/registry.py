@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from .cache.cached_blocks import Cache
 from .cache.cached_store import with_cache
 from .counters import Counters
+from .errors import StorageError
 from .files import File, Store
 from .local.store import LocalStore
 from .settings import Storage
@@ -81,8 +82,14 @@ class Registry:
             return self._s3
 
         from .remote.fsspec import FsspecStore
+        from .remote.programs import ProgramStore, has_program
 
-        return FsspecStore(url, self._settings, self._counters, self._timing)
+        try:
+            return FsspecStore(url, self._settings, self._counters, self._timing)
+        except StorageError as refusal:
+            if not has_program(kind):
+                raise
+            return ProgramStore(self._settings, self._counters, str(refusal))
 
     def _http(self) -> "RangeFetcher":
         """The connections that all stores behind HTTP share."""

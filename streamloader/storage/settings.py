@@ -8,6 +8,8 @@ from typing import Literal
 
 from streamloader.runtime import arguments
 
+from .naming.variables import substituted
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", flags=re.ASCII)
 _OWN_HEADERS = ("range", "accept-encoding", "host")
 
@@ -103,6 +105,7 @@ def _folder(cache_dir: str | os.PathLike[str]) -> str:
     path = os.fspath(cache_dir) if isinstance(cache_dir, os.PathLike) else cache_dir
     if not isinstance(path, str):
         raise TypeError(f"cache_dir must be a path, not {cache_dir!r}.")
+    path = path if os.path.lexists(path) else substituted(path)
     if not path or "://" in path:
         raise ValueError("cache_dir must be a folder on this machine.")
     return os.path.abspath(os.path.expanduser(path))

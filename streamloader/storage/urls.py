@@ -1,61 +1,88 @@
-"""The ways of naming many files at once. No I/O."""
+"""The ways of naming many files at once. Its only I/O is to see whether a path exists."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from braceexpand import braceexpand
 
-from .naming import commands
+from streamloader.runtime.printable import printable
+
+from .naming import braces, commands, variables
 from .redaction import has_query, masked, mistaken_for_path, redacted
 
 Urls = str | os.PathLike[str] | Iterable["Urls"]
 
 WEB = ("http", "https")
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+# Of one argument, or one list.
+MAX_URLS, MAX_CHARACTERS = 5_000_000, 2**30
+
+_MAX_PATH = 4096
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(?=://)|(?:pipe|(?i:file))(?=:)")
 _IPV6 = r"\[[0-9A-Fa-f:.]+(?:%\w+)?\]"
 _AUTHORITY = re.compile(rf"(?:[^/?#]*@)?(?:{_IPV6}|[\w.-]+)(?::\d{{1,5}})?(?:[/?#]|$)")
 _SEPARATOR = re.compile(f"{_IPV6}|::")
-_START = re.compile(rf"{_SCHEME.pattern}|pipe:|\.{{0,2}}/|~")
+_START = re.compile(rf"{_SCHEME.pattern}|\.{{0,2}}/|~")
+_RELATIVE_SHARD = re.compile(rf"[^\s:&=]*{commands.SHARD.pattern}(?:::|$)")
 _RANGE = re.compile(r"((?:\w+://)?+[^{}\\%]*/[^{}\\%/]*)\{([0-9]+)\.\.([0-9]+)\}([^{}\\%/]*)")
-_WILDCARD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?\]?[^\]/]*\]")
+
+
+class _Pattern(NamedTuple):
+    text: str
+    size: braces.Size
+    has_braces: bool
+    is_path: bool  # whatever it looks like
 
 
 def scheme(url: str) -> str:
     """A URL's scheme in lower case, or the empty string for a path."""
-    if url.startswith("pipe:"):
-        return "pipe"
     match = _SCHEME.match(url)
-    return match[1].lower() if match else ""
+    return match[0].lower() if match else ""
 
 
 def expand(urls: Urls) -> Iterator[str]:
     """Opens lists, `::`, `${NAME}` and braces, and makes paths absolute. Globs stay."""
-    if isinstance(urls, os.PathLike):
-        # A Path may come from a listing, so no part of it may pass for a command or a URL.
-        require_path(os.fspath(urls))
-        path = os.path.abspath(os.path.expanduser(urls))
-        yield from _braces(re.sub(r"\$\{(\w+)\}", _variable, path))
-    elif isinstance(urls, str):
-        for part in _split(urls):
-            pattern = re.sub(r"\$\{(\w+)\}", _variable, part)
-            yield from _counted(pattern) or map(normalised, _braces(pattern))
-    elif isinstance(urls, set | frozenset):
+    return (url for _, found in expand_each(urls) for url in found)
+
+
+def expand_each(urls: Urls) -> Iterator[tuple[Urls, list[str]]]:
+    """Each text, path or set in `urls`, with what it stands for. All are counted first."""
+    items = list(islice(_flattened(urls), MAX_URLS + 1))
+    if len(items) > MAX_URLS:
+        raise ValueError(f"A list has over {MAX_URLS:,} URLs, which is the limit. Name folders.")
+    patterns = list(map(_patterns, items))
+    _require_few([pattern for some in patterns for pattern in some])
+    for item, some in zip(items, patterns, strict=True):
+        found = [url for pattern in some for url in _expanded(pattern)]
         # A set's own order differs from one process to the next.
-        yield from sorted(expand(list(urls)))
-    elif isinstance(urls, Iterable) and not isinstance(urls, bytes):
-        for item in urls:
-            yield from expand(item)
-    else:
-        raise TypeError(f"Expected a path, a URL or a list of them, not {type(urls).__name__}.")
+        yield item, sorted(found) if isinstance(item, set | frozenset) else found
+
+
+def located(given: str | os.PathLike[str]) -> str:
+    """One file or folder, which is no pattern: `${NAME}` is opened, and a path made absolute."""
+    text = os.fspath(given)
+    if not _exists(text):
+        text = variables.substituted(text)
+    if isinstance(given, os.PathLike):
+        require_path(text)
+        return os.path.abspath(os.path.expanduser(text))
+    return normalised(*variables.rewritten([text]))
 
 
 def normalised(url: str) -> str:
+    """The one spelling of a URL or path."""
     kind = scheme(url)
     if not url:
         raise ValueError("A path or URL is empty.")
+    if url in ("-", "/dev/stdin"):
+        raise ValueError(
+            "Standard input can be read only once, and a loader reads again for each epoch. Give "
+            "the command that writes it instead, as in 'pipe:cat a.tar'."
+        )
     if not kind:
         require_path(url)
         return os.path.abspath(os.path.expanduser(url))
@@ -63,9 +90,10 @@ def normalised(url: str) -> str:
         if not url.removeprefix("pipe:").strip():
             raise ValueError("pipe: must be followed by a command.")
         return url
-    rest = url[len(kind) + len("://") :]
     if kind == "file":
-        return os.path.abspath(unquote(re.sub("^localhost/", "/", rest)))
+        return os.path.abspath(url if os.path.lexists(url) else _path_of(url[len("file:") :]))
+    rest = url[len(kind) + len("://") :]
+    kind = "gs" if kind == "htgs" else kind
     url, host = f"{kind}://{rest}", rest.partition("/")[0]
     if kind == "s3" and "@" in host:
         raise ValueError(f"{redacted(url)} cannot hold credentials: use the AWS variables.")
@@ -119,30 +147,111 @@ def sibling(url: str, name: str) -> str | None:
     return f"{head}://{rest.rpartition('/')[0] if '/' in rest else rest}/{name}"
 
 
-def _split(urls: str) -> list[str]:
+def split(urls: str) -> list[str]:
     """Cuts at `::`, but for one in an IPv6 address, or in the midst of a command or a query."""
     parts, start = [], 0
-    for match in _SEPARATOR.finditer(urls):
+    for match in _SEPARATOR.finditer(urls) if "::" in urls else ():
         if match[0] == "::":
-            part = urls[start : match.start()]
+            part, end = urls[start : match.start()], match.end()
             is_open = scheme(part) == "pipe" or has_query(part)
-            if not is_open or _START.match(urls, match.end()):
+            if (
+                not is_open
+                or _START.match(urls, end)
+                or (_RELATIVE_SHARD.match(urls, end) and commands.SHARD.search(part))
+            ):
                 parts.append(part)
-                start = match.end()
+                start = end
     return [*parts, urls[start:]]
 
 
-def _variable(match: re.Match[str]) -> str:
-    name = f"WDS_{match[1]}"
-    if name not in os.environ:
-        raise ValueError(f"{match[0]} stands for the variable {name}, which is not set.")
-    return os.environ[name]
+def _flattened(urls: Urls, depth: int = 0) -> Iterator[Urls]:
+    if isinstance(urls, str | bytes | set | frozenset) or not isinstance(urls, Iterable):
+        yield urls
+    elif depth > braces.MAX_DEPTH:
+        raise ValueError(f"Lists of URLs are nested over {braces.MAX_DEPTH} deep.")
+    else:
+        for item in urls:
+            yield from _flattened(item, depth + 1)
+
+
+def _patterns(item: Urls) -> list[_Pattern]:
+    if isinstance(item, set | frozenset):
+        return [pattern for member in _flattened(list(item)) for pattern in _patterns(member)]
+    if not isinstance(item, str | os.PathLike):
+        raise TypeError(f"Expected a path, a URL or a list of them, not {type(item).__name__}.")
+    text, is_path = os.fspath(item), not isinstance(item, str)
+    if ("{" not in text and "::" not in text and "\\" not in text) or _exists(text):
+        return [_Pattern(text, braces.Size(1, len(text)), False, is_path)]
+    parts = [text] if is_path else split(text)
+    return [_pattern(variables.substituted(part), is_path) for part in parts]
+
+
+def _pattern(text: str, is_path: bool) -> _Pattern:
+    is_local = is_path or not scheme(text)
+    if ("{" not in text and not (is_local and "\\" in text)) or _exists(text):
+        return _Pattern(text, braces.Size(1, len(text)), False, is_path)
+    if is_local:
+        folder = _existing_folder(text)
+        text = braces.escaped(folder) + text[len(folder) :]
+    try:
+        return _Pattern(text, braces.size_of(text), True, is_path)
+    except braces.BadBraces as error:
+        problem = str(error)
+    raise ValueError(f"The braces in {_shown(text)} {problem}.")
+
+
+def _exists(text: str) -> bool:
+    """Whether text is the very path of something, and therefore no pattern."""
+    return not scheme(text) and os.path.lexists(os.path.expanduser(text))
+
+
+def _existing_folder(pattern: str) -> str:
+    """The longest start of a pattern that is a folder with braces in its own path."""
+    folder = pattern[:_MAX_PATH]
+    while "{" in (folder := folder.rpartition("/")[0]):
+        if _exists(folder):
+            return folder
+    return ""
+
+
+def _require_few(patterns: list[_Pattern]) -> None:
+    if sum(pattern.size.names for pattern in patterns) > MAX_URLS:
+        limit = f"{MAX_URLS:,} URLs"
+    elif sum(p.size.names * p.size.longest for p in patterns) > MAX_CHARACTERS:
+        limit = "1 GiB of URLs"
+    else:
+        return
+    largest = max(patterns, key=lambda pattern: pattern.size)
+    others = " and the rest stand" if len(patterns) > 1 else " stands"
+    raise ValueError(
+        f"{_shown(largest.text)}{others} for over {limit}, which is the limit. Check the numbers "
+        "in the braces, or name the folder."
+    )
+
+
+def _shown(pattern: str) -> str:
+    if not scheme(pattern):
+        require_path(pattern)
+    return printable(redacted(pattern)[:200])
+
+
+def _expanded(pattern: _Pattern) -> list[str]:
+    text = pattern.text
+    if pattern.is_path:
+        # A Path may come from a listing, so no part of it may pass for a command or a URL.
+        require_path(text)
+        paths = braceexpand(text) if pattern.has_braces else [text]
+        return [os.path.abspath(os.path.expanduser(path)) for path in paths]
+    if pattern.has_braces and (found := _counted(text)):
+        return found
+    urls = list(braceexpand(text)) if pattern.has_braces else [text]
+    return list(map(normalised, variables.rewritten(urls)))
 
 
 def _counted(pattern: str) -> list[str] | None:
     """Expands the usual pattern quickly: one range, in the file's name. None for any other."""
     match = _RANGE.fullmatch(pattern)
-    if not match or len(match[2]) != len(match[3]) or os.path.lexists(pattern):
+    if not match or len(match[2]) != len(match[3]) or variables.REWRITE in os.environ:
         return None
     head, first, last, tail = match.groups()
     # Other digits in a file's name change nothing in how its URL is normalised.
@@ -152,47 +261,13 @@ def _counted(pattern: str) -> list[str] | None:
     return [head + str(number).zfill(width) + tail for number in range(int(first), int(last) + 1)]
 
 
-def _braces(pattern: str) -> Iterable[str]:
-    if "{" not in pattern or (not scheme(pattern) and os.path.lexists(pattern)):
-        return [pattern]
-    try:
-        return list(braceexpand(pattern))
-    except ValueError:
-        pass  # its text is the pattern, secrets and all
-    if not scheme(pattern):
-        require_path(pattern)
-    raise ValueError(f"The braces in {redacted(pattern)} are unbalanced.")
-
-
-def is_literal(url: str) -> bool:
-    """Whether it is no glob. Looking for single characters first is many times faster."""
-    return not (("*" in url or "?" in url or "[" in url) and _WILDCARD.search(url))
-
-
-class Glob:
-    """`*`, `?` and `[a-z]` within one folder, and `**` across folders."""
-
-    def __init__(self, pattern: str) -> None:
-        first = _WILDCARD.search(pattern)
-        self.prefix = pattern[: first.start()] if first else pattern
-        rest = pattern[len(self.prefix) :]
-        self.deep = "/" in rest or "**" in rest
-        self._pattern = pattern
-
-    def select(self, urls: Iterable[str]) -> set[str]:
-        literals = _WILDCARD.split(self._pattern)
-        wildcards = [*map(_translated, _WILDCARD.findall(self._pattern)), ""]
-        regex = "".join(re.escape(a) + b for a, b in zip(literals, wildcards, strict=True))
-        try:
-            return set(filter(re.compile(regex, re.DOTALL).fullmatch, urls))
-        except re.error as error:
-            raise ValueError(f"{self._pattern} is not a valid glob: {error.msg}.") from None
-
-
-def _translated(wildcard: str) -> str:
-    fixed = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    if wildcard in fixed:
-        return fixed[wildcard]
-    negated = wildcard.startswith("[!")
-    members = "-".join(map(re.escape, wildcard[1 + negated : -1].split("-")))
-    return f"[^/{members}]" if negated else f"[{members}]"
+def _path_of(place: str) -> str:
+    """The path in what follows `file:`."""
+    if place.startswith("//"):
+        host, slash, path = place[2:].partition("/")
+        # People also write file://data/a.tar for a relative path.
+        is_host = slash and (host == "localhost" or not os.path.isdir(unquote(host)))
+        place = slash + path if is_host else place[2:]
+    decoded = unquote(place)
+    is_bare = decoded != place and os.path.lexists(place) and not os.path.lexists(decoded)
+    return place if is_bare else decoded

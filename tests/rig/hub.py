@@ -13,7 +13,9 @@ from .proxy import Handler, Server
 TOKEN = "hf_aTokenForTests"
 PAGE = 2
 
-_PATH = re.compile(r"(?:/api)?/datasets/owner/name/(revision|tree|resolve)/([^/]+)/?(.*)")
+_PATH = re.compile(
+    r"(?:(?:/api)?/(?:datasets|spaces)|/api/models|)/owner/name/(revision|tree|resolve)/([^/]+)/?(.*)"
+)
 
 
 class Hub(Server):

@@ -8,6 +8,7 @@ from streamloader.storage.remote.s3 import store
 from .reading import found, opened, whole
 
 NAMES = ["a-0.tar", "a-1.tar", "a-2.tar", "b/c.tar", "b/d/e.TAR", "b/._c.tar", "b/notes.txt"]
+NAMES += ["__MACOSX/a-0.tar", "b/.git/x.tar", "b/d/__MACOSX/e.tar", "lost+found/1.tar"]
 
 
 @pytest.fixture(params=["path", "file", "s3"])
@@ -38,6 +39,7 @@ async def test_every_way_of_naming_files(make, root):
         "@/b/": NAMES[3:5],
         "@": NAMES[:5],
         "@/b/notes.txt": ["b/notes.txt"],
+        "@/b/.git": ["b/.git/x.tar"],
     }.items():
         files = await opened(stores, pattern.replace("@", root[0]))
         assert [file.url for file in files] == [f"{root[1]}/{name}" for name in names], pattern
@@ -97,3 +99,18 @@ async def test_links_to_folders_are_followed_but_not_in_circles(make, tmp_path):
     (tmp_path / "set/link").symlink_to(tmp_path / "real")
     (tmp_path / "set/loop").symlink_to(tmp_path / "set")
     assert await found(make(), tmp_path / "set") == [str(tmp_path / "set/link/x.tar")]
+
+
+async def test_a_folder_with_wildcards_in_its_name_is_itself(make, root, tmp_path, monkeypatch):
+    stores = make()
+    for name in ("run[1]/x/a.tar", "run1/x/a.tar", "run1/x/b.tar", "run[2]/x.txt", "run2/a.tar"):
+        await stores.write(f"{root[1]}/{name}", b"x")
+    for pattern in ("run[1]", "run[1]/x/a.tar", "run[1]/*/*.tar", "run[1]/x/[ab].tar"):
+        assert await found(stores, f"{root[0]}/{pattern}") == [f"{root[1]}/run[1]/x/a.tar"]
+    assert await found(stores, f"{root[0]}/run[23]/*.tar") == [f"{root[1]}/run2/a.tar"]
+    for pattern in ("run[1]/x/b.tar", "run[2]", "run[2]/*.tar"):
+        with pytest.raises(MissingError):
+            await found(stores, f"{root[0]}/{pattern}")
+    if root[0] == str(tmp_path):
+        monkeypatch.chdir(tmp_path / "run[1]/x")
+        assert await found(stores, "*.tar") == [f"{tmp_path}/run[1]/x/a.tar"]

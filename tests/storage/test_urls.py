@@ -1,12 +1,21 @@
 """Names: how they expand, and what of them may be shown."""
 
+import contextlib
+import itertools
+import re
 from pathlib import Path
 
 import pytest
 from braceexpand import braceexpand
+from hypothesis import given
+from hypothesis import strategies as st
+from webdataset.gopen import gopen
 from webdataset.shardlists import expand_urls
 
+from rig import child
 from streamloader.storage import redaction, urls
+from streamloader.storage.naming import braces, globs
+from streamloader.storage.settings import Storage
 
 from .reading import told_by
 
@@ -65,7 +74,7 @@ def test_a_path_object_is_never_a_command():
     ],
 )
 def test_secrets_are_neither_shown_nor_kept(url, shown):
-    assert urls.redacted(url) == (shown or url)
+    assert redaction.masked(url) == (shown or url)
     assert "SECRET" not in redaction.identity(url)
 
 
@@ -124,3 +133,110 @@ def test_a_bad_name_is_refused_without_its_secret(url):
 def test_one_range_gives_what_its_names_give_one_by_one(form, numbers):
     pattern = form.replace("#", numbers)
     assert list(urls.expand(pattern)) == list(urls.expand(list(braceexpand(pattern))))
+
+
+@given(st.lists(st.sampled_from([*"{{}},,\\a", "..", "1", "03", "-2", "B", "{1..3}"]), max_size=12))
+def test_a_pattern_is_measured_as_braceexpand_expands_it(pieces):
+    pattern = "".join(pieces)
+    with contextlib.suppress(braces.BadBraces):
+        size = braces.size_of(pattern)
+        if size.names < 10_000:
+            names = list(braceexpand(pattern))
+            assert size.names == len(names) and size.longest >= max(map(len, names))
+
+
+def test_too_many_urls_are_refused_before_any_is_made():
+    said = child.run(
+        """
+        import resource, streamloader as sl
+        from pathlib import Path
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + 100 * 2**20,) * 2)
+        circle = []
+        circle.append(circle)
+        for urls in [
+            "/a-{0000000000..9999999999}.tar",
+            Path("{1..9999}/{1..9999}.tar"),
+            "{a,b}" * 5000,
+            ["s3://b/{1..4000000}.tar"] * 2,
+            "https://h/{1..999999}.tar?" + "x" * 2000,
+            "/{1.." + "9" * 5000 + "}",
+            "{a," * 3000 + "}" * 3000,
+            circle,
+        ]:
+            try:
+                sl.shards(urls)
+            except ValueError as error:
+                print(error)
+        """
+    ).splitlines()
+    words = [*["over 5,000,000 URLs"] * 4, "over 1 GiB", "100 digits", *["over 32 deep"] * 2]
+    assert all(w in line and len(line) < 400 for w, line in zip(words, said, strict=True))
+
+
+def test_an_endless_list_is_refused(monkeypatch):
+    monkeypatch.setattr(urls, "MAX_URLS", 100)
+    with pytest.raises(ValueError, match="over 100 URLs"):
+        list(urls.expand(itertools.repeat("a.tar")))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *["file:#/a b.tar", "file:a b.tar", "file://#/a%20b.tar", "file://localhost#/a b.tar"],
+        *["file://node7#/a b.tar", "FILE:#/a b.tar", r"a\ b.tar", "${OUTER}.tar"],
+        *["http://127.0.0.1:9/old/a b.tar", "pipe:cat 'a b.tar'::a.tar"],
+    ],
+)
+def test_what_webdataset_opens_is_opened(spelling, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WDS_OUTER", "${INNER}/a b")
+    monkeypatch.setenv("WDS_INNER", str(tmp_path))
+    monkeypatch.setenv("GOPEN_REWRITE", r"x=y;http://[\d.:]+/old/=./")
+    for name in ("a b.tar", "a.tar"):
+        Path(name).write_text(name)
+    spelling = spelling.replace("#", str(tmp_path))
+    for theirs, ours in zip(expand_urls(spelling), urls.expand(spelling), strict=True):
+        with contextlib.closing(gopen(theirs)) as stream:
+            assert stream.read() == (b"a b.tar" if ours == theirs else Path(ours).read_bytes())
+
+
+def test_a_command_keeps_the_shell_s_own_variables(monkeypatch):
+    monkeypatch.setenv("MINE", "x")
+    assert list(urls.expand("pipe:get ${MINE} {1,2}")) == [f"pipe:get ${{MINE}} {n}" for n in "12"]
+    with pytest.raises(ValueError, match="WDS_MINE, which is not set"):
+        list(urls.expand("https://h/${MINE}"))
+
+
+def test_what_cannot_be_read_says_why(monkeypatch):
+    monkeypatch.setenv("WDS_A", "${A}${A}")
+    for url, words in {"${A}": "WDS_A refers to itself", "-": "'pipe:cat a.tar'"}.items():
+        with pytest.raises(ValueError, match=words):
+            list(urls.expand(url))
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_folder_that_exists_is_no_pattern(kind, tmp_path, monkeypatch):
+    (folder := tmp_path / "run{1,2}").mkdir()
+    (folder / "a::${B}.tar").touch()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("WDS_ROOT", str(folder))
+    for pattern in ("{1,2}.tar", f"{folder}/{{1,2}}.tar", "${ROOT}/{1,2}.tar"):
+        assert list(urls.expand(kind(pattern))) == [f"{folder}/1.tar", f"{folder}/2.tar"]
+    assert list(urls.expand(kind("a::${B}.tar"))) == [f"{folder}/a::${{B}}.tar"]
+    assert urls.located(kind("${ROOT}/{x,y}")) == f"{folder}/{{x,y}}"
+    assert Storage(cache_dir=kind("${ROOT}/cache")).cache_dir == f"{folder}/cache"
+
+
+@given(st.text("ab/*?", max_size=7), st.text("ab/", max_size=7))
+def test_a_glob_matches_what_its_plain_translation_does(pattern, path):
+    plain = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    if "***" not in pattern:
+        regex = re.sub(r"\*\*/|\*\*|[*?]", lambda wildcard: plain[wildcard[0]], pattern)
+        assert bool(globs.compiled(pattern).fullmatch(path)) == bool(re.fullmatch(regex, path))
+
+
+def test_no_glob_takes_for_ever():
+    assert not globs.compiled("*a" * 40 + "b").fullmatch("a" * 200)
+    with pytest.raises(ValueError, match="over 4 times"):
+        globs.compiled("**a" * 40)

@@ -9,7 +9,7 @@ from streamloader.cli.terminal import say, say_json, say_some, say_table, warn
 from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import expand, normalised
+from streamloader.storage.urls import expand, located
 
 from .survey import survey
 
@@ -29,7 +29,7 @@ async def inspect(
 ) -> None:
     """Show what shards hold, and how a loader will read them. A large set is sampled."""
     async with Stores(storage) as stores:
-        locations = [normalised(index)] if index else []
+        locations = [located(index)] if index else []
         found = await survey(stores, list(expand(urls)), locations, full)
     is_readable = found["samples"] or found["examined"]["samples"]
     if as_json:

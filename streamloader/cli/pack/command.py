@@ -20,7 +20,7 @@ from streamloader.runtime.progress import progress_bar
 from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import normalised
+from streamloader.storage.urls import located
 
 from .inputs import Inputs, find_inputs, read_classes
 from .layout import (
@@ -70,7 +70,7 @@ async def pack(
     as_json: AsJson = False,
 ) -> None:
     """Pack files into shuffled, indexed WebDataset shards."""
-    most_bytes, folder = byte_count("--shard-size", shard_size), normalised(destination)
+    most_bytes, folder = byte_count("--shard-size", shard_size), located(destination)
     folder = folder.rstrip("/") + "/"
     if not re.fullmatch(r"\w[\w.+-]*", name):
         raise ValueError(f"--name must be letters, digits, - and _, not {name!r}.")
@@ -79,8 +79,8 @@ async def pack(
 
     async with Stores(storage) as stores:
         shard_set = ShardSet(stores, await stores.writable(folder), folder, name)
-        inputs = await find_inputs(stores, normalised(source), folder)
-        known = await read_classes(stores, normalised(classes)) if classes else None
+        inputs = await find_inputs(stores, located(source), folder)
+        known = await read_classes(stores, located(classes)) if classes else None
         found = _arranged(inputs, layout, first_dot, label, known)
         await shard_set.claim(found.classes, overwrite)
         samples, files = found.samples, inputs.files

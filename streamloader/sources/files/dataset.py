@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from streamloader.sources.given_urls import GivenLocation
 from streamloader.sources.source import Context, Dataset, Leaf, Source
-from streamloader.storage.urls import normalised, scheme
+from streamloader.storage.urls import scheme
 
 # Those of torchvision's ImageFolder.
 _PICTURES = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
@@ -16,14 +17,15 @@ class Files(Leaf):
     """The dataset that `files` describes."""
 
     # A URL may be signed, so none is shown.
-    root: str | None = field(repr=False)
-    file_list: str | None = field(repr=False)
+    root: GivenLocation | None = field(repr=False)
+    file_list: GivenLocation | None = field(repr=False)
     extensions: tuple[str, ...] | None  # None with a list
 
     async def _open(self, context: Context) -> Source:
         from .listing import open_files
 
-        return await open_files(self.root, self.file_list, self.extensions or (), context)
+        root, file_list = (given.url if given else None for given in (self.root, self.file_list))
+        return await open_files(root, file_list, self.extensions or (), context)
 
 
 def files(
@@ -56,13 +58,12 @@ def files(
     return Files(where, None, wanted)
 
 
-def _location(name: str, given: object) -> str | None:
+def _location(name: str, given: object) -> GivenLocation | None:
     if given is None:
         return None
-    if isinstance(given, os.PathLike):
-        return str(os.path.abspath(os.path.expanduser(given)))
-    if not isinstance(given, str):
+    if not isinstance(given, str | os.PathLike):
         raise TypeError(f"{name} must be one path or URL, not a {type(given).__name__}.")
-    if scheme(given) == "pipe":
+    location = GivenLocation.at(given)
+    if scheme(location.url) == "pipe":
         raise ValueError(f"{name} must be a path or URL, not a pipe: command.")
-    return normalised(given)
+    return location

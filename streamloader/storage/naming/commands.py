@@ -9,10 +9,11 @@ import shlex
 from urllib.parse import unquote
 
 HIDDEN = "***"
+SHARD = re.compile(r"\.(?i:tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz|tzst)")  # how a name ends
 
 _ASSIGNMENT = re.compile(r"\w+=")
+_SHARD_NAME = re.compile(f".+{SHARD.pattern}")
 _PROGRAM = re.compile(r"[\w.+-]+")
-_SHARD = re.compile(r"[^/:@=\s]+\.(?:tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz|tzst)", re.IGNORECASE)
 # A store of objects has no secrets in its paths, as a link to a shared file may.
 _OBJECT = re.compile(r"(?:s3|gs|ais|az|hdfs|oss)://[^@]*/([^/:@=\s]+)")
 
@@ -45,7 +46,7 @@ def outline(command: str) -> str:
         program = HIDDEN
     # A quoted word may be a command itself, as for ssh.
     places = [part.partition("?")[0] for word in found[start + 1 :] for part in word.split()]
-    names = [name for p in places if _SHARD.fullmatch(name := re.split(r"[/:@=]", p)[-1])]
+    names = [name for p in places if _SHARD_NAME.fullmatch(name := re.split(r"[/:@=]", p)[-1])]
     names += [match[1] for place in places if (match := _OBJECT.fullmatch(place))]
     return " ".join([program, *names[:1]])
 

@@ -1,4 +1,4 @@
-"""Files of Hugging Face datasets: hf://datasets/OWNER/NAME[@REVISION]/PATH.
+"""Files on the Hugging Face hub, such as hf://datasets/OWNER/NAME[@REVISION]/PATH.
 
 A revision is looked up once, and every read then names its commit, so a push changes nothing.
 """
@@ -26,7 +26,7 @@ from streamloader.storage.remote_base import RemoteStore
 from .web import WebRoute, same_origin
 
 _URL = re.compile(
-    r"(?P<root>hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?P<root>hf://(?:(?P<kind>datasets|models|spaces)/)?+(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[\w.-]+|[^/]+))?)(?:/(?P<path>.*))?",
     flags=re.DOTALL,
 )
@@ -43,6 +43,11 @@ def _parse(url: str) -> re.Match[str]:
     if match := _URL.fullmatch(url):
         return match
     raise StorageError(f"{redacted(url)} is not like hf://datasets/OWNER/NAME[@REVISION]/PATH.")
+
+
+def _repository(parts: re.Match[str]) -> str:
+    """A repository's path in the hub's API. A URL that names no kind is a model's."""
+    return f"{parts['kind'] or 'models'}/{parts['repo']}"
 
 
 def _token() -> str:
@@ -79,7 +84,7 @@ class HubStore(RemoteStore):
     def file(self, url: str) -> HttpFile:
         parts, client = _parse(url), self._client
         route = _FileRoute(url, self._endpoint, self._headers, client, _ADVICE, pinned=True)
-        identity = f"{redacted(self._endpoint)} hf://datasets/{parts['repo']}/{parts['path']}"
+        identity = f"{redacted(self._endpoint)} hf://{_repository(parts)}/{parts['path']}"
         return HttpFile(url, identity, route, self._fetcher)
 
     async def describe(self, files: Sequence[HttpFile]) -> None:
@@ -104,7 +109,8 @@ class HubStore(RemoteStore):
         assert isinstance(file.route, _FileRoute)
         parts = _parse(file.url)
         commit, path = self._commits[parts["root"]], quote(parts["path"])
-        file.route.pin(f"{self._base}/datasets/{parts['repo']}/resolve/{commit}/{path}")
+        repository = _repository(parts).removeprefix("models/")
+        file.route.pin(f"{self._base}/{repository}/resolve/{commit}/{path}")
         file.size, file.version = listing[parts["path"]]
 
     @property
@@ -113,7 +119,7 @@ class HubStore(RemoteStore):
         return redacted(self._endpoint)
 
     async def _listing(self, parts: re.Match[str], folder: str, deep: bool) -> Listing:
-        root, api = parts["root"], f"{self._endpoint}/api/datasets/{parts['repo']}"
+        root, api = parts["root"], f"{self._endpoint}/api/{_repository(parts)}"
         async with self._looking:
             try:
                 if root not in self._commits:
@@ -132,6 +138,7 @@ class HubStore(RemoteStore):
 
     async def _pages(self, root: str, link: str) -> Listing:
         listing: Listing = {}
+        seen = {link}
         while True:
             try:
                 response, entries = await self._get(root, link)
@@ -142,7 +149,9 @@ class HubStore(RemoteStore):
             listing |= {e["path"]: (e["size"], e["oid"]) for e in entries if e["type"] == "file"}
             if not (more := _NEXT_PAGE.search(response.headers.get("link", ""))):
                 return listing
-            link = urljoin(link, more[1])
+            if (link := urljoin(link, more[1])) in seen:
+                raise ValueError("its pages go in a circle")
+            seen.add(link)
 
     async def _get(self, root: str, link: str) -> tuple[Response, Any]:
         # A mirror's links to further pages may name the hub itself.

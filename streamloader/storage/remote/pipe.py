@@ -19,6 +19,7 @@ from streamloader.storage.reading import SeparateReads
 from streamloader.storage.redaction import identity
 from streamloader.storage.remote_base import RemoteFile, RemoteStore
 from streamloader.storage.settings import Storage
+from streamloader.storage.urls import scheme
 
 log = logging.getLogger("streamloader")
 
@@ -102,14 +103,14 @@ class PipeReader:
                 else:
                     await self._finish(command)
         if self._failure:
-            raise StorageError(f"{self._file.url} {self._failure}")
+            raise StorageError(f"{self._file.shown} {self._failure}")
         return content if done == size else content[:done]
 
     def _start(self) -> _Command:
         try:
             self._command = _Command(self._file.command)
         except OSError as error:
-            raise StorageError(f"{self._file.url} cannot be started: {error.strerror}.") from None
+            raise StorageError(f"{self._file.shown} cannot start: {error.strerror}.") from None
         self._store.counters.requests += 1
         self._store.readers.add(self)
         return self._command
@@ -125,13 +126,13 @@ class PipeReader:
                         await ready.wait()
                     return
                 silence = f"has written nothing for {count * settings.timeout:.0f} s."
-                log.warning("%s %s", self._file.url, silence)
+                log.warning("%s %s", self._file.shown, silence)
         finally:
             if self._command is command:
                 loop.remove_reader(command.output)
         self._failure = f"{silence} Run the command by hand, or raise Storage(timeout=...)."
         await self.close()
-        raise StorageError(f"{self._file.url} {self._failure}")
+        raise StorageError(f"{self._file.shown} {self._failure}")
 
     async def _finish(self, command: _Command) -> None:
         """Waits for the command's exit, since its output is whole only if it has succeeded."""
@@ -146,15 +147,21 @@ class PipeReader:
 class PipeFile(RemoteFile):
     """A command's output, as a `File` that is not seekable."""
 
-    def __init__(self, url: str, store: "PipeStore") -> None:
+    def __init__(self, url: str, command: str, store: "PipeStore") -> None:
         super().__init__(url, identity(url), SeparateReads(1))
-        self.store, self.command = store, url.removeprefix("pipe:")
-        self.url = f"pipe:{commands.outline(self.command)}"
+        self.store, self.command = store, command
+        if scheme(url) == "pipe":
+            self.url = self.shown = f"pipe:{commands.outline(command)}"
+        else:
+            self.shown = f"{self.url}: {commands.outline(command)}"
         self.size, self.seekable = UNSIZED, False
         self.decision = Decision(False, "it is a pipe")
 
     def reader(self, offset: int) -> Reader:
         return PipeReader(self, offset)
+
+    def sibling(self, name: str) -> None:
+        """None, since only running a command could tell whether a file is there."""
 
 
 class PipeStore(RemoteStore):
@@ -165,7 +172,7 @@ class PipeStore(RemoteStore):
         self.readers: set[PipeReader] = set()
 
     def file(self, url: str) -> File:
-        return PipeFile(url, self)
+        return PipeFile(url, url.removeprefix("pipe:"), self)
 
     async def describe(self, files: Sequence[File]) -> None:
         pass

@@ -39,7 +39,7 @@ async def test_files_folders_and_globs(make, hub):
         with pytest.raises(MissingError):
             await opened(stores, ROOT + name)
     with pytest.raises(StorageError, match="is not like hf://datasets/OWNER/NAME"):
-        await opened(stores, "hf://owner/model/a.tar")
+        await opened(stores, "hf://datasets/owner")
 
 
 @pytest.mark.parametrize("revision", ["v1", "refs/pr/7", "a%2Fb"])
@@ -73,3 +73,14 @@ async def test_the_token_file_is_used_and_a_wrong_token_explained(
     (cache_home / "huggingface").mkdir()
     (cache_home / "huggingface/token").write_text(TOKEN + "\n")
     assert len(await opened(make(), ROOT)) == 5
+
+
+@pytest.mark.parametrize(
+    ("kind", "api", "link"),
+    [("", "models", ""), ("models/", "models", ""), ("spaces/", "spaces", "/spaces")],
+)
+async def test_models_and_spaces_are_read_too(make, hub, kind, api, link):
+    (file,) = await opened(make(), f"hf://{kind}owner/name/a.tar")
+    assert await read_all(file) == b"a.tar"
+    assert hub.requests[0].path.startswith(f"/api/{api}/owner/name/")
+    assert hub.requests[-1].path.startswith(f"{link}/owner/name/resolve/")
