@@ -13,6 +13,12 @@ def npy(array, version=None):
     return out.getvalue()
 
 
+def llmc(tokens):
+    """A shard as llm.c's scripts write it, for GPT-2 or for Llama 3."""
+    magic = (20240520, 1) if tokens.itemsize == 2 else (20240801, 7)
+    return struct.pack("<3i", *magic, len(tokens)).ljust(1024, b"\0") + tokens.tobytes()
+
+
 def put(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)

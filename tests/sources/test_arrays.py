@@ -1,3 +1,5 @@
+import gzip
+import struct
 import warnings
 
 import numpy as np
@@ -6,11 +8,12 @@ from hypothesis import HealthCheck, given, settings
 
 import streamloader as sl
 from rig.proxy import Proxy
-from rig.reading import epoch, labelled
-from rig.writers import mutated, npy, put
+from rig.reading import epoch, labelled, saved
+from rig.writers import llmc, mutated, npy, put
 from streamloader.formats import npy as npy_format
 
 X = {"x": sl.Array()}
+TOKENS = np.arange(50_000, 50_012, dtype=np.uint16)
 DTYPES = ["?", "u1", "i1", ">u2", "<i2", ">i4", "u4", ">i8", "u8", "f2", ">f4", "f8", ">c8", "c16"]
 
 
@@ -62,6 +65,60 @@ def test_windows_of_tokens(tmp_path, window, stride, mmap):
     data = sl.arrays(tmp_path, window=window, stride=stride, dtype=">u2")
     found = column(data, sl.Array(dtype="int64"), storage=sl.Storage(mmap=mmap))
     same(found, expected.astype(np.int64))
+
+
+LITGPT = b"LITPKDS" + struct.pack("<QBQ", 1, 8, len(TOKENS)) + TOKENS.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.npy", TOKENS.tobytes(), {"dtype": "uint16"}),
+        ("a.bin", llmc(TOKENS), {"dtype": "uint16"}),
+        ("a.bin", llmc(TOKENS), {"dtype": "uint16", "offset": 1024}),
+        ("a.bin", llmc(TOKENS), {}),
+        ("a.npy", llmc(TOKENS.astype(np.uint32)), {"dtype": "uint32"}),
+        ("a.bin", LITGPT, {"dtype": "uint16"}),
+        ("a.bin", b"seven b" + TOKENS.tobytes(), {"dtype": "uint16", "offset": 7}),
+        ("a.npy", npy(TOKENS), {"dtype": "uint16", "offset": 8}),
+    ],
+    ids=range(8),
+)
+@pytest.mark.parametrize("mmap", [True, False])
+def test_tokens_come_without_any_header(tmp_path, monkeypatch, name, content, options, mmap):
+    put(tmp_path / name, content)
+    monkeypatch.setenv("WDS_TOKENS", str(tmp_path))
+    data = sl.arrays("${TOKENS}/" + name, window=4, **options)
+    assert column(data, storage=sl.Storage(mmap=mmap)).tolist() == TOKENS.reshape(3, 4).tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html><title>404</title>", "web page"),
+        (b"\0" + npy(TOKENS)[1:], "damaged header"),
+        (gzip.compress(bytes(99)), "compressed"),
+        (b"PK\3\4", "zip archive"),
+        (struct.pack("<2i", 20240522, 1), "another of llm.c's formats"),
+    ],
+    ids=range(6),
+)
+def test_what_is_plainly_no_tokens_needs_an_offset(tmp_path, content, message):
+    path = put(tmp_path / "a.npy", content.ljust(200))
+    with pytest.raises(sl.DataError, match=f"{message}.*offset="):
+        column(sl.arrays(path, window=4, dtype="uint16"))
+    assert len(column(sl.arrays(path, window=4, dtype="uint16", offset=0))) == 25
+
+
+def test_a_state_is_refused_if_the_windows_have_moved(tmp_path):
+    path = put(tmp_path / "a.bin", llmc(np.zeros(2048, np.uint16)))
+    data, moved = (sl.arrays(path, window=1024, dtype="uint16", offset=at) for at in (0, None))
+    with labelled(data, fields=X) as old, labelled(moved, fields=X) as new:
+        assert next(iter(old))["x"].shape == (2, 1024)
+        with pytest.raises(ValueError, match="is not the same"):
+            new.load_state_dict(saved(old))
+            list(new)
 
 
 def test_a_file_shorter_than_the_window_is_said(tmp_path, caplog):
@@ -153,8 +210,14 @@ def test_bad_files_are_named_or_skipped(tmp_path, content, message, form):
         ("a.npy", npy(np.ones(4)), {"window": 5}, "No file holds a sample"),
         ("a.bin", bytes(20), {"window": 2}, "pass their dtype="),
         ("a.bin", bytes(21), {"window": 2, "dtype": "uint16"}, "Check dtype="),
+        ("a.npy", bytes(20), {"window": 2}, "pass their dtype="),
+        ("a.bin", llmc(TOKENS), {"window": 2, "dtype": "uint32"}, "holds uint16"),
+        ("a.bin", llmc(TOKENS)[:-2], {"window": 2}, "cut short"),
+        ("a.bin", llmc(TOKENS) * 2, {"window": 2}, "after its last item"),
+        ("a.bin", bytes(20), {"window": 2, "dtype": "uint16", "offset": 22}, "offset= is 22"),
+        ("a.npy", npy(np.empty((10**13, 0))), {"rows": True}, "1,048,576 is the limit"),
     ],
-    ids=range(7),
+    ids=range(13),
 )
 def test_files_that_do_not_fit_the_arguments(tmp_path, name, content, options, message):
     with pytest.raises(sl.DataError, match=message):
@@ -172,6 +235,8 @@ def test_a_command_is_not_run(tmp_path):
     [
         ({"rows": True, "window": 2}, "pass one of them"),
         ({"stride": 2}, "go with window"),
+        ({"window": 2, "offset": 8}, "goes with their dtype"),
+        ({"window": 2, "dtype": "uint8", "offset": -1}, "at least 0"),
         ({"window": 0}, "at least 1"),
         ({"window": 2, "dtype": "text"}, "numeric type"),
     ],

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamloader.formats import npy
+from streamloader.formats import npy, tokens
 from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
@@ -30,6 +30,7 @@ from .transposed import Transposed
 log = logging.getLogger("streamloader")
 
 _FIRST_READ = 512
+_MAX_EMPTY_ROWS = 2**20  # in one file, since no bytes bear them out
 
 
 class Cut(NamedTuple):
@@ -39,6 +40,7 @@ class Cut(NamedTuple):
     window: int | None
     stride: int | None
     dtype: str | None
+    offset: int | None
 
 
 async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source:
@@ -66,8 +68,16 @@ async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source
             "once saved through numpy.ascontiguousarray.",
             slow[0],
         )
+    if headed := [f.url for f, at in zip(files, layouts, strict=True) if at.has_header_as_tokens]:
+        log.warning(
+            "%s has a header, which is read as tokens because of offset=%d. Leave that out, or in "
+            "a pipeline of version 1 set it to null.",
+            headed[0],
+            cut.offset,
+        )
     facts = [
         (layout.count, layout.step, layout.sample.dtype.str, layout.sample.shape)
+        + ((layout.start,) if layout.is_raw and layout.start else ())
         for layout in layouts
     ]
     some = [files[number] for number in whole_files.probed(len(files))]
@@ -117,7 +127,7 @@ class _WholeFiles(FileCatalog):
         async def trim(row: int) -> None:
             file = located.files[row]
             try:
-                header = await _header(file)
+                header = await _header(file, await read(file, 0, _FIRST_READ))
                 header.check(file.size)
                 start, size, detail = self._projection.part(header)
                 samples.offset[row, columns] = header.size + start
@@ -141,6 +151,8 @@ class _Layout:
     step: int = 0
     faults: tuple[str, ...] = ()
     by_columns: npy.Header | None = None  # the file's own, if its rows do not lie in one piece
+    is_raw: bool = False  # whether the arguments have a say in `start`
+    has_header_as_tokens: bool = False
 
 
 class _StridedFiles:
@@ -185,18 +197,24 @@ class _StridedFiles:
         return Located(named, files)
 
 
-async def _header(file: File) -> npy.Header:
-    start = await read(file, 0, _FIRST_READ)
+async def _header(file: File, start: bytes | bytearray) -> npy.Header:
     size = npy.header_size(start)
     return npy.parse(start if size <= len(start) else await read(file, 0, size))
 
 
 async def _read_layout(cut: Cut, file: File) -> _Layout:
     try:
-        header = await _header_or_raw(cut, file)
+        start = bytes(await read(file, 0, _FIRST_READ))
+        is_raw = bool(cut.window) and not start.startswith(npy.MAGIC)
+        header = _raw_header(cut, file, start) if is_raw else await _header(file, start)
     except npy.BadArray as error:
         return _Layout(npy.Header(np.dtype(np.uint8), ()), faults=(str(error),))
     shape, dtype, held = header.shape, header.dtype, file.size - header.size
+    if cut.dtype is not None and np.dtype(cut.dtype).name != dtype.name:
+        raise DataError(
+            f"{file.url} holds {dtype.name}, and dtype= says {np.dtype(cut.dtype).name}. "
+            "That names the type of raw files. To cast, use sl.Array(dtype=)."
+        )
     if not shape or (cut.window and len(shape) > 1):
         need = "window= needs one axis" if cut.window else "rows=True needs an axis"
         raise DataError(f"{file.url} has shape {shape}, and {need}.")
@@ -206,34 +224,32 @@ async def _read_layout(cut: Cut, file: File) -> _Layout:
     except npy.BadArray as error:
         faults = (str(error),)
     if held > header.data_size:
-        cure = "Save one array to a file" if header.size else "Check dtype=, or copy it again"
+        cure = "Check dtype=, or copy it again" if is_raw else "Save one array to a file"
         faults = (f"has {held - header.data_size:,} bytes after its last item. {cure}",)
 
     sample = npy.Header(dtype, (cut.window,) if cut.window else shape[1:])
     size, held = sample.data_size, min(held, header.data_size)
     step = cut.stride * dtype.itemsize if cut.stride else size
     count = max((held - size) // step + 1, 0) if step else shape[0]
+    if not size and count > _MAX_EMPTY_ROWS:
+        problem = f"has {count:,} empty rows, and {_MAX_EMPTY_ROWS:,} is the limit. Save it anew"
+        return _Layout(sample, faults=(problem,))
     if count and size > MAX_SAMPLE_BYTES:
         raise DataError(f"{file.url} has samples of {size:,} bytes, over the limit of 4 GiB.")
     if header.fortran and size and sum(side > 1 for side in shape) > 1:
         count = count if held == header.data_size else 0
         return _Layout(replace(sample, fortran=True), count, 0, step, faults, header)
-    return _Layout(sample, count, header.size, step, faults)
+    known = tokens.known_header(start)
+    is_inside = known is not None and header.size < known.size
+    return _Layout(sample, count, header.size, step, faults, None, is_raw, is_inside)
 
 
-async def _header_or_raw(cut: Cut, file: File) -> npy.Header:
-    if not file.url.lower().endswith(".npy") and await read(file, 0, len(npy.MAGIC)) != npy.MAGIC:
-        if cut.dtype is not None:
-            dtype = np.dtype(cut.dtype)
-            return npy.Header(dtype, (file.size // dtype.itemsize,))
-        if cut.window:
-            raise DataError(
-                f"{file.url} has no npy header. If it is raw tokens, pass their dtype=."
-            )
-    header = await _header(file)
-    if cut.dtype is not None and np.dtype(cut.dtype).name != header.dtype.name:
-        raise DataError(
-            f"{file.url} holds {header.dtype.name}, and dtype= says {np.dtype(cut.dtype).name}. "
-            "That names the type of raw files. To cast, use sl.Array(dtype=)."
-        )
-    return header
+def _raw_header(cut: Cut, file: File, start: bytes) -> npy.Header:
+    if (known := tokens.known_header(start)) and cut.offset in (None, known.size):
+        return known
+    if cut.dtype is not None:
+        return tokens.bare(start, file.size, np.dtype(cut.dtype), cut.offset)
+    problem = "is not in npy format. If it is raw tokens, pass their dtype="
+    if file.url.lower().endswith(".npy"):  # it may be one damaged file among sound ones
+        raise npy.BadArray(problem)
+    raise DataError(f"{file.url} {problem}.")

@@ -19,11 +19,12 @@ class Arrays(Leaf):
     window: int | None
     stride: int | None
     dtype: str | None
+    offset: int | None
 
     async def _open(self, context: Context) -> Source:
         from .catalog import Cut, open_arrays
 
-        cut = Cut(self.rows, self.window, self.stride, self.dtype)
+        cut = Cut(self.rows, self.window, self.stride, self.dtype, self.offset)
         return await open_arrays(self.urls.expanded, cut, context)
 
 
@@ -33,6 +34,7 @@ def arrays(
     window: int | None = None,
     stride: int | None = None,
     dtype: Any = None,
+    offset: int | None = None,
 ) -> Dataset:
     """`.npy` files, by default one sample each. A sample's only member is `npy`: see `Array`.
 
@@ -43,17 +45,23 @@ def arrays(
         window: Makes a sample of each run of this many tokens in 1-D files. No run spans two
             files, and the tokens after a file's last whole run are left out.
         stride: From the start of one run to that of the next. Defaults to `window`.
-        dtype: With `window`, the type of the tokens in raw files, which have no header.
+        dtype: With `window`, the type of the tokens in raw files, which have no npy header.
+        offset: With `dtype`, the bytes before the first token of each raw file. By default a
+            header of llm.c or Lit-GPT is recognised, and other files have none.
     """
     given = GivenUrls.of(urls, "arrays needs at least one path or URL, and the list is empty.")
     arguments.choice("rows", rows, (False, True))
+    if offset is not None:
+        offset = arguments.integer("offset", offset, 0, 2**40)
+        if dtype is None:
+            raise ValueError("offset is where raw tokens start, so it goes with their dtype=.")
     if window is None:
         if stride is not None or dtype is not None:
             raise ValueError("stride and dtype go with window=. To cast, use sl.Array(dtype=).")
-        return Arrays(given, rows, None, None, None)
+        return Arrays(given, rows, None, None, None, None)
     if rows:
         raise ValueError("rows and window are two ways to cut a file: pass one of them.")
     window = arguments.integer("window", window, 1, 2**40)
     stride = window if stride is None else arguments.integer("stride", stride, 1, 2**40)
     stored = None if dtype is None else numeric_dtype(dtype).str
-    return Arrays(given, False, window, stride, stored)
+    return Arrays(given, False, window, stride, stored, offset)
