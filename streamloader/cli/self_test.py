@@ -2,17 +2,21 @@
 
 import contextlib
 import io
+import struct
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
-from streamloader.fields.image import geometry, kernel_images, pixels
+from streamloader.fields.image import geometry, kernel_images, orientation, pixels
 from streamloader.fields.image.field import Image
+from streamloader.fields.image.opening import open_image
 from streamloader.gpu.device.stream_context import StreamContext
 from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.order.hashing import hashed
 
+# An EXIF block whose one entry is orientation 6.
+_ON_ITS_SIDE = b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 1, orientation.TAG, 3, 1, 6, 0)
 _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "4:2:0": ("RGB", {"subsampling": "4:2:0"}),
     "4:2:2": ("RGB", {"subsampling": "4:2:2"}),
@@ -21,6 +25,7 @@ _KINDS: dict[str, tuple[str, dict[str, Any]]] = {
     "restart markers": ("RGB", {"restart_marker_blocks": 5}),
     "progressive": ("RGB", {"progressive": True}),
     "grey": ("L", {}),
+    "turned": ("RGB", {"exif": _ON_ITS_SIDE}),
 }
 _FIELDS = (
     Image("jpg", size=96, crop="random_resized", flip=0.5, mean=0.5, std=0.25, dtype="float16"),
@@ -49,7 +54,7 @@ def faults(context: StreamContext) -> list[str]:
         shape = pixels.shape(field, *views.window_length[0].tolist())
         expected = np.empty((len(files), *shape), pixels.stored_dtype(field))
         for row, file in enumerate(files):
-            pixels.render(pixels.open_image(file), field, views, row, expected[row])
+            pixels.render(open_image(file, field.turns), field, views, row, expected[row])
 
         address = context.scratch("self-test", expected.nbytes)
         context.clear(address, expected.nbytes)

@@ -7,7 +7,7 @@ progressive scans and what lies between them.
 import struct
 from typing import Any
 
-from streamloader.fields.image import pixels
+from streamloader.fields.image.opening import open_image
 
 _HUFFMAN_FRAMES = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2")
 _HUFFMAN_TABLES, _START_OF_SCAN = b"\xff\xc4", b"\xff\xda"
@@ -19,7 +19,7 @@ _MAX_SCANS, _MAX_PROGRESSIVE_BYTES = 16, 2**23
 def why_left_to_pillow(content: bytes) -> str | None:
     """None if the kernels will decode it."""
     try:
-        picture: Any = pixels.open_image(content)
+        picture: Any = open_image(content).picture
     except Exception:  # Pillow's readers raise errors of many types
         return "unreadable"
     if picture.format not in ("JPEG", "MPO"):

@@ -17,14 +17,14 @@ from streamloader.samples.table import Faults, Samples
 
 from . import geometry, pillow, pixels
 from .options import ImageOptions
-from .pillow import EncodedImages
+from .pillow import Drawn, EncodedImages
 
 
 class ImageBuffer(Protocol):
     """The memory of one image field, for a group of batches."""
 
-    def draw(self, slots: Ints, images: EncodedImages) -> tuple[Ints, Faults]:
-        """Decodes each image into its slot, and gives its own (width, height)."""
+    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
+        """Decodes each image into its slot."""
 
     def column(self, batch: BatchSlots) -> Any: ...
 
@@ -44,6 +44,7 @@ class ImageBuilder:
 
             self._buffer = CudaImageBuffer(context, context.gpu, field, batches)
         self._sizes = np.ones((count, 2), np.int64)
+        self.orientations = np.zeros(count, np.int64)
         self._seeds = np.zeros(count, np.uint64)
         self.is_unsized = np.zeros(count, bool)  # slots that hold the default, as one pixel
 
@@ -55,7 +56,7 @@ class ImageBuilder:
             self.is_unsized[slots[missing]] = True
             plain = dict.fromkeys(missing, _plain(self.field.default, 1, 1))
             samples = samples.replaced(self.field.selector, plain) if missing else samples
-        self._sizes[slots], faults = self._buffer.draw(
+        self._sizes[slots], self.orientations[slots], faults = self._buffer.draw(
             slots, EncodedImages(self.field, samples, seeds)
         )
         return faults
@@ -67,7 +68,7 @@ class ImageBuilder:
         contents = {row: _plain(self.field.default, *size) for row, size in enumerate(sizes)}
         plain = plain.replaced(self.field.selector, contents)
         images = EncodedImages(self.field, plain, self._seeds[slots])
-        self._sizes[slots], self.is_unsized[slots] = self._buffer.draw(slots, images)[0], False
+        self._sizes[slots], self.is_unsized[slots] = self._buffer.draw(slots, images).sizes, False
 
     def views(self, slots: Ints) -> geometry.Views:
         return geometry.views(self.field, self._sizes[slots], self._seeds[slots])
@@ -99,15 +100,17 @@ class _HostBuffer:
             self._stacks = [np.empty((batch.length, *shape), dtype) for batch in batches]
         self._outs = [image for stack in self._stacks for image in stack]
 
-    def draw(self, slots: Ints, images: EncodedImages) -> tuple[Ints, Faults]:
+    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
         outs = [self._outs[slot] for slot in slots.tolist()] if self._stacks else None
         jobs = pillow.start(self._context.host, images, np.arange(len(slots)), outs)
         pictures, faults = pillow.collect(jobs)
         rows, sizes = [picture.row for picture in pictures], np.ones((len(slots), 2), np.int64)
         sizes[rows] = np.array([picture.size for picture in pictures]).reshape(-1, 2)
+        orientations = np.zeros(len(slots), np.int64)
+        orientations[rows] = [picture.orientation for picture in pictures]
         if outs is None:
             self._loose.put(slots[rows], [picture.values for picture in pictures])
-        return sizes, faults
+        return Drawn(sizes, orientations, faults)
 
     def column(self, batch: BatchSlots) -> Any:
         wrap, dtype = self._context.output.wrap, self._field.dtype

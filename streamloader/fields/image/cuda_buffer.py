@@ -10,11 +10,10 @@ from streamloader.devices.device import DeviceContext
 from streamloader.fields.column import BatchSlots
 from streamloader.gpu.output.group_memory import GroupMemory
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Faults
 
 from . import kernel_images, pixels
 from .options import ImageOptions
-from .pillow import EncodedImages
+from .pillow import Drawn, EncodedImages
 
 _ALIGNMENT = 256  # of an image that is an array of its own
 
@@ -41,7 +40,7 @@ class CudaImageBuffer:
         if isinstance(field.size, tuple):
             self._sizes[:] = field.size[::-1]
 
-    def draw(self, slots: Ints, images: EncodedImages) -> tuple[Ints, Faults]:
+    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
         def make_room(sizes: Ints) -> Ints:
             if self._field.size is None:
                 self._sizes[slots] = sizes
@@ -60,7 +59,7 @@ class CudaImageBuffer:
 
         outcome = kernel_images.decode(self._memory.context, self._context.host, images, make_room)
         self._context.counts["left_to_pillow"] += outcome.by_pillow
-        return outcome.sizes, outcome.faults
+        return outcome.drawn
 
     def column(self, batch: BatchSlots) -> Any:
         memory, field, last = self._memory, self._field, batch.start + batch.samples - 1

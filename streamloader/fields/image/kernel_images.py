@@ -13,16 +13,15 @@ from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.gpu.image.resize import Recipe
 from streamloader.gpu.jpeg.records import CROPS, FRAMING
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Faults
 
 from . import pillow, pixels
+from .opening import pixel_limit
 from .options import ImageOptions
-from .pillow import EncodedImages
+from .pillow import Drawn, EncodedImages
 
 
 class Outcome(NamedTuple):
-    sizes: Ints  # each image's own (width, height)
-    faults: Faults
+    drawn: Drawn
     by_pillow: int  # images that the kernels left to it
 
 
@@ -54,9 +53,9 @@ def decode(
         if field.size is None and picture.size != tuple(sizes[picture.row]):
             faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
         else:
-            sizes[picture.row] = picture.size
+            sizes[picture.row], batch.orientations[picture.row] = picture.size, picture.orientation
             context.upload(int(outputs[picture.row]), picture.values)
-    return Outcome(sizes, faults, len(undecoded))
+    return Outcome(Drawn(sizes, batch.orientations, faults), len(undecoded))
 
 
 def recipe(field: ImageOptions) -> Recipe:
@@ -77,10 +76,10 @@ def recipe(field: ImageOptions) -> Recipe:
         *field.scale,
         *field.ratio,
         math.log(field.ratio[1] / field.ratio[0]),
-        pixels.pixel_limit(),
+        pixel_limit(),
     )
     return Recipe(
-        np.array([framing], FRAMING), pixels.levels(field), field.layout == "NHWC", field.exif
+        np.array([framing], FRAMING), pixels.levels(field), field.layout == "NHWC", field.turns
     )
 
 

@@ -1,6 +1,7 @@
 """Builds the column of a `Mask` field, with Pillow."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from streamloader.samples.table import Faults, Samples
 
 from . import pixels
 from .builder import ImageBuilder
+from .opening import Opened, open_image
+from .orientation import TURNS, UNSTATED, UPRIGHT, upright_size
 from .pillow import blaming
 
 
@@ -29,7 +32,7 @@ class MaskBuilder:
         field = self._field
         contents, faults = field.values(self._name, samples)
         self._size_defaults(slots, samples, contents)
-        views = self._like.views(slots)
+        views, orientations = self._like.views(slots), self._like.orientations[slots].tolist()
         masks: list[Any] = [None] * len(samples)
 
         def render(rows: Ints) -> None:
@@ -38,11 +41,14 @@ class MaskBuilder:
                 if contents[row] is None:
                     masks[row][...] = field.default
                     continue
-                with (
-                    blaming(field, "a mask", samples, row, faults),
-                    pixels.open_image(contents[row]) as mask,
-                ):
-                    pixels.render_mask(mask, views, row, masks[row])
+                with blaming(field, "a mask", samples, row, faults):
+                    mask = open_image(contents[row], self._like.field.turns)
+                    with mask.picture:
+                        if mask.orientation == UNSTATED and orientations[row] in TURNS:
+                            size = tuple(views.original[row].tolist())
+                            turn = self._turn(mask, size, orientations[row], samples[row : row + 1])
+                            mask = replace(mask, turn=turn)
+                        pixels.render_mask(mask, views, row, masks[row])
 
         for job in self._host.spread(render, np.arange(len(samples))):
             job.result()
@@ -53,13 +59,27 @@ class MaskBuilder:
         masks = self._masks.of(batch)
         return {self._name: masks if self._like.field.size is None else np.stack(masks)}
 
+    def _turn(self, mask: Opened, size: tuple[int, ...], orientation: int, sample: Samples) -> int:
+        """The orientation of a mask that states none, whose picture was turned to `size`."""
+        if upright_size(mask.size, orientation) != mask.size:
+            return UPRIGHT if mask.size == size else orientation
+        if self._like.field.exif or mask.size != size:
+            return UPRIGHT
+        is_tiff = sample.contents(self._like.field.selector)[0].startswith((b"II", b"MM"))
+        cure = "give them their pictures' orientation" if is_tiff else "pass exif=False"
+        raise ValueError(
+            f"its image is turned (orientation {orientation}), and neither a tag nor its size says "
+            "whether it must be too. If masks were drawn on the upright pictures, pass exif=True "
+            f"to sl.Image; if on the pixels as stored, {cure}"
+        )
+
     def _size_defaults(self, slots: Ints, samples: Samples, contents: list[Any]) -> None:
         """Gives the default of a sample with a mask and no picture the size of its mask."""
         sizes = {}
         for row in np.flatnonzero(self._like.is_unsized[slots]).tolist():
             # A mask that cannot be opened is reported when it is rendered.
-            with contextlib.suppress(Exception), pixels.open_image(contents[row] or b"") as mask:
-                sizes[row] = mask.size
+            with contextlib.suppress(Exception):
+                sizes[row] = open_image(contents[row] or b"", self._like.field.turns).size
         if sizes:
             rows = np.array(list(sizes))
             self._like.resize_defaults(slots[rows], samples[rows], list(sizes.values()))

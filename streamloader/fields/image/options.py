@@ -31,7 +31,7 @@ class ImageOptions(Field):
     dtype: Literal["uint8", "float16", "bfloat16", "float32"] = "uint8"
     layout: Literal["NCHW", "NHWC"] = "NCHW"
     mode: Literal["RGB", "L"] = "RGB"
-    exif: bool = False
+    exif: bool | None = None
     geometry: bool = False
 
     def __post_init__(self) -> None:
@@ -39,7 +39,7 @@ class ImageOptions(Field):
         self._set("dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "float16", "bfloat16", "float32"))
         arguments.choice("mode", self.mode, ("RGB", "L"))
-        arguments.choice("exif", self.exif, (False, True))
+        arguments.choice("exif", self.exif, (None, False, True))
         arguments.choice("layout", self.layout, ("NCHW", "NHWC"))
         arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
         arguments.choice("crop", self.crop, ("center", "random", "random_resized", None))
@@ -52,6 +52,11 @@ class ImageOptions(Field):
             self._set("default", tuple(arguments.integer("default", v, 0, 255) for v in colour))
         self._check_geometry()
         self._check_normalisation()
+
+    @property
+    def turns(self) -> bool:
+        """Whether pictures and their masks are turned upright."""
+        return self.exif is not False
 
     def _check_geometry(self) -> None:
         if self.size is not None:

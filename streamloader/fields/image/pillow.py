@@ -15,6 +15,7 @@ from streamloader.order.hashing import Hashes, Ints
 from streamloader.samples.table import Faults, Samples
 
 from . import geometry, pixels
+from .opening import open_image
 from .options import ImageOptions
 
 
@@ -31,8 +32,17 @@ class Picture(NamedTuple):
     """A decoded image."""
 
     row: int
-    size: tuple[int, int]  # before any crop
+    size: tuple[int, int]  # once turned, and before any crop
+    orientation: int
     values: NDArray[Any]
+
+
+class Drawn(NamedTuple):
+    """What decoding found out about each image."""
+
+    sizes: Ints  # rows of (width, height), once turned
+    orientations: Ints
+    faults: Faults
 
 
 Job = Future[tuple[list[Picture], Faults]]
@@ -59,16 +69,16 @@ def _render(
     opened = {}
     for row, content in zip(rows.tolist(), samples[rows].contents(field.selector), strict=True):
         with blaming(field, "an image", samples, row, faults):
-            opened[row] = pixels.open_image(content, field.exif)
-    sizes = np.array([picture.size for picture in opened.values()], np.int64).reshape(-1, 2)
+            opened[row] = open_image(content, field.turns)
+    sizes = np.array([image.size for image in opened.values()], np.int64).reshape(-1, 2)
     views = geometry.views(field, sizes, images.seeds[list(opened)])
     pictures = []
-    for place, (row, picture) in enumerate(opened.items()):
+    for place, (row, image) in enumerate(opened.items()):
         shape = pixels.shape(field, *views.window_length[place].tolist())
         out = np.empty(shape, pixels.stored_dtype(field)) if outs is None else outs[row]
-        with blaming(field, "an image", samples, row, faults), contextlib.closing(picture):
-            pixels.render(picture, field, views, place, out)
-            pictures.append(Picture(row, picture.size, out))
+        with blaming(field, "an image", samples, row, faults), contextlib.closing(image.picture):
+            pixels.render(image, field, views, place, out)
+            pictures.append(Picture(row, image.size, image.orientation, out))
     return pictures, faults
 
 

@@ -1,28 +1,26 @@
 """Images through Pillow: the CPU path, the GPU's fallback, and the reference for both."""
 
 import functools
-import io
 from typing import Any, NamedTuple
 
 import numpy as np
-import PIL.ExifTags
 import PIL.Image
-import PIL.ImageOps
 from numpy.typing import NDArray
 
 from streamloader.devices.outputs import rounded
 from streamloader.order.hashing import Ints
 
+from . import depth
 from .geometry import Views
+from .opening import Opened
 from .options import ImageOptions
 
 RADIUS = {"bilinear": 1, "bicubic": 2}
 
 _FILTERS = {1: PIL.Image.Resampling.BILINEAR, 2: PIL.Image.Resampling.BICUBIC}
 _WEIGHT_BITS = 22
-_STRIP_PIXELS = (
-    2**21
-)  # from here on, resizing a strip whole costs more than its window does in numpy
+# From here on, resizing a strip whole costs more than its window does in numpy.
+_STRIP_PIXELS = 2**21
 _MAX_SUMMED_STEPS = 2**24
 
 
@@ -33,27 +31,6 @@ class _Axis(NamedTuple):
     length: int
     start: int
     kept: int
-
-
-def pixel_limit() -> float:
-    return PIL.Image.MAX_IMAGE_PIXELS or float("inf")
-
-
-def open_image(content: bytes, exif: bool = False) -> PIL.Image.Image:
-    """Opens a picture. It reads the header only, unless `exif` must turn it upright."""
-    try:
-        picture = PIL.Image.open(io.BytesIO(content))
-    except PIL.UnidentifiedImageError:
-        raise ValueError(f"its {len(content):,} bytes start with {content[:12]!r}") from None
-    if picture.format == "EPS":
-        raise ValueError("it is PostScript, which Pillow would run as a program")
-    if picture.width * picture.height > pixel_limit():
-        raise ValueError(
-            f"{picture.width} x {picture.height} pixels are over PIL.Image.MAX_IMAGE_PIXELS"
-        )
-    if exif and picture.getexif().get(PIL.ExifTags.Base.Orientation, 1) != 1:
-        return PIL.ImageOps.exif_transpose(picture)
-    return picture
 
 
 def shape(field: ImageOptions, width: int, height: int) -> tuple[int, int, int]:
@@ -70,33 +47,20 @@ def stored_dtype(field: ImageOptions) -> np.dtype[Any]:
 def levels(field: ImageOptions) -> NDArray[Any]:
     """The output value of each channel's 256 levels, in torchvision's float32 arithmetic."""
     table: NDArray[Any] = np.tile(np.arange(256, dtype=np.float32), (len(field.mode), 1))
-    if field.dtype != "uint8":
-        mean = np.array(field.mean or [0.0], np.float32)[:, None]
-        std = np.array(field.std or [1.0], np.float32)[:, None]
-        table = (table / np.float32(255) - mean) / std
-    return rounded(table, field.dtype)
+    return table.astype(np.uint8) if field.dtype == "uint8" else _normalised(table / 255, field)
 
 
-def render(
-    picture: PIL.Image.Image, field: ImageOptions, views: Views, row: int, out: NDArray[Any]
-) -> None:
-    """Decodes `picture` into `out`, as row `row` of `views` says."""
-    # Grey stays one channel until the end, which gives the same values for less work.
-    if picture.mode not in (field.mode, "L"):
-        picture.info.pop("transparency", None)  # it is dropped anyway, and Pillow would warn
-        picture = picture.convert(field.mode)
-    left, top = views.crop_start[row].tolist()
-    across, down = _axes(views, row)
-    if (across.source, down.source) != picture.size:
-        picture = picture.crop((left, top, left + across.source, top + down.source))
-    picture = _resize(picture, across, down, RADIUS[field.interpolation])
-    if views.flip[row]:
-        picture = picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
-
+def render(opened: Opened, field: ImageOptions, views: Views, row: int, out: NDArray[Any]) -> None:
+    """Decodes a picture into `out`, as row `row` of `views` says."""
+    planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
+    if field.dtype != "uint8" and (fine := depth.fine_planes(opened, field.mode)):
+        framed = [np.asarray(_framed(opened.turned(plane), field, views, row)) for plane in fine]
+        planes[...] = _normalised(np.clip(framed, 0, 1), field)
+        return
+    picture = _framed(opened.turned(depth.in_8_bits(opened, field.mode)), field, views, row)
     if field.layout == "NHWC" and field.dtype == "uint8":
         out[...] = np.atleast_3d(np.asarray(picture))
         return
-    planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
     bands = [
         np.frombuffer(picture.tobytes("raw", band), np.uint8).reshape(picture.size[::-1])
         for band in picture.getbands()
@@ -109,20 +73,18 @@ def render(
             table.take(band, out=plane, mode="clip")  # by default it would fill a copy first
 
 
-def render_mask(picture: PIL.Image.Image, views: Views, row: int, out: NDArray[Any]) -> None:
+def render_mask(opened: Opened, views: Views, row: int, out: NDArray[Any]) -> None:
     """Decodes labels into `out`, of (height, width). `views` are those of the mask's image."""
     width, height = views.original[row].tolist()
-    if picture.size != (width, height):
+    if opened.size != (width, height):
         raise ValueError(
-            f"it is {picture.width} x {picture.height} pixels, and its image is {width} x {height}"
+            "it is {} x {} pixels, and its image is {} x {}".format(*opened.size, width, height)
         )
-    if len(picture.getbands()) > 1 or picture.mode == "F":
-        raise ValueError(f"a mask has one channel of whole numbers, not mode {picture.mode!r}")
-    summed = not picture.mode.startswith("I;16")
+    summed = not opened.picture.mode.startswith("I;16")
     left, top = views.crop_start[row].tolist()
     across, down = _axes(views, row)
     (x_part, columns), (y_part, rows) = _nearest(across, summed), _nearest(down, summed)
-    labels = np.asarray(picture)[np.ix_(top + rows, left + columns)]
+    labels = depth.labels(opened, top + rows, left + columns)
     limits = np.iinfo(out.dtype)
     for label in (int(labels.min()), int(labels.max())):
         if not limits.min <= label <= limits.max:
@@ -130,6 +92,25 @@ def render_mask(picture: PIL.Image.Image, views: Views, row: int, out: NDArray[A
     if labels.shape != out.shape:
         out[...] = 0
     (out[:, ::-1] if views.flip[row] else out)[y_part, x_part] = labels
+
+
+def _framed(
+    picture: PIL.Image.Image, field: ImageOptions, views: Views, row: int
+) -> PIL.Image.Image:
+    left, top = views.crop_start[row].tolist()
+    across, down = _axes(views, row)
+    if (across.source, down.source) != picture.size:
+        picture = picture.crop((left, top, left + across.source, top + down.source))
+    picture = _resize(picture, across, down, RADIUS[field.interpolation])
+    return picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if views.flip[row] else picture
+
+
+def _normalised(units: NDArray[np.float32], field: ImageOptions) -> NDArray[Any]:
+    """Values from 0 to 1 in the output's type. Their first axis is the channels, or just one."""
+    along = -1, *[1] * (units.ndim - 1)
+    mean = np.array(field.mean or [0.0], np.float32).reshape(along)
+    std = np.array(field.std or [1.0], np.float32).reshape(along)
+    return rounded((units - mean) / std, field.dtype)
 
 
 def _axes(views: Views, row: int) -> tuple[_Axis, _Axis]:
@@ -207,7 +188,9 @@ def _taps(axis: _Axis, radius: int) -> tuple[range, list[tuple[int, Ints]]]:
     return needed, [(first - needed.start, weights) for first, weights in taps]
 
 
-def _blend(lines: NDArray[np.uint8], taps: list[tuple[int, Ints]]) -> NDArray[np.uint8]:
+def _blend(lines: NDArray[Any], taps: list[tuple[int, Ints]]) -> NDArray[Any]:
     sums = np.array([np.tensordot(w, lines[first : first + len(w)], 1) for first, w in taps])
+    if lines.dtype == np.float32:
+        return np.asarray(sums / 2**_WEIGHT_BITS, np.float32)
     rounded = (sums + 2 ** (_WEIGHT_BITS - 1)) >> _WEIGHT_BITS
     return np.asarray(rounded.clip(0, 255), np.uint8)

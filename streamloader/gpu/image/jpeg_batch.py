@@ -35,7 +35,7 @@ _REGIONS = slice(_OUTPUT - len(REGIONS), _OUTPUT)
 class JpegBatch:
     """Files on their way through the kernels. Making one reads their headers.
 
-    `addresses` point into host memory, and are read only until the constructor rerounds.
+    `addresses` point into host memory, and are read only until the constructor returns.
     """
 
     def __init__(
@@ -54,16 +54,16 @@ class JpegBatch:
         self._headers = context.scratch("headers", count * HEADER.itemsize)
         jobs = context.scratch("framed", count * JOB.itemsize)
         framing = self._put("framing", recipe.framing)
-        upright_only = int(recipe.upright_only)
-        context.launch("read_header", (count, 1), 1, self._files, self._headers, upright_only)
+        context.launch("read_header", (count, 1), 1, self._files, self._headers, int(recipe.turns))
         context.launch("frame", (count, 1), 1, jobs, self._files, self._headers, framing)
         self._jobs = context.download(jobs, count, JOB)
         headers = context.download(self._headers, count, HEADER)
         # Which files the kernels can take, to judge by their headers.
         self.covered: NDArray[np.bool_] = headers["status"] == OK
         self._has_progressive = 1 in headers["is_progressive"].tolist()
-        # Rows of (width, height), which mean something only where `covered`.
-        self.image_sizes: Ints = headers["size"].astype(np.int64)
+        # Only where `covered`: rows of (width, height) once upright, and EXIF's orientations.
+        self.image_sizes: Ints = headers["upright_size"].astype(np.int64)
+        self.orientations: Ints = headers["orientation"].astype(np.int64)
 
     def start(self, outputs: Ints) -> None:
         """Queues the decoding of each covered image, to its address in `outputs`."""

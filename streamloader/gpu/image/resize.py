@@ -16,7 +16,7 @@ class Recipe:
     framing: NDArray[Any]  # one record of FRAMING
     levels: NDArray[Any]  # [channel, 8-bit level] -> value; one channel means grey
     channels_last: bool
-    upright_only: bool  # leaves out files whose metadata asks for them to be turned or mirrored
+    turns: bool  # whether images are turned upright, as their metadata says
 
 
 def launch_resize(context: StreamContext, jobs: Jobs, recipe: Recipe, levels: int) -> None:

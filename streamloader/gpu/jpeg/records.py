@@ -24,6 +24,8 @@ HEADER = np.dtype(
     [
         ("status", "i4"),
         ("size", "i4", 2),
+        ("upright_size", "i4", 2),
+        ("orientation", "i4"),
         ("mcu_size", "i4", 2),
         ("mcus", "i4", 2),
         ("blocks_per_mcu", "i4"),
@@ -45,9 +47,11 @@ AXIS = np.dtype(
         ("window_length", "i4"),
         ("pixel_start", "i4"),
         ("pixel_count", "i4"),
-        ("mcu_start", "i4"),
-        ("mcu_count", "i4"),
     ]
+)
+
+STRETCH = np.dtype(
+    [(name, "i4") for name in ("pixel_start", "pixel_count", "mcu_start", "mcu_count")]
 )
 
 # The working memory of a job, in the order of its pointers.
@@ -65,6 +69,7 @@ REGIONS = (
 JOB = np.dtype(
     [
         ("axes", AXIS, 2),
+        ("stretches", STRETCH, 2),
         ("image", "i4"),
         ("flip", "i4"),
         ("regions", "i8", len(REGIONS)),

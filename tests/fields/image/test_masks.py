@@ -12,6 +12,7 @@ from rig.shards import encoded, picture, write_shards
 from streamloader.fields.image import pixels
 from streamloader.fields.image.field import Image
 from streamloader.fields.image.mask import Mask
+from streamloader.fields.image.opening import open_image
 
 from .test_rendering import CROPS
 
@@ -27,7 +28,7 @@ def labels(mode, width, height):
 
 def rendered(file, view, dtype="int64"):
     out = np.full(view.window_length[0, ::-1], 99, pixels.stored_dtype(Mask("png", dtype=dtype)))
-    pixels.render_mask(pixels.open_image(file), view, 0, out)
+    pixels.render_mask(open_image(file), view, 0, out)
     return out
 
 

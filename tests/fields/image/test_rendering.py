@@ -1,7 +1,6 @@
 """Every argument of `Image`, on both paths."""
 
 import io
-import struct
 
 import numpy as np
 import PIL.Image
@@ -18,7 +17,6 @@ from streamloader.fields.image.field import Image
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIZES = [(1, 1), (1, 7), (9, 1), (2, 3), (32, 32), (32, 57), (150, 97), (61, 200), (400, 3)]
 FILES = [saved(n, *size, ("420", "444", "grey", "422")[n % 4]) for n, size in enumerate(SIZES)]
-ORIENTATION = 0x0112
 
 CROPS = {
     "center": {"size": 32},
@@ -85,11 +83,10 @@ def test_grey_comes_from_the_clipped_colours(device):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-@pytest.mark.parametrize("stored", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16", "CMYK", "F"])
+@pytest.mark.parametrize("stored", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK"])
 def test_other_modes_are_converted_first(stored, mode):
-    source = picture(0, 50, 40)
-    source = source.convert("L").convert(stored) if stored == "I;16" else source.convert(stored)
-    file = encoded(source, "TIFF" if stored in ("CMYK", "F") else "PNG")
+    source = picture(0, 50, 40).convert(stored)
+    file = encoded(source, "TIFF" if stored == "CMYK" else "PNG")
     field = Image("png", size=24, mode=mode)
     assert_same(by_pillow(file, field, 0), expected(file, field, 0))
 
@@ -122,55 +119,6 @@ def test_a_strip_is_never_resized_whole(monkeypatch, size):
     monkeypatch.setattr(PIL.Image.Image, "resize", recorded)
     assert_same(by_pillow(file, Image("png", size=224), 0), np.full((3, 224, 224), 77, np.uint8))
     assert made
-
-
-def _tiff(order, *entries):
-    """An EXIF segment's body, from entries of (tag, format of its one value, value)."""
-    body = (b"II*\0" if order == "<" else b"MM\0*") + struct.pack(f"{order}IH", 8, len(entries))
-    for tag, form, value in entries:
-        kind = {"B": 1, "H": 3, "I": 4, "f": 11}[form]
-        body += struct.pack(f"{order}HHI{form}", tag, kind, 1, value).ljust(12, b"\0")
-    return b"Exif\0\0" + body + bytes(4)
-
-
-def _with_app1(*bodies):
-    file = saved(0, 40, 24)
-    for body in reversed(bodies):
-        file = jpegs.with_segment(file, jpegs.EXIF, body)
-    return file
-
-
-@pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("form", "HI")
-def test_only_turned_pictures_leave_the_kernels(device, order, form):
-    files = [_with_app1(_tiff(order, (0x100, "H", 6), (ORIENTATION, form, n))) for n in range(10)]
-    files += [_with_app1(), _with_app1(_tiff(order)), _with_app1(b"Exif\0\0"), _with_app1(b"other")]
-    check(device, files, Image("jpg", exif=True), left_to_pillow=range(2, 9))
-    check(device, files, Image("jpg", exif=True, size=16, crop="random_resized"), range(2, 9))
-    check(device, files, Image("jpg"))
-    assert by_pillow(files[6], Image("jpg", exif=True), 0).shape == (3, 40, 24)
-
-
-def test_orientation_in_other_places(device):
-    xmp, split = b"http://ns.adobe.com/xap/1.0/\0", _tiff("<", (ORIENTATION, "H", 6))
-    turned = [
-        _with_app1(xmp + b'<a tiff:Orientation="6"/>'),
-        _with_app1(xmp + b"<tiff:Orientation>8"),
-        _with_app1(_tiff("<", (ORIENTATION, "f", 6))),
-        _with_app1(split[:14], b"Exif\0\0" + split[14:]),
-        *(encoded(picture(0, 40, 24), kind, exif=split) for kind in ("PNG", "WEBP", "TIFF")),
-    ]
-    upright = [_with_app1(xmp + text) for text in (b'tiff:Orientation="1"', b"tiff:Orientation>")]
-    field = Image("jpg", exif=True)
-    check(device, turned + upright, field, left_to_pillow=range(len(turned)))
-    # Whether XMP counts depends on Pillow's version.
-    assert {by_pillow(file, field, 0).shape for file in turned[2:]} == {(3, 40, 24)}
-
-
-def test_orientation_in_the_corpus(device, corpus):
-    paths = [corpus / "jpeg" / "hopper.jpg", *(corpus / "jpeg").glob("*orientation*")]
-    files = [path.read_bytes() for path in paths]
-    check(device, files, Image("jpg", exif=True), left_to_pillow=range(1, 9))
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,20 @@ STRUCTS = {
     "File": (records.FILE, {}),
     "Framing": (records.FRAMING, {}),
     "Axis": (records.AXIS, {}),
+    "Stretch": (records.STRETCH, {}),
     "Header": (
         records.HEADER,
         {
             "size": ("width", "height"),
+            "upright_size": ("upright_width", "upright_height"),
             "mcu_size": ("mcu_width", "mcu_height"),
             "mcus": ("mcus_across", "mcus_down"),
         },
     ),
-    "Job": (records.JOB, {"axes": ("x", "y"), "regions": records.REGIONS}),
+    "Job": (
+        records.JOB,
+        {"axes": ("x", "y"), "stretches": ("columns", "rows"), "regions": records.REGIONS},
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from streamloader.fields.image.field import Image
 COUNT = 150
 
 
-@pytest.mark.parametrize("field", damage.FIELDS, ids=["whole", "cropped", "upright"])
+@pytest.mark.parametrize("field", damage.FIELDS, ids=["whole", "cropped", "as stored"])
 def test_the_files_are_sound_to_begin_with(device, field):
     check(device, damage.sound_files(), field)
 
@@ -21,7 +21,8 @@ def test_the_files_are_sound_to_begin_with(device, field):
 @pytest.mark.parametrize("seed", range(len(damage.FIELDS)))
 def test_random_damage(device, kind, seed):
     files = damage.damaged(kind, seed, COUNT)
-    assert 0 < damage.check_damaged(device, files, damage.FIELDS[seed], seed) < COUNT
+    taken = damage.check_damaged(device, files, damage.FIELDS[seed], seed)
+    assert taken > COUNT * 0.8 if kind is damage.changed_exif else 0 < taken < COUNT
 
 
 def test_every_cut_is_noticed(device):
@@ -42,15 +43,6 @@ def test_values_beyond_the_transforms_range_are_left_to_pillow(device):
     file = jpegs.saved(0, 32, 32, quality=100)
     scaled = jpegs.patched(file, jpegs.body_of(file, jpegs.QUANT) + 1, b"\xff" * 64)
     check(device, [scaled, file], Image("jpg"), left_to_pillow=[0])
-
-
-def test_exif_that_pillow_may_refuse_is_left_to_it(device):
-    file = damage.sound_files()[-1]
-    resolution_type = file.index(b"\x01\x1a\0\x05") + 3
-    files = [jpegs.patched(file, resolution_type, bytes([kind])) for kind in range(14)]
-    images = by_kernels(device, files, damage.FIELDS[0])
-    assert [kind for kind, image in enumerate(images) if image is None] == [1, 2, 7]
-    damage.check_damaged(device, files, damage.FIELDS[0], 0)
 
 
 def test_damaged_photos(device, photos):

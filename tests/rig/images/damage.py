@@ -10,20 +10,20 @@ from streamloader.fields.image.field import Image
 
 from . import jpegs
 from .devices import by_kernels, seeds
-from .reference import assert_same, expected
+from .reference import assert_same, by_pillow
 
 FIELDS = (
     Image("jpg", layout="NHWC"),
     Image("jpg", size=(12, 20), crop="random_resized", flip=0.5, interpolation="bicubic"),
-    Image("jpg", size=16, crop="random", resize=40, exif=True),
+    Image("jpg", size=16, crop="random", resize=40, exif=False),
 )
 
 
 @functools.cache
 def sound_files():
     exif = PIL.Image.Exif()
-    exif.update({0x0112: 1, 0x010F: "A camera", 0x011A: 72.0, 0x0128: 2})
-    xmp = b'<x tiff:Orientation="1"/>'
+    exif.update({0x0112: 6, 0x010F: "A camera", 0x011A: 72.0, 0x0128: 2})
+    xmp = b'<x tiff:Orientation="3"/>'
     plain = jpegs.saved(6, 24, 24, icc_profile=b"profile", comment=b"comment", exif=exif, xmp=xmp)
     adobe = jpegs.with_segment(plain, 0xEE, b"Adobe\0d\0\0\0\0\1")
     return [
@@ -116,11 +116,11 @@ def damaged(kind, seed, count):
 
 
 def check_damaged(device, files, field, seed):
-    """Whatever the kernels accept, Pillow accepts, with the same pixels. Returns how many."""
+    """Whatever the kernels accept, the CPU accepts, with the same pixels. Returns how many."""
     images = by_kernels(device, files, field, seed)
     with warnings.catch_warnings(action="ignore"):
         for row, own_seed in enumerate(seeds(len(files), seed)):
             if images[row] is not None:
-                wanted = expected(files[row], field, own_seed)
+                wanted = by_pillow(files[row], field, own_seed)
                 assert_same(images[row], wanted, f"file {row} of seed {seed}")
     return sum(image is not None for image in images)

@@ -18,6 +18,7 @@ SAMPLINGS = {
     "all 1x2": [(1, 2), (1, 2), (1, 2)],
 }
 FRAME, HUFFMAN, SCAN, QUANT, RESTARTS, EXIF = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD, 0xE1
+ORIENTATION = 0x0112
 
 _END_OF_BLOCK, _SIXTEEN_ZEROS = 0x00, 0xF0
 _AC_SYMBOLS = [_END_OF_BLOCK, _SIXTEEN_ZEROS, *(r << 4 | s for r in range(16) for s in range(1, 6))]
@@ -39,6 +40,19 @@ def segment(marker, body):
 
 def with_segment(file, marker, body):
     return file[:2] + segment(marker, body) + file[2:]
+
+
+def exif(*entries, order="<"):
+    """An EXIF segment's body, from entries of (tag, format of its one value, value)."""
+    body = (b"II*\0" if order == "<" else b"MM\0*") + struct.pack(f"{order}IH", 8, len(entries))
+    for tag, form, value in entries:
+        kind = {"B": 1, "c": 2, "H": 3, "I": 4, "h": 8, "f": 11}[form]
+        body += struct.pack(f"{order}HHI{form}", tag, kind, 1, value).ljust(12, b"\0")
+    return b"Exif\0\0" + body + bytes(4)
+
+
+def oriented(file, orientation):
+    return with_segment(file, EXIF, exif((ORIENTATION, "H", orientation)))
 
 
 def segments(file):

@@ -7,6 +7,7 @@ import PIL.Image
 import PIL.ImageOps
 
 from streamloader.fields.image import geometry, pixels
+from streamloader.fields.image.opening import open_image
 
 from .devices import by_kernels, seeds
 
@@ -29,7 +30,7 @@ def transformed(picture, view, resample, row=0):
 
 def expected(file, field, seed):
     picture = PIL.Image.open(io.BytesIO(file))
-    if field.exif:
+    if field.turns:
         picture = PIL.ImageOps.exif_transpose(picture)
     picture = picture.convert(field.mode)
     resample = PIL.Image.Resampling[field.interpolation.upper()]
@@ -50,7 +51,7 @@ def bfloat16_bits(values):
 
 def by_pillow(file, field, seed):
     """The loader's CPU path."""
-    picture = pixels.open_image(file, field.exif)
+    picture = open_image(file, field.turns)
     view = view_of(field, picture.size, seed)
     shape = pixels.shape(field, *view.window_length[0].tolist())
     out = np.empty(shape, pixels.stored_dtype(field))

@@ -24,6 +24,7 @@ def sound_files():
     sizes = (1, 1), (3, 17), (16, 16), (33, 2), (70, 41)
     cases = list(itertools.product(jpegs.SAMPLINGS.values(), sizes))
     files = [jpegs.synthetic(n, *size, kind, n % 3) for n, (kind, size) in enumerate(cases)]
+    files = [jpegs.oriented(file, 1 + n % 8) for n, file in enumerate(files)]
     files += [jpegs.saved(0, 400, 300, quality=98), jpegs.saved(0, 1, 3000)]
     files += [jpegs.saved(0, *size, progressive=True, quality=98) for size in sizes[::2]]
     with host_device(flags=build.SANITIZED) as device:

@@ -1,5 +1,6 @@
 // Chooses each image's crop and flip, and works out which of its pixels that takes, and how much
-// memory. The choice is that of decode/geometry.py, number for number: a test holds them together.
+// memory. The choice is that of fields/image/geometry.py, number for number: a test holds them
+// together.
 #include "../../jpeg/kernels/records.cuh"
 #include "../../jpeg/kernels/scans.cuh"
 
@@ -58,8 +59,8 @@ __device__ void cover(const Framing& framing, u64 seed, int number, Axis& axis, 
                                                : (int)rint(spare / 2.0);
 }
 
-// Fills in the pixels and MCUs that the window needs, and gives the bytes of its taps.
-__device__ i64 trace(Axis& axis, int radius, int size, int mcu_size) {
+// Fills in the pixels that the window needs, and gives the bytes of its taps.
+__device__ i64 trace(Axis& axis, int radius) {
   const double scale = (double)axis.crop_length / axis.resized, reach = radius * fmax(scale, 1.0);
   // Wider by a fraction of a pixel than what taps.cu reads, so rounding cannot matter.
   const i64 low = axis.window_start * scale - reach;
@@ -67,9 +68,15 @@ __device__ i64 trace(Axis& axis, int radius, int size, int mcu_size) {
   const int end = axis.crop_start + min(high, (i64)axis.crop_length);
   axis.pixel_start = axis.crop_start + max(low, 0ll);
   axis.pixel_count = end - axis.pixel_start;
-  axis.mcu_start = max(axis.pixel_start - CHROMA_REACH, 0) / mcu_size;
-  axis.mcu_count = (min(end + CHROMA_REACH, size) - 1) / mcu_size + 1 - axis.mcu_start;
   return sizeof(int) * axis.window_length * ((i64)(2 * reach) + 4);
+}
+
+// Where an upright axis' pixels lie along the stored axis that it comes from.
+__device__ Stretch stored(const Axis& axis, bool is_mirrored, int size, int mcu_size) {
+  const int start = is_mirrored ? size - axis.pixel_start - axis.pixel_count : axis.pixel_start;
+  const int first_mcu = max(start - CHROMA_REACH, 0) / mcu_size;
+  const int last_mcu = (min(start + axis.pixel_count + CHROMA_REACH, size) - 1) / mcu_size;
+  return {start, axis.pixel_count, first_mcu, last_mcu + 1 - first_mcu};
 }
 
 // Leaves a region's size in its pointer, for the host to turn into an address.
@@ -87,14 +94,14 @@ extern "C" __global__ void frame(Job* jobs, const File* files, Header* headers,
   Header& header = headers[image];
   if (header.status != OK) return;
   const u64 seed = files[image].seed;
-  const int width = framing.crop == WHOLE ? header.width : framing.width;
-  const int height = framing.crop == WHOLE ? header.height : framing.height;
+  const int width = framing.crop == WHOLE ? header.upright_width : framing.width;
+  const int height = framing.crop == WHOLE ? header.upright_height : framing.height;
   Job job{};
   job.image = image;
   job.flip = uniform(seed, FOR_FLIP) < framing.flip;
   Axis &x = job.x, &y = job.y;
-  x.crop_length = header.width;
-  y.crop_length = header.height;
+  x.crop_length = header.upright_width;
+  y.crop_length = header.upright_height;
   x.resized = x.window_length = width;
   y.resized = y.window_length = height;
   if (framing.crop == RANDOM_RESIZED) crop_at_random(framing, seed, x, y);
@@ -104,11 +111,17 @@ extern "C" __global__ void frame(Job* jobs, const File* files, Header* headers,
   }
 
   bool fits = (double)header.width * header.height <= framing.max_pixels;
-  fits &= ask_for(job.x_taps, trace(x, framing.radius, header.width, header.mcu_width));
-  fits &= ask_for(job.y_taps, trace(y, framing.radius, header.height, header.mcu_height));
+  fits &= ask_for(job.x_taps, trace(x, framing.radius));
+  fits &= ask_for(job.y_taps, trace(y, framing.radius));
+  const int orientation = header.orientation;
+  job.columns = stored(transposes(orientation) ? y : x, mirrors_columns(orientation), header.width,
+                       header.mcu_width);
+  job.rows = stored(transposes(orientation) ? x : y, mirrors_rows(orientation), header.height,
+                    header.mcu_height);
+  const i64 mcus = (i64)job.columns.mcu_count * job.rows.mcu_count;
   fits &= ask_for(job.words, files[image].size - header.scan + STREAM_PADDING + sizeof(u32));
   fits &= ask_for(job.interval_ends, sizeof(u32) * header.intervals);
-  fits &= ask_for(job.blocks, (i64)x.mcu_count * y.mcu_count * header.blocks_per_mcu * BLOCK_BYTES);
+  fits &= ask_for(job.blocks, mcus * header.blocks_per_mcu * BLOCK_BYTES);
   fits &= ask_for(job.decoded, sizeof(u32) * x.pixel_count * y.pixel_count);
   fits &= ask_for(job.narrowed, sizeof(u32) * x.window_length * y.pixel_count);
   if (header.is_progressive) {

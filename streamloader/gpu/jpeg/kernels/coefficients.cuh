@@ -14,10 +14,10 @@ struct Kept {
   __device__ Kept(const Job& job, const Header& header)
       : blocks(job.blocks),
         blocks_per_mcu(header.blocks_per_mcu),
-        left(job.x.mcu_start),
-        top(job.y.mcu_start),
-        across(job.x.mcu_count),
-        down(job.y.mcu_count) {}
+        left(job.columns.mcu_start),
+        top(job.rows.mcu_start),
+        across(job.columns.mcu_count),
+        down(job.rows.mcu_count) {}
 
   // Null outside the crop.
   __device__ short* mcu(u32 column, u32 row) const {

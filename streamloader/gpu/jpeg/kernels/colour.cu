@@ -20,9 +20,9 @@ struct Plane {
 
   __device__ Plane(const Job& job, const Header& header, Component component) {
     const u32 mcu_bytes = header.blocks_per_mcu * BLOCK_BYTES, across = component.across;
-    x = {across - 1, (u32)job.x.mcu_start, BLOCK_BYTES, mcu_bytes, 1};
-    y = {(u32)component.down - 1, (u32)job.y.mcu_start, across * BLOCK_BYTES,
-         job.x.mcu_count * mcu_bytes, BLOCK_SIDE};
+    x = {across - 1, (u32)job.columns.mcu_start, BLOCK_BYTES, mcu_bytes, 1};
+    y = {(u32)component.down - 1, (u32)job.rows.mcu_start, across * BLOCK_BYTES,
+         job.columns.mcu_count * mcu_bytes, BLOCK_SIDE};
   }
 };
 
@@ -64,6 +64,23 @@ __device__ inline u32 to_grey(u32 rgb) {
   return (19595 * (rgb & 255) + 38470 * (rgb >> 8 & 255) + 7471 * (rgb >> 16) + (1 << 15)) >> 16;
 }
 
+// Where the stored pixels of a job go in its upright region.
+struct Turn {
+  int first, column_step, row_step;
+
+  __device__ Turn(const Job& job, int orientation) : first(0) {
+    column_step = transposes(orientation) ? job.x.pixel_count : 1;
+    row_step = transposes(orientation) ? 1 : job.x.pixel_count;
+    if (mirrors_columns(orientation)) mirror(column_step, job.columns.pixel_count);
+    if (mirrors_rows(orientation)) mirror(row_step, job.rows.pixel_count);
+  }
+
+  __device__ void mirror(int& step, int count) {
+    first += (count - 1) * step;
+    step = -step;
+  }
+};
+
 // With one channel, the pixels' first byte is grey.
 extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 channels) {
   const Job& job = jobs[blockIdx.x];
@@ -77,10 +94,12 @@ extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 ch
   const Upsampler upsampler{halved_x, halved_y, (header.width - 1) >> halved_x,
                             (header.height - 1) >> halved_y};
   const bool grey = header.components == 1;
-  const int left = job.x.pixel_start, top = job.y.pixel_start, width = job.x.pixel_count;
-  u32* const out = job.decoded;
+  const int left = job.columns.pixel_start, top = job.rows.pixel_start;
+  const Turn turn(job, header.orientation);
+  u32* const out = job.decoded + turn.first;
 
-  for (Strip strip(width, job.y.pixel_count); strip.is_inside(); strip.move_on()) {
+  for (Strip strip(job.columns.pixel_count, job.rows.pixel_count); strip.is_inside();
+       strip.move_on()) {
     const int x = left + strip.x;
     const u32 luma_x = full_plane.x.offset(x);
     const Pair across(chroma_plane.x, x, halved_x, upsampler.last_x);
@@ -90,7 +109,7 @@ extern "C" __global__ void colour(const Job* jobs, const Header* headers, i64 ch
       const u32 rgb = grey ? to_rgb(bright, 0, 0)
                            : to_rgb(bright, upsampler.at(blue, across, down, x, y) - 128,
                                     upsampler.at(red, across, down, x, y) - 128);
-      out[row * width + strip.x] = channels == 1 ? to_grey(rgb) : rgb;
+      out[row * turn.row_step + strip.x * turn.column_step] = channels == 1 ? to_grey(rgb) : rgb;
     }
   }
 }

@@ -14,9 +14,10 @@ struct Definitions {
   int quant[TABLE_IDS], quant_is_wide[TABLE_IDS];
   HuffmanPlaces huffman;
   int restart_interval;
-  bool jfif, adobe, exif;
+  bool jfif, adobe;
   int adobe_transform;
   Segment frame;
+  Segment exif, xmp;  // only if the image is to be turned upright
 };
 
 __device__ Status read_quant_tables(Segment segment, Definitions& defined) {
@@ -48,14 +49,24 @@ __device__ Status read_metadata(int marker, Segment segment, Definitions& define
   return OK;
 }
 
-__device__ Status read_exif_or_xmp(Segment segment, bool upright_only, Definitions& defined) {
+__device__ Status note_exif_or_xmp(Segment segment, Definitions& defined) {
   if (segment.has("Exif\0\0")) {
-    if (defined.exif) return UNSUPPORTED;  // Pillow joins the segments, and reads them as one
-    defined.exif = true;
-    return read_exif(segment, upright_only);
+    if (defined.exif.data) return UNSUPPORTED;  // the segments must be joined, and read as one
+    defined.exif = segment;
+  } else if (segment.has("http://ns.adobe.com/xap/1.0/\0")) {
+    defined.xmp = segment;
   }
-  const bool is_xmp = segment.has("http://ns.adobe.com/xap/1.0/");
-  return upright_only && is_xmp && xmp_may_turn(segment) ? TURNED : OK;
+  return OK;
+}
+
+__device__ Status orient(const Definitions& defined, Header& header) {
+  int orientation = defined.exif.data ? exif_orientation(defined.exif) : UNSTATED;
+  if (orientation == IN_DOUBT) return UNSUPPORTED;
+  if (orientation == UNSTATED) orientation = xmp_orientation(defined.xmp);
+  header.orientation = known(orientation);
+  header.upright_width = transposes(orientation) ? header.height : header.width;
+  header.upright_height = transposes(orientation) ? header.width : header.height;
+  return OK;
 }
 
 __device__ bool is_ycbcr(const Definitions& defined) {
@@ -137,7 +148,7 @@ __device__ Status measure(const Definitions& defined, int scan_size, Header& hea
   return mcus * header.blocks_per_mcu / 8 > scan_size ? BAD_HEADER : OK;
 }
 
-__device__ Status read_segments(const u8* file, int size, bool upright_only, Header& header) {
+__device__ Status read_segments(const u8* file, int size, bool turns, Header& header) {
   if (size < 2 || file[0] != 0xFF || file[1] != START_OF_IMAGE) return NOT_JPEG;
   Definitions defined{};
   for (int at = 2, seen = 0; seen < MAX_SEGMENTS; seen++) {
@@ -154,7 +165,8 @@ __device__ Status read_segments(const u8* file, int size, bool upright_only, Hea
       if (header.is_progressive && (defined.restart_interval || size > MAX_PROGRESSIVE_BYTES)) {
         return UNSUPPORTED;
       }
-      return status == OK ? measure(defined, size - at, header) : status;
+      if (status == OK) status = measure(defined, size - at, header);
+      return status == OK ? orient(defined, header) : status;
     } else if (marker == SOF_BASELINE || marker == SOF_EXTENDED || marker == SOF_PROGRESSIVE) {
       if (defined.frame.data) return BAD_HEADER;
       defined.frame = segment;
@@ -167,7 +179,7 @@ __device__ Status read_segments(const u8* file, int size, bool upright_only, Hea
       if (segment.size != 2) return BAD_HEADER;
       defined.restart_interval = segment.word(0);
     } else if (marker == APP_EXIF_OR_XMP) {
-      status = read_exif_or_xmp(segment, upright_only, defined);
+      if (turns) status = note_exif_or_xmp(segment, defined);
     } else if (marker >= APP_JFIF && marker <= APP_LAST) {
       status = read_metadata(marker, segment, defined);
     } else if (marker != COMMENT) {
@@ -179,9 +191,9 @@ __device__ Status read_segments(const u8* file, int size, bool upright_only, Hea
 }
 
 // One thread an image.
-extern "C" __global__ void read_header(const File* files, Header* headers, i64 upright_only) {
+extern "C" __global__ void read_header(const File* files, Header* headers, i64 turns) {
   const File file = files[blockIdx.x];
   Header header{};
-  header.status = read_segments(file.device, file.size, upright_only, header);
+  header.status = read_segments(file.device, file.size, turns, header);
   headers[blockIdx.x] = header;
 }

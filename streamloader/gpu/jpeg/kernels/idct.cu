@@ -52,7 +52,7 @@ extern "C" __global__ void idct(const Job* jobs, const File* files, Header* head
   __shared__ int quant[MAX_COMPONENTS][BLOCK_VALUES];
   const Job& job = jobs[blockIdx.x];
   Header& header = headers[job.image];
-  const int count = job.x.mcu_count * job.y.mcu_count * header.blocks_per_mcu;
+  const int count = job.columns.mcu_count * job.rows.mcu_count * header.blocks_per_mcu;
   if ((int)(blockIdx.y * blockDim.x) >= count) return;
   for (int i = threadIdx.x; i < header.components * BLOCK_VALUES; i += blockDim.x) {
     const Component& component = header.component[i / BLOCK_VALUES];

@@ -1,21 +1,25 @@
-// What Pillow makes of EXIF and XMP: it may turn the picture upright, or refuse the file.
+// A picture's orientation, from its EXIF or XMP. fields/image/orientation.py reads it likewise,
+// and whatever is in doubt here is left to that.
 #pragma once
 #include "records.cuh"
 #include "segment.cuh"
 
-enum TiffTag : u32 { TAG_ORIENTATION = 0x0112, TAG_X_RESOLUTION = 0x011A };
-enum TiffType : u32 { TYPE_BYTE = 1, TYPE_TEXT = 2, TYPE_SHORT = 3, TYPE_LONG = 4, TYPE_RAW = 7 };
+constexpr u32 TAG_ORIENTATION = 0x0112;
+enum TiffType : u32 { TYPE_SHORT = 3, TYPE_LONG = 4 };
+enum : int { UNSTATED = 0, IN_DOUBT = -1 };
 
-__device__ inline bool turns(u32 orientation) { return orientation >= 2 && orientation <= 8; }
+__device__ inline int known(u32 orientation) {
+  return orientation >= UPRIGHT && orientation <= LAST_ORIENTATION ? orientation : UPRIGHT;
+}
 
 // After its name, the segment is a TIFF file. Only its first directory matters.
-__device__ inline Status read_exif(Segment segment, bool upright_only) {
+__device__ inline int exif_orientation(Segment segment) {
   constexpr int NAME_BYTES = 6, HEADER_BYTES = 8, ENTRY_BYTES = 12;
   const u8* tiff = segment.data + NAME_BYTES;
   const int size = segment.size - NAME_BYTES;
-  if (size == 0) return OK;
-  const bool big_endian = segment.has("MM\0*", NAME_BYTES);
-  if (size < HEADER_BYTES || !(big_endian || segment.has("II*\0", NAME_BYTES))) return BAD_HEADER;
+  if (size < HEADER_BYTES) return UNSTATED;
+  const bool big_endian = segment.has("MM", NAME_BYTES);
+  if (!big_endian && !segment.has("II", NAME_BYTES)) return IN_DOUBT;
   const auto number = [&](int at, int bytes) {
     u32 value = 0;
     for (int i = 0; i < bytes; i++) {
@@ -25,31 +29,31 @@ __device__ inline Status read_exif(Segment segment, bool upright_only) {
   };
 
   const u32 directory = number(4, 4);
-  if (directory > (u32)size - 2) return BAD_HEADER;
+  if (directory > (u32)size - 2) return UNSTATED;
   const int start = directory + 2, end = start + number(directory, 2) * ENTRY_BYTES;
-  if (end > size) return BAD_HEADER;
-  for (int entry = start; entry < end; entry += ENTRY_BYTES) {
-    const u32 tag = number(entry, 2), type = number(entry + 2, 2);
-    // Pillow takes such a resolution for a pair of numbers, and fails to open the file if it is
-    // short.
-    if (tag == TAG_X_RESOLUTION && (type == TYPE_BYTE || type == TYPE_TEXT || type == TYPE_RAW)) {
-      return BAD_HEADER;
-    }
-    if (tag == TAG_ORIENTATION && upright_only) {
-      if (number(entry + 4, 4) != 1 || (type != TYPE_SHORT && type != TYPE_LONG)) return BAD_HEADER;
-      if (turns(number(entry + 8, type == TYPE_SHORT ? 2 : 4))) return TURNED;
-    }
+  for (int entry = start; entry + ENTRY_BYTES <= min(end, size); entry += ENTRY_BYTES) {
+    if (number(entry, 2) != TAG_ORIENTATION) continue;
+    const u32 type = number(entry + 2, 2);
+    if (number(entry + 4, 4) != 1 || (type != TYPE_SHORT && type != TYPE_LONG)) return IN_DOUBT;
+    return known(number(entry + 8, type == TYPE_SHORT ? 2 : 4));
   }
-  return OK;
+  return UNSTATED;
 }
 
-// The orientation is one digit, as an attribute or as an element.
-__device__ inline bool xmp_may_turn(Segment segment) {
-  constexpr int NAME_BYTES = sizeof("tiff:Orientation") - 1;
-  for (int at = 0; at < segment.size; at++) {
-    if (!segment.has("tiff:Orientation", at)) continue;
-    const int after = at + NAME_BYTES, digit = after + (segment.has("=\"", after) ? 2 : 1);
-    if (digit < segment.size && turns(segment.data[digit] - '0')) return true;
+// The orientation is one digit, as an attribute or as an element. One thread may have 64 KiB to
+// search, so it skips ahead as Horspool's method does.
+__device__ inline int xmp_orientation(Segment segment) {
+  constexpr char NAME[] = "tiff:Orientation";
+  constexpr int NAME_BYTES = sizeof(NAME) - 1;
+  for (int after = NAME_BYTES, skip; after < segment.size; after += skip) {
+    const u8 last = segment.data[after - 1];
+    skip = NAME_BYTES;
+#pragma unroll
+    for (int i = 1; i < NAME_BYTES; i++) skip = last == NAME[i - 1] ? NAME_BYTES - i : skip;
+    if (last != NAME[NAME_BYTES - 1] || !segment.has(NAME, after - NAME_BYTES)) continue;
+    const int at = after + (segment.has("=\"", after) ? 2 : segment.has(">", after) ? 1 : 0);
+    if (at == after || at >= segment.size) continue;
+    if (const u32 digit = segment.data[at] - '0'; digit <= 9) return known(digit);
   }
-  return false;
+  return UNSTATED;
 }

@@ -13,16 +13,17 @@ constexpr int BLOCK_BYTES = BLOCK_VALUES * sizeof(short);
 constexpr int STREAM_PADDING = 16;
 
 // Anything but OK sends the image to Pillow.
-enum Status : int {
-  OK,
-  NOT_JPEG,
-  UNSUPPORTED,
-  BAD_HEADER,
-  BAD_MARKER,
-  BAD_CODE,
-  OUT_OF_RANGE,
-  TURNED
-};
+enum Status : int { OK, NOT_JPEG, UNSUPPORTED, BAD_HEADER, BAD_MARKER, BAD_CODE, OUT_OF_RANGE };
+
+// EXIF's orientations, 1 to 8. Stored pixels become upright by mirroring, and then transposing.
+constexpr int UPRIGHT = 1, LAST_ORIENTATION = 8;
+__device__ inline bool mirrors_columns(int orientation) {
+  return orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+}
+__device__ inline bool mirrors_rows(int orientation) {
+  return orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+}
+__device__ inline bool transposes(int orientation) { return orientation >= 5; }
 
 // An encoded file. It can be read out to the 16-byte boundaries around it.
 struct File {
@@ -55,7 +56,9 @@ struct Component {
 
 struct Header {
   int status;
-  int width, height;
+  int width, height;  // as stored
+  int upright_width, upright_height;
+  int orientation;
   int mcu_width, mcu_height;  // in pixels
   int mcus_across, mcus_down;
   int blocks_per_mcu;
@@ -66,24 +69,31 @@ struct Header {
   Component component[MAX_COMPONENTS];
 };
 
-// Along one axis: crop, resize, then keep a window. The window may overhang, and is black there.
+// Along one axis of the upright image: crop, resize, then keep a window. The window may overhang,
+// and is black there.
 struct Axis {
   int crop_start, crop_length;
   int resized;
   int window_start, window_length;
   int pixel_start, pixel_count;  // the image's pixels that the window depends on
-  int mcu_start, mcu_count;      // the MCUs that those depend on
+};
+
+// Along one axis of the stored image: those same pixels, and the MCUs that they depend on.
+struct Stretch {
+  int pixel_start, pixel_count;
+  int mcu_start, mcu_count;
 };
 
 // What to make of one image, and the memory to make it in.
 struct Job {
   Axis x, y;
+  Stretch columns, rows;
   int image;  // index of its File and Header
   int flip;
   u32* words;          // the stream without stuffing, most significant bit first
   u32* interval_ends;  // in bits
   short* blocks;       // coefficients; the IDCT leaves samples in each block's first half
-  u32* decoded;        // RGBX, x.pixel_count by y.pixel_count
+  u32* decoded;        // RGBX and upright, x.pixel_count by y.pixel_count
   int* x_taps;
   int* y_taps;
   u32* narrowed;              // RGBX, x.window_length by y.pixel_count

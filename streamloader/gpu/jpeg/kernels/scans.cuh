@@ -23,5 +23,6 @@ struct alignas(u64) Progress {
 };
 
 __device__ inline i64 count_histories(const Job& job, const Header& header) {
-  return (i64)(job.y.mcu_start + job.y.mcu_count) * header.mcus_across * header.blocks_per_mcu;
+  return (i64)(job.rows.mcu_start + job.rows.mcu_count) * header.mcus_across *
+         header.blocks_per_mcu;
 }
