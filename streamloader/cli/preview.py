@@ -22,6 +22,7 @@ from streamloader.fields.integer import Int
 from streamloader.fields.text import Text
 from streamloader.loader.loader import Loader
 from streamloader.runtime.arguments import counted
+from streamloader.runtime.printable import printable
 from streamloader.sources.index import sidecars
 from streamloader.sources.shards import finding
 from streamloader.sources.shards.dataset import shards
@@ -34,7 +35,7 @@ from . import trial
 from .commands import Failure, Urls
 from .members import kind_of
 from .pack.writer import CLASSES
-from .terminal import printable, say
+from .terminal import say
 
 _GAP, _LINE, _FONT_SIZE = 6, 16, 12
 _WINDOW_PER_TILE = 32  # the usual window would fetch a gigabyte

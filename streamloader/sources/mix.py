@@ -1,5 +1,6 @@
 """Several datasets as one."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +10,24 @@ from streamloader.runtime import arguments
 
 from .source import Dataset, Leaf
 
+MAX_DEPTH = 32
+MAX_PARTS = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class Mix(Dataset):
     """What `mix` makes."""
 
     weights: tuple[tuple[Dataset, float], ...]
+
+    @functools.cached_property
+    def depth(self) -> int:
+        return 1 + max(part.depth if isinstance(part, Mix) else 0 for part, _ in self.weights)
+
+    @functools.cached_property
+    def size(self) -> int:
+        """Its datasets, each counted as often as it occurs."""
+        return sum(part.size if isinstance(part, Mix) else 1 for part, _ in self.weights)
 
     def _parts(self) -> list[tuple[Leaf, float]]:
         total = sum(weight for _, weight in self.weights)
@@ -45,4 +58,10 @@ def mix(weights: Mapping[Dataset, float]) -> Dataset:
     pairs = tuple((data, arguments.real("A weight", weight)) for data, weight in weights.items())
     if not any(weight for _, weight in pairs) or min(weight for _, weight in pairs) < 0:
         raise ValueError("No weight can be negative, and at least one must be positive.")
-    return Mix(pairs)
+    mixed = Mix(pairs)
+    if mixed.depth > MAX_DEPTH or mixed.size > MAX_PARTS:
+        raise ValueError(
+            f"Mixes can nest {MAX_DEPTH} deep and name datasets {MAX_PARTS:,} times in all, and "
+            f"this takes {mixed.depth} and {mixed.size:,}. Make one mix, with each dataset once."
+        )
+    return mixed

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 import streamloader as sl
 from pipelines import functions
+from rig.images import jpegs
 from rig.reading import labelled, labels, plain, saved
 from rig.shards import pictured, write_shards
+from rig.writers import llmc, put
 from streamloader.loader.json_form import kinds
 from streamloader.storage.urls import expand
 
@@ -85,7 +87,7 @@ def test_only_what_differs_from_the_defaults_is_written():
     urls = ["s3://b/v2/train-{0000..9999}.tar", "/data/*.tar"]
     assert json.loads(sl.Loader(sl.shards(*urls)).to_json()) == {
         "format": "streamloader-pipeline",
-        "version": 1,
+        "version": 2,
         "dataset": {"type": "shards", "urls": urls},
     }
 
@@ -142,6 +144,32 @@ def test_the_stored_pipeline_of_version_1_still_loads(monkeypatch):
     assert loader.to_json() == by_hand.to_json()
     found = batches(loader)
     assert found and found == batches(by_hand)
+
+
+@pytest.mark.parametrize(
+    ("version", "shape", "first_token"),
+    [("v1", (3, 8, 16), 20240520 % 2**16), ("v2", (3, 16, 8), 7)],
+)
+def test_a_stored_pipeline_has_the_defaults_of_its_version(
+    tmp_path, monkeypatch, caplog, version, shape, first_token
+):
+    put(tmp_path / "photos/a/0.jpg", jpegs.oriented(jpegs.saved(0, 16, 8), 6))
+    put(tmp_path / "tokens.bin", llmc(np.full(8, 7, np.uint16)))
+    monkeypatch.chdir(tmp_path)
+    text = (STORED.with_name(version) / "pictures-and-tokens.json").read_text()
+    for again in (text, sl.Loader.from_json(text).to_json()):
+        with sl.Loader.from_json(again) as loader:
+            found = {sample["__key__"]: sample for sample in loader}
+        assert found["a/0"]["image"].shape == shape
+        assert found["tokens/0"]["tokens"][0] == first_token
+    assert ("is read as tokens" in caplog.text) == (version == "v1")
+
+
+def test_no_version_means_1_and_what_is_stated_stays():
+    fields = {name: {"type": "Image", "extension": "jpg"} for name in "ab"}
+    fields["b"]["exif"] = True
+    written = json.loads(load(fields=fields).to_json())["fields"]
+    assert [field["exif"] for field in written.values()] == [False, True]
 
 
 @given(
@@ -360,7 +388,7 @@ def test_json_by_hand_has_defaults_and_the_caller_has_the_last_word(data):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ({"version": 2}, "needs a newer streamloader"),
+        ({"version": 3}, "needs a newer streamloader"),
         ({"format": "streamloader-state"}, "format must be one of 'streamloader-pipeline'"),
         ({"batchsize": 2}, "'batchsize' is unknown. Did you mean 'batch_size'"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
@@ -393,11 +421,28 @@ def test_a_mistake_is_named_with_its_place(document, message):
         ('{"seed": 1, "seed": 2}', "'seed' is given twice"),
         ("{}", "'dataset' is missing"),
         ("[]", "must be an object"),
+        pytest.param('{"dataset": %s}' % ("[" * 200 + "]" * 200), "more than 200 deep", id="deep"),
+        pytest.param("[" * 10**6, "more than 200 deep", id="far too deep"),
     ],
 )
 def test_text_that_is_no_pipeline(text, message):
     with pytest.raises(ValueError, match=message):
         sl.Loader.from_json(text)
+
+
+@pytest.mark.parametrize("uses", [1, 9])
+def test_names_do_not_lift_the_limits_of_a_mix(uses):
+    """Each part holds the one before it, once or often, though the JSON stays shallow."""
+
+    def mix(*parts):
+        return {"type": "mix", "parts": [{"dataset": part} for part in parts]}
+
+    parts = [mix("a.tar") | {"name": "0"}]
+    for number in range(60):
+        last = {"type": "same", "name": str(number)}
+        parts.append(mix(*(mix(last) for _ in range(uses))) | {"name": str(number + 1)})
+    with pytest.raises(ValueError, match="Mixes can nest 32 deep and name datasets 100,000 times"):
+        load(dataset=mix(*parts))
 
 
 def test_a_loaded_loader_can_be_dropped_or_closed_unused():

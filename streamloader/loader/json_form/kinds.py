@@ -10,7 +10,7 @@ from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Dataset, Leaf
 from streamloader.stages.kinds import Stage
 
-FORMAT, VERSION = "streamloader-pipeline", 1
+FORMAT, VERSION = "streamloader-pipeline", 2
 
 # A kind of dataset is a `Leaf` beside its constructor, whose name is the class's in lower case.
 # The constructor's export from the package has imported both.

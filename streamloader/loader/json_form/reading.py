@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from streamloader.fields.field import Field
+from streamloader.formats import nesting
 from streamloader.runtime import arguments
 from streamloader.sources.mix import mix
 from streamloader.sources.source import Dataset
@@ -18,7 +19,7 @@ from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.urls import scheme
 
-from . import kinds
+from . import kinds, migration
 
 T = TypeVar("T")
 Entry = dict[str, Any]
@@ -35,8 +36,9 @@ def read(
 ) -> T:
     """Calls `loader` as `text` says. What `overrides` replace is not built, and needs no trust."""
     arguments.choice("trust", trust, (False, True))
-    options = {name: value for name, value in _document(text).items() if name not in overrides}
-    reader = _Reader(trust)
+    version, document = _document(text)
+    options = {name: value for name, value in document.items() if name not in overrides}
+    reader = _Reader(version, trust)
     if "dataset" in options:
         options["dataset"] = reader.dataset(options["dataset"], "dataset")
     if options.get("fields") is not None:
@@ -54,12 +56,12 @@ def read(
         return _call(loader, options | dict(overrides))
 
 
-def _document(text: str | bytes) -> Entry:
+def _document(text: str | bytes) -> tuple[int, Entry]:
     if not isinstance(text, str | bytes):
         raise TypeError(f"from_json takes the JSON's text, not a {type(text).__name__}.")
     with _at(""):
         try:
-            document = json.loads(text, object_pairs_hook=_without_repeats)
+            document = nesting.load_json(text, object_pairs_hook=_without_repeats)
         except json.JSONDecodeError as error:
             raise ValueError(f"It is not JSON ({error}).") from None
         document = _expect(document, dict)
@@ -67,14 +69,14 @@ def _document(text: str | bytes) -> Entry:
         version = arguments.integer("version", document.pop("version", 1), 1)
         if version > kinds.VERSION:
             raise ValueError(f"It has format version {version}, which needs a newer streamloader.")
-    return dict(document)
+    return version, dict(document)
 
 
 class _Reader:
     """Builds the datasets, fields and stages of one document."""
 
-    def __init__(self, trust: bool) -> None:
-        self._trust = trust
+    def __init__(self, version: int, trust: bool) -> None:
+        self._version, self._trust = version, trust
         self._named: dict[str, Dataset] = {}
 
     def dataset(self, given: Any, where: str) -> Dataset:
@@ -88,6 +90,7 @@ class _Reader:
             if kind == "mix":
                 dataset = _call(lambda parts: self._mix(parts, where), entry)
             else:
+                entry = migration.current(self._version, kind, entry)
                 dataset = _call(kinds.DATASETS[kind], self._with_function(entry))
                 # Only now have braces, `::` and variables all been opened.
                 for url in kinds.texts(dataset):
@@ -104,7 +107,7 @@ class _Reader:
                 if "default" in entry:
                     raise ValueError("Give default or default_base64, not both.")
                 entry["default"] = base64.b64decode(entry.pop("default_base64"), validate=True)
-            field = _call(kinds.FIELDS[kind], entry)
+            field = _call(kinds.FIELDS[kind], migration.current(self._version, kind, entry))
             if getattr(field, "pickle", False):
                 self._need_trust("Unpickling runs whatever code the data holds")
             return field

@@ -16,7 +16,7 @@ from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
 from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
-from streamloader.storage.redaction import redacted
+from streamloader.storage.redaction import masked, redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.urls import scheme
 
@@ -101,7 +101,7 @@ def _urls(given: GivenUrls) -> str | list[str]:
     patterns = []
     for pattern, urls in given.patterns():
         if url := next(filter(_may_hold_secret, urls), None):
-            shown = redacted(url)
+            shown = masked(url)
             if "${" not in pattern or not all(part in shown for part in _NO_SECRET.split(pattern)):
                 _refuse_secret(url)
         patterns.append(pattern)
@@ -110,9 +110,9 @@ def _urls(given: GivenUrls) -> str | list[str]:
 
 def _may_hold_secret(url: str) -> bool:
     if scheme(url) != "pipe":
-        return redacted(url) != url
+        return masked(url) != url
     try:
-        return redacted(url) != "pipe:" + " ".join(shlex.split(url.removeprefix("pipe:")))
+        return masked(url) != "pipe:" + " ".join(shlex.split(url.removeprefix("pipe:")))
     except ValueError:
         return True
 
@@ -120,8 +120,8 @@ def _may_hold_secret(url: str) -> bool:
 def _refuse_secret(url: str) -> None:
     if _may_hold_secret(url):
         raise ValueError(
-            f"{redacted(url)} cannot be written as JSON: what is not shown of it here may be a "
-            "secret. List such URLs in a .txt file and name that, move a command into a script, "
+            f"{redacted(url)} cannot be written as JSON: part of it may be a secret. List such "
+            "URLs in a .txt file and name that, move a command into a script, "
             "or put ${NAME} in place of the secret."
         )
 
