@@ -8,7 +8,7 @@ import numpy as np
 
 from streamloader.devices.device import DeviceContext
 from streamloader.formats import npy
-from streamloader.formats.typed_text import text_of
+from streamloader.formats.lists.typed_text import text_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime import arguments
 from streamloader.samples.projection import Form

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote
 
-from .typed_text import BadText, text_of
+from .lists.typed_text import BadText, text_of
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import struct
 
 import google_crc32c
 
-from .typed_text import BadText, lines_of
+from .lists.typed_text import BadText, lines_of
 
 HEAD_BYTES = 12
 FRAME_BYTES = 16

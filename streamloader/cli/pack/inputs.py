@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 
-from streamloader.formats.typed_text import BadText, text_of
+from streamloader.formats.lists.typed_text import BadText, text_of
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
 from streamloader.sources.files.file_list import read_list, url_of

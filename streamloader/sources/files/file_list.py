@@ -5,9 +5,9 @@ import os
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
-from streamloader.formats import label_list, typed_text
-from streamloader.formats.label_list import LabelList
-from streamloader.formats.table import BadLine
+from streamloader.formats.lists import label_list, typed_text
+from streamloader.formats.lists.label_list import LabelList
+from streamloader.formats.lists.table import BadLine
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.whole_files import AT_ONCE

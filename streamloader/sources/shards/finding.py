@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamloader.formats import compression, counts
-from streamloader.formats.typed_text import BadText, lines_of
+from streamloader.formats.lists.typed_text import BadText, lines_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError

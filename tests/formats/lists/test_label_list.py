@@ -2,9 +2,9 @@
 
 import pytest
 
-from streamloader.formats import label_list
-from streamloader.formats.table import BadLine
-from streamloader.formats.typed_text import split_lines
+from streamloader.formats.lists import label_list
+from streamloader.formats.lists.table import BadLine
+from streamloader.formats.lists.typed_text import split_lines
 
 
 def parse(text):

@@ -1,0 +1,1 @@
+"""Text that people type or save from a spreadsheet: its encoding, tables, and label lists."""
