@@ -41,6 +41,7 @@ class Context:
     seed: int  # this dataset's own
     fraction: float  # of the loader's samples that come from this dataset
     mode: str | None  # that of a loaded state
+    identity: object = None  # that of a loaded state, which may rest on an earlier default
 
     def window(self, samples: int, size: int) -> int:
         """The shuffle window in samples, given that `samples` of them take `size` bytes."""

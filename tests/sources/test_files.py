@@ -15,19 +15,19 @@ FIELDS = {"data": sl.Text("jpg;jpeg;png;wav;bin"), "label": sl.Int("cls")}
 
 # In ImageFolder's order: classes by code point, then each one's folders, then their files.
 TREE = {
-    ".old/x.jpg": 0,
-    "10/x.jpg": 1,
-    "9/x.v2.JPEG": 2,
-    "Zebra/x.png": 3,
-    "cat/b.jpg": 4,
-    "cat/z.jpg": 4,
-    "cat/a/x.jpg": 4,
-    "cat/a b/x.jpg": 4,
-    "cat/a/deep/x.jpg": 4,
-    "cat-2/[x]{1}.jpg": 5,
-    "pipe:é/x.jpg": 6,
+    "10/x.jpg": 0,
+    "9/x.v2.JPEG": 1,
+    "Zebra/x.png": 2,
+    "cat/b.jpg": 3,
+    "cat/z.jpg": 3,
+    "cat/a/x.jpg": 3,
+    "cat/a b/x.jpg": 3,
+    "cat/a/deep/x.jpg": 3,
+    "cat-2/[x]{1}.jpg": 4,
+    "pipe:é/x.jpg": 5,
 }
-CLUTTER = ["top.jpg", "cat/notes.txt", "cat/._b.jpg", "cat/x.gif"]
+CLUTTER = ["top.jpg", "cat/notes.txt", "cat/._b.jpg", "cat/x.gif", ".old/x.jpg", ".git/HEAD"]
+CLUTTER += ["__MACOSX/cat/._b.jpg", "cat/.ipynb_checkpoints/b.jpg", "9/@eaDir/x.jpg/small.jpg"]
 
 
 def write(root, names):
@@ -77,11 +77,48 @@ def test_pictures_are_decoded(tmp_path):
 
 def test_an_empty_class_keeps_its_label_unless_it_is_hidden(tmp_path, caplog):
     write(tmp_path, ["a/x.jpg", "b/x.txt", "c/x.jpg"])
-    assert pairs(sl.files(tmp_path)) == [("a/x.jpg", 0), ("c/x.jpg", 2)]
-    assert "They keep their labels" in caplog.text
     (tmp_path / ".ipynb_checkpoints").mkdir()
-    with pytest.raises(sl.DataError, match="shift the labels"):
-        pairs(sl.files(tmp_path))
+    assert pairs(sl.files(tmp_path)) == [("a/x.jpg", 0), ("c/x.jpg", 2)]
+    assert "(b). They keep their labels" in caplog.text
+
+
+def test_what_is_left_out_is_named(tmp_path, bucket, caplog):
+    others = [f"a/{number}.xml" for number in range(9)]
+    names = ["a/x.jpg", "top.jpg", *others, "a/y.gif", "a/.z.jpg", ".old/1/x.jpg", ".old/2/x.jpg"]
+    write(tmp_path, names)
+    for name in names:
+        bucket.put(name, name.encode())
+    for root in (tmp_path, bucket.url):
+        caplog.clear()
+        with caplog.at_level("DEBUG", "streamloader"):
+            assert pairs(sl.files(root)) == [("a/x.jpg", 0)]
+        (warning,) = (r.getMessage() for r in caplog.records if r.levelname == "WARNING")
+        assert "in no class folder: 1 file (top.jpg)" in warning
+        assert "does not name: 10 files (a/0.xml, a/y.gif, a/1.xml" in warning
+        assert "hidden: 2 names (.old/, a/.z.jpg)" in warning
+        assert all(f"{root}/{name} is left out" in caplog.text for name in others)
+
+
+def test_a_file_manager_s_own_files_bring_no_warning(tmp_path, caplog):
+    write(tmp_path, ["a/x.jpg", "a/._x.jpg", "a/.DS_Store", ".DS_Store"])
+    assert pairs(sl.files(tmp_path)) == [("a/x.jpg", 0)] and not caplog.text
+
+
+def test_hidden_folders_can_count_as_in_image_folder(tmp_path):
+    write(tmp_path, [".old/x.jpg", "__MACOSX/._x.jpg", "a/x.jpg", "a/.b/x.jpg", ".git/HEAD"])
+    expected = [(".old/x.jpg", 0), ("a/x.jpg", 2), ("a/.b/x.jpg", 2)]
+    assert pairs(sl.files(tmp_path, hidden_folders=True)) == expected
+
+
+def test_a_tree_that_is_too_deep_or_too_tangled_is_refused(tmp_path):
+    write(tmp_path, ["deep/" + "a/" * 300 + "x.jpg", "links/30/x.jpg"])
+    for level in range(30):
+        (tmp_path / f"links/{level}").mkdir()
+        for name in "ab":
+            (tmp_path / f"links/{level}/{name}").symlink_to(f"../{level + 1}")
+    for root, words in {"deep": "over 256 folders deep", "links/0": "over 4,096 ways"}.items():
+        with pytest.raises(sl.StorageError, match=words):
+            pairs(sl.files(tmp_path / root))
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

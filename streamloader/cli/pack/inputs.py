@@ -10,7 +10,7 @@ from streamloader.formats.lists.typed_text import BadText, text_of
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
 from streamloader.sources.files.file_list import read_list, url_of
-from streamloader.sources.files.listing import walk
+from streamloader.sources.files.walking import walk
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, read_all
 from streamloader.storage.redaction import redacted
@@ -68,9 +68,9 @@ async def read_classes(stores: Stores, url: str) -> list[str]:
 
 
 def _walked(root: str) -> tuple[list[str], set[str]]:
-    listing = list(walk(root, ".", frozenset()))
-    names = [f"{folder}/{name}".removeprefix("./") for folder, some in listing for name in some]
-    return names, {folder.split("/")[1] for folder, _ in listing if "/" in folder}
+    folders = list(walk(root))
+    names = [path + name for path, files in folders for name in files]
+    return names, {path.partition("/")[0] for path, _ in folders if path}
 
 
 def _top_folders(files: dict[str, File]) -> set[str]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from streamloader.runtime import arguments
 from streamloader.sources.given_urls import GivenLocation
 from streamloader.sources.source import Context, Dataset, Leaf, Source
 from streamloader.storage.urls import scheme
@@ -20,12 +21,15 @@ class Files(Leaf):
     root: GivenLocation | None = field(repr=False)
     file_list: GivenLocation | None = field(repr=False)
     extensions: tuple[str, ...] | None  # None with a list
+    hidden_folders: bool = False
 
     async def _open(self, context: Context) -> Source:
-        from .listing import open_files
+        from .listing import open_folders, open_list
 
-        root, file_list = (given.url if given else None for given in (self.root, self.file_list))
-        return await open_files(root, file_list, self.extensions or (), context)
+        root = self.root.url.rstrip("/") + "/" if self.root else ""
+        if self.file_list:
+            return await open_list(self.file_list.url, root or self.file_list.url, context)
+        return await open_folders(root, self.extensions or (), self.hidden_folders, context)
 
 
 def files(
@@ -33,6 +37,7 @@ def files(
     *,
     file_list: str | os.PathLike[str] | None = None,
     extensions: str | Sequence[str] | None = None,
+    hidden_folders: bool = False,
 ) -> Dataset:
     """A dataset of one sample for each file, whose members are its last extension and `cls`.
 
@@ -42,20 +47,26 @@ def files(
         file_list: A text file of `name label` lines, or a table of names and labels. Names are
             paths or URLs; without `root`, relative ones are beside the list.
         extensions: Which files in class folders count, such as `"wav;flac"`. Defaults to pictures.
+        hidden_folders: Counts `__MACOSX` and hidden folders with samples, as ImageFolder does.
+            They shift the labels, so it is only for a model that was trained that way.
     """
+    arguments.choice("hidden_folders", hidden_folders, (False, True))
     if root is None and file_list is None:
         raise ValueError("files needs a root folder, or file_list=.")
     where, listed = _location("root", root), _location("file_list", file_list)
     if listed is not None:
-        if extensions is not None:
-            raise ValueError("extensions chooses among class folders. A file_list is read whole.")
+        if extensions is not None or hidden_folders:
+            raise ValueError(
+                "extensions and hidden_folders choose among class folders. A file_list is read "
+                "whole."
+            )
         return Files(where, listed, None)
     given = _PICTURES if extensions is None else extensions
     names = given.split(";") if isinstance(given, str) else list(given)
     wanted = tuple(str(name).strip().lstrip("*.").lower() for name in names)
     if not wanted or not all(wanted):
         raise ValueError(f'extensions must be like "wav;flac", not {extensions!r}.')
-    return Files(where, None, wanted)
+    return Files(where, None, wanted, hidden_folders)
 
 
 def _location(name: str, given: object) -> GivenLocation | None:
