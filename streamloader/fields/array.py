@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -14,14 +14,21 @@ from streamloader.formats import npy
 from streamloader.gpu.device.kernels import Program, in_folders
 from streamloader.order.hashing import Ints
 from streamloader.runtime import arguments
+from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.samples.addresses import address_of, view
 from streamloader.samples.gather import gather
 from streamloader.samples.projection import Form, Member, Projection
 from streamloader.samples.table import MISSING, Detail, Faults, Samples, sample_name
 
+from . import casts
 from .column import BatchSlots, ColumnBuilder, slot_count
 from .field import REQUIRED, Field
+
+_MAX_PAD_ITEMS = 2**32
+# Arrays of crossed shapes, such as (1, n) and (n, 1), would be padded to any size.
+_LARGE_BATCH_BYTES, _MAX_GROWTH = 2**28, 1000
+_CHECKED_BYTES = 2**20  # at a time, so that they stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,8 @@ class Array(Field):
     """A numeric array in npy format. The column is one array, with the batch as its first axis.
 
     Args:
-        dtype: What to cast to, as `astype` does. Defaults to the stored type.
+        dtype: What to cast to. A value that does not fit is an error: an integer type must hold
+            it exactly, and a float type once rounded. Defaults to the stored type.
         region: The part to keep, as slices of the first axes: `np.s_[:100, 2:5]`.
         pad: True pads each axis to its longest in the batch. An int or a tuple pads the first
             axes to that, and a longer array is an error. The columns `<name>_lengths` and
@@ -55,6 +63,8 @@ class Array(Field):
         if not isinstance(self.pad, bool):
             sides = self.pad if isinstance(self.pad, list | tuple) else [self.pad]
             self._set("pad", tuple(arguments.integer("pad", s, 1) for s in sides))
+            if math.prod(sides) > _MAX_PAD_ITEMS:
+                raise ValueError(f"pad={self.pad} is over the limit of {_MAX_PAD_ITEMS:,} items.")
         if np.ndim(self.fill) or np.asarray(self.fill).dtype.kind not in "biuf":
             raise TypeError(f"fill must be a number, not {self.fill!r}.")
         self._set("fill", np.asarray(self.fill).item())
@@ -66,6 +76,9 @@ class Array(Field):
             if self.dtype is None:
                 raise ValueError("default needs dtype=, for a batch in which no sample has one.")
             self._set("default", np.asarray(self.default).tolist())
+            _require_fit("default", self.default, np.dtype(self.dtype))
+        if self.dtype is not None:
+            _require_fit("fill", self.fill, np.dtype(self.dtype))
 
     def projection(self) -> Projection:
         return Projection((Member(self.selector, Form.ARRAY, self.region),))
@@ -94,6 +107,11 @@ def _bounds(axis: Any) -> tuple[int | None, ...]:
     return tuple(at if at is None else arguments.integer("region", at, -(2**63)) for at in axis)
 
 
+def _require_fit(name: str, given: Any, dtype: np.dtype[Any]) -> None:
+    if (value := casts.misfit(np.asarray(given), dtype)) is not None:
+        raise ValueError(f"{name} has {value}, which {dtype} cannot hold. Pass another dtype=.")
+
+
 @dataclass(frozen=True)
 class _Layout:
     """The type and shape of the part of an array that the field keeps."""
@@ -111,6 +129,22 @@ class _Layout:
         """Whether its bytes are just those of one row of such an array."""
         strides = tuple(dtype.itemsize * math.prod(shape[n:]) for n in range(2, len(shape) + 1))
         return (self.dtype, self.shape, self.strides) == (dtype, shape[1:], strides)
+
+    def misfits(self, addresses: Ints, dtype: np.dtype[Any]) -> Iterator[tuple[int, Any]]:
+        """Which of the arrays at `addresses` have a value that `dtype` cannot hold, and that."""
+        if 0 in self.shape or not casts.may_not_fit(self.dtype, dtype):
+            return
+        step = max(_CHECKED_BYTES // (math.prod(self.shape) * self.dtype.itemsize), 1)
+        for start in range(0, len(addresses), step):
+            some = addresses[start : start + step]
+            if len(some) == 1:
+                rows = view(int(some[0]), self.dtype, self.shape, self.strides)[None]
+            else:
+                rows = np.empty((len(some), *self.shape), self.dtype.newbyteorder("="))
+                gather(some, self.dtype, self.strides, rows)
+            for row in range(len(rows)) if casts.misfit(rows, dtype) is not None else ():
+                if (value := casts.misfit(rows[row : row + 1], dtype)) is not None:
+                    yield start + row, value
 
 
 class _ArrayBuilder:
@@ -146,7 +180,7 @@ class _ArrayBuilder:
                 for alike in np.flatnonzero(models == row).tolist():
                     faults[alike] = samples.error(alike, f"its {self._field.extension!r} {error}.")
         self._kinds[slots], self._addresses[slots] = kinds[models], starts + shifts[models]
-        return faults
+        return faults | self._misfits(slots, samples, faults)
 
     def finish(self, batch: BatchSlots) -> dict[str, Any]:
         slots, known = batch.rows, list(self._layouts)
@@ -176,7 +210,8 @@ class _ArrayBuilder:
                         out[row : row + 1][layout.corner] = values
 
         if self._field.pad:
-            self._check_fill(dtype)
+            _require_fit(f"The fill of field {self._name!r}", self._field.fill, dtype)
+            self._check_growth(shapes, np.bincount(kinds), shape.tolist(), dtype, owners)
         whole = (batch.length, *shape.tolist())
         is_plain = len(layouts) == 1 and layouts[0].is_row_of(whole, dtype)
         column = self._context.written(whole, dtype, write, addresses if is_plain else None)
@@ -187,6 +222,22 @@ class _ArrayBuilder:
             f"{self._name}_lengths": shapes[kinds, 0],
             f"{self._name}_shapes": shapes[kinds],
         }
+
+    def _misfits(self, slots: Ints, samples: Samples, unread: Faults) -> Faults:
+        """The samples, other than those `unread`, with a value that `dtype` cannot hold."""
+        faults: Faults = {}
+        if self._field.dtype is None:
+            return faults
+        dtype, kinds = np.dtype(self._field.dtype), self._kinds[slots]
+        if not any(casts.may_not_fit(stored, dtype) for stored in {k.dtype for k in self._layouts}):
+            return faults
+        kinds[list(unread)] = -1
+        for layout, kind in self._layouts.items():
+            rows = np.flatnonzero(kinds == kind)
+            for at, value in layout.misfits(self._addresses[slots[rows]], dtype):
+                problem = f"its {self._field.extension!r} has {value}, which {dtype} cannot hold"
+                faults[int(rows[at])] = samples.error(rows[at], f"{problem}. Correct dtype=.")
+        return faults
 
     def _models(self, samples: Samples, sizes: Ints) -> Ints:
         """The row that stands for each. Rows of one file share a detail that holds their header."""
@@ -255,19 +306,35 @@ class _ArrayBuilder:
             self._require_equal([f"{len(s)}-D" for s in shapes], slots, "Padding adds no axes.")
         return np.array(shapes, np.int64)
 
-    def _check_fill(self, dtype: np.dtype[Any]) -> None:
-        fill = self._field.fill
-        with np.errstate(all="ignore"):
-            if dtype.kind in "biu" and np.array(fill).astype(dtype).item() != fill:
-                raise ValueError(
-                    f"Field {self._name!r} has fill={fill}, which {dtype} cannot hold. Pass dtype=."
-                )
+    def _check_growth(
+        self, shapes: Ints, counts: Ints, padded: list[int], dtype: np.dtype[Any], slots: list[int]
+    ) -> None:
+        """Raises if padding to the longest, which the data decides, takes too much memory."""
+        items = int(counts.sum()) * math.prod(padded)
+        if items * dtype.itemsize <= _LARGE_BATCH_BYTES:
+            return
+        fixed = self._field.pad if isinstance(self._field.pad, tuple) else ()
+        own = np.maximum(shapes[:, len(fixed) :].prod(axis=1) * shapes.all(axis=1), 1)
+        # One long array among short ones is no fault, however many they are.
+        if items > max(_MAX_GROWTH, counts.sum()) * math.prod(fixed) * int(own @ counts):
+            longest = (
+                f"{tuple(shapes[kind].tolist())} in {self._sample(slots[kind])}"
+                for kind in dict.fromkeys(shapes.argmax(axis=0).tolist())
+            )
+            raise DataError(
+                f"Field {self._name!r} would be padded to {readable_bytes(items * dtype.itemsize)},"
+                f" over {_MAX_GROWTH:,} times the size of its arrays, which is the limit. It is "
+                f"{', and '.join(longest)}. Cut it with region=."
+            )
+
+    def _sample(self, slot: int) -> str:
+        return sample_name(self._urls[slot], self._keys[slot])
 
     def _require_equal(self, traits: list[str], slots: list[int], advice: str) -> None:
         """Raises unless all `traits` are equal. Neither sample is bad, so it is not skipped."""
         for trait, slot in zip(traits, slots, strict=True):
             if trait != traits[0]:
-                one, other = (sample_name(self._urls[s], self._keys[s]) for s in (slots[0], slot))
+                one, other = self._sample(slots[0]), self._sample(slot)
                 raise DataError(
                     f"Field {self._name!r} cannot be stacked: it is {traits[0]} in {one}, and "
                     f"{trait} in {other}. {advice}"

@@ -36,7 +36,7 @@ def test_arrays_stack_whatever_their_byte_order_and_layout(shard):
 
 
 def test_dtype_casts(shard):
-    x = batch_of(shard(np.uint16([1, 65535]), np.float64([2.5, -3])), sl.Array(dtype=np.int32))["x"]
+    x = batch_of(shard(np.uint16([1, 65535]), np.float64([2, -3])), sl.Array(dtype=np.int32))["x"]
     assert (x.dtype, x.tolist()) == (np.int32, [[1, 65535], [2, -3]])
 
 
@@ -74,6 +74,7 @@ def test_a_stand_in_leaves_no_trace_of_the_bad_sample(shard):
         ([[1]], {"region": np.s_[:, :]}, "the region more axes"),
         ([[1j]], {"dtype": "float32"}, "is complex"),
         ([np.uint8([1])], {"pad": 2, "fill": -100}, "uint8 cannot hold"),
+        ([np.float16([1])], {"pad": 2, "fill": -1e9}, "float16 cannot hold"),
         ([None], {}, "no 'npy' for field 'x'. It has 'txt'"),
     ],
 )
@@ -89,7 +90,10 @@ def test_arrays_that_do_not_fit_the_field(shard, arrays, options, message):
         ({"region": (1, 5)}, "takes slices"),
         ({"region": np.s_[::2]}, "without steps"),
         ({"pad": 0}, "at least 1"),
+        ({"pad": (2**20, 2**20)}, "over the limit"),
         ({"fill": 1}, "goes with pad"),
+        ({"fill": -1e9, "pad": True, "dtype": "float16"}, "fill has -1000000000.0, which float16"),
+        ({"default": [1, 300], "dtype": "uint8"}, "default has 300, which uint8 cannot hold"),
         ({"default": [1]}, "needs dtype"),
         ({"default": None, "dtype": "int8"}, "array of real numbers"),
     ],
