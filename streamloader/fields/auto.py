@@ -9,20 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.formats import npy
+from streamloader.formats import nesting, npy, stated_sizes
 from streamloader.runtime import arguments
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.samples.projection import Form, Member, Projection
 from streamloader.samples.table import MISSING, Faults, Samples
 
 from .field import ValueField
+from .integer import whole_number
 
 PICKLED = ("pkl", "pickle", "pyd", "pth")  # extensions whose decoding can run any code
+_LABELS = ("cls", "cls2", "index", "inx", "id")
+_NESTED = ("json", "jsn", "mp", "msg", "cbor")
 # Named one by one, so that a decoder which a later webdataset adds is not trusted unseen.
-_HARMLESS = (
-    *("txt", "text", "transcript", "cls", "cls2", "index", "inx", "id", "json", "jsn"),
-    *("ten", "tb", "mp", "msg", "npy", "npz", "cbor"),
-)
+_HARMLESS = ("txt", "text", "transcript", "ten", "tb", *_NESTED)
+_CHECKS = {
+    "ten": stated_sizes.check_tenbin,
+    "tb": stated_sizes.check_tenbin,
+    "cbor": stated_sizes.check_cbor,
+}
 
 
 @dataclass(frozen=True)
@@ -91,16 +96,45 @@ def _decoded(field: Auto, extension: str, content: bytes) -> Any:
         _check(len(content), limit)
         kind = parts[-2] if len(parts) > 1 else ""
     if kind == "npz":
-        # zipfile gives no more of a file than the directory says.
-        _check(sum(f.file_size for f in zipfile.ZipFile(io.BytesIO(content)).infolist()), limit)
+        return _arrays(content, limit)
     if kind == "npy":
-        # numpy's reader parses Python, which on 3.11 can fail when two threads do so at once.
-        with contextlib.suppress(npy.BadArray):
-            return npy.load(content).copy("K")
+        return _array(content)
+    if kind in _LABELS:
+        with contextlib.suppress(ValueError):
+            return int(content)  # of any size
+        return whole_number(content)
+    if kind in _CHECKS:
+        _CHECKS[kind](content)
     if kind in _HARMLESS or (field.pickle and kind in PICKLED):
         value = basichandlers(kind, content)
+        if kind in _NESTED:
+            nesting.check(value)
         return content if value is None else value
     return content
+
+
+def _array(content: bytes) -> Any:
+    # numpy's reader parses Python, which on 3.11 can fail when two threads do so at once.
+    with contextlib.suppress(npy.BadArray):
+        return npy.load(content).copy("K")
+    stated_sizes.check_npy(content)
+    return np.lib.format.read_array(io.BytesIO(content))
+
+
+def _arrays(content: bytes, limit: int) -> dict[str, Any]:
+    """An npz, as `numpy.load` gives it."""
+    arrays = {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        _check(sum(entry.file_size for entry in archive.infolist()), limit)
+        for entry in archive.infolist():
+            # zipfile unpacks the other kinds whole, whatever size they state.
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is not compressed as numpy.savez_compressed does")
+            with archive.open(entry) as file:
+                held = file.read(entry.file_size)
+            name = entry.filename.removesuffix(".npy")
+            arrays[name] = _array(held) if held.startswith(npy.MAGIC) else held
+    return arrays
 
 
 def _check(size: int, limit: int) -> None:

@@ -1,7 +1,9 @@
 """The `Int` field."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,10 +20,14 @@ from . import decimals
 from .column import BatchSlots, ColumnBuilder, slot_count
 from .field import REQUIRED, ValueField
 
+# As Python, pandas and numpy.savetxt write one.
+_FLOAT = re.compile(r"[+-]?\d{1,99}(\.\d{0,99}|(\.\d{0,99})?e[+-]?\d{1,3})", re.IGNORECASE)
+_DOUBLE_BITS = 53
+
 
 @dataclass(frozen=True)
 class Int(ValueField):
-    """A decimal integer, such as a class. The column is an int64 array."""
+    """A whole number, such as a class, written as `3` or `3.0`. The column is an int64 array."""
 
     form: ClassVar[Form] = Form.NUMBER
 
@@ -34,7 +40,7 @@ class Int(ValueField):
         contents = samples.contents(self.selector)
         if all(contents) and b"".join(contents).isdigit() and max(map(len, contents)) < 19:
             return list(map(int, contents)), {}
-        return self.parsed(samples, _integer, "an integer")
+        return self.parsed(samples, whole_number, "an integer")
 
     def builder(
         self,
@@ -70,16 +76,32 @@ class _IntBuilder:
         return {self._name: self._numbers[batch.start : batch.start + batch.length].copy()}
 
 
-def _integer(content: bytes) -> int:
+def whole_number(content: bytes) -> int:
+    """The number in a member, which is text or npy. Raises ValueError unless it is whole."""
     if len(content) < 19 and content.isdigit():
         return int(content)
     if content.startswith(npy.MAGIC):
         array = npy.load(content)
-        if array.size != 1 or array.dtype.kind not in "biu":
+        if array.size != 1 or array.dtype.kind not in "biuf":
             raise ValueError(f"it is {array.dtype} of shape {array.shape}; read it with sl.Array")
+        if array.dtype.kind == "f":
+            bits = min(np.finfo(array.dtype).nmant + 1, _DOUBLE_BITS)
+            return _of_float(Decimal(float(array.item())), bits, array.dtype.name)
         value = int(array.item())
     else:
-        value = int(content if content.isascii() and 0 not in content else text_of(content))
+        text = content.decode() if content.isascii() and 0 not in content else text_of(content)
+        if _FLOAT.fullmatch(text.strip()):
+            return _of_float(Decimal(text.strip()), _DOUBLE_BITS, "a float")
+        value = int(text)
     if not -(2**63) <= value < 2**63:
         raise ValueError("it does not fit 64 bits")
     return value
+
+
+def _of_float(number: Decimal, bits: int, kind: str) -> int:
+    """The whole number that a float of so many significant `bits` stands for."""
+    if number.is_finite() and number.copy_abs() > 2**bits:
+        raise ValueError(f"it is {kind} so large, {float(number)}, that digits may have been lost")
+    if not number.is_finite() or number != int(number):
+        raise ValueError(f"it is {kind}, and {number:.40g} is not whole")
+    return int(number)

@@ -1,9 +1,9 @@
 """The `Json` field."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from streamloader.formats import nesting
 from streamloader.samples.table import Faults, Samples
 
 from .field import ValueField
@@ -16,7 +16,7 @@ class Json(ValueField):
     holds_json: ClassVar[bool] = True
 
     def decode(self, samples: Samples) -> tuple[list[Any], Faults]:
-        return self.parsed(samples, json.loads, "JSON")
+        return self.parsed(samples, nesting.load_json, "JSON")
 
     def stays_a_list(self, column: list[Any]) -> bool:
         """Documents may be of any type, so only arrays that were put in their place are stacked."""

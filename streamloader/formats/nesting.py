@@ -7,7 +7,7 @@ from typing import Any
 MAX_DEPTH = 200
 
 _CONTAINERS = frozenset((list, dict, tuple))
-_TOO_DEEP = f"it nests more than {MAX_DEPTH} deep, which is the limit"
+TOO_DEEP = f"it nests more than {MAX_DEPTH} deep, which is the limit"
 
 
 def check(value: Any) -> None:
@@ -17,7 +17,7 @@ def check(value: Any) -> None:
         if not (containers := [item for item in level if type(item) in _CONTAINERS]):
             return
         level = gc.get_referents(*containers)  # all their items, in one call
-    raise ValueError(_TOO_DEEP)
+    raise ValueError(TOO_DEEP)
 
 
 def load_json(text: bytes | str, **options: Any) -> Any:
@@ -25,7 +25,7 @@ def load_json(text: bytes | str, **options: Any) -> Any:
     try:
         value = json.loads(text, **options)
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+        raise ValueError(TOO_DEEP) from None
     if len(text) > 2 * MAX_DEPTH:
         content = text.encode(errors="replace") if isinstance(text, str) else text
         if content.count(b"[") + content.count(b"{") > MAX_DEPTH:

@@ -142,8 +142,10 @@ def _parse(head: bytes) -> Header:
     shape = tuple(int(side[1]) for side in sides if side)
     if order not in (b"True", b"False") or not listed.startswith(b"(") or None in sides:
         raise damaged
-    if len(shape) > _MAX_AXES or math.prod(filter(None, shape)) >= _MAX_ITEMS:
-        raise damaged
+    if len(shape) > _MAX_AXES:
+        raise BadArray(f"has {len(shape)} axes, and {_MAX_AXES} is the limit. Reshape it")
+    if math.prod(filter(None, shape)) >= _MAX_ITEMS:
+        raise BadArray(f"has shape {shape}, and {_MAX_ITEMS:,} items is the limit. Copy it again")
     try:
         return Header(np.dtype(descr), shape, order == b"True", len(head))
     except TypeError:
