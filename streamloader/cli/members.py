@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streamloader.devices.cpu import CpuDevice
 from streamloader.fields.array import Array
-from streamloader.fields.auto import Auto
+from streamloader.fields.auto import PICKLED, Auto
 from streamloader.fields.column import BatchSlots
 from streamloader.fields.field import Field
 from streamloader.fields.image.field import Image
@@ -36,6 +36,18 @@ def is_image(extension: str) -> bool:
     return kind_of(extension) is Image
 
 
+def is_decoded(extension: str) -> bool:
+    """Whether `Decoder` looks at all that such a member holds. Some it can only unpack."""
+    if not extension.lower().endswith("gz"):
+        return kind_of(extension) is not None
+    return _unpacked(extension) != "gz" and kind_of(_unpacked(extension)) not in (None, Image)
+
+
+def _unpacked(extension: str) -> str:
+    """The last part of an extension, but for any `.gz`."""
+    return extension.lower().removesuffix(".gz").rpartition(".")[2]
+
+
 def _table(field: Field, url: str, members: Sequence[tuple[bytes, bytes]]) -> Samples:
     """(key, content) pairs, as decoders take them."""
     samples = Samples.blank((field.selector,), len(members))
@@ -47,7 +59,6 @@ class Decoder:
     """Tries members with the fields that their extensions suggest."""
 
     def __init__(self) -> None:
-        self.decoded: set[str] = set()  # extensions
         self._device = CpuDevice("numpy", cores())
 
     def faults(self, url: str, samples: Sequence[tuple[bytes, dict[str, bytes]]]) -> list[str]:
@@ -58,8 +69,7 @@ class Decoder:
                 columns[extension].append((key, content))
         found: list[str] = []
         for extension, column in columns.items():
-            if kind := kind_of(extension):
-                self.decoded.add(extension)
+            if (kind := kind_of(extension)) and _unpacked(extension) not in PICKLED:
                 # A field's extension cannot hold separators, and a member's can.
                 faults = self._decode(kind, re.sub("[;,]", "_", extension), url, column)
                 found += [str(faults[row]) for row in sorted(faults)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import zlib
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -35,6 +36,7 @@ class _Findings:
     outline: int = 0  # a checksum of its keys, extensions and sizes
     faults: list[str] = field(default_factory=list)
     undecodable: list[str] = field(default_factory=list)
+    extensions: Counter[str] = field(default_factory=Counter)  # of members, with --decode
     ignored: str = ""
 
 
@@ -85,7 +87,7 @@ async def verify(
         ):
             checker = _Checker(stores, decoder if decode else None, advance)
             results = await map_limited(check, range(len(shards)), jobs)
-    _report(list(zip(shards, results, strict=True)), missing, decoder if decode else None, as_json)
+    _report(list(zip(shards, results, strict=True)), missing, decode, as_json)
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ class _Checker:
                     sizes = {name: len(content) for name, content in sample.items()}
                     found.outline = _outlined(found.outline, key, sizes)
                 if self.decoder:
+                    found.extensions.update(name for _, some in portion.samples for name in some)
                     found.undecodable += await on_thread(
                         self.decoder.faults, shard.url, portion.samples
                     )
@@ -162,10 +165,17 @@ async def _outline_of(index: ShardIndex) -> int:
     return outline
 
 
+def _verdict(decode: bool, has_undecoded: bool) -> str:
+    """What can be said of shards in which no fault was found."""
+    if not decode:
+        return " No damage to the archives. --decode looks inside their members."
+    return " The archives are whole." if has_undecoded else " No damage."
+
+
 def _report(
     results: Sequence[tuple[File, _Findings]],
     missing: Mapping[str, str],
-    decoder: members.Decoder | None,
+    decode: bool,
     as_json: bool,
 ) -> None:
     samples = sum(found.samples for _, found in results)
@@ -174,10 +184,15 @@ def _report(
     damaged += [{"url": url, "faults": [fault]} for url, fault in missing.items()]
     ignored = [f"{shard.url}: {found.ignored}" for shard, found in results if found.ignored]
     faults = [fault for _, found in results for fault in found.faults] + [*missing.values()]
-    decoded = sorted(decoder.decoded) if decoder else []
+    extensions: Counter[str] = Counter()
+    for _, found in results:
+        extensions.update(found.extensions)
+    decoded = sorted(filter(members.is_decoded, extensions))
+    undecoded = {name: n for name, n in extensions.most_common() if not members.is_decoded(name)}
     if as_json:
         counts = {"shards": len(results), "samples": samples, "bytes": size}
-        say_json(counts | {"decoded": decoded, "damaged": damaged, "ignored": ignored})
+        kinds = {"decoded": decoded, "undecoded": undecoded}
+        say_json(counts | kinds | {"damaged": damaged, "ignored": ignored})
     else:
         for fault in faults:
             say(fault)
@@ -187,8 +202,11 @@ def _report(
         say(
             f"Read {counted(samples, 'sample')} in {counted(len(results), 'shard')} "
             f"({readable_bytes(size)}), and decoded {', '.join(decoded[:20]) or 'nothing'}."
-            + ("" if faults else " No damage.")
+            + ("" if faults else _verdict(decode, bool(undecoded)))
         )
+        if undecoded:
+            say("Not decoded, so damage inside them would not show:")
+            say_some([f"{name}: {counted(count, 'member')}" for name, count in undecoded.items()])
     if faults:
         where = f"{len(damaged):,} of {counted(len(results) + len(missing), 'shard')}"
         raise Failure(f"{counted(len(faults), 'fault')} in {where}.")

@@ -38,7 +38,7 @@ from .writer import ShardSet, split_samples
 
 _MOST_FIELDS = 20
 _LAYOUTS = {
-    Layout.classes: "each image, labelled by its folder",
+    Layout.classes: "each file, labelled by its folder",
     Layout.images: "each image",
     Layout.stems: "the files of each stem",
     Layout.listed: "each line of the list",
@@ -158,7 +158,9 @@ def _arranged(
             pattern = re.compile(label)
         except re.error as error:
             raise ValueError(f"--label is not a regular expression: {error}.") from None
-        found.layout = Layout.images if found.layout is Layout.classes else found.layout
+        if found.layout is Layout.classes:
+            are_images = any(map(is_image, found.samples[0].files))
+            found.layout = Layout.images if are_images else Layout.stems
         label_by_pattern(found, pattern)
     if classes:
         renumber(found, classes)

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 
+from streamloader.cli.commands import Failure
 from streamloader.formats.lists.typed_text import BadText, text_of
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
@@ -16,6 +17,8 @@ from streamloader.storage.files import UNKNOWN, File, read_all
 from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import scheme
+
+from .file_types import container
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Inputs:
 async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
     """The files of a folder, a prefix or a list. A folder's leave out those in `destination`."""
     is_folder = source.endswith("/") or os.path.isdir(source)
+    if not is_folder and (words := container(redacted(source))):
+        what, cure = words
+        raise Failure(f"{redacted(source)} is {what}, and pack takes a folder or a list. {cure}.")
     if not is_folder and (file := await stores.open_if_there(source)):
         return await _listed(stores, file, source)
     root, store = source.rstrip("/") + "/", await stores.store(source)

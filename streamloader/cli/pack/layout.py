@@ -3,12 +3,15 @@
 import enum
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from streamloader.cli.commands import Failure
 from streamloader.cli.members import is_image
 from streamloader.runtime.arguments import counted
+from streamloader.storage.naming.hidden import is_hidden
+
+from .file_types import AUDIO, IMAGE, MEDIA, VIDEO, container, media_kind
 
 CURES = (
     "For labels, put each class in a folder of its own, take it from the file's name with "
@@ -17,13 +20,14 @@ CURES = (
 
 _RESERVED = re.compile(r"__[^/]*__/")  # readers pass over such folders
 _FEW_STRAYS = 16  # files, such as a README, that do not make a folder one of other data
+_WINDOWS_CLUTTER = ("thumbs.db", "desktop.ini")
 
 
 class Layout(enum.StrEnum):
     """What makes a sample."""
 
     auto = enum.auto()
-    classes = enum.auto()  # each image is a sample, labelled by its top folder
+    classes = enum.auto()  # each image, or else each stem, is a sample, labelled by its top folder
     images = enum.auto()  # each image is a sample
     stems = enum.auto()  # the files of each stem are a sample
     listed = enum.auto()  # each line of a list is a sample, with its label
@@ -65,24 +69,24 @@ def arrange(
     stems: Stems = defaultdict(list)
     for name in sorted(names):
         stem, extension = _split(name, first_dot)
-        if _is_hidden(name):
+        if is_hidden(name) or name.rpartition("/")[2].lower() in _WINDOWS_CLUTTER:
             result.left_out[name] = "it is hidden"
         elif not extension:
             result.left_out[name] = "it has no extension"
         else:
             stems[stem].append((extension, name))
-    pictured = {stem for stem, files in stems.items() if any(is_image(e) for e, _ in files)}
+    kinds = {stem: _kind(files) for stem, files in stems.items()}
     if layout is Layout.auto:
-        result.layout = _guess(stems, pictured)
-    by_stem = result.layout is Layout.stems
-    needs_image = not by_stem or 2 * len(pictured) > len(stems)
+        _leave_out_containers(result, stems, kinds)
+        result.layout = _guess(stems, kinds)
+    needed = _needed_kind(result.layout, kinds)
 
     for stem, files in stems.items():
-        if needs_image and stem not in pictured:
-            result.left_out |= {name: "no image has its stem" for _, name in files}
+        if needed and kinds[stem] != needed:
+            result.left_out |= {name: f"no {needed} has its stem" for _, name in files}
         elif result.layout is Layout.classes and "/" not in stem:
             result.left_out |= {name: "it is in no class folder" for _, name in files}
-        elif by_stem:
+        elif result.layout is Layout.stems or kinds[stem] != IMAGE:
             result.samples.append(_sample(stem, files))
         else:
             images = [file for file in files if is_image(file[0])]
@@ -91,9 +95,9 @@ def arrange(
 
     if result.layout is Layout.classes:
         _label_by_folder(result, folders)
-    elif layout is Layout.auto and result.samples and all("/" in s.stem for s in result.samples):
+    elif layout is Layout.auto and 2 * sum("/" in s.stem for s in result.samples) > len(stems):
         result.notes.append("The folders are not taken for classes. --layout classes would.")
-    _note_doubts(result, stems, pictured)
+    _note_doubts(result, stems)
     return result
 
 
@@ -178,21 +182,79 @@ def _split(name: str, first_dot: bool) -> tuple[str, str]:
     return folder + slash + stem, re.sub(r"\bjpeg$", "jpg", extension.lower()) if stem else ""
 
 
-def _is_hidden(name: str) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+def _kind(files: Sequence[tuple[str, str]]) -> str:
+    """What a stem's files mainly are: one of `MEDIA`, or else an extension."""
+    found = [media_kind(extension) for extension, _ in files]
+    return next((kind for kind in MEDIA if kind in found), files[0][0])
 
 
-def _guess(stems: Stems, pictured: set[str]) -> Layout:
-    alone = sum(len(stems[stem]) == 1 for stem in pictured)
-    if 2 * alone <= len(pictured) or len(stems) - len(pictured) > max(len(pictured), _FEW_STRAYS):
+def _leave_out_containers(result: Arrangement, stems: Stems, kinds: dict[str, str]) -> None:
+    """Takes out the files that hold many samples. Raises if they are the data."""
+    held = {
+        stem: (name, *words)
+        for stem, files in stems.items()
+        if kinds[stem] not in MEDIA
+        for _, name in files
+        if (words := container(name))
+    }
+    media = sum(kind in MEDIA for kind in kinds.values())
+    # Each may come with an index and a file of statistics.
+    if held and media <= len(held) and len(stems) <= 3 * len(held) + _FEW_STRAYS:
+        name, what, cure = next(iter(held.values()))
+        raise Failure(
+            f"{name} is {what}, and pack would make one sample of all of it. {cure}. If each such "
+            "file is one sample, pass --layout stems or --layout classes."
+        )
+    for stem, (_, what, _) in held.items():
+        why = f"it is, or goes with, {what}. --layout stems would make a sample of it"
+        result.left_out |= {name: why for _, name in stems.pop(stem)}
+        del kinds[stem]
+
+
+def _are_images(kinds: Collection[str]) -> bool:
+    """Whether stems of these kinds are a set of images, whatever else lies among them."""
+    counts = Counter(kinds)
+    images = counts[IMAGE]
+    is_first = images >= max(1, counts[AUDIO], counts[VIDEO], counts["npy"])
+    return is_first and len(kinds) - images <= max(images, _FEW_STRAYS)
+
+
+def _guess(stems: Stems, kinds: dict[str, str]) -> Layout:
+    are_images = _are_images(kinds.values())
+    main = IMAGE if are_images else _commonest_in_folders(kinds)
+    chosen = [stem for stem, kind in kinds.items() if kind == main]
+    if 2 * sum(len(stems[stem]) == 1 for stem in chosen) <= len(chosen):
         return Layout.stems
-    at_root = [stem for stem in pictured if "/" not in stem]
-    if 0 < len(at_root) < len(pictured):
+    at_root = [stem for stem in chosen if "/" not in stem]
+    if not are_images:
+        # audio/ beside text/ is no pair of classes.
+        is_spread = len({stem.partition("/")[0] for stem in chosen}) > 1
+        strays = sum("/" not in stem for stem in stems)
+        are_classes = is_spread and not at_root and strays <= _FEW_STRAYS
+        return Layout.classes if are_classes else Layout.stems
+    if 0 < len(at_root) < len(chosen):
         raise Failure(
             f"There are images both in folders and outside them, such as {min(at_root)}. "
             "Pass --layout classes to label by folder, or --layout images for no labels."
         )
     return Layout.images if at_root else Layout.classes
+
+
+def _commonest_in_folders(kinds: dict[str, str]) -> str | None:
+    counts = Counter(kind for stem, kind in kinds.items() if "/" in stem)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _needed_kind(layout: Layout, kinds: dict[str, str]) -> str | None:
+    """The kind of file without which a stem is no sample, if there is one."""
+    if layout is Layout.images:
+        return IMAGE
+    if layout is Layout.stems:
+        return IMAGE if 2 * sum(kind == IMAGE for kind in kinds.values()) > len(kinds) else None
+    in_folders = [kind for stem, kind in kinds.items() if "/" in stem]
+    if _are_images(in_folders):
+        return IMAGE
+    return next((kind for kind in MEDIA if 2 * in_folders.count(kind) > len(in_folders)), None)
 
 
 def _sample(stem: str, files: Sequence[tuple[str, str]]) -> Sample:
@@ -210,11 +272,11 @@ def _sample(stem: str, files: Sequence[tuple[str, str]]) -> Sample:
 def _label_by_folder(result: Arrangement, folders: Iterable[str]) -> None:
     class_names = [sample.stem.partition("/")[0] for sample in result.samples]
     folders = set(folders)
-    classes = sorted(folder for folder in folders if not _is_hidden(folder))
+    classes = sorted(folder for folder in folders if not is_hidden(folder))
     _label(result, class_names, classes)
     if empty := sorted(set(classes) - set(class_names)):
         result.class_notes.append(
-            f"Class folders without images keep their numbers: {', '.join(empty[:5])}."
+            f"Class folders without samples keep their numbers: {', '.join(empty[:5])}."
         )
     if hidden := sorted(folders - set(classes)):
         result.class_notes.append(f"{hidden[0]} is not a class, though ImageFolder would count it.")
@@ -227,9 +289,9 @@ def _label(result: Arrangement, class_names: Sequence[str], classes: list[str]) 
         sample.label = numbers[class_name]
 
 
-def _note_doubts(result: Arrangement, stems: Stems, pictured: set[str]) -> None:
+def _note_doubts(result: Arrangement, stems: Stems) -> None:
     """Adds a note wherever the names could as well be read in another way."""
-    twins = sorted(stem for stem in pictured if sum(is_image(e) for e, _ in stems[stem]) > 1)
+    twins = sorted(s for s, files in stems.items() if sum(is_image(e) for e, _ in files) > 1)
     if twins:
         what = "one sample each. --layout images makes a sample of each image"
         if result.layout is not Layout.stems:

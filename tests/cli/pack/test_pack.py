@@ -91,6 +91,61 @@ def test_data_without_images_is_packed_by_stem(pack):
     assert found == {"a": {"wav": "a.wav", "txt": "a.txt"}, "b": {"flac": "b.flac"}}
 
 
+@pytest.mark.parametrize("options", [[], ["--layout", "classes"]])
+@pytest.mark.parametrize("extension", ["mp4", "wav", "npy", "txt", "dcm"])
+def test_class_folders_may_hold_any_type_of_file(pack, extension, options):
+    names = [f"{stem}.{extension}" for stem in ("a/1", "a/2", "b/deep/1")]
+    found, result = pack([*names, "README.md", "b/Thumbs.db", f"@eaDir/1.{extension}"], *options)
+    assert result["classes"] == ["a", "b"]
+    labels = {sample[extension]: sample["cls"] for sample in found.values()}
+    assert labels == dict(zip(names, "001", strict=True))
+
+
+def test_what_lies_among_classes_of_sound_is_left_out_or_joins_its_stem(pack):
+    found, result = pack(["a/1.wav", "a/1.txt", "a/2.wav", "b/1.flac", "b/cover.jpg"])
+    assert found["a/1"] == {"wav": "a/1.wav", "txt": "a/1.txt", "cls": "0"} and len(found) == 3
+    assert result["left_out"] == {"b/cover.jpg": "no audio file has its stem"}
+
+
+@pytest.mark.parametrize(
+    "names", [["audio/1.wav", "text/1.txt"], ["a/1.wav", "a/1.txt", "b/1.wav", "b/1.txt"]]
+)
+def test_other_folders_are_classes_only_when_asked(pack, names):
+    found, result = pack(names)
+    assert not result["classes"] and "--layout classes would" in result["notes"][0]
+    labelled, _ = pack(names, "--layout", "classes", "--overwrite")
+    assert [labelled[key].pop("cls") for key in sorted(found)] == ["0", "1"] and labelled == found
+
+
+@pytest.mark.parametrize(
+    ("names", "cure"),
+    [
+        (["data/0.parquet", "data/1.PARQUET", "README.md", "banner.png"], "sl.external"),
+        (["0.jsonl.zst"], "sl.external"),
+        (["0.tar", "0_stats.json", "sizes.json", "streamloader-index/0.slidx"], "sl.shards"),
+        (["a/0.tar.gz", "b/1.tgz"], "sl.shards"),
+        (["train.tfrecord-00000-of-00001", "features.json"], "sl.records"),
+        (["photos.zip"], "Unpack it"),
+    ],
+)
+def test_files_of_many_samples_are_refused_unless_each_is_said_to_be_one(
+    tmp_path, pack, names, cure
+):
+    root = folder(tmp_path, names)
+    for source in (root, root / names[0]):
+        message = failure("pack", source, tmp_path / "out")
+        assert names[0] in message and cure in message
+    assert not (tmp_path / "out").exists()
+    found, _ = pack(names, "--layout", "stems")
+    assert any(names[0] in sample.values() for sample in found.values())
+
+
+def test_a_table_or_archive_among_samples_is_no_sample(pack):
+    found, result = pack(["1.wav", "2.wav", "3.wav", "3.jsonl", "metadata.parquet", "all.zip"])
+    assert sorted(found) == ["1", "2", "3"] and "jsonl" in found["3"]
+    assert sorted(result["left_out"]) == ["all.zip", "metadata.parquet"]
+
+
 def test_labels_can_come_from_names(pack):
     found, result = pack(["dog.1.jpg", "cat.1.jpg", "cat.2.jpg"], "--label", r"^(\w+)\.")
     assert {key: s["cls"] for key, s in found.items()} == {"cat_1": "0", "cat_2": "0", "dog_1": "1"}
