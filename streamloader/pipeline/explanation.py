@@ -4,6 +4,7 @@ import itertools
 
 from streamloader.batching.plan import Plan
 from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.printable import printable
 
 from .parts import PipelineParts
 
@@ -35,8 +36,7 @@ def explanation(plan: Plan, parts: PipelineParts) -> str:
         lines.append(f"{about.mode.capitalize()}, as {about.how}: {', '.join(facts)}.")
         for file in itertools.islice(about.files, _MOST_FILES):
             way = "map " if file.decision.mapped else "read"
-            name = file.url if file.url.isprintable() else repr(file.url)
-            lines.append(f"  {way} {name} ({file.decision.reason})")
+            lines.append(f"  {way} {file.url} ({file.decision.reason})")
         if len(about.files) > _MOST_FILES:
             lines.append(f"  and {len(about.files) - _MOST_FILES:,} more")
-    return _Text("\n".join(lines))
+    return _Text("\n".join(map(printable, lines)))

@@ -5,7 +5,7 @@ import re
 import shlex
 from urllib.parse import unquote
 
-from .naming.commands import HIDDEN
+from .naming.commands import HIDDEN, outline
 
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://(?:(?P<user>[^/?#]*)@)?(?P<place>.*)", flags=re.DOTALL
@@ -37,9 +37,9 @@ _SECRET_HEADER = re.compile(r"(?i)((?:authorization|cookie|token|api-key):).*")
 
 
 def redacted(url: str) -> str:
-    """`url` without user, password and query; a command without whatever may be a secret."""
+    """`url` without user, password and query; of a command, its program and its shard."""
     if url.startswith("pipe:"):
-        return "pipe:" + " ".join(_harmless_words(url.removeprefix("pipe:")))
+        return "pipe:" + outline(url.removeprefix("pipe:"))
     return _parts(url)[0]
 
 

@@ -1,8 +1,10 @@
 """What errors, logs and samples show of commands, and of names that come from listings."""
 
+import gzip
 import json
 import pickle
 import shutil
+import traceback
 
 import pytest
 
@@ -83,6 +85,37 @@ def test_a_command_s_secrets_are_shown_nowhere(shard, monkeypatch, caplog, comma
     with pytest.raises(sl.StorageError, match=r"pipe:sh a\.tar exited.*bad login") as caught:
         list(sl.Loader(sl.shards(f"pipe:{command} && false"), device="cpu"))
     assert secret not in " ".join([*shown, told_by(caught.value)])
+
+
+def test_a_command_that_is_refused_shows_no_more_of_itself():
+    command = "pipe:get -a sesame alice a.tar"
+    for refused in (
+        lambda: sl.shards(command + " {"),
+        lambda: sl.shards(command + " {0..9999999999}"),
+        lambda: sl.Loader.from_json(json.dumps({"dataset": command})),
+        lambda: sl.Loader(sl.shards(command + " --token x")).to_json(),
+        lambda: list(sl.Loader(sl.arrays(command), device="cpu")),
+        lambda: len(sl.Loader(sl.shards(command, counts={"b.tar": 1}), device="cpu")),
+    ):
+        with pytest.raises((ValueError, sl.StorageError), match=r"pipe:get a\.tar") as caught:
+            refused()
+        assert "sesame" not in told_by(caught.value)
+
+
+def test_a_listed_name_is_escaped_in_other_errors_and_in_reasons(shard):
+    shard.with_name(FORGED).write_bytes(gzip.compress(shard.read_bytes()))
+    shard.unlink()
+    with sl.Loader(sl.shards(shard.parent), device="cpu") as loader:
+        shown = [loader.explain()]
+    for options, stages in (
+        ({}, [sl.Map(lambda sample: sample["absent"])]),
+        ({"counts": {"b.tar": 1}}, []),
+        ({"index": True}, []),
+    ):
+        with pytest.raises((KeyError, ValueError)) as caught:
+            list(sl.Loader(sl.shards(shard.parent, **options), stages=stages, device="cpu"))
+        shown.append("".join(traceback.format_exception(caught.value)))
+    assert [ESCAPED in text and "\x1b" not in text for text in shown] == [True] * 4
 
 
 def test_a_listed_name_is_escaped_wherever_it_is_printed(shard, caplog):

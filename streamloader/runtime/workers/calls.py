@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from streamloader.runtime.printable import printable
+
 Call = tuple[Any, dict[str, Any]]  # the one argument, and any keywords
 
 
@@ -42,7 +44,7 @@ def reported(error: Exception, who: str, where: str = "") -> Exception:
         # Raised as it is, it would end that loop in silence.
         cause, error = error, RuntimeError(f"{who} raised {type(error).__name__}.")
         error.__cause__ = cause
-    error.add_note(f"In {who}, {where}." if where else f"In {who}.")
+    error.add_note(printable(f"In {who}, {where}." if where else f"In {who}."))
     return error
 
 

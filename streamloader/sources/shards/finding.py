@@ -12,10 +12,12 @@ from streamloader.formats.lists.typed_text import BadText, lines_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.printable import printable
 from streamloader.runtime.tasks import map_limited
 from streamloader.sources.index.sidecars import folders, names, sidecar
 from streamloader.storage import urls as url_forms
 from streamloader.storage.files import File, read_all
+from streamloader.storage.naming.variables import substituted
 from streamloader.storage.stores import Stores
 
 log = logging.getLogger("streamloader")
@@ -46,6 +48,10 @@ async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
 def _resolved(list_file: File, number: int, name: str) -> str:
     """A name in a list, as a URL. A relative one is beside the list."""
     where = f"{list_file.url}, line {number}"
+    try:
+        name = substituted(name)
+    except ValueError as error:
+        raise DataError(f"{where}: {error}") from None
     if url_forms.scheme(name) == "pipe":
         raise DataError(f"{where}: a pipe: runs a command, so it counts only as your own argument.")
     if url_forms.scheme(name) or os.path.isabs(name) or name.startswith("~/"):
@@ -71,7 +77,7 @@ async def stated_counts(
     found = [by_name.get(*names(file)) for file in files]
     if None in found:
         raise ValueError(
-            f"counts has no single entry for {files[found.index(None)].url}. "
+            f"counts has no single entry for {printable(files[found.index(None)].url)}. "
             f"{found.count(None):,} of {len(files):,} shards lack one."
         )
     return np.array(found, np.int64)

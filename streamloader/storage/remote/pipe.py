@@ -150,9 +150,8 @@ class PipeFile(RemoteFile):
     def __init__(self, url: str, command: str, store: "PipeStore") -> None:
         super().__init__(url, identity(url), SeparateReads(1))
         self.store, self.command = store, command
-        if scheme(url) == "pipe":
-            self.url = self.shown = f"pipe:{commands.outline(command)}"
-        else:
+        self.shown = self.url
+        if scheme(url) != "pipe":
             self.shown = f"{self.url}: {commands.outline(command)}"
         self.size, self.seekable = UNSIZED, False
         self.decision = Decision(False, "it is a pipe")
