@@ -18,7 +18,7 @@ from streamloader.runtime.errors import CLOSED
 from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.ranks import Ranks
 from streamloader.runtime.tasks import gather_or_cancel, on_thread
-from streamloader.sources.source import Context, Dataset, Source
+from streamloader.sources.source import INDEXED, Context, Dataset, Source
 from streamloader.stages.sample_stages import SampleStages
 from streamloader.storage.stores import Stores
 
@@ -48,22 +48,22 @@ class Engine:
         self._stages = SampleStages(settings.stages, settings.fields, skips, self.thread, meter)
         self.thread.start()
 
-    async def open(self, modes: Sequence[str] | None = None) -> Plan:
-        """Opens the data. Given the `modes` of a saved state, the plan is not yet the engine's."""
+    async def open(self, saved: Sequence[tuple[str, object]] | None = None) -> Plan:
+        """Opens the data. Given a state's modes and identities, the plan is not yet adopted."""
         async with self._opening:
             plan, settings = self.plan, self._settings
-            if plan is None or (modes and list(modes) != [d.mode for d in plan.descriptions]):
+            if plan is None or (saved and not _is_as_saved(plan, saved)):
                 count = len(self._leaves)
-                wishes = modes if modes and len(modes) == count else [None] * count
+                wishes = saved if saved and len(saved) == count else [(None, None)] * count
                 plan = Plan(
-                    await gather_or_cancel(self._open(n, wish) for n, wish in enumerate(wishes)),
+                    await gather_or_cancel(self._open(n, *wish) for n, wish in enumerate(wishes)),
                     [weight for _, weight in self._leaves],
                     settings.rule,
                     self._ranks,
                     settings.batches_per_epoch,
                     settings.filters,
                 )
-                if modes is None:
+                if saved is None:
                     self.plan = plan
             return plan
 
@@ -95,7 +95,7 @@ class Engine:
             prefetcher.cancel(CLOSED)
         return prefetcher
 
-    async def _open(self, number: int, mode: str | None) -> Source:
+    async def _open(self, number: int, mode: str | None, identity: object) -> Source:
         settings, (leaf, fraction) = self._settings, self._leaves[number]
         context = Context(
             stores=self.stores,
@@ -111,6 +111,7 @@ class Engine:
             seed=key(settings.seed, "source", number) if len(self._leaves) > 1 else settings.seed,
             fraction=fraction,
             mode=mode,
+            identity=identity,
         )
         self._sources.append(source := await leaf._open(context))
         return source
@@ -134,3 +135,11 @@ class Engine:
         for pool in self._pools:
             pool.close()
         self._parts = self._device = None
+
+
+def _is_as_saved(plan: Plan, saved: Sequence[tuple[str, object]]) -> bool:
+    """Whether opening the data anew for a state would change nothing."""
+    return len(saved) == len(plan.descriptions) and all(
+        mode == about.mode and (mode != INDEXED or identity == about.identity)
+        for (mode, identity), about in zip(saved, plan.descriptions, strict=True)
+    )

@@ -75,7 +75,9 @@ class Session:
     def load(self, given: object) -> None:
         saved = state.own(given, self._ranks)
         modes = state.modes(saved)
-        plan = self._call(lambda: self.engine.open(modes)).result()
+        identities = [source.get("identity") for source in saved["sources"]]
+        sources = list(zip(modes, identities, strict=True))
+        plan = self._call(lambda: self.engine.open(sources)).result()
         progress = state.parse(saved, plan, self._settings)
         self._stop_prefetcher()
         self._ledger.close()
