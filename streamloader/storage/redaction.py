@@ -29,8 +29,8 @@ _LOGIN = re.compile(r"(?:[^/]*|[^/]*:.*)@")
 _SLASHED_PASSWORD = re.compile(r"[^/]*//[^/@\[]*:(?!\d+/)[^/@]*/.*@")
 _SECRET_IN_PATH = re.compile(
     r"""(?:^|[/\s"'<])(?:[a-z][\w+.-]+:/+(?:[^/]*@|[^?]*\?[\w.-]+=)|(?<!/)[\w.-]+:[^/]+@[\w.-]+[:/])"""
-    r"""|\?(?:.*&)?[\w.-]*(?:sig|token|key|credential)[\w.-]*=|^[\s"']+pipe:""",
-    flags=re.IGNORECASE,
+    r"""|^[^?]*\?(?:.*[&?])?[\w.-]*(?:sig|token|key|credential)[\w.-]*=|^[\s"']+pipe:""",
+    flags=re.IGNORECASE | re.DOTALL,
 )
 _PROGRAM = re.compile(r"[\w./~-]+")
 _SECRET_HEADER = re.compile(r"(?i)((?:authorization|cookie|token|api-key):).*")

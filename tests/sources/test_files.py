@@ -230,6 +230,34 @@ def test_a_list_names_the_files_that_have_its_very_bytes(tmp_path, either_way):
     assert pairs(sl.files(file_list=listed)) == [("latin", 0), ("unicode", 1)]
 
 
+def test_a_no_break_space_may_stand_for_a_space(tmp_path, either_way):
+    write(tmp_path, ["a b.jpg", "c\xa0d.jpg"])
+    listed = put(tmp_path / "list.txt", "a\xa0b.jpg 0\nc\xa0d.jpg 1".encode())
+    assert pairs(sl.files(file_list=listed)) == [("a b.jpg", 0), ("c\xa0d.jpg", 1)]
+
+
+def test_a_list_that_is_too_large_is_refused_in_little_memory(tmp_path):
+    put(tmp_path / "0", b"")
+    os.truncate(tmp_path / "0", 2**31 + 1)
+    put(tmp_path / "1", b"\n" * 50_000_001)
+    put(tmp_path / "2", b"a.jpg 0\n" + b"," * 2**21)
+    put(tmp_path / "3", b"a" * 20_000 + b".jpg 0")
+    said = child.run(
+        """
+        import resource, sys, streamloader as sl
+        resource.setrlimit(resource.RLIMIT_DATA, (700 * 2**20,) * 2)
+        for name in "0123":
+            try:
+                len(sl.Loader(sl.files(file_list=f"{sys.argv[1]}/{name}"), device="cpu"))
+            except sl.DataError as error:
+                print(error)
+        """,
+        tmp_path,
+    ).splitlines()
+    words = ["over 2.0 GiB", "over 50,000,000 lines", "in line 2", "line 1: the name has over"]
+    assert all(word in line for word, line in zip(words, said, strict=True))
+
+
 def test_other_labels_are_other_data(tmp_path):
     write(tmp_path, ["a.jpg"])
     one, other = (sl.files(file_list=put(tmp_path / f"{n}", b"a.jpg %d" % n)) for n in (1, 2))

@@ -13,7 +13,7 @@ import typer
 from streamloader.cli.commands import AsJson, Failure, Stopped
 from streamloader.cli.members import is_image
 from streamloader.cli.terminal import say, say_json, say_some
-from streamloader.formats.tar import BLOCK
+from streamloader.formats.tar import BLOCK, MAX_SAMPLE_BYTES
 from streamloader.order.hashing import key, permuted
 from streamloader.runtime.arguments import byte_count, counted, readable_bytes
 from streamloader.runtime.progress import progress_bar
@@ -95,6 +95,12 @@ async def pack(
             sizes += [] if sample.label is None else [1]
             return sum(BLOCK + -(-size // BLOCK) * BLOCK for size in sizes)
 
+        for sample in samples:
+            if sum(files[name].size for name in sample.files.values()) > MAX_SAMPLE_BYTES:
+                raise Failure(
+                    f"The sample of {next(iter(sample.files.values()))} is over "
+                    f"{readable_bytes(MAX_SAMPLE_BYTES)}, the most that a loader reads. Split it."
+                )
         shards = split_samples(samples, stored_size, most_bytes, shard_samples)
         size = sum(max(file.size, 0) for file in used)
         with progress_bar("Packing", size, None) as advance, _reporting_partial(shard_set, folder):

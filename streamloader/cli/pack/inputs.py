@@ -7,13 +7,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from streamloader.cli.commands import Failure
-from streamloader.formats.lists.typed_text import BadText, text_of
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
-from streamloader.sources.files.file_list import read_list, url_of
+from streamloader.sources.files.file_list import read_list, read_text, url_of
 from streamloader.sources.files.walking import walk
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import UNKNOWN, File, read_all
+from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import scheme
@@ -61,10 +60,7 @@ async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
 async def read_classes(stores: Stores, url: str) -> list[str]:
     """The classes of a classes.json, in the order of their numbers."""
     file = await stores.open(url)
-    try:
-        text = text_of(await read_all(file))
-    except BadText as error:
-        raise DataError(f"{file.url} {error}.") from None
+    text, _ = await read_text(file)
     with contextlib.suppress(ValueError, RecursionError):
         names = json.loads(text)
         are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)

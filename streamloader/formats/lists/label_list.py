@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ HEADING_CURE = "begin the list with a heading that names two of its columns 'fil
 
 _SEPARATORS = " \t,;\N{NO-BREAK SPACE}"
 # A table of floats writes 7 as 7.0, or as 7,0. But 7.000 may be seven thousand.
+# numpy.savetxt writes it as 7.000000000000000000e+00.
 _WHOLE_NUMBER = re.compile(
-    r"""(?P<quote>["']?)(?P<number>[+-]?[0-9]{1,18})(?:[.,](?:00?|0{4,}))?(?P=quote)"""
+    r"""(?P<quote>["']?)(?:(?P<number>[+-]?\d{1,18})(?:[.,](?:00?|0{4,}))?"""
+    r"|(?P<scientific>[+-]?\d(?:\.\d{1,30})?[eE]\+(?:0\d|1[0-4])))(?P=quote)"
 )
 _NAME_AND_NUMBER = re.compile(
     rf"(?P<name>.*[^{_SEPARATORS}])[{_SEPARATORS}]++{_WHOLE_NUMBER.pattern}"
@@ -115,7 +118,17 @@ def _is_comment(line: str) -> bool:
 def _name_and_number(line: str) -> tuple[str, int] | None:
     """Reads a `name label` line from its end, so that the name may hold any separator."""
     match = _NAME_AND_NUMBER.fullmatch(line.strip().strip(_SEPARATORS))
-    return (name, int(match["number"])) if match and (name := _unquoted(match["name"])) else None
+    if match and (name := _unquoted(match["name"])) and (number := _whole(match)) is not None:
+        return name, number
+    return None
+
+
+def _whole(match: re.Match[str]) -> int | None:
+    """The number that was matched, unless it has a fraction or, like 1.2E+03, may be rounded."""
+    if match["number"]:
+        return int(match["number"])
+    number = Decimal(match["scientific"])
+    return int(number) if number == int(number) and int(number.as_tuple().exponent) <= 0 else None
 
 
 def _unquoted(name: str) -> str:
@@ -323,8 +336,9 @@ def _numbered(
     numbers: dict[str, int] = {}
     names: dict[str, str] = {}
     for label in dict.fromkeys(labels):
-        if whole := _WHOLE_NUMBER.fullmatch(label):
-            numbers[label] = int(whole["number"])
+        match = _WHOLE_NUMBER.fullmatch(label)
+        if match and (number := _whole(match)) is not None:
+            numbers[label] = number
         elif _NOT_A_CLASS.fullmatch(label):
             raise BadLine(
                 lines[labels.index(label)],
@@ -336,7 +350,7 @@ def _numbered(
         if numbers and names:
             raise BadLine(
                 lines[labels.index(label)],
-                f"the label {shown(label)} is {'a number' if whole else 'a name'}, and "
+                f"the label {shown(label)} is {'a number' if match else 'a name'}, and "
                 f"{shown(labels[0])} on line {lines[0]} is not. Make all of them whole numbers, "
                 "or all of them names",
             )

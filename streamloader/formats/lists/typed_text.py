@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 WINDOWS_1252 = "cp1252"
 
+MAX_BYTES, MAX_LINES, MAX_LINE = 2**31, 50_000_000, 2**20  # the last in characters
+
 Line = tuple[int, str]  # its number, from 1, and its text
 
 
@@ -46,7 +48,16 @@ def text_of(content: bytes | bytearray) -> str:
 
 def split_lines(text: str) -> list[str]:
     """Cuts text at LF, CRLF and CR. `str.splitlines` also cuts at what a name may hold."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n") > MAX_LINES:
+        raise BadText(f"has over {MAX_LINES:,} lines, which is the limit. Split it")
+    lines = text.split("\n")
+    if len(longest := max(lines, key=len)) > MAX_LINE:
+        raise BadText(
+            f"has over {MAX_LINE:,} characters in line {lines.index(longest) + 1}, which is the "
+            "limit. Put each entry on a line of its own"
+        )
+    return lines
 
 
 def lines_of(content: bytes | bytearray) -> list[Line]:

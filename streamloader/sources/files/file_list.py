@@ -8,15 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from streamloader.formats.lists import label_list, typed_text
 from streamloader.formats.lists.label_list import LabelList
 from streamloader.formats.lists.table import BadLine
+from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.whole_files import AT_ONCE
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import File, read_all
+from streamloader.storage.files import File
+from streamloader.storage.naming.variables import substituted
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import normalised, require_path, scheme, sibling
 
 RELATIVE = "./"  # begins each name that is relative, so that none can pass for a URL or command
+
+MAX_NAME = 2**14  # characters. A signed link may have thousands
 
 _SOUGHT_PER_STEP = 1024
 
@@ -67,7 +71,7 @@ class Origin:
     def _spellings(self, name: str) -> list[str]:
         """What a store may call a listed name, in the order in which they are tried."""
         forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-        forms.append(name.replace("\\", "/"))
+        forms += [name.replace("\\", "/"), name.replace("\N{NO-BREAK SPACE}", " ")]
         if not scheme(self._base if name.startswith(RELATIVE) else name):
             # The file system's encoding may not be UTF-8.
             forms = [os.fsdecode(form.encode(errors="surrogateescape")) for form in forms]
@@ -85,6 +89,10 @@ class Origin:
             except ValueError as mistake:
                 return DataError(f"{where}: {mistake}")
         message = f"{error} The name comes from {where}."
+        try:
+            substituted(listed)
+        except ValueError as unset:
+            message += f" {unset}"
         if any(delimiter in listed for delimiter in "\t;, "):
             message += f" If the line has further columns, {label_list.HEADING_CURE}."
         if not name.isascii() and self._encoding == typed_text.WINDOWS_1252:
@@ -96,9 +104,8 @@ async def read_list(
     stores: Stores, file: File, base: str, *, needs_labels: bool
 ) -> tuple[LabelList, Origin]:
     """A list's entries, and their origin. Each name is a URL, an absolute path, or `RELATIVE`."""
-    content = await read_all(file)
+    text, encoding = await read_text(file)
     with _naming(file.url):
-        text, encoding = await on_thread(typed_text.decode, content, abandon=True)
         lines = await on_thread(typed_text.split_lines, text, abandon=True)
         parse = label_list.parse
         if not needs_labels and await _begins_with_a_name(stores, lines, base, encoding):
@@ -115,6 +122,21 @@ async def read_list(
                 "each line like 'cat/1.jpg 0', and begin any other with '# '",
             )
     return entries, Origin(file.url, base, entries.lines, encoding)
+
+
+async def read_text(file: File) -> typed_text.Decoded:
+    """The text of a described file that a person wrote. One that is too large is not read."""
+    most, content = typed_text.MAX_BYTES, bytearray()
+    reader = file.reader(0)
+    try:
+        while max(file.size, len(content)) <= most and (piece := await reader.read(2**24)):
+            content += piece
+    finally:
+        await reader.close()
+    if max(file.size, len(content)) > most:
+        raise DataError(f"{file.url} is over {readable_bytes(most)}, the limit for a list.")
+    with _naming(file.url):
+        return await on_thread(typed_text.decode, content, abandon=True)
 
 
 @contextlib.contextmanager
@@ -153,6 +175,11 @@ def _resolved(entries: LabelList, base: str) -> LabelList:
 
 def _name(listed: str, has_siblings: bool) -> str:
     """A listed name as a URL, an absolute path, or a path that begins with `RELATIVE`."""
+    if len(listed) > MAX_NAME:
+        raise ValueError(f"the name has over {MAX_NAME:,} characters, which is the limit.")
+    if "${" in listed:
+        with contextlib.suppress(ValueError):  # a file may be called so
+            listed = substituted(listed)
     kind = scheme(listed)
     if kind == "pipe":
         raise ValueError("a pipe: runs a command, which a list may not do. Name a file.")

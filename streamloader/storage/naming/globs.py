@@ -2,7 +2,7 @@
 
 import re
 
-_WILDCARD = re.compile(r"(?:\*{2,}/)+|\*+|\?|\[!?\]?[^\]/]*\]")
+_WILDCARD = re.compile(r"(?:\*{2,}/)+|\*+|\?|\[!?\]?[^\]/]{0,255}\]")
 
 MAX_DEEP_WILDCARDS = 4  # each multiplies the time that a path can take
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterator
+from itertools import count
 
-MAX_DEPTH = 10
+MAX_DEPTH, MAX_USES = 10, 10_000
 REWRITE = "GOPEN_REWRITE"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -11,10 +13,10 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 def substituted(text: str) -> str:
     """`text` with the variable `WDS_NAME` in place of each `${NAME}`, in their values too."""
-    return _substituted(text, text.startswith("pipe:"), ()) if "${" in text else text
+    return _substituted(text, text.startswith("pipe:"), (), count(1)) if "${" in text else text
 
 
-def _substituted(text: str, is_command: bool, within: tuple[str, ...]) -> str:
+def _substituted(text: str, is_command: bool, within: tuple[str, ...], uses: Iterator[int]) -> str:
     def value(match: re.Match[str]) -> str:
         name = f"WDS_{match[1]}"
         if name not in os.environ:
@@ -23,7 +25,9 @@ def _substituted(text: str, is_command: bool, within: tuple[str, ...]) -> str:
             raise ValueError(f"{match[0]} stands for the variable {name}, which is not set.")
         if name in within or len(within) == MAX_DEPTH:
             raise ValueError(f"{name} refers to itself, or lies over {MAX_DEPTH} variables deep.")
-        return _substituted(os.environ[name], is_command, (*within, name))
+        if next(uses) > MAX_USES:
+            raise ValueError(f"{name} is one of over {MAX_USES:,} variables in one URL, the limit.")
+        return _substituted(os.environ[name], is_command, (*within, name), uses)
 
     return _VARIABLE.sub(value, text)
 

@@ -231,6 +231,11 @@ def test_a_file_that_is_not_text_is_named(tmp_path):
     assert f"{path} is not text" in failure("pack", root, out, "--classes", path)
 
 
+def test_a_file_that_no_loader_could_read_is_refused_unread(tmp_path):
+    os.truncate(folder(tmp_path, ["a.mp4"]) / "a.mp4", 2**32 + 1)
+    assert "a.mp4 is over 4.0 GiB" in failure("pack", tmp_path / "in", tmp_path / "out")
+
+
 def test_a_prefix_can_be_packed(tmp_path, bucket):
     for name in ("cat/1.jpg", "dog/1.jpg"):
         bucket.put(f"in/{name}", name.encode())

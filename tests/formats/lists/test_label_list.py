@@ -16,6 +16,8 @@ def parse(text):
     [
         "#made from all.csv\na.jpg 7\nb c.jpg 3.00\n",
         "filename,label\na.jpg,7\nb c.jpg,3\n",
+        "a.jpg 7.000000000000000000e+00\nb c.jpg 3E+00\n",
+        "file,label\na.jpg,7.00E+00\nb c.jpg,\N{FULLWIDTH DIGIT THREE}\n",
         "name label\na.jpg 7\nb c.jpg 3\n",
         'label file\n7 a.jpg\n3 "b c.jpg"\n',
         "sep=,\na.jpg,7\nb c.jpg,3\n",
@@ -108,3 +110,11 @@ def test_what_is_unclear_names_the_line_and_a_cure(text, message, cured):
     with pytest.raises(BadLine, match=f"^line {message}"):
         parse(text)
     assert cured is None or parse(cured).labels
+
+
+@pytest.mark.parametrize("label", ["1.2E+03", "1.5e+00", "1e-01"])
+def test_a_label_in_scientific_form_must_be_whole_and_have_all_its_digits(label):
+    for start in ("file,label\na.jpg,1.234e+03\n", "#\na.jpg 1.234e+03\n"):
+        assert list(parse(start).labels) == [1234]
+        with pytest.raises(BadLine, match="line 3"):
+            parse(f"{start}b.jpg,{label}")
