@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from streamloader.fields.field import Field
 from streamloader.fields.image.mask import Mask
 from streamloader.fields.integer import Int
 from streamloader.fields.text import Text
+from streamloader.formats import nesting
 from streamloader.loader.loader import Loader
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.printable import printable
@@ -128,7 +128,7 @@ async def _look(
         names: Any = None
         if file := await sidecars.sidecar(stores, first, CLASSES):
             with contextlib.suppress(ValueError):  # another tool's file
-                names = json.loads(await read_all(file))
+                names = nesting.load_json(await read_all(file))
     listed = enumerate(names) if isinstance(names, list) else ()
     return extensions, {str(number): str(name) for number, name in listed}
 

@@ -54,7 +54,7 @@ def faults(context: StreamContext) -> list[str]:
         shape = pixels.shape(field, *views.window_length[0].tolist())
         expected = np.empty((len(files), *shape), pixels.stored_dtype(field))
         for row, file in enumerate(files):
-            pixels.render(open_image(file, field.turns), field, views, row, expected[row])
+            pixels.render(open_image(file, field.exif), field, views, row, expected[row])
 
         address = context.scratch("self-test", expected.nbytes)
         context.clear(address, expected.nbytes)

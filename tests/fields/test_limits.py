@@ -6,13 +6,14 @@ import struct
 import zipfile
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import streamloader as sl
 from rig import child
 from rig.images import jpegs
 from rig.reading import epoch
-from rig.shards import tar_bytes
+from rig.shards import encoded, tar_bytes
 from rig.writers import npy, put
 from streamloader.formats import nesting, stated_sizes
 
@@ -47,9 +48,14 @@ def chunk(size):
     return b"~TenBin~" + struct.pack("=q", size)
 
 
+def blank(width, height):
+    return encoded(PIL.Image.new("L", (width, height)), "PNG")
+
+
 def test_stated_sizes_take_no_memory(tmp_path):
     crossed = [npy(np.ones(shape, bool)) for shape in ((1, 10**5), (10**5, 1))]
     padded, auto, cut = {"type": "Array", "pad": True}, {"type": "Auto"}, "more than it holds"
+    stretched = {"type": "Image", "size": 224, "crop": None}
     cases = [
         ("npy", [claiming((0, 10**11)), npy([[1.0]])], padded, "(0, 100000000000) in"),
         ("npy", [claiming((0, 10**11))], padded | {"pad": 5}, "over 1,000 times"),
@@ -71,6 +77,9 @@ def test_stated_sizes_take_no_memory(tmp_path):
         ("json", [b'{"a":' * 10**6], {"type": "Json"}, "more than 200 deep"),
         ("cls", [b"9" * 10**6], {"type": "Int"}, "not an integer"),
         ("jpg", [jpegs.claiming(jpegs.saved(0, 8, 8), 65500, 65500)], {"type": "Image"}, "pixels"),
+        ("png", [blank(1, 2**18 + 1)], stretched, "4,194,304 x 262,144 is the limit"),
+        ("png", [blank(2**22 + 1, 1)], stretched, "4,194,304 x 262,144 is the limit"),
+        ("png", [blank(1, 2**18), blank(2**22, 1)], stretched, "1 batches"),
     ]
     pipelines = []
     for number, (extension, contents, field, _) in enumerate(cases):

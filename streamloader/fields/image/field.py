@@ -35,6 +35,7 @@ class Image(ImageOptions):
         mode: `"L"` gives one channel of grey.
         exif: Pictures are first turned upright, as their EXIF orientation says. `False` keeps them
             as stored. `True` also says that masks with no orientation of their own are upright.
+            `"tiff"` turns only TIFF files, as `PIL.Image.open` does.
         geometry: Adds the columns `<name>_size` (the picture's own height and width), `<name>_box`
             (the left, top, right and bottom of the part that is shown) and `<name>_flip`.
         default: A level or an RGB colour, 0 to 255, to fill the slot of a sample with no picture.

@@ -42,12 +42,11 @@ class MaskBuilder:
                     masks[row][...] = field.default
                     continue
                 with blaming(field, "a mask", samples, row, faults):
-                    mask = open_image(contents[row], self._like.field.turns)
-                    with mask.picture:
+                    mask = open_image(contents[row], self._like.field.exif)
+                    with mask.decoding():
                         if mask.orientation == UNSTATED and orientations[row] in TURNS:
                             size = tuple(views.original[row].tolist())
-                            turn = self._turn(mask, size, orientations[row], samples[row : row + 1])
-                            mask = replace(mask, turn=turn)
+                            mask = replace(mask, turn=self._turn(mask, size, orientations[row]))
                         pixels.render_mask(mask, views, row, masks[row])
 
         for job in self._host.spread(render, np.arange(len(samples))):
@@ -59,18 +58,16 @@ class MaskBuilder:
         masks = self._masks.of(batch)
         return {self._name: masks if self._like.field.size is None else np.stack(masks)}
 
-    def _turn(self, mask: Opened, size: tuple[int, ...], orientation: int, sample: Samples) -> int:
+    def _turn(self, mask: Opened, size: tuple[int, ...], orientation: int) -> int:
         """The orientation of a mask that states none, whose picture was turned to `size`."""
         if upright_size(mask.size, orientation) != mask.size:
             return UPRIGHT if mask.size == size else orientation
         if self._like.field.exif or mask.size != size:
             return UPRIGHT
-        is_tiff = sample.contents(self._like.field.selector)[0].startswith((b"II", b"MM"))
-        cure = "give them their pictures' orientation" if is_tiff else "pass exif=False"
         raise ValueError(
             f"its image is turned (orientation {orientation}), and neither a tag nor its size says "
             "whether it must be too. If masks were drawn on the upright pictures, pass exif=True "
-            f"to sl.Image; if on the pixels as stored, {cure}"
+            "to sl.Image; if on the pixels as stored, pass exif=False"
         )
 
     def _size_defaults(self, slots: Ints, samples: Samples, contents: list[Any]) -> None:
@@ -79,7 +76,7 @@ class MaskBuilder:
         for row in np.flatnonzero(self._like.is_unsized[slots]).tolist():
             # A mask that cannot be opened is reported when it is rendered.
             with contextlib.suppress(Exception):
-                sizes[row] = open_image(contents[row] or b"", self._like.field.turns).size
+                sizes[row] = open_image(contents[row] or b"", self._like.field.exif).size
         if sizes:
             rows = np.array(list(sizes))
             self._like.resize_defaults(slots[rows], samples[rows], list(sizes.values()))

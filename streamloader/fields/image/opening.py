@@ -1,12 +1,22 @@
 """Opens a picture with Pillow, and says which way up it is, before its pixels take memory."""
 
+import contextlib
 import io
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import PIL.Image
 
 from . import orientation
+from .options import Exif
 from .orientation import TURNS, UNSTATED
+
+# Resizing takes memory for each row and column, however thin the picture is.
+_MAX_WIDTH, _MAX_HEIGHT = 2**22, 2**18
+_HUGE_PIXELS = 2**26
+_huge_at_once = threading.Semaphore(4)  # each takes up to 2 GB, and there is a thread for each core
+_UNDONE_BY = {6: 8, 8: 6}  # every other turn undoes itself
 
 
 @dataclass(frozen=True)
@@ -26,15 +36,37 @@ class Opened:
     def turned(self, decoded: PIL.Image.Image) -> PIL.Image.Image:
         return decoded.transpose(TURNS[self.turn]) if self.turn in TURNS else decoded
 
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Waits until there is room for its pixels, and frees them at the end."""
+        is_huge = self.picture.width * self.picture.height > _HUGE_PIXELS
+        with _huge_at_once if is_huge else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                self.picture.close()
+
 
 def pixel_limit() -> float:
     """The most that Pillow opens."""
     return 2 * (PIL.Image.MAX_IMAGE_PIXELS or float("inf"))
 
 
-def open_image(content: bytes, turns: bool = False) -> Opened:
-    """Reads a picture's header. With `turns`, it is to come out upright."""
-    plain, exif = orientation.split_exif(content)
+def open_image(content: bytes, exif: Exif = False) -> Opened:
+    """Reads a picture's header. `exif` is the argument of `Image`."""
+    opened = _opened(content, exif)
+    width, height = opened.size
+    if width > _MAX_WIDTH or height > _MAX_HEIGHT:
+        raise ValueError(
+            f"it is {width:,} x {height:,} pixels, and {_MAX_WIDTH:,} x {_MAX_HEIGHT:,} is the "
+            "limit. Cut it into parts"
+        )
+    return opened
+
+
+def _opened(content: bytes, exif: Exif) -> Opened:
+    plain, block = orientation.split_exif(content)
+    turns = exif in (None, True)
     try:
         picture = PIL.Image.open(io.BytesIO(plain))
     except PIL.UnidentifiedImageError:
@@ -50,6 +82,7 @@ def open_image(content: bytes, turns: bool = False) -> Opened:
         stated = orientation.known(picture.getexif().get(orientation.TAG))
         if stated in TURNS and "xmp" in picture.info:
             picture.load()  # if only its XMP says so, its size is not right until then
-        return Opened(picture, plain, stated if turns else UNSTATED, UNSTATED)
-    stated = orientation.stated(picture, plain, exif) if turns else UNSTATED
+        back = _UNDONE_BY.get(stated, stated) if exif is False else UNSTATED
+        return Opened(picture, plain, stated if turns else UNSTATED, back)
+    stated = orientation.stated(picture, plain, block) if turns else UNSTATED
     return Opened(picture, plain, stated, stated)

@@ -13,6 +13,8 @@ _DEFAULT_SCALE = (0.08, 1.0)
 _DEFAULT_RATIO = (3 / 4, 4 / 3)
 _MAX_SIDE = 2**14
 
+Exif = bool | Literal["tiff"] | None
+
 
 @dataclass(frozen=True)
 class ImageOptions(Field):
@@ -31,7 +33,7 @@ class ImageOptions(Field):
     dtype: Literal["uint8", "float16", "bfloat16", "float32"] = "uint8"
     layout: Literal["NCHW", "NHWC"] = "NCHW"
     mode: Literal["RGB", "L"] = "RGB"
-    exif: bool | None = None
+    exif: Exif = None
     geometry: bool = False
 
     def __post_init__(self) -> None:
@@ -39,7 +41,7 @@ class ImageOptions(Field):
         self._set("dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "float16", "bfloat16", "float32"))
         arguments.choice("mode", self.mode, ("RGB", "L"))
-        arguments.choice("exif", self.exif, (None, False, True))
+        arguments.choice("exif", self.exif, (None, False, True, "tiff"))
         arguments.choice("layout", self.layout, ("NCHW", "NHWC"))
         arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
         arguments.choice("crop", self.crop, ("center", "random", "random_resized", None))
@@ -55,8 +57,8 @@ class ImageOptions(Field):
 
     @property
     def turns(self) -> bool:
-        """Whether pictures and their masks are turned upright."""
-        return self.exif is not False
+        """Whether pictures of every format are turned upright."""
+        return self.exif in (None, True)
 
     def _check_geometry(self) -> None:
         if self.size is not None:

@@ -69,14 +69,14 @@ def _render(
     opened = {}
     for row, content in zip(rows.tolist(), samples[rows].contents(field.selector), strict=True):
         with blaming(field, "an image", samples, row, faults):
-            opened[row] = open_image(content, field.turns)
+            opened[row] = open_image(content, field.exif)
     sizes = np.array([image.size for image in opened.values()], np.int64).reshape(-1, 2)
     views = geometry.views(field, sizes, images.seeds[list(opened)])
     pictures = []
     for place, (row, image) in enumerate(opened.items()):
         shape = pixels.shape(field, *views.window_length[place].tolist())
         out = np.empty(shape, pixels.stored_dtype(field)) if outs is None else outs[row]
-        with blaming(field, "an image", samples, row, faults), contextlib.closing(image.picture):
+        with blaming(field, "an image", samples, row, faults), image.decoding():
             pixels.render(image, field, views, place, out)
             pictures.append(Picture(row, image.size, image.orientation, out))
     return pictures, faults

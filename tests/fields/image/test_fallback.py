@@ -7,13 +7,13 @@ import PIL.Image
 import PIL.ImageFile
 import pytest
 
-from rig.images import damage, jpegs
+from rig.images import damage, jpegs, reference
 from rig.images.devices import Outputs, seeds, staged
 from rig.images.jpegs import saved
 from rig.images.reference import assert_same, expected
 from rig.shards import encoded, picture
 from streamloader.devices.host_pool import HostPool
-from streamloader.fields.image import kernel_images
+from streamloader.fields.image import kernel_images, opening
 from streamloader.fields.image.field import Image
 from streamloader.fields.image.pillow import EncodedImages
 from streamloader.runtime.errors import DataError
@@ -158,3 +158,23 @@ def test_an_image_at_the_limit_is_decoded(device, monkeypatch):
 def test_an_arrays_row_is_no_image_whatever_its_bytes(device):
     with pytest.raises(DataError, match=r"key0.*start with b'\\x93NUMPY"):
         decode(device, [saved(0, 40, 31), saved(1, 40, 31)], Image("npy"), head=b"\x93NUMPY")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_photo_of_108_megapixels_is_read(device):
+    file = encoded(PIL.Image.new("L", (12_000, 9_000), 90))
+    field = Image("jpg", size=8, crop="random_resized", scale=(0.001, 0.001))
+    images, by_pillow = decode(device, [file], field)
+    assert by_pillow == 0 and (images[0] == 90).all()
+    assert (reference.by_pillow(file, field, 0) == 90).all()
+
+
+def test_only_a_few_huge_pictures_are_decoded_at_once(monkeypatch):
+    monkeypatch.setattr(opening, "_HUGE_PIXELS", 100)
+    huge, small = (saved(0, side, side) for side in (11, 10))
+    with contextlib.ExitStack() as held:
+        for file in [huge] * 4 + [small] * 9:
+            held.enter_context(opening.open_image(file).decoding())
+        assert not opening._huge_at_once.acquire(blocking=False)
+    with opening.open_image(huge).decoding():
+        pass

@@ -165,7 +165,18 @@ def test_where_sizes_cannot_tell_the_error_names_both_cures(tmp_path, orientatio
     assert pair(tmp_path, orientation, "stored", size, where, exif=False)
 
 
-def test_a_tiff_is_always_turned_so_its_mask_needs_a_tag(tmp_path):
-    with pytest.raises(sl.DataError, match="give them their pictures' orientation"):
-        pair(tmp_path, 3, "stored", kind="TIFF")
-    assert pair(tmp_path, 3, "tagged", kind="TIFF")
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_tiff_is_kept_as_stored_though_pillow_turns_it(tmp_path, orientation, dtype):
+    deep = PIL.Image.fromarray(np.arange(0, 60_000, 1000, np.uint16).reshape(6, 10))
+    tag = exif((ORIENTATION, "H", orientation))
+    for source in (picture(0, 10, 6), deep):
+        tiff, png = (encoded(source, kind, exif=tag) for kind in ("TIFF", "PNG"))
+        stored, upright, by_format = (
+            sl.Image("x", dtype=dtype, exif=choice) for choice in (False, None, "tiff")
+        )
+        assert_same(by_pillow(tiff, stored, 0), by_pillow(encoded(source, "PNG"), upright, 0))
+        assert_same(by_pillow(tiff, by_format, 0), by_pillow(png, upright, 0))
+        assert_same(by_pillow(png, by_format, 0), by_pillow(png, stored, 0))
+    assert pair(tmp_path, orientation, "stored", kind="TIFF", exif=False)
+    assert pair(tmp_path, orientation, "tagged", kind="TIFF")

@@ -107,7 +107,7 @@ def test_thin_strips(device, monkeypatch, crop, interpolation):
     check(device, files, Image("jpg", size=(12, 16), crop=crop, interpolation=interpolation))
 
 
-@pytest.mark.parametrize("size", [(1, 2_000_000), (2_000_000, 1)])
+@pytest.mark.parametrize("size", [(1, 2**18), (2_000_000, 1)])
 def test_a_strip_is_never_resized_whole(monkeypatch, size):
     file, resize, made = encoded(PIL.Image.new("L", size, 77), "PNG"), PIL.Image.Image.resize, []
 

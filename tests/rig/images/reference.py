@@ -51,7 +51,7 @@ def bfloat16_bits(values):
 
 def by_pillow(file, field, seed):
     """The loader's CPU path."""
-    picture = open_image(file, field.turns)
+    picture = open_image(file, field.exif)
     view = view_of(field, picture.size, seed)
     shape = pixels.shape(field, *view.window_length[0].tolist())
     out = np.empty(shape, pixels.stored_dtype(field))
