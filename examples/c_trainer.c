@@ -11,7 +11,7 @@
 enum { kBatchSize = 8 };
 
 static const char kPipeline[] =
-    "{\"dataset\": \"%s\", \"batch_size\": %d, \"shuffle\": true, \"fields\": {"
+    "{\"version\": 2, \"dataset\": \"%s\", \"batch_size\": %d, \"shuffle\": true, \"fields\": {"
     "  \"image\": {\"type\": \"Image\", \"extension\": \"jpg\", \"size\": 32, \"flip\": 0.5},"
     "  \"label\": {\"type\": \"Int\", \"extension\": \"cls\"}}}";
 

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import streamloader as sl
 from pipelines import functions
 from rig.images import jpegs
+from rig.indexes import dali_index
 from rig.reading import labelled, labels, plain, saved
 from rig.shards import pictured, write_shards
-from rig.writers import llmc, put
+from rig.writers import llmc, put, tfrecord
 from streamloader.loader.json_form import kinds
 from streamloader.storage.urls import expand
 
@@ -165,11 +166,14 @@ def test_a_stored_pipeline_has_the_defaults_of_its_version(
     assert ("is read as tokens" in caplog.text) == (version == "v1")
 
 
-def test_no_version_means_1_and_what_is_stated_stays():
-    fields = {name: {"type": "Image", "extension": "jpg"} for name in "ab"}
-    fields["b"]["exif"] = True
+def test_no_version_means_1_and_what_is_stated_stays(caplog):
+    fields = {name: {"type": "Image", "extension": "jpg"} for name in "abc"}
+    fields["b"]["exif"], fields["c"]["exif"] = True, False
     written = json.loads(load(fields=fields).to_json())["fields"]
-    assert [field["exif"] for field in written.values()] == [False, True]
+    assert [field["exif"] for field in written.values()] == ["tiff", True, "tiff"]
+    load(fields=fields, version=1)
+    (warning,) = caplog.messages
+    assert 'fields.a leaves photos on their side. Add "version": 2' in warning
 
 
 @given(
@@ -450,3 +454,28 @@ def test_a_loaded_loader_can_be_dropped_or_closed_unused():
     loader.close()
     with pytest.raises(RuntimeError, match="closed"):
         len(loader)
+
+
+def test_a_variable_works_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("WDS_HOME", str(tmp_path))
+    (shard,) = write_shards(tmp_path / "shards", [3])
+    put(tmp_path / "indexes" / Path(shard).with_suffix(".idx").name, dali_index(shard))
+    put(tmp_path / "counts.json", json.dumps({Path(shard).name: 3}).encode())
+    put(tmp_path / "photos/a/0.jpg", b"")
+    put(tmp_path / "list.txt", b"a/0.jpg 1\n")
+    put(tmp_path / "tokens.bin", bytes(4))
+    put(tmp_path / "a.tfrecord", tfrecord([{"a": [1]}] * 2))
+    shards = {"type": "shards", "urls": "${HOME}/shards"}
+    for dataset, length in [
+        (shards | {"index": "${HOME}/indexes"}, 3),
+        (shards | {"index": False, "counts": "${HOME}/counts.json"}, 3),
+        ({"type": "files", "root": "${HOME}/photos"}, 1),
+        ({"type": "files", "root": "${HOME}/photos", "file_list": "${HOME}/list.txt"}, 1),
+        ({"type": "arrays", "urls": "${HOME}/*.bin", "window": 1, "dtype": "uint8"}, 4),
+        ({"type": "records", "urls": "${HOME}/a.tfrecord"}, 2),
+    ]:
+        with load(dataset=dataset, storage={"cache_dir": "${HOME}/cache"}) as loader:
+            assert len(loader) == length
+            written = json.loads(loader.to_json())
+        assert str(tmp_path) not in json.dumps(written["dataset"])
+        assert written["storage"]["cache_dir"] in ("${HOME}/cache", str(tmp_path / "cache"))

@@ -113,12 +113,25 @@ def test_what_is_plainly_no_tokens_needs_an_offset(tmp_path, content, message):
 
 def test_a_state_is_refused_if_the_windows_have_moved(tmp_path):
     path = put(tmp_path / "a.bin", llmc(np.zeros(2048, np.uint16)))
-    data, moved = (sl.arrays(path, window=1024, dtype="uint16", offset=at) for at in (0, None))
+    data, moved = (sl.arrays(path, window=1024, dtype="uint16", offset=at) for at in (2, None))
     with labelled(data, fields=X) as old, labelled(moved, fields=X) as new:
         assert next(iter(old))["x"].shape == (2, 1024)
         with pytest.raises(ValueError, match="is not the same"):
             new.load_state_dict(saved(old))
             list(new)
+
+
+def test_a_run_that_began_with_a_header_as_tokens_goes_on_so(tmp_path, caplog):
+    path = put(tmp_path / "a.bin", llmc(np.arange(2048, dtype=np.uint16)))
+    then, now = (sl.arrays(path, window=100, dtype="uint16", offset=at) for at in (0, None))
+    with (
+        labelled(then, fields=X, shuffle=True) as old,
+        labelled(now, fields=X, shuffle=True) as new,
+    ):
+        next(batches := iter(old))
+        new.load_state_dict(saved(old))
+        assert [b["x"].tolist() for b in new] == [b["x"].tolist() for b in batches]
+    assert "it was when the state was saved" in caplog.text
 
 
 def test_a_file_shorter_than_the_window_is_said(tmp_path, caplog):

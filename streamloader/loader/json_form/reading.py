@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import inspect
 import json
+import logging
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ from streamloader.storage.settings import Storage
 from streamloader.storage.urls import scheme
 
 from . import kinds, migration
+
+log = logging.getLogger("streamloader")
 
 T = TypeVar("T")
 Entry = dict[str, Any]
@@ -56,7 +59,8 @@ def read(
         return _call(loader, options | dict(overrides))
 
 
-def _document(text: str | bytes) -> tuple[int, Entry]:
+def _document(text: str | bytes) -> tuple[int | None, Entry]:
+    """The version, if it is stated, and the loader's arguments."""
     if not isinstance(text, str | bytes):
         raise TypeError(f"from_json takes the JSON's text, not a {type(text).__name__}.")
     with _at(""):
@@ -66,7 +70,9 @@ def _document(text: str | bytes) -> tuple[int, Entry]:
             raise ValueError(f"It is not JSON ({error}).") from None
         document = _expect(document, dict)
         arguments.choice("format", document.pop("format", kinds.FORMAT), [kinds.FORMAT])
-        version = arguments.integer("version", document.pop("version", 1), 1)
+        if "version" not in document:
+            return None, dict(document)
+        version = arguments.integer("version", document.pop("version"), 1)
         if version > kinds.VERSION:
             raise ValueError(f"It has format version {version}, which needs a newer streamloader.")
     return version, dict(document)
@@ -75,7 +81,7 @@ def _document(text: str | bytes) -> tuple[int, Entry]:
 class _Reader:
     """Builds the datasets, fields and stages of one document."""
 
-    def __init__(self, version: int, trust: bool) -> None:
+    def __init__(self, version: int | None, trust: bool) -> None:
         self._version, self._trust = version, trust
         self._named: dict[str, Dataset] = {}
 
@@ -90,7 +96,7 @@ class _Reader:
             if kind == "mix":
                 dataset = _call(lambda parts: self._mix(parts, where), entry)
             else:
-                entry = migration.current(self._version, kind, entry)
+                entry = self._migrated(kind, entry, where)
                 dataset = _call(kinds.DATASETS[kind], self._with_function(entry))
                 # Only now have braces, `::` and variables all been opened.
                 for url in kinds.texts(dataset):
@@ -107,7 +113,7 @@ class _Reader:
                 if "default" in entry:
                     raise ValueError("Give default or default_base64, not both.")
                 entry["default"] = base64.b64decode(entry.pop("default_base64"), validate=True)
-            field = _call(kinds.FIELDS[kind], migration.current(self._version, kind, entry))
+            field = _call(kinds.FIELDS[kind], self._migrated(kind, entry, where))
             if getattr(field, "pickle", False):
                 self._need_trust("Unpickling runs whatever code the data holds")
             return field
@@ -117,6 +123,17 @@ class _Reader:
             kind, entry = _typed(given, kinds.STAGES)
             stage: Stage = _call(kinds.STAGES[kind], self._with_function(entry))
             return stage
+
+    def _migrated(self, kind: str, entry: Entry, where: str) -> Entry:
+        changes = migration.changes(self._version or 1, kind, entry)
+        if self._version is None and kind == "Image" and "exif" not in entry:
+            log.warning(
+                'The pipeline has no "version", so it is read as version 1, and %s leaves photos '
+                'on their side. Add "version": %d to turn them upright, or 1 to keep that.',
+                where,
+                kinds.VERSION,
+            )
+        return entry | changes
 
     def _mix(self, parts: Any, where: str) -> Dataset:
         weights: dict[Dataset, float] = {}

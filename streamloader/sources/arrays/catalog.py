@@ -54,7 +54,12 @@ async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source
         return catalog_source(whole, context, "each sample is a file", scattered=True)
 
     await whole_files.describe(stores, files)
-    layouts = await map_limited(lambda file: _read_layout(cut, file), files, whole_files.AT_ONCE)
+    layouts, identity = await _survey(cut, files)
+    if cut.dtype and cut.offset is None and context.identity not in (None, identity):
+        # A run goes on with the windows that it began with, which once took no header into account.
+        layouts_then, identity_then = await _survey(cut._replace(offset=0), files)
+        if identity_then == context.identity:
+            layouts, identity = layouts_then, identity_then
     found = [
         ShardDamage.of_file(file.url, file.size, layout.count, layout.faults)
         for file, layout in zip(files, layouts, strict=True)
@@ -69,26 +74,17 @@ async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source
             slow[0],
         )
     if headed := [f.url for f, at in zip(files, layouts, strict=True) if at.has_header_as_tokens]:
-        log.warning(
-            "%s has a header, which is read as tokens because of offset=%d. Leave that out, or in "
-            "a pipeline of version 1 set it to null.",
-            headed[0],
-            cut.offset,
-        )
-    facts = [
-        (layout.count, layout.step, layout.sample.dtype.str, layout.sample.shape)
-        + ((layout.start,) if layout.is_raw and layout.start else ())
-        for layout in layouts
-    ]
-    some = [files[number] for number in whole_files.probed(len(files))]
-    content = await whole_files.fingerprint(some, json.dumps(facts).encode())
+        why = f"of offset={cut.offset}. Leave that out, or in a pipeline of version 1 make it null"
+        if cut.offset is None:
+            why = "it was when the state was saved. A run that starts anew will pass over it"
+        log.warning("%s has a header, which is read as tokens because %s.", headed[0], why)
     stores.choose_access(files)
     transposing = asyncio.Semaphore(whole_files.AT_ONCE)
     readable: list[File] = [
         Transposed(file, layout.by_columns, stores, transposing) if layout.by_columns else file
         for file, layout in zip(files, layouts, strict=True)
     ]
-    catalog = _StridedFiles(readable, layouts, projection, content)
+    catalog = _StridedFiles(readable, layouts, projection, identity)
     return catalog_source(catalog, context, "the samples are of one size in each file", damage)
 
 
@@ -165,17 +161,12 @@ class _StridedFiles:
         files: Sequence[File],
         layouts: list[_Layout],
         projection: _ArrayProjection,
-        content: str,
+        identity: dict[str, Any],
     ) -> None:
-        self.files, self._projection = files, projection
+        self.files, self._projection, self.identity = files, projection, identity
         self._firsts = np.cumsum([0, *(layout.count for layout in layouts)])
         self.length = int(self._firsts[-1])
         self.size = sum(layout.count * max(layout.sample.data_size, 1) for layout in layouts)
-        self.identity: dict[str, Any] = {
-            "files": len(files),
-            "samples": self.length,
-            "content": content,
-        }
         parts = {
             sample: projection.part(sample) for sample in {layout.sample for layout in layouts}
         }
@@ -195,6 +186,20 @@ class _StridedFiles:
         keys = whole_files.numbered_keys(self._stems, files, within)
         named = replace(samples, key=keys, url=self._urls[files], detail=self._details[files])
         return Located(named, files)
+
+
+async def _survey(cut: Cut, files: Sequence[File]) -> tuple[list[_Layout], dict[str, Any]]:
+    """Each file's layout, and the identity of the whole."""
+    layouts = await map_limited(lambda file: _read_layout(cut, file), files, whole_files.AT_ONCE)
+    facts = [
+        (layout.count, layout.step, layout.sample.dtype.str, layout.sample.shape)
+        + ((layout.start,) if layout.is_raw and layout.start else ())
+        for layout in layouts
+    ]
+    some = [files[number] for number in whole_files.probed(len(files))]
+    content = await whole_files.fingerprint(some, json.dumps(facts).encode())
+    samples = sum(layout.count for layout in layouts)
+    return layouts, {"files": len(files), "samples": samples, "content": content}
 
 
 async def _header(file: File, start: bytes | bytearray) -> npy.Header:
