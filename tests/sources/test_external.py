@@ -441,3 +441,8 @@ def test_augmentation_follows_the_sample_and_not_the_workers():
 def test_bad_arguments_fail_at_construction(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_loader_is_an_iterable_though_it_can_be_called():
+    with sl.Loader(sl.external([{"cls": n} for n in range(6)])) as inner:
+        assert labels(epoch(sl.external(inner))) == [[0, 1, 2, 3], [4, 5]]

@@ -80,20 +80,14 @@ def external(
         )
     if dataset.is_generator_function:
         _check_call(dataset, (), "is a generator function, so it is called without arguments")
-    elif callable(fn):
+    elif dataset.is_called:
         _check_call(dataset, (None,), "is called with one argument, info")
     return dataset
 
 
 def _check_call(dataset: External, given: tuple[Any, ...], rule: str) -> None:
-    try:
-        signature = inspect.signature(dataset.fn)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind(*given)
-    except TypeError:
-        raise TypeError(f"{dataset.name} {rule}, but it takes {signature}.") from None
+    if not dataset.takes(*given):
+        raise TypeError(f"{dataset.name} {rule}, but it takes {inspect.signature(dataset.fn)}.")
 
 
 def _unpickled(fn: bytes, length: int | None, workers: int, processes: bool) -> Dataset:

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,14 +36,32 @@ class UserCode:
         return f"external({getattr(self.fn, '__name__', type(self.fn).__name__)})"
 
     @property
+    def is_called(self) -> bool:
+        """Whether it is a function. An iterable that takes no `info`, as a `Loader`, is none."""
+        is_both = callable(self.fn) and isinstance(self.fn, Iterable | AsyncIterable)
+        return self.takes(None) if is_both else callable(self.fn)
+
+    def takes(self, *given: Any) -> bool:
+        """Whether it can be called with these, as far as can be told."""
+        try:
+            signature = inspect.signature(self.fn)
+        except (TypeError, ValueError):
+            return True
+        try:
+            signature.bind(*given)
+        except TypeError:
+            return False
+        return True
+
+    @property
     def is_generator_function(self) -> bool:
-        forms = (self.fn, type(self.fn).__call__) if callable(self.fn) else ()
+        forms = (self.fn, type(self.fn).__call__) if self.is_called else ()
         return any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms)
 
     @property
     def is_iterable(self) -> bool:
-        return self.is_generator_function or not callable(self.fn)
+        return self.is_generator_function or not self.is_called
 
     @property
     def is_one_shot(self) -> bool:
-        return not callable(self.fn) and isinstance(self.fn, Iterator | AsyncIterator)
+        return not self.is_called and isinstance(self.fn, Iterator | AsyncIterator)
