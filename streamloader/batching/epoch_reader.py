@@ -3,8 +3,10 @@
 import bisect
 import contextlib
 import functools
+import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -18,14 +20,25 @@ from .encoded_group import EncodedGroup
 from .plan import Plan, Progress
 from .streams import Positions, Streams
 
+log = logging.getLogger("streamloader")
+
 Groups = AsyncGenerator[EncodedGroup, None]
 Room = Callable[[], int]  # how many batches may be drawn now
-# Blocks. Gives the samples that pass the filters, their rows, and the faults of those it skipped.
-Sift = Callable[[Samples], tuple[Samples, list[int], Faults]]
 
 _MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
 _FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
 _FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
+
+
+class Filters(Protocol):
+    """The stages that decide which samples are kept."""
+
+    @property
+    def last_rejection(self) -> str:
+        """A sentence on which of them last rejected a sample, and what it was shown."""
+
+    def sift(self, samples: Samples) -> tuple[Samples, list[int], Faults]:
+        """Blocks. The samples that pass, their rows, and the faults of those that were skipped."""
 
 
 class EpochReader:
@@ -35,11 +48,11 @@ class EpochReader:
         self,
         plan: Plan,
         buffers: Sequence[FetchBuffers],
-        sift: Sift | None,
+        filters: Filters | None,
         timer: Timer,
         with_spares: bool,
     ) -> None:
-        self._plan, self._buffers, self._sift, self._timer = plan, buffers, sift, timer
+        self._plan, self._buffers, self._filters, self._timer = plan, buffers, filters, timer
         self._with_spares = with_spares
 
     def groups(self, start: Progress, onward: bool, room: Room) -> Groups:
@@ -57,7 +70,7 @@ class EpochReader:
         streams = Streams(plan, self._buffers, start)
         try:
             while True:
-                epoch = _Epoch(plan, streams, start, self._sift, self._timer)
+                epoch = _Epoch(plan, streams, start, self._filters, self._timer)
                 while epoch.end is None:
                     if (group := await epoch.draw(room())) is not None:
                         yield group
@@ -76,14 +89,15 @@ class _Epoch:
     """The drawing of one epoch, from some progress on."""
 
     def __init__(
-        self, plan: Plan, streams: Streams, start: Progress, sift: Sift | None, timer: Timer
+        self, plan: Plan, streams: Streams, start: Progress, filters: Filters | None, timer: Timer
     ) -> None:
-        self._plan, self._streams, self._sift, self._timer = plan, streams, sift, timer
+        self._plan, self._streams, self._filters, self._timer = plan, streams, filters, timer
         self._batcher = plan.rule.batcher()
         self._batches, self._rows = plan.batches_left(start), plan.rows_left(start)
         self._drawn = start  # counting the samples that the batcher holds
         self._skips: list[Exception] = []  # that wait for the next batch
-        self._rejected, self._last_kept = 0, start.cycles
+        self._rejected, self._last_kept = 0, start.cycles  # the first counts since the second
+        self._kept, self._is_whole = 0, start.batch == 0
         self.end: Progress | None = None
 
     async def draw(self, room: int) -> EncodedGroup | None:
@@ -110,12 +124,15 @@ class _Epoch:
         rows: Sequence[int] = range(count)
         faults: Faults = {}
         self._rows = None if self._rows is None else self._rows - count
-        moved = functools.partial(_moved, self._plan, before, positions)
-        self._drawn = moved(count, 0)
-        if self._sift is not None:
+        rejects: list[int] = []
+        moved = functools.partial(_moved, self._plan, before, positions, rejects)
+        if self._filters is not None:
             # Closing ends the user's functions only after this task.
-            samples, rows, faults = await on_thread(self._sift, samples, abandon=True)
-            self._check_rejected(count, len(rows), faults)
+            samples, rows, faults = await on_thread(self._filters.sift, samples, abandon=True)
+            rejects += sorted(set(range(count)).difference(rows, faults))
+        self._drawn = moved(count, 0)
+        if self._filters is not None:
+            self._check_rejected(self._filters, count, len(rows), faults)
         if not rows or (spec := self._batcher.push(samples)) is None:
             self._skips += faults.values()
             return None
@@ -153,6 +170,8 @@ class _Epoch:
         """The epoch's last batch, or an empty one, once the pass has been checked."""
         if not (self._plan.endless or self._drawn.ended):
             await self._streams.first.finish()
+        if self._filters is not None and self._is_whole and self._drawn.batch == 0:
+            self._explain_empty(self._filters)
         self.end = end = self._plan.finished(self._drawn)
         last = last or EncodedGroup(None, [0], [0], lambda _: end)
         skips = [*last.skips.get(0, ()), *self._skips]
@@ -162,11 +181,25 @@ class _Epoch:
             last, after=lambda _: end, skips={0: skips} if skips else {}, ends_epoch=True
         )
 
-    def _check_rejected(self, drawn: int, kept: int, faults: Faults) -> None:
+    def _explain_empty(self, filters: Filters) -> None:
+        """Says why a whole epoch has no batch. It is an error if no sample was kept."""
+        rejected = self._drawn.rejected
+        if rejected and not self._kept:
+            raise ValueError(
+                f"None of the epoch's {rejected:,} samples got through the Filter. "
+                + filters.last_rejection
+            )
+        if self._kept:
+            log.warning(
+                'last_batch="drop" leaves no batch of the %d samples that the Filter kept.',
+                self._kept,
+            )
+
+    def _check_rejected(self, filters: Filters, drawn: int, kept: int, faults: Faults) -> None:
         """Raises once it is plain that an endless epoch will never get another sample."""
         plan, cycles = self._plan, self._drawn.cycles
         if kept:
-            self._rejected, self._last_kept = 0, cycles
+            self._rejected, self._last_kept, self._kept = 0, cycles, self._kept + kept
             return
         self._rejected += drawn
         limit = _MAX_REJECTED_IN_A_ROW if plan.length is None else 2 * plan.length + 64
@@ -176,12 +209,17 @@ class _Epoch:
         if plan.batches_per_epoch is not None and self._rejected > limit:
             raise ValueError(
                 f"None of the last {self._rejected:,} samples got through the Filter, so the batch "
-                "would never fill. Check its function."
+                f"would never fill. {filters.last_rejection}"
             ) from next(iter([*self._skips, *faults.values()]), None)
 
 
 def _moved(
-    plan: Plan, start: Progress, positions: Callable[[int], Positions], rows: int, batches: int
+    plan: Plan,
+    start: Progress,
+    positions: Callable[[int], Positions],
+    rejects: Sequence[int],
+    rows: int,
+    batches: int,
 ) -> Progress:
     return Progress(
         start.epoch,
@@ -189,6 +227,7 @@ def _moved(
         start.row + rows * plan.endless,
         start.batch + batches,
         start.samples + rows * plan.ranks.world_size,
+        rejected=start.rejected + bisect.bisect_left(rejects, rows),
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from streamloader.order import mixing
 from streamloader.order.indexed import share
@@ -24,6 +24,7 @@ class Progress:
     batch: int = 0  # in this epoch
     samples: int = 0  # drawn in this epoch, by all ranks
     ended: bool = False
+    rejected: int = field(default=0, compare=False)  # by a Filter, since this loop began
 
     @property
     def cycles(self) -> list[int]:
@@ -104,7 +105,8 @@ class Plan:
         """The epoch's end. That of a pass is the same on every rank, wherever each one stopped."""
         if self.endless:
             return replace(progress, ended=True)
-        return replace(self.start(progress.epoch), batch=progress.batch, ended=True)
+        start = self.start(progress.epoch)
+        return replace(start, batch=progress.batch, ended=True, rejected=progress.rejected)
 
     def following(self, progress: Progress) -> Progress:
         """The beginning of the next epoch, whether or not this one was finished."""

@@ -50,8 +50,8 @@ def build_parts(
         FetchBuffers(pool, budget, buffer_size)
         for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
     ]
-    sift = stages.sift if settings.filters else None
-    reader = EpochReader(plan, buffers, sift, meter, with_spares=settings.on_error == "skip")
+    filters = stages if settings.filters else None
+    reader = EpochReader(plan, buffers, filters, meter, with_spares=settings.on_error == "skip")
 
     def fetch_spares(seed: int, count: int) -> Samples | None:
         return thread.call(lambda: reader.spares(seed, count)).result()

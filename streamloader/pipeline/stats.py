@@ -45,6 +45,8 @@ class Stats(dict[str, Any]):
             f"retries {storage['retries']:,}, "
             f"from the cache {readable_bytes(storage['cache_hit_bytes'])}."
         )
+        if self["rejected"]:
+            lines.append(f"Filters rejected {self['rejected']:,} samples.")
         if self["left_to_pillow"]:
             lines.append(f"The GPU's kernels left {self['left_to_pillow']:,} images to Pillow.")
         return "\n".join([*lines, f"Bottleneck: {self['bottleneck']}. {self['advice']}"])
@@ -111,6 +113,7 @@ class Meter:
             bytes_per_second=self.counts["bytes"] / seconds if seconds else 0.0,
             waited=waited,
             stages=stages,
+            rejected=self.counts["rejected"],
             skipped=self.counts["skipped"],
             last_skips=list(self.last_skips),
             left_to_pillow=self.device_counts.get("left_to_pillow", 0),

@@ -22,6 +22,8 @@ from streamloader.samples.table import Detail, Faults, Samples
 from .kinds import Filter, Map, Stage, name_of, takes_seed
 from .sample_dicts import sample_dicts
 
+_NAMES_SHOWN = 30
+
 
 @dataclass(frozen=True)
 class _Step:
@@ -62,6 +64,17 @@ class SampleStages:
                 )
                 sifting = len(steps) if isinstance(stage, Filter) else sifting
         self._sifting, self._finishing = steps[:sifting], steps[sifting:]
+        self._rejection: tuple[Stage, dict[str, Any]] | None = None
+
+    @property
+    def last_rejection(self) -> str:
+        """A sentence on which `Filter` last rejected a sample, and what it was shown."""
+        if self._rejection is None:
+            return "All were skipped."
+        stage, shown = self._rejection
+        names = ", ".join(map(repr, list(shown)[:_NAMES_SHOWN]))
+        why = " These are the names of fields, not extensions." if self._fields else ""
+        return f"{name_of(stage)} was shown dicts with {names}.{why}"
 
     def sift(self, samples: Samples) -> tuple[Samples, list[int], Faults]:
         """The samples that pass, their rows, and the faults of those that were skipped.
@@ -107,6 +120,8 @@ class SampleStages:
                     kept.append(row)
                 elif result:
                     kept.append(row)
+                else:
+                    self._rejection = step.stage, values[row]
             rows = kept
         detail = samples.detail.copy()
         if any(isinstance(step.stage, Map) for step in steps):

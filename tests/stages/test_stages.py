@@ -96,6 +96,29 @@ def test_a_filter_that_keeps_nothing_is_no_endless_wait(data, kind):
         epoch(datasets.get(kind, data), stages=stages, batches_per_epoch=1, batch_size=16)
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_an_epoch_that_a_filter_empties_is_an_error_with_the_names_shown(data, index):
+    stages = [sl.Filter(lambda sample: "cls" in sample)]
+    with pytest.raises(ValueError, match=r"None of the epoch's .* '__url__', 'label'.*fields"):
+        epoch(sl.shards(data, index=index), stages=stages)
+
+
+def test_dropping_all_that_a_filter_kept_is_said(data, caplog):
+    stages = [sl.Filter(lambda sample: sample["label"] < 3)]
+    assert epoch(data, stages=stages, last_batch="drop") == []
+    assert "no batch of the 3 samples that the Filter kept" in caplog.text
+
+
+@pytest.mark.parametrize("batches", [None, 5])
+def test_rejects_are_counted_as_their_batches_are_delivered(batches):
+    data = sl.external(lambda info: {"cls": info.idx_in_epoch}, length=100)
+    stages = [sl.Filter(lambda sample: sample["label"] % 5 == 4)]
+    with labelled(data, stages=stages, batches_per_epoch=batches) as loader:
+        counts = [loader.stats()["rejected"] for _ in range(3) for _ in loader]
+        assert counts == list(range(16, 241, 16))
+        assert "rejected 240" in str(loader.stats())
+
+
 def test_a_filter_may_keep_one_sample_in_a_long_pass():
     data = sl.external([{"cls": n} for n in range(1500)])
     stages = [sl.Filter(lambda sample: sample["label"] == 7)]

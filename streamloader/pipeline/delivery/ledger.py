@@ -65,5 +65,6 @@ class Ledger:
 
     def _advance(self, progress: Progress) -> None:
         before = self._epochs.advance(progress)
+        self._meter.counts["rejected"] += progress.rejected - before.rejected
         if self._counts_wraps:
             self._meter.counts["wraps"] += sum(progress.cycles) - sum(before.cycles)
