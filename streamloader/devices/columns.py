@@ -80,10 +80,10 @@ def _copy_on_device(
 
 
 def _record(span: _Span, stream: Any) -> bool:
-    from streamloader.gpu.output import handoff
+    from streamloader.gpu.output import arrays, handoff
 
     assert span.device is not None
-    return handoff.record(span.address, handoff.as_streams(stream, span.device))
+    return arrays.record(span.address, handoff.as_streams(stream, span.device))
 
 
 def _check(source: _Span, to: _Span) -> None:

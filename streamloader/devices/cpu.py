@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamloader.order.hashing import Ints
 
 from .host_pool import HostPool
-from .outputs import HostJaxOutput, HostTorchOutput, NativeOutput, Output, rounded
+from .outputs import HostJaxOutput, HostTorchOutput, NativeOutput, Output, numbers, rounded
 
 _OUTPUTS = {"torch": HostTorchOutput, "jax": HostJaxOutput}
 
@@ -59,18 +59,23 @@ class CpuDevice:
         write(values := np.empty(shape, dtype))
         return values
 
-    def current(self) -> AbstractContextManager[object]:
+    def in_turn(self, stage: object) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
 
     def adopt(self, array: Any) -> Any:
         is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biufc"
         return self.place(array) if is_numeric else array
 
-    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any:
-        values, had = self.output.unwrap(array)
-        if had == "bfloat16":
-            values = (values.astype(np.uint32) << 16).view(np.float32)
-        unit = values / np.float32(255) if had == "uint8" else values.astype(np.float32)
+    def wait(self) -> None:
+        pass
+
+    def largest(self, array: Any) -> float:
+        return float(numbers(*self.output.unwrap(array)).max())
+
+    def normalised(
+        self, array: Any, white: float, mean: NDArray[Any], std: NDArray[Any], dtype: str
+    ) -> Any:
+        unit = np.divide(numbers(*self.output.unwrap(array)), white, dtype=np.float32)
         return self.output.wrap(rounded((unit - mean) / std, dtype), dtype)
 
     def export(self, array: Any) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.gpu.device import cards, nvtx
-from streamloader.gpu.device.cuda_stream import CudaStreamContext, load_kernels
+from streamloader.gpu.device.cuda_stream import CudaStreamContext, Turns, load_kernels
 from streamloader.gpu.device.uploader import Uploader
 from streamloader.gpu.image.normalise import normalise
-from streamloader.gpu.output import arrays
-from streamloader.gpu.output.group_memory import GroupMemory
+from streamloader.gpu.output import arrays, tensors
+from streamloader.gpu.output.group_memory import GroupMemory, PoolMemory, TensorMemory
 from streamloader.gpu.output.handoff import OutputPool
 from streamloader.order.hashing import Ints
 from streamloader.runtime.threads import Threads
@@ -21,6 +21,7 @@ from streamloader.runtime.threads import Threads
 from .cuda_outputs import cuda_output
 from .device import Workload
 from .host_pool import HostPool
+from .outputs import numbers
 
 _MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
@@ -34,7 +35,7 @@ class CudaDevice:
     group_samples = 2048
 
     def __init__(self, card: int, workload: Workload, threads: int) -> None:
-        self.name, self._card, self.workload = f"cuda:{card}", card, workload
+        self.name, self.card, self.workload = f"cuda:{card}", card, workload
         self.output = cuda_output(workload.output, card)
         self.counts: Counter[str] = Counter()
         self.host = HostPool(threads)
@@ -43,6 +44,8 @@ class CudaDevice:
         with cards.using(card):
             self.prefetch_bytes = cards.memory() // _PREFETCH_SHARE
             self._pool = OutputPool(card, self.prefetch_bytes)
+            self._backlog = tensors.Backlog(card, self.prefetch_bytes)
+            self.turns = Turns()
             uploader = Uploader(card, self._copiers, copiers) if workload.programs else None
             self._idle = deque(CudaStreamContext(uploader) for _ in range(self.decode_threads))
             for program in workload.programs:
@@ -50,11 +53,16 @@ class CudaDevice:
 
     @contextlib.contextmanager
     def context(self, batches: int) -> Iterator["_CudaContext"]:
-        cards.use(self._card)
+        cards.use(self.card)
         stream = self._idle.pop()
         try:
-            with contextlib.closing(GroupMemory(stream, self._pool, self._card, batches)) as memory:
+            if self.workload.output == "torch":
+                with tensors.on_stream(stream.stream, self.card):
+                    yield _CudaContext(self, TensorMemory(stream, self.card, self._backlog))
+            else:
+                memory = PoolMemory(stream, self.card, self._pool, batches)
                 yield _CudaContext(self, memory)
+                memory.flush()
         finally:
             stream.settle()
             self._idle.append(stream)
@@ -67,7 +75,7 @@ class CudaDevice:
 
     def close(self) -> None:
         self._copiers.shutdown()
-        with cards.using(self._card):
+        with cards.using(self.card):
             while self._idle:
                 self._idle.pop().close()
             self._pool.close()
@@ -79,6 +87,7 @@ class _CudaContext:
     def __init__(self, device: CudaDevice, memory: GroupMemory) -> None:
         self.host, self.output, self.counts = device.host, device.output, device.counts
         self.gpu, self._workload = memory, device.workload
+        self._card, self._turns = device.card, device.turns
         # Arrays that would only be copied back need not go to the card at all.
         self._copies_back = device.workload.output in ("numpy", "jax")
         self._uploads = device.workload.has_device_stages or not self._copies_back
@@ -103,40 +112,54 @@ class _CudaContext:
         return values
 
     @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        self.gpu.flush()
-        with self.gpu.context.current(), self.output.on_stream(self.gpu.context.stream):
+    def in_turn(self, stage: object) -> Iterator[None]:
+        with self._current(), self._turns.taken(stage, self.gpu.context.stream):
             yield
 
     def adopt(self, array: Any) -> Any:
-        """A copy, since its allocator would reuse its memory with the trainer still behind."""
+        """A copy, since its maker may reuse its memory with the trainer still behind."""
         address = arrays.address_of(array)
         if address is None:
             values = np.asarray(array)
             return self.place(values) if values.dtype.kind in "biufc" else array
         if self.gpu.owns(address) and arrays.is_cupy(array) == (self._workload.output != "torch"):
             return array
-        with self.current():
+        with self._current():
             source, dtype = self.output.unwrap(array)
             copy = self.gpu.copied(source)
         return self.output.wrap(copy, dtype)
 
-    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any:
-        with self.current():
-            source, had = self.output.unwrap(array)
-            if had == "bfloat16":
-                source = (source.astype(np.uint32) << 16).view(np.float32)
-            out = self.gpu.empty(source.shape, np.dtype("uint16" if dtype == "bfloat16" else dtype))
-            normalise(source, mean, std, out)
+    def wait(self) -> None:
+        self.gpu.flush()
+        self.gpu.context.settle()
+
+    def largest(self, array: Any) -> float:
+        with self._current():
+            largest = numbers(*self.output.unwrap(array)).max()
+        return float(self.gpu.context.download(largest.data.ptr, 1, largest.dtype)[0])
+
+    def normalised(
+        self, array: Any, white: float, mean: NDArray[Any], std: NDArray[Any], dtype: str
+    ) -> Any:
+        with self._current():
+            source = numbers(*self.output.unwrap(array))
+            out = self.gpu.empty_like(source, np.dtype("uint16" if dtype == "bfloat16" else dtype))
+            normalise(source, white, mean, std, out)
         return self.output.wrap(out, dtype)
 
     def export(self, array: Any) -> Any:
         if not (self._copies_back and arrays.is_cupy(array)):
             return self.output.export(array)
-        self.gpu.flush()
-        self.gpu.context.settle()
+        self.wait()
         with self.gpu.context.current():
             return self.output.export(array)
 
     def hand_over(self) -> Callable[[], None]:
         return self.gpu.hand_over()
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        """Makes array operations run on this context's stream."""
+        self.gpu.flush()
+        with self.gpu.context.current(), tensors.on_stream(self.gpu.context.stream, self._card):
+            yield

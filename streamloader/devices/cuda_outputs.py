@@ -1,12 +1,9 @@
 """The array types that a GPU's columns are delivered in."""
 
 import importlib
-from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
-
-from streamloader.gpu.output import arrays
+from streamloader.gpu.output import arrays, tensors
 
 from .outputs import NativeOutput, Output, to_jax
 
@@ -19,24 +16,15 @@ class CupyOutput(NativeOutput):
 
 
 class TorchOutput(CupyOutput):
-    """PyTorch's tensors, over the loader's own memory."""
+    """PyTorch's tensors."""
 
     exports = True
 
-    def __init__(self, card: int) -> None:
-        self._torch, self._card = importlib.import_module("torch"), card
+    def __init__(self) -> None:
+        importlib.import_module("torch").cuda.init()
 
     def wrap(self, array: Any, dtype: str = "") -> Any:
-        if dtype == "bfloat16":
-            return arrays.torch_view(self._torch, array.view(np.int16)).view(self._torch.bfloat16)
-        return arrays.torch_view(self._torch, array)
-
-    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
-        cuda = self._torch.cuda
-        current: AbstractContextManager[object] = cuda.stream(
-            cuda.ExternalStream(stream.ptr, self._card)
-        )
-        return current
+        return tensors.tensor_view(array, dtype or array.dtype.name)
 
     def export(self, value: Any) -> Any:
         return arrays.watch(value) if getattr(value, "is_cuda", False) else value
@@ -71,5 +59,5 @@ class JaxOutput(NumpyOutput):
 
 def cuda_output(name: str, card: int) -> Output:
     if name in ("torch", "jax"):
-        return TorchOutput(card) if name == "torch" else JaxOutput(card)
+        return TorchOutput() if name == "torch" else JaxOutput(card)
     return NumpyOutput() if name == "numpy" else CupyOutput()

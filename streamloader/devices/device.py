@@ -61,13 +61,22 @@ class DeviceContext(Protocol):
         If there are `rows`, copying each row from its address there gives the same.
         """
 
-    def current(self) -> AbstractContextManager[object]:
-        """Makes the user's array operations run on this context's stream."""
+    def in_turn(self, stage: object) -> AbstractContextManager[object]:
+        """Runs a stage's array operations on this context's stream, after its last call's."""
 
     def adopt(self, array: Any) -> Any:
         """An array that the user made, as one that is safe to hand to the trainer."""
 
-    def normalised(self, array: Any, mean: NDArray[Any], std: NDArray[Any], dtype: str) -> Any: ...
+    def wait(self) -> None:
+        """Waits until the arrays made so far are ready to read."""
+
+    def largest(self, array: Any) -> float:
+        """The largest value of a working array, which it waits for."""
+
+    def normalised(
+        self, array: Any, white: float, mean: NDArray[Any], std: NDArray[Any], dtype: str
+    ) -> Any:
+        """`(array / white - mean) / std`, worked out in float32."""
 
     def export(self, array: Any) -> Any:
         """A working array in the `output` type."""

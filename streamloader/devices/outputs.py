@@ -1,8 +1,6 @@
 """The array types that columns are delivered in, and those of them that are for the CPU."""
 
-import contextlib
 import importlib
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,9 +21,6 @@ class Output(Protocol):
     def unwrap(self, value: Any) -> tuple[Any, str]:
         """A working array as one of the device's own, and the name of its type."""
 
-    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
-        """Makes the framework queue its work on a CuPy stream."""
-
     def export(self, value: Any) -> Any:
         """A working array as the trainer gets it. Any copy is made on the current stream."""
 
@@ -43,9 +38,6 @@ class NativeOutput:
     def unwrap(self, value: Any) -> tuple[Any, str]:
         array = np.asarray(value)
         return array.view(np.uint16) if array.dtype.name == "bfloat16" else array, array.dtype.name
-
-    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
-        return contextlib.nullcontext()
 
     def export(self, value: Any) -> Any:
         return value
@@ -92,6 +84,11 @@ def to_jax(values: NDArray[Any], device: Any) -> Any:
     ):
         raise ValueError(f"A column does not fit JAX's {narrow}. Turn on jax_enable_x64.")
     return jax.device_put(values, device).block_until_ready()
+
+
+def numbers(array: Any, dtype: str) -> Any:
+    """One of a device's own arrays as one to calculate with: bfloat16 becomes float32."""
+    return (array.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else array
 
 
 def rounded(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from streamloader.runtime.workers.calls import Raised, attempt, reported
 from streamloader.runtime.workers.snapshot import snapshot
 
 from .kinds import MapBatch, Normalize, OnDevice, Stage, name_of, takes_seed
+from .normalising import normalised
+from .row_order import RowWatch, length_of
 
 Batch = dict[str, Any]
 
@@ -45,8 +47,8 @@ class BatchStages:
                 with self._timer.busy(name_of(step)):
                     batch[step.field] = self._normalised(context, step, batch)
             else:
-                with self._timer.busy(step.name), context.current():
-                    batch = step(seed, batch, context.adopt)
+                with self._timer.busy(step.name):
+                    batch = step(context, seed, batch, context.adopt)
         return dict(_each_array(batch, context.export)) if context.output.exports else batch
 
     def _mapped(
@@ -56,17 +58,26 @@ class BatchStages:
             n: column for n, column in batch.items() if n in self._hidden or context.holds(column)
         }
         shown = {name: column for name, column in batch.items() if name not in hidden}
-        # Noted beforehand, since the function may change its argument.
-        by_row = [n for n in shown if n not in self._packed and _length(shown[n]) == rows]
-        keys = list(shown["__key__"]) if "__key__" in by_row else []
+
+        def run(columns: Batch) -> Batch:
+            result = call(context, seed, columns, functools.partial(_adopted_if_held, context))
+            arrays: list[Any] = []
+            _each_array(result, arrays.append)
+            if hidden and any(map(context.holds, arrays)):
+                context.wait()  # since their rows are about to be read
+            return result
+
+        # Copied beforehand, since the function may change its argument.
+        by_row = [n for n in shown if n not in self._packed and length_of(shown[n]) == rows]
+        before = snapshot({name: shown[name] for name in by_row if hidden}, ())
         try:
-            result = call(seed, shown, lambda x: context.adopt(x) if context.holds(x) else x)
+            result = run(shown)
         except KeyError as error:
             if any(error.args == (name,) for name in hidden):
                 error.add_note(f"MapBatch does not see {error}. Use sl.OnDevice, which does.")
             raise
         unseen = [name for name in hidden if name not in result]
-        if unseen and (change := _row_change(result, by_row, rows, keys)):
+        if unseen and (change := call.rows.change(run, before, result, rows)):
             raise ValueError(
                 f"{call.name} changed {change}, so the rows no longer match those of "
                 f"{', '.join(map(repr, unseen))}, which MapBatch does not see. Reorder or cut rows "
@@ -78,27 +89,26 @@ class BatchStages:
     def _normalised(self, context: DeviceContext, stage: Normalize, batch: Batch) -> Any:
         if stage.field not in batch:
             raise KeyError(f"Normalize finds no {stage.field!r}. The batch has {list(batch)}.")
-        axes = (-1,) if stage._image(self._fields).layout == "NHWC" else (-1, 1, 1)
-        mean, std = (np.array(v, np.float32).reshape(axes) for v in (stage.mean, stage.std))
-        return _each_array(
-            batch[stage.field], lambda x: context.normalised(x, mean, std, stage.dtype)
-        )
+        each = functools.partial(normalised, context, stage, stage._image(self._fields))
+        return _each_array(batch[stage.field], each)
 
 
 class _Serial:
     """A stage's function, called by one thread at a time, as tokenizers and the like need."""
 
     def __init__(self, stage: MapBatch | OnDevice, number: int) -> None:
-        self.name = name_of(stage)
+        self.name, self.rows = name_of(stage), RowWatch()
         self._fn, self._number, self._takes_seed = stage.fn, number, takes_seed(stage.fn)
         self._lock = threading.Lock()
 
-    def __call__(self, seed: int, batch: Batch, adopt: Callable[[Any], Any]) -> Batch:
+    def __call__(
+        self, context: DeviceContext, seed: int, batch: Batch, adopt: Callable[[Any], Any]
+    ) -> Batch:
         """Its result, copied and adopted before another call can reuse the memory."""
         keywords = {"seed": key(seed, self._number) >> 32} if self._takes_seed else {}
         ours: dict[int, Any] = {}  # kept alive, so that no other array gets the id of one
         _each_array(batch, lambda array: ours.setdefault(id(array), array))
-        with self._lock:
+        with self._lock, context.in_turn(self):
             result = attempt(self._fn, (batch, keywords))
             if isinstance(result, Raised):
                 raise reported(result.error, self.name)
@@ -107,22 +117,8 @@ class _Serial:
             return dict(_each_array(snapshot(dict(result), ours), adopt))
 
 
-def _row_change(result: Batch, by_row: Collection[str], rows: int, keys: list[Any]) -> str | None:
-    """What shows that the columns `by_row` no longer have the rows that they had, if anything."""
-    for name in by_row:
-        if (length := _length(result.get(name))) not in (None, rows):
-            return f"the number of rows ({name!r} had {rows}, and now has {length})"
-    if keys and _length(result.get("__key__")) == rows:
-        before, after = list(map(str, keys)), map(str, result["__key__"])
-        known = set(before)
-        if any(new != old and new in known for old, new in zip(before, after, strict=True)):
-            return "the order of the rows (as '__key__' shows)"
-    return None
-
-
-def _length(column: Any) -> int | None:
-    has_rows = isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
-    return len(column) if has_rows else None
+def _adopted_if_held(context: DeviceContext, array: Any) -> Any:
+    return context.adopt(array) if context.holds(array) else array
 
 
 def _placed(context: DeviceContext, array: Any) -> Any:

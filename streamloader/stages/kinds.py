@@ -82,9 +82,11 @@ class Normalize:
     """Does what `Image(mean=, std=, dtype=)` does, but after `OnDevice` stages.
 
     Args:
-        mean: Subtracted from values on a 0..1 scale, which uint8 is first brought to.
+        mean: Subtracted from values that have been divided by `white`.
         std: What they are then divided by.
         field: The `Image` field to change.
+        white: The value of full brightness. By default it is 255 for whole numbers and 1 for
+            floats, and values far above it are an error.
     """
 
     mean: float | Sequence[float]
@@ -92,12 +94,17 @@ class Normalize:
     _: KW_ONLY
     dtype: Literal["float16", "bfloat16", "float32"] = "float32"
     field: str = "image"
+    white: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("float16", "bfloat16", "float32"))
         for name in ("mean", "std"):
             object.__setattr__(self, name, per_channel(name, getattr(self, name), None))
+        if self.white is not None:
+            object.__setattr__(self, "white", arguments.real("white", self.white))
+            if self.white <= 0:
+                raise ValueError(f"white must be above 0, not {self.white}.")
 
     def _image(self, fields: Mapping[str, Field]) -> Image:
         """The field that it changes. Raises if that does not suit it."""

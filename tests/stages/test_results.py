@@ -24,6 +24,25 @@ def backwards_in_place(columns):
     return columns
 
 
+def by_last_digit(columns):
+    order = np.argsort(columns["label"] * 7 % 10)
+    return {"y": columns["label"][order] + 1}
+
+
+def labels_backwards_in_place(columns):
+    columns["label"][:] = columns["label"][::-1].copy()
+    return columns
+
+
+def shuffled(columns):
+    return {"label": np.random.default_rng().permutation(columns["label"]).astype("int32")}
+
+
+def noisy(columns):
+    flips = np.random.default_rng().random(len(columns["label"])) < 0.1
+    return {"label": columns["label"] ^ flips}
+
+
 def adding(value):
     return [sl.Map(lambda sample: sample | {"x": value(sample["label"])})]
 
@@ -33,12 +52,43 @@ def adding(value):
     [
         (backwards, True, "the order of the rows"),
         (backwards_in_place, True, "the order of the rows"),
+        (backwards, False, "the order of the rows .as 'label'"),
+        (labels_backwards_in_place, True, "the order of the rows .as 'label'"),
+        (shuffled, False, "the order of the rows"),
+        (by_last_digit, True, "the order of the rows .as 'y'"),
+        (lambda c: {"in": {"ids": sorted(map(str, -c["label"]))[::-1]}}, False, "as 'in.ids'"),
+        (lambda c: c | {"label": np.roll(c["label"], 1).tolist()}, True, "the order of the rows"),
         (lambda columns: {"label": columns["label"][:2]}, False, "'label' had 4, and now has 2"),
     ],
 )
 def test_map_batch_cannot_part_rows_from_their_images(data, fn, metadata, message):
     with pytest.raises(ValueError, match=f"{message}.*'image'.*OnDevice"):
         epoch(data, fields=PICTURES, stages=[sl.MapBatch(fn)], metadata=metadata)
+
+
+@pytest.mark.parametrize("batch_size", [2, 4])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda columns: {"label": columns["label"] ^ 1},
+        lambda columns: {"label": columns["label"] ^ 3, "place": np.arange(len(columns["label"]))},
+        lambda columns: {"y": np.eye(13)[columns["label"]]},
+        lambda columns: {"y": columns["label"] - columns["label"].mean()},
+        lambda columns: {"y": columns["label"].cumsum()},
+        lambda columns: columns | {"other": columns["label"][::-1]},
+        lambda columns, seed: {"t": np.random.default_rng(seed).random(len(columns["label"]))},
+        noisy,
+    ],
+)
+def test_values_that_only_look_moved_are_delivered(data, fn, batch_size):
+    options = {"batch_size": batch_size, "batches_per_epoch": 40}
+    assert len(epoch(data, fields=PICTURES, stages=[sl.MapBatch(fn)], **options)) == 40
+
+
+def test_a_function_that_keeps_a_column_is_called_once_a_batch(data):
+    calls = []
+    stage = sl.MapBatch(lambda columns: calls.append(1) or columns | {"y": -columns["label"]})
+    assert len(epoch(data, fields=PICTURES, stages=[stage])) == len(calls)
 
 
 def test_rows_can_be_reordered_where_every_column_is_seen(data):

@@ -1,5 +1,7 @@
 """The cards that CuPy finds, and which of them a thread works on."""
 
+import contextlib
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 import cupy
@@ -34,3 +36,14 @@ def using(card: int) -> AbstractContextManager[object]:
     """Makes a card current for a block."""
     manager: AbstractContextManager[object] = cupy.cuda.Device(card)
     return manager
+
+
+@contextlib.contextmanager
+def made_current(card: int) -> Iterator[None]:
+    """Like `using`, but also for the driver's own calls on a thread that has no context yet."""
+    before = current()
+    use(card)
+    try:
+        yield
+    finally:
+        use(before)

@@ -158,6 +158,24 @@ class CudaStreamContext:
         self.settle()
 
 
+class Turns:
+    """Orders on the device the calls of a function, which may reuse its memory, across streams."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, Any] = {}  # for each function, the event after its last call
+
+    @contextlib.contextmanager
+    def taken(self, function: object, stream: Any) -> Iterator[None]:
+        """A call that queues its work on `stream`. Only one thread at a time may make it."""
+        if function not in self._last:
+            self._last[function] = cupy.cuda.Event(disable_timing=True)
+        driver.queue_behind(self._last[function].ptr, stream.ptr)
+        try:
+            yield
+        finally:
+            driver.record(self._last[function].ptr, stream.ptr)
+
+
 def lone_context() -> CudaStreamContext:
     """A context on the current device with all kernels, which copies on the caller's thread."""
     device = cupy.cuda.Device().id

@@ -19,6 +19,8 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuMemcpyAsync": [_WORD] * 4,
     "cuMemsetD8Async": [_WORD, ctypes.c_ubyte, _WORD, _WORD],
     "cuEventRecord": [_WORD] * 2,
+    "cuCtxGetCurrent": [ctypes.c_void_p],
+    "cuCtxRecordEvent": [_WORD] * 2,
     "cuEventQuery": [_WORD],
     "cuStreamWaitEvent": [_WORD, _WORD, _COUNT],
     "cuLaunchKernel": [_WORD, *[_COUNT] * 7, _WORD, ctypes.c_void_p, ctypes.c_void_p],
@@ -78,6 +80,18 @@ def launch(
 
 def record(event: int, stream: int) -> None:
     _check(_function("cuEventRecord")(event, stream))
+
+
+@functools.cache
+def can_record_everywhere() -> bool:
+    """Whether the driver has `record_everywhere`, as those for CUDA 12.5 and later do."""
+    return hasattr(ctypes.CDLL("libcuda.so.1"), "cuCtxRecordEvent")
+
+
+def record_everywhere(event: int) -> None:
+    """Records an event behind the work of every stream. It would spoil the capture of a graph."""
+    _check(_function("cuCtxGetCurrent")(ctypes.byref(context := _WORD())))
+    _check(_function("cuCtxRecordEvent")(context, event))
 
 
 def has_passed(event: int) -> bool:

@@ -22,18 +22,24 @@ class DeviceBlock:
 
     def __init__(self, size: int) -> None:
         self.size = max(size, 16)
-        advice = (
-            f"The GPU has no room for {self.size / 2**20:,.0f} MiB more. Lower prefetch or "
-            "batch_size, or keep fewer batches."
-        )
-        self.address = _allocate(self, lambda: cupy.cuda.Memory(self.size), advice)
+        self.address = _allocate(self, lambda: cupy.cuda.Memory(self.size), no_room(self.size))
+
+
+def no_room(size: int) -> MemoryError:
+    """The error for `size` bytes that the device cannot give."""
+    return MemoryError(
+        f"The GPU has no room for {size / 2**20:,.0f} MiB more. Lower prefetch or batch_size, or "
+        "keep fewer batches."
+    )
 
 
 class _Pinned:
     def __init__(self, size: int) -> None:
         flags = cupy.cuda.runtime.hostAllocPortable
-        advice = f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower batch_size."
-        address = _allocate(self, lambda: cupy.cuda.PinnedMemory(size, flags), advice)
+        refusal = MemoryError(
+            f"The host cannot pin {size / 2**20:,.0f} MiB more. Lower batch_size."
+        )
+        address = _allocate(self, lambda: cupy.cuda.PinnedMemory(size, flags), refusal)
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -47,7 +53,7 @@ def pinned(size: int) -> NDArray[np.uint8]:
     return np.asarray(_Pinned(size))
 
 
-def _allocate(owner: object, make: Callable[[], Any], advice: str) -> int:
+def _allocate(owner: object, make: Callable[[], Any], refusal: MemoryError) -> int:
     """The address of memory that lasts as long as `owner`."""
     try:
         with driver.held_up():
@@ -55,7 +61,7 @@ def _allocate(owner: object, make: Callable[[], Any], advice: str) -> int:
     except cupy.cuda.runtime.CUDARuntimeError as error:
         if error.status != _CUDA_OUT_OF_MEMORY:
             raise
-        raise MemoryError(advice) from error
+        raise refusal from error
     when_dropped(owner, lambda: _free(memories))
     return int(memories[0].ptr)
 

@@ -23,7 +23,7 @@ def _kernel(bit_patterns: bool) -> Any:
     )
 
 
-def normalise(pixels: Any, mean: Any, std: Any, out: Any) -> None:
+def normalise(pixels: Any, white: float, mean: Any, std: Any, out: Any) -> None:
     """Queues the work on the current stream. An `out` of uint16 gets bfloat16's bits."""
-    top = np.float32(255 if pixels.dtype == np.uint8 else 1)
+    top = np.float32(white)
     _kernel(out.dtype == np.uint16)(pixels, top, cupy.asarray(mean), cupy.asarray(std), out)

@@ -1,4 +1,4 @@
-"""CuPy and PyTorch arrays over lent memory. Both tell their lease of the streams they go to."""
+"""The arrays that columns are, which make known the streams that they are exported to."""
 
 import math
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from . import handoff
+from . import handoff, tensors
 
 _NO_SYNC = -1  # DLPack's value for "no stream"
 
@@ -18,27 +18,28 @@ class LentArray(cupy.ndarray):  # type: ignore[misc]
     """A CuPy array that tells its lease of each stream that it is exported to."""
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        _record(self.data.ptr, stream, self.device.id)
+        _record_export(self.data.ptr, stream, self.device.id)
         return super().__dlpack__(stream=stream, **options)
 
 
 def cupy_view(
-    lease: handoff.Lease, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0
+    lease: handoff.Lease,
+    shape: Sequence[int],
+    dtype: np.dtype[Any],
+    offset: int = 0,
+    strides: Sequence[int] | None = None,
 ) -> Any:
     size = math.prod(shape) * dtype.itemsize
     memory = cupy.cuda.UnownedMemory(lease.block.address + offset, size, lease, lease.device)
-    return LentArray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
-
-
-def torch_view(torch: Any, array: Any) -> Any:
-    """Shares a CuPy array's memory. No stream waits: the caller sees to the order."""
-    return torch.from_dlpack(array.__dlpack__(stream=_NO_SYNC))
+    array = LentArray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+    array.lease = lease
+    return array
 
 
 def watch(tensor: Any) -> Any:
-    """Makes a tensor's `__dlpack__` and `record_stream` work for memory that is not PyTorch's.
+    """Makes a tensor's `__dlpack__` record the stream that it is given, which PyTorch's does not.
 
-    They are set on the object, since a subclass would take other paths through `torch.compile`.
+    It is set on the object, since a subclass would take other paths through `torch.compile`.
     Copies and pickles are plain tensors.
     """
     kind, itself = type(tensor), weakref.ref(tensor)
@@ -50,16 +51,18 @@ def watch(tensor: Any) -> Any:
         return alias if (alive := itself()) is None else alive.detach()
 
     def dlpack(*, stream: int | None = None, **options: Any) -> Any:
-        _record(address, stream, device)
+        _record_export(address, stream, device)
         return kind.__dlpack__(plain(), stream=stream, **options)
 
     tensor.__dict__.update(
-        __dlpack__=dlpack,
-        record_stream=lambda stream: _record(address, stream, device),
-        __deepcopy__=lambda memo: plain().clone(),
-        __getstate__=lambda: None,
+        __dlpack__=dlpack, __deepcopy__=lambda memo: plain().clone(), __getstate__=lambda: None
     )
     return tensor
+
+
+def record(address: int, streams: handoff.Streams) -> bool:
+    """Makes `streams` known for the column that holds `address`. False if there is none."""
+    return tensors.record(address, streams) or handoff.record(address, streams)
 
 
 def address_of(array: Any) -> int | None:
@@ -69,9 +72,9 @@ def address_of(array: Any) -> int | None:
     return int(array.data_ptr()) if getattr(array, "is_cuda", False) else None
 
 
-def _record(address: int, stream: Any, device: int) -> None:
+def _record_export(address: int, stream: Any, device: int) -> None:
     if not (isinstance(stream, int) and stream == _NO_SYNC):
-        handoff.record(address, handoff.as_streams(0 if stream is None else stream, device))
+        record(address, handoff.as_streams(0 if stream is None else stream, device))
 
 
 def foreign_view(address: int, shape: Sequence[int], dtype: np.dtype[Any], device: int) -> Any:

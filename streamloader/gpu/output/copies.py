@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from . import handoff
+from . import arrays, handoff
 
 
 def current_stream(device: int) -> Any:
@@ -23,6 +23,6 @@ def copy(spans: Iterable[tuple[int, int, int]], device: int, stream: Any, waits:
     with cupy.cuda.Device(device):
         for to, source, size in spans:
             runtime.memcpyAsync(to, source, size, runtime.memcpyDefault, handle)
-            waits = waits or not handoff.record(source, streams)
+            waits = waits or not arrays.record(source, streams)
         if waits:
             runtime.streamSynchronize(handle)

@@ -1,5 +1,6 @@
 """The device memory of the batches that one thread is making together."""
 
+import abc
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,29 +14,30 @@ from streamloader.gpu.device.cuda_stream import CudaStreamContext
 from streamloader.gpu.device.pack import pack
 from streamloader.gpu.device.stream_context import Ints
 
-from . import arrays, handoff, small_arrays
+from . import arrays, handoff, small_arrays, tensors
 
 _SHORTEST_PACKED_ROW = 1024  # a shorter one would go up with too much of its neighbours
 
 
-class GroupMemory:
+class GroupMemory(abc.ABC):
     """Makes CuPy arrays over leases, which belong to the batch being finished until `hand_over`."""
 
-    def __init__(
-        self, context: CudaStreamContext, pool: handoff.OutputPool, device: int, batches: int
-    ) -> None:
-        self.context, self._pool, self._device = context, pool, device
-        self._small = small_arrays.SmallArrayPacker(context, pool, batches)
-        self._claimed: list[weakref.ref[handoff.Lease]] = []
+    def __init__(self, context: CudaStreamContext, device: int) -> None:
+        self.context, self._device = context, device
+        self._claimed: list[Any] = []  # leases
 
+    @abc.abstractmethod
     def lease(self, size: int) -> handoff.Lease:
         """Memory that belongs to no batch until it is given to `view`."""
-        return self._pool.lease(size, self.context.stream)
+
+    @abc.abstractmethod
+    def hand_over(self) -> Callable[[], None]:
+        """Ends a batch. The trainer's thread calls the result as the batch becomes its own."""
 
     def view(
         self, lease: handoff.Lease, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0
     ) -> Any:
-        self._claimed.append(weakref.ref(lease))
+        self._claimed.append(lease)
         return arrays.cupy_view(lease, shape, dtype, offset)
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
@@ -43,15 +45,16 @@ class GroupMemory:
 
     def owns(self, address: int) -> bool:
         """Whether an address is in the batch being finished."""
-        return any((lease := claim()) and lease.holds(address) for claim in self._claimed)
+        return any(lease.holds(address) for lease in self._claimed)
 
     def uploaded(self, values: NDArray[Any]) -> Any:
         """A copy of a host array, which is queued by the next `flush` at the latest."""
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        if values.nbytes <= small_arrays.MOST_BYTES:
-            return self.view(self._small.put(values), values.shape, values.dtype)
+        if (lease := self._packed(values)) is not None:
+            return self.view(lease, values.shape, values.dtype)
         array = self.empty(values.shape, values.dtype)
-        self.context.upload(array.data.ptr, values)
+        if values.size:
+            self.context.upload(array.data.ptr, values)
         return array
 
     def written(
@@ -73,28 +76,83 @@ class GroupMemory:
             self.context.copy(array.data.ptr, staging.ctypes.data, size)
         return array
 
+    def empty_like(self, source: Any, dtype: np.dtype[Any]) -> Any:
+        """An array of the same shape, with its axes in the same order in memory."""
+        strides, size = [0] * source.ndim, dtype.itemsize
+        for axis in sorted(range(source.ndim), key=lambda n: (abs(source.strides[n]), -n)):
+            strides[axis], size = size, size * max(source.shape[axis], 1)
+        self._claimed.append(lease := self.lease(source.size * dtype.itemsize))
+        return arrays.cupy_view(lease, source.shape, dtype, 0, strides)
+
     def copied(self, source: Any) -> Any:
-        """A copy made on the current stream, with its axes in the same order in memory."""
-        order = sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis]))
-        copy = self.empty([source.shape[axis] for axis in order], source.dtype)
-        copy = copy.transpose(np.argsort(order).tolist())
-        cupy.copyto(copy, source)
+        """A copy made on the current stream."""
+        cupy.copyto(copy := self.empty_like(source, source.dtype), source)
         return copy
 
-    def flush(self) -> None:
-        self._small.send()
+    def flush(self) -> None:  # noqa: B027
+        """Queues the uploads that are being gathered."""
+
+    def _packed(self, values: NDArray[Any]) -> handoff.Lease | None:
+        """Where `values` will be after `flush`, if they can go up with others."""
+        return None
+
+
+class PoolMemory(GroupMemory):
+    """Memory from the loader's own pool, for so many `batches`."""
+
+    def __init__(
+        self, context: CudaStreamContext, device: int, pool: handoff.OutputPool, batches: int
+    ) -> None:
+        super().__init__(context, device)
+        self._pool = pool
+        self._small = small_arrays.SmallArrayPacker(context, pool, batches)
+
+    def lease(self, size: int) -> handoff.Lease:
+        return self._pool.lease(size, self.context.stream)
 
     def hand_over(self) -> Callable[[], None]:
-        """Ends a batch. The trainer's thread calls the result as the batch becomes its own."""
-        claimed, self._claimed, device = self._claimed, [], self._device
+        claimed, self._claimed = list(map(weakref.ref, self._claimed)), []
+        device, pool = self._device, self._pool
 
         def deliver() -> None:
             streams = handoff.current_streams(device)
             for claim in claimed:
                 if (lease := claim()) is not None:
                     lease.hand_over(streams)
+            pool.fence()
 
         return deliver
 
-    def close(self) -> None:
-        self._small.close()
+    def flush(self) -> None:
+        self._small.send()
+
+    def _packed(self, values: NDArray[Any]) -> handoff.Lease | None:
+        return self._small.put(values) if values.nbytes <= small_arrays.MOST_BYTES else None
+
+
+class TensorMemory(GroupMemory):
+    """Memory from PyTorch's allocator. The context's stream must be PyTorch's current one."""
+
+    def __init__(self, context: CudaStreamContext, device: int, backlog: tensors.Backlog) -> None:
+        super().__init__(context, device)
+        self._backlog = backlog
+        backlog.wait()
+
+    def lease(self, size: int) -> handoff.Lease:
+        return tensors.StorageLease(size, self._device)
+
+    def hand_over(self) -> Callable[[], None]:
+        claimed = {
+            lease.block: (weakref.ref(lease.storage), lease.tensor) for lease in self._claimed
+        }
+        self._claimed, device, backlog = [], self._device, self._backlog
+
+        def deliver() -> None:
+            streams, size = handoff.current_streams(device), 0
+            for span, (storage, tensor) in claimed.items():
+                if storage() is not None:
+                    tensors.record(span.address, streams, tensor and tensor())
+                    size += span.size
+            backlog.delivered(size)
+
+        return deliver

@@ -2,12 +2,16 @@
 
 Every view of a lent block, in any framework, keeps its `Lease` alive. When the last view dies, an
 event goes on each stream known to have had the block, and its next writer waits for those events.
+CuPy has no way to name a stream, and PyTorch's does nothing for this memory. So where the driver
+can do it, the writer also waits for a *fence*, which is an event behind the work of every stream.
 """
 
+import contextlib
 import functools
 import os
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,31 +20,38 @@ from typing import Any, NamedTuple
 
 import cupy
 
-from streamloader.gpu.device import driver
+from streamloader.gpu.device import cards, driver
 from streamloader.gpu.device.finalizers import when_dropped
 from streamloader.gpu.device.memory import DeviceBlock
 
 # How many blocks of a size may await the trainer's streams before a writer queues behind them.
-PENDING_BLOCKS = 4
+_PENDING_BLOCKS = 4
+_FENCED_BLOCKS = 16  # the same for fences, which the loader's own streams hold up too
+_FENCE_SECONDS = 0.001  # between two of them, at least
 _FEWEST_KEPT, _MOST_KEPT = 16, 1024  # blocks
 _SMALLEST_BLOCK = 4096
 
 # Stream handles, and the objects that keep those streams alive.
 Streams = dict[int, object]
+# Given the events on a lease's streams, and whether the trainer had it.
+_GiveBack = Callable[[list[Any], bool], None]
 
 _on_loan: dict[int, "weakref.ref[Lease]"] = {}  # by address
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Returned:
     block: DeviceBlock
     events: list[Any]  # those that have not been seen to pass
     spare_events: deque[Any]
+    fence: Any = None  # until it is seen to pass
 
     def passed(self) -> bool:
         while self.events and driver.has_passed(self.events[-1].ptr):
             self.spare_events.append(self.events.pop())
-        return not self.events
+        if not self.events and self.fence is not None and driver.has_passed(self.fence.ptr):
+            self.fence = None
+        return not self.events and self.fence is None
 
 
 class _FreeBlocks:
@@ -63,7 +74,9 @@ class _FreeBlocks:
                 if free.passed():
                     return self._remove(free)
                 pending.append(free)
-        return self._remove(pending[0]) if len(pending) >= PENDING_BLOCKS else None
+        behind = sum(bool(free.events) for free in pending)
+        is_full = behind >= _PENDING_BLOCKS or len(pending) >= _FENCED_BLOCKS
+        return self._remove(pending[0]) if is_full else None
 
     def trim(self, keep: int) -> None:
         while len(self._all) > (_FEWEST_KEPT if self._bytes > keep else _MOST_KEPT):
@@ -109,7 +122,7 @@ class Shared:
         # By each part's address. None until its streams have been given their events.
         self.events: dict[int, list[Any] | None] = {}
 
-    def note(self, address: int, events: list[Any]) -> None:
+    def note(self, address: int, events: list[Any], was_delivered: bool) -> None:
         self.events[address] = events
 
 
@@ -133,6 +146,8 @@ class OutputPool:
         self._process = os.getpid()
         # Finalizers run anywhere, also inside `lease`, so they append here and take no lock.
         self._returned: deque[_Returned] = deque()
+        self._unfenced: deque[_Returned] = deque()
+        self._has_fences, self._next_fence = driver.can_record_everywhere(), 0.0
         self._free = _FreeBlocks()
         self._spare_events: deque[Any] = deque()
         self._lock = threading.Lock()
@@ -154,6 +169,21 @@ class OutputPool:
         whole.events[span.address] = None
         return self._lend(span, writer, functools.partial(whole.note, span.address))
 
+    def fence(self) -> None:
+        """Frees what the trainer has dropped. Call it at a delivery, when no graph is captured."""
+        if not self._unfenced or (now := time.perf_counter()) < self._next_fence:
+            return
+        self._next_fence, dropped = now + _FENCE_SECONDS, []
+        with contextlib.suppress(IndexError):
+            while True:
+                dropped.append(self._unfenced.popleft())
+        with cards.made_current(self._device):
+            event = cupy.cuda.Event(disable_timing=True)
+            driver.record_everywhere(event.ptr)
+        for free in dropped:
+            free.fence = event
+        self._returned.extend(dropped)
+
     def close(self) -> None:
         self._closed = True
         self._drop_free()
@@ -165,18 +195,19 @@ class OutputPool:
     def _for_writing(self, size: int, writer: Any) -> DeviceBlock:
         size = _rounded(size)
         free = self._take(size)
-        for event in free.events if free else ():
+        if free is None:
+            return self._allocate(size)
+        for event in free.events if free.fence is None else [*free.events, free.fence]:
             driver.queue_behind(event.ptr, writer.ptr)
-        return free.block if free else self._allocate(size)
+        return free.block
 
-    def _lend(
-        self, block: DeviceBlock | Span, writer: Any, give_back: Callable[[list[Any]], None]
-    ) -> Lease:
+    def _lend(self, block: DeviceBlock | Span, writer: Any, give_back: _GiveBack) -> Lease:
         lease = Lease(block, self._device)
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer
         _on_loan[block.address] = weakref.ref(lease)
-        when_dropped(lease, functools.partial(self._end, block.address, lease.streams, give_back))
+        end = functools.partial(self._end, block.address, lease.streams, writer.ptr, give_back)
+        when_dropped(lease, end)
         return lease
 
     def _allocate(self, size: int) -> DeviceBlock:
@@ -189,6 +220,7 @@ class OutputPool:
     def _drop_free(self) -> None:
         with self._lock:
             self._returned.clear()
+            self._unfenced.clear()
             self._free = _FreeBlocks()
 
     def _take(self, size: int) -> _Returned | None:
@@ -199,35 +231,32 @@ class OutputPool:
             self._free.trim(self._keep)
             return taken
 
-    def _end(self, address: int, streams: Streams, give_back: Callable[[list[Any]], None]) -> None:
+    def _end(self, address: int, streams: Streams, writer: int, give_back: _GiveBack) -> None:
         del _on_loan[address]
         if self._is_open:
-            give_back(self._events_on(streams))
+            give_back(self._events_on(streams), writer not in streams)
 
-    def _give_back(self, block: DeviceBlock, events: list[Any]) -> None:
-        self._returned.append(_Returned(block, events, self._spare_events))
+    def _give_back(self, block: DeviceBlock, events: list[Any], was_delivered: bool) -> None:
+        queue = self._unfenced if was_delivered and self._has_fences else self._returned
+        queue.append(_Returned(block, events, self._spare_events))
 
     def _reunite(self, block: DeviceBlock, parts: dict[int, list[Any] | None], writer: Any) -> None:
         """If a part's streams are not accounted for, the block is freed, which waits for them."""
         if self._is_open and None not in parts.values():
             # A part may have been dropped before it was written.
             events = self._events_on({writer.ptr: writer})
-            self._give_back(block, events + [e for some in parts.values() for e in some or ()])
+            events += [event for some in parts.values() for event in some or ()]
+            self._give_back(block, events, was_delivered=True)
 
     def _events_on(self, streams: Streams) -> list[Any]:
         events = []
-        runtime = cupy.cuda.runtime
-        current = runtime.getDevice()
-        runtime.setDevice(self._device)  # this thread may have no context at all
-        try:
+        with cards.made_current(self._device):
             for stream in streams:
                 try:
                     events.append(self._spare_events.pop())
                 except IndexError:
                     events.append(cupy.cuda.Event(disable_timing=True))
                 driver.record(events[-1].ptr, stream)
-        finally:
-            runtime.setDevice(current)
         return events
 
 

@@ -42,7 +42,3 @@ class SmallArrayPacker:
             content, self._unsent = np.frombuffer(self._unsent, np.uint8), bytearray()
             self._context.upload(self._current.block.address + self._sent, content)
             self._sent += len(content)
-
-    def close(self) -> None:
-        self.send()
-        self._current = None

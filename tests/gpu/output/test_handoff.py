@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import io
+import itertools
 import threading
 
 import numpy as np
@@ -39,9 +40,13 @@ def on_gpu(shards, **options):
 def guarded(request, monkeypatch):
     """Without the events on the trainer's streams, the race must be lost."""
     if request.param == "unguarded":
-        from streamloader.gpu.output.handoff import OutputPool
+        from streamloader.gpu.device import driver
+        from streamloader.gpu.output import handoff, tensors
 
-        monkeypatch.setattr(OutputPool, "_events_on", lambda pool, streams: [])
+        monkeypatch.setattr(handoff.OutputPool, "_events_on", lambda pool, streams: [])
+        monkeypatch.setattr(driver, "can_record_everywhere", lambda: False)
+        monkeypatch.setattr(tensors, "record", lambda *_: True)
+        monkeypatch.setattr("torch.Tensor.record_stream", lambda *_: None)
     return request.param == "guarded"
 
 
@@ -53,6 +58,9 @@ def guarded(request, monkeypatch):
         "record_stream",
         "method",
         "view",
+        "view_method",
+        "cupy_unnamed",
+        "cupy_view_dlpack",
         "dlpack",
         "torch_dlpack",
         "copy_to",
@@ -64,14 +72,21 @@ def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
 ):
     side = torch.cuda.default_stream() if way == "default" else torch.cuda.Stream()
     seen = torch.zeros(expected.shape, dtype=torch.uint8, device="cuda")
-    options = {"output": "cupy"} if way == "dlpack" else {}
+    options = {"output": "cupy"} if way == "dlpack" or way.startswith("cupy") else {}
     if way == "stage":
         options["stages"] = [sl.OnDevice(lambda batch: {"x": batch["x"] + 0})]
 
     def read(x, out):
         if way == "copy_to":
             return sl.copy_to(x, out, stream=side, non_blocking=True)
-        if way in ("record_stream", "view"):
+        if way == "cupy_unnamed":
+            with cupy.cuda.Stream.from_external(side):
+                return cupy.copyto(cupy.asarray(out), x)
+        if way == "cupy_view_dlpack":
+            x = torch.from_dlpack(x[::1])
+        elif way == "view_method":
+            x.permute(0, 2, 3, 1).record_stream(side)
+        elif way in ("record_stream", "view"):
             sl.record_stream(x[1:] if way == "view" else x, side)
         elif way == "method":
             x.record_stream(side)
@@ -80,6 +95,8 @@ def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
         with torch.cuda.stream(side):
             out.copy_(torch.from_dlpack(x) if way == "dlpack" else x)
 
+    if way.startswith("cupy") and guarded and cupy.cuda.runtime.driverGetVersion() < 12050:
+        pytest.skip("needs a driver for CUDA 12.5")
     with on_gpu(shards, **options) as loader:
         list(map(len, loader))  # allocating would wait for the device, and hide the race
         torch.cuda.synchronize()
@@ -93,21 +110,20 @@ def test_batches_dropped_at_once_are_right_on_a_stream_that_is_behind(
     assert np.array_equal(seen.cpu().numpy(), expected) == guarded
 
 
-def test_labels_that_share_a_block_are_right_whichever_of_them_a_slow_stream_has(
-    shards, torch, guarded
-):
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+def test_labels_are_right_whichever_of_them_a_slow_stream_has(shards, torch, guarded, output):
     side = torch.cuda.Stream()
     seen = torch.zeros((20, 4), dtype=torch.int64, device="cuda")
-    with labelled(shards, device="cuda", output="torch", prefetch=4) as loader:
+    with labelled(shards, device="cuda", output=output, prefetch=4) as loader:
         for _ in range(2):
             list(map(len, loader))  # allocating would wait for the device, and hide the race
         with torch.cuda.stream(side):
             torch.cuda._sleep(10 * CYCLES_IN_100_MS)
         for number, batch in enumerate(loader):
             if number % 3 == 0:
-                batch["label"].record_stream(side)
+                sl.record_stream(batch["label"], side)
                 with torch.cuda.stream(side):
-                    seen[number // 3].copy_(batch["label"])
+                    seen[number // 3].copy_(torch.from_dlpack(batch["label"]))
         torch.cuda.synchronize()
     assert (seen.tolist() == np.arange(240).reshape(60, 4)[::3].tolist()) == guarded
 
@@ -216,11 +232,11 @@ def test_a_batch_is_right_when_its_loader_is_closed_with_the_stream_behind(shard
 
 
 def test_memory_is_shared_and_not_copied(shards, torch, cupy):
-    from streamloader.gpu.output import handoff
+    from streamloader.gpu.output import handoff, tensors
 
     with on_gpu(shards) as loader, on_gpu(shards, output="cupy") as other:
         tensor, array = next(iter(loader))["x"], next(iter(other))["x"]
-    assert {tensor.data_ptr(), array.data.ptr} <= handoff._on_loan.keys()
+    assert array.data.ptr in handoff._on_loan and tensor.data_ptr() in tensors._storages
     assert cupy.from_dlpack(tensor).data.ptr == cupy.asarray(tensor).data.ptr == tensor.data_ptr()
     assert torch.from_dlpack(array).data_ptr() == array.__cuda_array_interface__["data"][0]
     assert torch.as_tensor(array, device="cuda").data_ptr() == array.data.ptr
@@ -267,10 +283,58 @@ def test_the_memory_of_many_dropped_batches_goes_back_to_the_card(shards, cupy, 
         assert cupy.cuda.runtime.memGetInfo()[0] > free + 60 * size
 
 
-def test_running_out_of_device_memory_says_what_to_lower(shards):
+def test_tensors_count_in_pytorchs_statistics_while_they_live(shards, torch):
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    with on_gpu(shards) as loader:
+        kept = [batch["x"] for batch in loader]
+    assert torch.cuda.memory_allocated() - before == sum(x.nbytes for x in kept)
+    del kept, loader
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_a_trainer_whose_stream_is_far_behind_does_not_pile_up_batches(shards, torch, monkeypatch):
+    fields, size = {"x": sl.Image("jpg", size=1024)}, 8 * 3 * 2**20
+    share = torch.cuda.mem_get_info()[1] // (4 * size)
+    monkeypatch.setattr("streamloader.devices.cuda._PREFETCH_SHARE", share)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    with on_gpu(shards, fields=fields, batches_per_epoch=120) as loader:
+        for _ in loader:
+            torch.cuda._sleep(CYCLES_IN_100_MS // 4)
+        assert size < torch.cuda.memory_reserved() - before < 40 * size
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+@pytest.mark.parametrize("kind", [sl.OnDevice, sl.MapBatch])
+def test_a_stage_may_reuse_a_buffer_on_the_card(shards, torch, cupy, output, kind):
+    buffer = torch.zeros(4, dtype=torch.int64, device="cuda")
+    torch.cuda.synchronize()
+    delays = itertools.cycle([CYCLES_IN_100_MS // 10, 0, 0])
+
+    def through_buffer(batch):
+        buffer.copy_(torch.as_tensor(batch["label"], device="cuda"))
+        torch.cuda._sleep(next(delays))
+        return batch | {"label": buffer if output == "torch" else cupy.asarray(buffer)}
+
+    fields = OPTIONS["fields"] | {"label": sl.Int("cls")}
+    options = {"fields": fields, "stages": [kind(through_buffer)], "prefetch": 8}
+    batches = epoch(shards, device="cuda", output=output, **options)
+    assert [n for batch in batches for n in batch["label"].tolist()] == list(range(240))
+
+
+def test_a_stage_that_permutes_gives_channels_last_tensors(shards, expected, torch):
+    stages = [sl.OnDevice(lambda batch: {"x": batch["x"].permute(0, 3, 1, 2) + 0})]
+    with on_gpu(shards, fields={"x": sl.Image("jpg", size=32, layout="NHWC")}, stages=stages) as it:
+        x = next(iter(it))["x"]
+    assert x.is_contiguous(memory_format=torch.channels_last) and x.tolist() == expected[0].tolist()
+
+
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+def test_running_out_of_device_memory_says_what_to_lower(shards, output):
     fields = {"x": sl.Image("jpg", size=16384, dtype="float32")}
     with pytest.raises(MemoryError, match="Lower prefetch or batch_size"):
-        epoch(shards, fields=fields, batch_size=240, device="cuda")
+        epoch(shards, fields=fields, batch_size=240, device="cuda", output=output)
 
 
 @pytest.mark.parametrize("output", ["torch", "cupy", "numpy"])
