@@ -8,7 +8,7 @@ EXTRAS ?=
 
 BIN := $(CURDIR)/.venv/bin
 MINIO := .tools/minio
-EXTENSION := streamloader/gpu/device/_streaming
+C_SOURCES := $(shell find streamloader -name '*.[ch]')
 
 # The extra with the CuPy that suits the NVIDIA driver, if there is one.
 CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
@@ -56,8 +56,8 @@ minio:
 		|| { echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/with-%: pyproject.toml setup.py $(EXTENSION).c | .venv/bin/pip
+.venv/with-%: pyproject.toml setup.py $(C_SOURCES) | .venv/bin/pip
 	@echo "Installing streamloader[$*] in .venv."
-	@rm -f $(EXTENSION)*.so  # or a compile that fails would leave the old one
+	@find streamloader -name '*.so' -delete  # or a compile that fails would leave the old one
 	@"$(BIN)/python" -m pip install -q -e ".[$*]"
 	@touch $@
