@@ -1,5 +1,6 @@
 """The user's storage settings."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -77,11 +78,21 @@ class Storage:
         if self.headers is not None:
             self._set("headers", _checked_headers(self.headers))
         if self.cache_dir is not None:
+            self._set("_given_cache_dir", self.cache_dir)
             self._set("cache_dir", _folder(self.cache_dir))
         if self.cache_size is not None:
             self._set("cache_size", arguments.byte_count("cache_size", self.cache_size))
             if self.cache_dir is None:
                 raise ValueError("cache_size needs a cache_dir.")
+
+    def _arguments(self) -> dict[str, object]:
+        """The settings, with `cache_dir` as it was given if its variable still leads there."""
+        text = os.fspath(vars(self).get("_given_cache_dir", ""))
+        with contextlib.suppress(ValueError):
+            is_absolute = "${" in text and substituted(text).startswith(("/", "~"))
+            if is_absolute and _folder(text) == self.cache_dir:
+                return vars(self) | {"cache_dir": text}
+        return vars(self)
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)

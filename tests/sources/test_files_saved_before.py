@@ -35,3 +35,13 @@ def test_a_state_of_other_files_is_still_refused(tmp_path):
     write(tmp_path, [*NAMES, "c/z.jpg"])
     with shuffled(tmp_path) as loader, pytest.raises(ValueError, match="is not the same"):
         loader.load_state_dict(STATE)
+
+
+@pytest.mark.parametrize(("version", "label"), [(1, 3), (2, 1)])
+def test_a_pipeline_has_the_labels_of_its_version(tmp_path, version, label):
+    write(tmp_path, NAMES)
+    dataset = {"type": "files", "root": str(tmp_path)}
+    text = json.dumps({"version": version, "dataset": dataset, "device": "cpu"})
+    for again in (text, sl.Loader.from_json(text).to_json()):
+        with sl.Loader.from_json(again) as loader:
+            assert {sample["__key__"]: int(sample["cls"]) for sample in loader}["c/x"] == label

@@ -38,6 +38,13 @@ def test_in_datasets_and_their_lists(data):
     assert sl.Storage(cache_dir="${DATA}/cache").cache_dir == str(data / "cache")
 
 
+def test_a_pipeline_keeps_the_variable_of_its_cache(data, monkeypatch):
+    loader = sl.Loader(sl.shards(data), storage=sl.Storage(cache_dir="${DATA}/cache"))
+    assert json.loads(loader.to_json())["storage"] == {"cache_dir": "${DATA}/cache"}
+    monkeypatch.setenv("WDS_DATA", "/elsewhere")
+    assert json.loads(loader.to_json())["storage"] == {"cache_dir": str(data / "cache")}
+
+
 def test_in_commands(data):
     put(data / "classes.json", b'["ant", "cat"]')
     run("pack", "${DATA}/photos", "${DATA}/out", "--classes", "${DATA}/classes.json")

@@ -184,4 +184,4 @@ def _storage(storage: Storage) -> Entry:
             "loader without them, and load it with from_json(text, storage=...)."
         )
     _refuse_secret(storage.endpoint_url or "")
-    return _changed(Storage, vars(storage))
+    return _changed(Storage, storage._arguments())
