@@ -14,7 +14,7 @@ from streamloader.sources.shards import finding
 from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import expand, normalised
+from streamloader.storage.urls import expand, located
 
 from .commands import AsJson, Failure, Urls, reworded
 from .ray_scans import RayScans
@@ -39,7 +39,7 @@ async def index(
     as_json: AsJson = False,
 ) -> None:
     """Store an index with the shards. Run again, it scans only what is new or changed."""
-    location = None if to is None else normalised(to)
+    location = None if to is None else located(to)
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(Stores(storage))
         shards = await finding.find(stores, list(expand(urls)))

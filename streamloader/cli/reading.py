@@ -1,12 +1,11 @@
 """One shard's samples, with all their members, in either of the ways that a loader reads them."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
-import numpy as np
-
-from streamloader.formats.index import Page
+from streamloader.formats import tar
+from streamloader.formats.index import Span
 from streamloader.order.streamed import Piece
 from streamloader.reading import fetch
 from streamloader.reading.buffers import BufferPool, FetchBuffers
@@ -21,8 +20,7 @@ _READS_AHEAD = 4
 _BUFFER_BYTES = 2**22
 
 Sample = tuple[bytes, dict[str, bytes]]  # its key, and its members by extension
-# A sample's key, and the offset and size of each of its members.
-Listed = tuple[bytes, dict[str, tuple[int, int]]]
+Listed = tuple[bytes, dict[str, Span]]  # its key, and where its members lie
 
 
 @dataclass(frozen=True)
@@ -72,29 +70,46 @@ async def by_index(stores: Stores, shard: File, index: ShardIndex) -> AsyncGener
     with contextlib.closing(BufferPool(_BUFFER_BYTES)) as pool:
         buffers = FetchBuffers(pool, _BUFFER_BYTES, _BUFFER_BYTES)
 
-        async def with_contents(samples: list[Listed]) -> list[Sample]:
-            spans = [span for _, members in samples for span in members.values()]
+        async def portion(samples: list[Listed]) -> Portion:
+            spans = [_stored(span) for _, members in samples for span in members.values()]
             contents = iter(await fetch.contents(shard, spans, stores, buffers))
-            return [(key, {name: next(contents) for name in members}) for key, members in samples]
+            made = Portion([], [], None, False)
+            for key, members in samples:
+                found = {name: next(contents) for name in members}
+                try:
+                    found |= {n: _filled(found[n]) for n, span in members.items() if span.is_sparse}
+                    made.samples.append((key, found))
+                except tar.TarError as error:
+                    made.faults.append(f"{shard.url} {error}, in sample {tar.shown(key)}.")
+            return made
 
         async for sample in listed(index):
             some.append(sample)
-            size += sum(length for _, length in sample[1].values())
+            # A sparse member may be of any size.
+            size += sum(PORTION_BYTES if s.is_sparse else s.size for s in sample[1].values())
             if size >= PORTION_BYTES:
-                yield Portion(await with_contents(some), [], None, False)
+                yield await portion(some)
                 some, size = [], 0
+        last = await portion(some)
         faults = [f"{shard.url} {fault}." for fault in summary.faults]
-        yield Portion(await with_contents(some), faults, shard.size, True, summary.ignored)
+        yield Portion(last.samples, last.faults + faults, shard.size, True, summary.ignored)
+
+
+def _stored(span: Span) -> tuple[int, int]:
+    """The offset and size of a member's bytes, with the map before those of a sparse one."""
+    start = span.headers[0] if span.headers and span.is_sparse else span.offset
+    return start, span.offset + span.size - start
+
+
+def _filled(stored: bytes) -> bytes:
+    member = next(tar.TarScanner().scan(stored, 0), None)
+    if member and member.holes and member.holes.size > tar.MAX_SAMPLE_BYTES:
+        raise tar.TarError("has a sparse member that is over the limit of 4 GiB")
+    return tar.sparse_content(stored)
 
 
 async def listed(index: ShardIndex) -> AsyncGenerator[Listed, None]:
     """Each sample that an index lists, without reading the shard."""
     for number in range(len(index.summary.page_ends)):
-        for sample in _rows(await index.page(number), index.summary.extensions):
+        for sample in (await index.page(number)).samples(index.summary.extensions):
             yield sample
-
-
-def _rows(page: Page, extensions: tuple[str, ...]) -> Iterator[Listed]:
-    members = np.stack([page.extensions, page.offsets, page.sizes], axis=1)
-    for key, own in zip(page.keys, np.split(members, np.cumsum(page.counts)), strict=False):
-        yield key, {extensions[code]: (offset, size) for code, offset, size in own.tolist()}

@@ -161,7 +161,7 @@ def _outlined(outline: int, key: bytes, sizes: Mapping[str, int]) -> int:
 async def _outline_of(index: ShardIndex) -> int:
     outline = 0
     async for key, spans in reading.listed(index):
-        outline = _outlined(outline, key, {name: size for name, (_, size) in spans.items()})
+        outline = _outlined(outline, key, {name: span.size for name, span in spans.items()})
     return outline
 
 

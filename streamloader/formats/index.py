@@ -8,22 +8,27 @@ import hashlib
 import json
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .grouping import Sample
+from .tar import BLOCK, MAX_NAME_BYTES
 
-VERSION = 1
+# Version 2 lists hard links and sparse members, and counts less as damage. The index of a sound
+# shard that has neither is still written as version 1.
+VERSION = 2
 PAGE_SAMPLES = 1024
 EDGE_BYTES = 4096
 
 _MAGIC = b"SLINDEX\0"
 _PREAMBLE = struct.Struct("<8sIII")  # magic, version, the summary's length, its CRC-32
-_MAX_PAGE_BYTES = 2**30
+_MAX_SUMMARY_BYTES = 2**28
+_MAX_PAGE_MEMBERS = 2**24
 
 
 class BadIndex(Exception):
@@ -45,6 +50,20 @@ class Summary:
     ignored: str  # members that belong to no sample, in words
     returned: str = ""  # a key that is two samples, in words
     broken_at: int | None = None  # from where on damage makes the shard unreadable
+    version: int = 1  # from the preamble
+
+
+class Span(NamedTuple):
+    """Where a member's bytes lie."""
+
+    offset: int
+    size: int  # as it is stored
+    headers: tuple[int, int] | None  # the offset and size of its own, if it is indirect
+
+    @property
+    def is_sparse(self) -> bool:
+        """A hard link's own headers lie after its bytes, and a sparse member's before."""
+        return self.headers is not None and self.headers[0] < self.offset
 
 
 @dataclass(frozen=True)
@@ -56,10 +75,20 @@ class Page:
     extensions: NDArray[np.int64]
     offsets: NDArray[np.int64]
     sizes: NDArray[np.int64]
+    # For each hard link and sparse member: its number here, and its own headers' offset and size.
+    indirect: NDArray[np.int64]
 
     @property
     def keys(self) -> list[bytes]:
         return self.joined_keys.split(b"\0")[:-1]
+
+    def samples(self, extensions: Sequence[str]) -> Iterator[tuple[bytes, dict[str, Span]]]:
+        """Each sample's key, and its members by extension."""
+        own = {number: (start, size) for number, start, size in self.indirect.tolist()}
+        members = enumerate(np.stack([self.extensions, self.offsets, self.sizes], 1).tolist())
+        for key, count in zip(self.keys, self.counts.tolist(), strict=True):
+            mine = islice(members, count)
+            yield key, {extensions[e]: Span(at, size, own.get(n)) for n, (e, at, size) in mine}
 
     def key_array(self) -> NDArray[np.bytes_]:
         """The keys as an array. Those that are equally long, as most are, need no splitting."""
@@ -90,7 +119,7 @@ def encode(
     extensions = sorted({extension for sample in samples for extension in sample.members})
     codes = {extension: code for code, extension in enumerate(extensions)}
     digest = hashlib.sha256(json.dumps([shard_size, edges, extensions]).encode())
-    pages = []
+    pages, version = [], VERSION if faults or any(s.indirect for s in samples) else 1
     for start in range(0, len(samples), PAGE_SAMPLES):
         some = samples[start : start + PAGE_SAMPLES]
         rows = [
@@ -101,7 +130,7 @@ def encode(
         numbers = np.concatenate([counts, code, np.diff(offset, prepend=0), size]).astype("<i8")
         raw = numbers.tobytes() + b"\0".join(sample.key for sample in some)
         digest.update(raw)
-        pages.append(zlib.compress(raw))
+        pages.append(zlib.compress(_indirect(some) + raw if version > 1 else raw))
     summary = Summary(
         shard_size,
         len(samples),
@@ -116,10 +145,18 @@ def encode(
         broken_at,
     )
     fields = asdict(summary)
+    del fields["version"]
     if not returned and broken_at is None:
         del fields["returned"], fields["broken_at"]
     text = json.dumps(fields, separators=(",", ":")).encode()
-    return b"".join([_PREAMBLE.pack(_MAGIC, VERSION, len(text), zlib.crc32(text)), text, *pages])
+    return b"".join([_PREAMBLE.pack(_MAGIC, version, len(text), zlib.crc32(text)), text, *pages])
+
+
+def _indirect(samples: Sequence[Sample]) -> bytes:
+    """How a page of version 2 begins. The digest leaves it out, so that both versions agree."""
+    members = (sample.indirect.get(e) for sample in samples for e in sorted(sample.members))
+    rows = [(n, own.start, own.offset - own.start) for n, own in enumerate(members) if own]
+    return np.array([len(rows), *(number for row in rows for number in row)], "<i8").tobytes()
 
 
 def head_size(start: bytes | bytearray) -> int:
@@ -127,8 +164,10 @@ def head_size(start: bytes | bytearray) -> int:
     if len(start) < _PREAMBLE.size or not start.startswith(_MAGIC):
         raise BadIndex("is not a streamloader index")
     _, version, length, _ = _PREAMBLE.unpack_from(start)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise BadIndex(f"has format version {version}, which needs a newer streamloader")
+    if length > _MAX_SUMMARY_BYTES:
+        raise BadIndex(f"has a summary of {length:,} bytes, over the limit of 256 MiB")
     return _PREAMBLE.size + int(length)
 
 
@@ -140,10 +179,13 @@ def decode_summary(head: bytes | bytearray) -> Summary:
         fields = json.loads(text)
         for name in ("extensions", "page_ends", "faults"):
             fields[name] = tuple(fields[name])
-        summary = Summary(**fields)
+        summary = Summary(**fields, version=_PREAMBLE.unpack_from(head)[1])
+        numbers = summary.shard_size, summary.samples, summary.last_header, *summary.page_ends
+        if not all(type(number) is int and 0 <= number < 2**46 for number in numbers):
+            raise ValueError
         if len(summary.page_ends) != -(-summary.samples // PAGE_SAMPLES):
             raise ValueError
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise BadIndex("is damaged") from None
     return summary
 
@@ -156,18 +198,39 @@ def page_span(summary: Summary, number: int) -> tuple[int, int]:
 
 def decode_page(summary: Summary, number: int, packed: bytes | bytearray) -> Page:
     samples = min(PAGE_SAMPLES, summary.samples - number * PAGE_SAMPLES)
+    # A member of a tar takes at least a header, and a sample of any other file has one member.
+    most = min(max(summary.shard_size // BLOCK, samples), _MAX_PAGE_MEMBERS)
+    unpacker = zlib.decompressobj()
+
+    def numbers(count: int, limit: int) -> NDArray[np.int64]:
+        """The next ones, so that no more is ever unpacked than the page has owned up to."""
+        nonlocal packed
+        if not 0 <= count <= limit:
+            raise ValueError
+        if not count:
+            return np.empty(0, np.int64)
+        raw, packed = unpacker.decompress(packed, 8 * count), unpacker.unconsumed_tail
+        return np.frombuffer(raw, "<i8", count)
+
     try:
-        unpacker = zlib.decompressobj()
-        raw = unpacker.decompress(packed, _MAX_PAGE_BYTES)
-        counts = np.frombuffer(raw, "<i8", samples)
-        if not unpacker.eof or counts.min() < 0:
+        count = int(numbers(1, 1)[0]) if summary.version > 1 else 0
+        indirect = numbers(3 * count, 3 * most).reshape(count, 3)
+        counts = numbers(samples, samples)
+        if not 0 <= counts.min() <= counts.max() <= most:
             raise ValueError
         members = int(counts.sum())
-        code, step, size = np.frombuffer(raw, "<i8", 3 * members, 8 * samples).reshape(3, members)
-        page = Page(raw[8 * (samples + 3 * members) :] + b"\0", counts, code, step.cumsum(), size)
+        code, step, size = numbers(3 * members, 3 * most).reshape(3, members)
+        keys = unpacker.decompress(packed, samples * (MAX_NAME_BYTES + 1)) + b"\0"
+        page = Page(keys, counts, code, step.cumsum(), size, indirect)
         sound = (code >= 0) & (code < len(summary.extensions)) & (page.offsets >= 0)
         sound &= (size >= 0) & (size <= summary.shard_size - page.offsets)
-        if page.joined_keys.count(b"\0") != samples or not sound.all():
+        if not unpacker.eof or keys.count(b"\0") != samples or not sound.all():
+            raise ValueError
+        if count and not (
+            indirect.min() >= 0
+            and indirect[:, 0].max() < members
+            and (indirect[:, 2] <= summary.shard_size - indirect[:, 1]).all()
+        ):
             raise ValueError
     except (ValueError, OverflowError, zlib.error):
         raise BadIndex("is damaged") from None

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +30,12 @@ class Located:
     samples: Samples
     file: Ints
     files: Sequence[File] = ()  # what `file` counts in, if not the catalog's own
+    margins: tuple[int, int] = (0, 0)  # bytes to fetch before and after each member, for `confirm`
+    # Holds some fetched rows against their files, and gives them as they are to be delivered.
+    confirm: Callable[[Samples, slice], Awaitable[Samples]] | None = None
+
+    def __getitem__(self, rows: slice) -> "Located":
+        return Located(self.samples[rows], self.file[rows], self.files, self.margins)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Reads:
     start: Ints
     length: Ints
     destination: Ints
-    # For each member that has any bytes:
+    # For each member that has any bytes or margins:
     member: Ints  # its index in the flattened table
     read: Ints
 
@@ -104,7 +110,7 @@ def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> 
         parts.append(
             Reads(
                 row,
-                Located(located.samples[row], located.file[row], located.files),
+                located[row],
                 ends[stop] - ends[first],
                 whole.file[read],
                 whole.start[read],
@@ -120,14 +126,17 @@ def _cut_between_runs(whole: Reads, runs: Ints, run_starts: Ints, size: int) -> 
 
 def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
     """Merges the members of each run that lie within `gap` of each other into one read."""
-    part = Located(located.samples[rows], located.file[rows], located.files)
+    part = located[rows]
     sizes, columns = part.samples.size.ravel(), part.samples.size.shape[1]
-    member = np.flatnonzero(sizes > 0)
+    before, after = part.margins
+    member = np.flatnonzero(sizes >= 0 if before else sizes > 0)
+    offsets = part.samples.offset.ravel()[member]
     # One axis for all runs, on which they lie too far apart to merge.
-    starts = (runs[rows][member // columns] << _OFFSET_BITS) + part.samples.offset.ravel()[member]
+    starts = (runs[rows][member // columns] << _OFFSET_BITS) + offsets
     by_start = np.argsort(starts)
     member, starts = member[by_start], starts[by_start]
-    reach = np.maximum.accumulate(starts + sizes[member])
+    reach = np.maximum.accumulate(starts + sizes[member]) + after
+    starts -= np.minimum(offsets[by_start], before)
     is_first = np.ones(len(member) + 1, bool)
     is_first[1:-1] = starts[1:] > reach[:-1] + gap
     bounds = np.flatnonzero(is_first)

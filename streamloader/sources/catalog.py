@@ -114,7 +114,7 @@ class _Fetcher:
     async def fetch(self, order: RankOrder, numbers: Ints, buffers: FetchBuffers) -> Samples:
         located = await self._locate(order, numbers)
         plans = fetch.plan(located, numbers, order.block, self._gap, buffers.buffer_size)
-        return Samples.joined([await self._read(reads, buffers) for reads in plans])
+        return Samples.joined([await self._read(located, reads, buffers) for reads in plans])
 
     async def close(self) -> None:
         pass
@@ -127,9 +127,11 @@ class _Fetcher:
         But spans are short at first, if a batch `is_awaited`.
         """
 
-        async def chunk(places: Ints, content: Reads | Samples) -> Chunk:
+        async def chunk(places: Ints, located: Located, content: Reads | Samples) -> Chunk:
             if not isinstance(content, Samples):
-                content = await self._read(content, buffers)
+                content = await self._read(located, content, buffers)
+            elif located.confirm:
+                content = await located.confirm(content, slice(None))
             return Chunk(places, content, int(places[-1]) + 1)
 
         need = self._need
@@ -148,12 +150,12 @@ class _Fetcher:
             located = await self._locate(order, numbers)
             if in_maps and (samples := await on_thread(in_maps.samples, located, numbers)):
                 size = int(len(samples) * need.sample)
-                yield deque([(size, functools.partial(chunk, places, samples))])
+                yield deque([(size, functools.partial(chunk, places, located, samples))])
             else:
                 plans = fetch.plan(located, numbers, order.block, self._gap, buffers.buffer_size)
                 planned: list[Reads] = await self._aside(list, plans)
                 yield deque(
-                    (buffers.capacity(r.size), functools.partial(chunk, places[r.rows], r))
+                    (buffers.capacity(r.size), functools.partial(chunk, places[r.rows], located, r))
                     for r in planned
                 )
 
@@ -166,8 +168,10 @@ class _Fetcher:
             return await on_thread(function, *arguments, abandon=True)
         return function(*arguments)
 
-    async def _read(self, reads: Reads, buffers: FetchBuffers) -> Samples:
+    async def _read(self, located: Located, reads: Reads, buffers: FetchBuffers) -> Samples:
         samples = await fetch.fetch(reads, self._catalog.files, self._stores, buffers)
+        if located.confirm:
+            samples = await located.confirm(samples, reads.rows)
         return await on_thread(self._unpack, samples) if self._unpack else samples
 
     async def _locate(self, order: RankOrder, numbers: Ints) -> Located:

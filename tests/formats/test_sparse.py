@@ -10,6 +10,7 @@ from hypothesis import given, settings
 import streamloader as sl
 from rig.gnu_tar import gnu_tar
 from rig.reading import epoch
+from rig.shards import tar_bytes
 from rig.writers import mutated
 from streamloader.formats import tar
 
@@ -24,7 +25,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("index", [False])
+@pytest.mark.parametrize("index", [False, True])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_sparse_member_reads_as_the_file_did(tmp_path, form, index):
     (folder := tmp_path / "d").mkdir()
@@ -80,3 +81,12 @@ def test_a_mutated_map_gives_an_error_or_a_member_of_the_stated_size(lines):
     with contextlib.suppress(tar.TarError):
         content = tar.sparse_content(with_map(lines))
         assert len(content) == 10 and content.replace(b"\0", b"") == b"abc"
+
+
+def test_an_indexed_member_over_the_limit_is_refused_or_skipped(tmp_path):
+    huge = with_map(b"1\n0\n3\n", size=2**39)
+    (tmp_path / "a.tar").write_bytes(huge + tar_bytes([("b.bin", b"1"), ("c.bin", b"2")]))
+    with pytest.raises(sl.DataError, match="limit of 4 GiB"):
+        epoch(tmp_path, fields=None)
+    (batch,) = epoch(tmp_path, fields=None, on_error="skip")
+    assert batch["__valid__"].tolist() == [False, True, True]

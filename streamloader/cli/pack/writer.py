@@ -128,7 +128,9 @@ class ShardSet:
 
         written = [self._store.file(self._folder + name) for name in names]
         await self._stores.describe(written)
-        await write_index(self._stores, written, None, lambda _: None, made_already, force=True)
+        await write_index(
+            self._stores, written, None, lambda _: None, made_already, force=True, repeatable=True
+        )
 
     async def _unlist_old_indexes(self) -> None:
         url = manifest_url(self._folder + manifest.FOLDER)

@@ -29,26 +29,31 @@ _PAGE_BITS = 32
 _WIDEST_KEYS = 128  # bytes, beyond which one long key would swell all that it travels with
 
 
-@dataclass(frozen=True)
-class _Table:
+@dataclass(frozen=True, eq=False)
+class Table:
     """A page, cut down to the wanted members. As bytes, whose short slices are quicker to join."""
 
     spans: bytes  # numbers, by [sample, offset or size, selector]
     keys: bytes  # padded with zeros to `width`
     width: int
+    is_ascii: bool
     notes: Objects | None
+    own_headers: Ints | None  # laid out as `spans`, if any member is indirect
 
     @classmethod
-    def of(cls, page: Page, spans: NDArray[Any], notes: Objects | None) -> "_Table":
-        keys = page.key_array()
-        return cls(spans.tobytes(), keys.tobytes(), keys.itemsize, notes)
+    def of(
+        cls, page: Page, spans: NDArray[Any], notes: Objects | None = None, own: Ints | None = None
+    ) -> "Table":
+        keys, is_ascii = page.key_array(), page.joined_keys.isascii()
+        return cls(spans.tobytes(), keys.tobytes(), keys.itemsize, is_ascii, notes, own)
 
     @property
     def size(self) -> int:
-        return len(self.spans) + len(self.keys) + 8 * len(self.keys) // self.width + 512
+        own = 0 if self.own_headers is None else self.own_headers.nbytes
+        return len(self.spans) + len(self.keys) + 8 * len(self.keys) // self.width + own + 512
 
 
-_Rows = tuple[_Table, int, int]  # a table, and the first and the stop of some of its rows
+Rows = tuple[Table, int, int]  # a table, and the first and the stop of some of its rows
 
 
 class IndexCatalog:
@@ -87,10 +92,13 @@ class IndexCatalog:
         # The narrower type halves the pages, whose fresh memory is much of what they cost.
         self._number = np.dtype(np.int32 if all(e.size < 2**31 for e in entries) else np.int64)
         self._wants_notes = selectors is not None
-        self._tables: OrderedDict[int, _Table] = OrderedDict()
+        self._tables: OrderedDict[int, Table] = OrderedDict()
         self._cached_bytes = 0
 
     async def locate(self, numbers: Ints) -> Located:
+        return (await self._locate(numbers))[0]
+
+    async def _locate(self, numbers: Ints) -> tuple[Located, list[Rows]]:
         shards = np.searchsorted(self._starts, numbers, side="right") - 1
         pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
         pages += shards << _PAGE_BITS
@@ -124,10 +132,10 @@ class IndexCatalog:
             seed=np.zeros(count, np.uint64),
         )
         if int(samples.size.max(initial=0)) * len(self._selectors) > MAX_SAMPLE_BYTES:
-            _refuse_oversized(samples)
-        return Located(samples, shards)
+            refuse_oversized(samples)
+        return Located(samples, shards), slices
 
-    async def _load(self, pages: set[int]) -> dict[int, _Table]:
+    async def _load(self, pages: set[int]) -> dict[int, Table]:
         async def load(page: int) -> None:
             index = await self._open_index(page >> _PAGE_BITS)
             content = await index.page(page % 2**_PAGE_BITS)
@@ -145,27 +153,30 @@ class IndexCatalog:
                 self._cached_bytes -= self._tables.popitem(last=False)[1].size
         return tables
 
-    def _table(self, page: Page, extensions: tuple[str, ...]) -> _Table:
-        if (spans := self._regular(page, extensions)) is not None:
-            return _Table.of(page, spans.astype(self._number), None)
+    def _table(self, page: Page, extensions: tuple[str, ...]) -> Table:
+        if not len(page.indirect) and (spans := self._regular(page, extensions)) is not None:
+            return Table.of(page, spans.astype(self._number))
         count = len(page.counts)
         owners = np.repeat(np.arange(count), page.counts)
-        spans = np.zeros((count, 2, len(self._selectors)), np.int64)
-        spans[:, 1] = MISSING
+        members = np.full((count, len(self._selectors)), -1)  # each one's number in the page
         for column, selector in enumerate(self._selectors):
             for extension in reversed(selector):
                 if extension in extensions:
                     chosen = np.flatnonzero(page.extensions == extensions.index(extension))
-                    rows = owners[chosen]
-                    spans[:, 0, column][rows] = page.offsets[chosen]
-                    spans[:, 1, column][rows] = page.sizes[chosen]
-        notes = None
+                    members[owners[chosen], column] = chosen
+        offsets, sizes = np.append(page.offsets, 0), np.append(page.sizes, MISSING)
+        spans = np.stack([offsets[members], sizes[members]], axis=1)
+        notes = own = None
+        if len(page.indirect):
+            headers = np.full((len(offsets), 2), MISSING)
+            headers[page.indirect[:, 0]] = page.indirect[:, 1:]
+            own = headers[members].swapaxes(1, 2)
         if self._wants_notes and (missing := spans[:, 1] == MISSING).any():
             notes = np.empty(count, object)
             codes = np.split(page.extensions, np.cumsum(page.counts))
             for row in np.flatnonzero(missing.any(axis=1)).tolist():
                 notes[row] = lacking([extensions[code] for code in codes[row].tolist()])
-        return _Table.of(page, spans.astype(self._number), notes)
+        return Table.of(page, spans.astype(self._number), notes, own)
 
     def _regular(self, page: Page, extensions: tuple[str, ...]) -> Ints | None:
         """The spans, in a few steps, where all samples have the same members and lack none."""
@@ -181,7 +192,7 @@ class IndexCatalog:
         return both.take([columns, [each + column for column in columns]], axis=1)
 
 
-def _keys(slices: list[_Rows], widths: set[int]) -> NDArray[Any]:
+def _keys(slices: list[Rows], widths: set[int]) -> NDArray[Any]:
     parts = [table.keys[first * table.width : stop * table.width] for table, first, stop in slices]
     if len(widths) == 1 and max(widths) <= _WIDEST_KEYS:
         return np.frombuffer(bytearray().join(parts), f"S{max(widths)}")
@@ -191,7 +202,8 @@ def _keys(slices: list[_Rows], widths: set[int]) -> NDArray[Any]:
     return np.concatenate(arrays, dtype=object if max(widths) > _WIDEST_KEYS else None)
 
 
-def _refuse_oversized(samples: Samples) -> None:
+def refuse_oversized(samples: Samples) -> None:
+    """Puts a fault in place of each sample that is too large to hold."""
     problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
     for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
         samples.detail[row], samples.size[row] = Detail(fault=samples.error(row, problem)), MISSING

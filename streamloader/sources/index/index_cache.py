@@ -5,26 +5,33 @@ import contextlib
 import fcntl
 import hashlib
 import logging
+import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from streamloader.formats.index import VERSION, BadIndex
+from streamloader.formats.index import VERSION, BadIndex, Page
 from streamloader.runtime import machine
 from streamloader.runtime.arguments import counted
+from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File
 from streamloader.storage.local.store import LocalFile, write_atomically
 
+from . import cache_pruning
 from .shard_index import ShardIndex
 
 log = logging.getLogger("streamloader")
 
 Builder = Callable[[File, Callable[[int], None]], Awaitable[bytes]]
 
+CURE = "Make a new Loader, which indexes it again."
+
 _BUILDS_AT_ONCE = 8
 _LOCK_RETRY_SECONDS = 0.05
+_PRUNING_SECONDS = 5.0  # for which it is waited for, since it may meet a mount that hangs
 _KEPT_BYTES = 2**24  # in all. Reading a page from its file costs as much as unpacking it
 
 
@@ -32,7 +39,7 @@ async def indexes(
     shards: Sequence[File], builders: Sequence[Builder], progress: bool | None
 ) -> list[ShardIndex]:
     """The index of each described shard, from the cache or from its builder."""
-    folder = machine.cache_folder() / f"index-v{VERSION}"
+    folder = _folder()
     jobs = list(zip(shards, builders, strict=True))
     paths = [folder / _name(*job) for job in jobs]
     wanted = dict(zip(paths, jobs, strict=True))
@@ -40,7 +47,10 @@ async def indexes(
 
     async def look(path: Path) -> None:
         with contextlib.suppress(StorageError, BadIndex):
-            found[path] = await _open(path, len(wanted))
+            if await on_thread(_is_current, path, wanted[path][0], abandon=True):
+                index = await _open(path, *wanted[path], len(wanted))
+                if not index.summary.faults or index.summary.version == VERSION:  # see VERSION
+                    found[path] = index
 
     async def missing() -> list[Path]:
         await map_limited(look, [path for path in wanted if path not in found], at_once=8)
@@ -50,7 +60,51 @@ async def indexes(
         async with _lock(folder / f"{_digest(*sorted(path.name for path in wanted))}.lock"):
             if todo := await missing():
                 found |= await _build({path: wanted[path] for path in todo}, len(wanted), progress)
+        if built := {path: wanted[path][0] for path in todo if wanted[path][0].version}:
+            with contextlib.suppress(OSError):
+                pruning = on_thread(cache_pruning.prune, folder, built, abandon=True)
+                await asyncio.wait_for(pruning, _PRUNING_SECONDS)
     return [found[path] for path in paths]
+
+
+def forget(shard: File, build: Builder) -> None:
+    """Removes an index that has proved wrong, so that the next loader builds it anew."""
+    _remove(_folder() / _name(shard, build))
+
+
+class _Cached(ShardIndex):
+    """An index in the cache, which is built again if its file is removed or spoilt meanwhile."""
+
+    origin: tuple[File, Builder]
+    _rebuilding: asyncio.Lock | None = None
+
+    async def page(self, number: int) -> Page:
+        with contextlib.suppress(StorageError, DataError):
+            return await super().page(number)
+        shard, build = self.origin
+        self._rebuilding = self._rebuilding or asyncio.Lock()
+        async with self._rebuilding:
+            with contextlib.suppress(StorageError, DataError):
+                return await super().page(number)
+            forget(shard, build)
+            content = await build(shard, lambda _: None)
+            if ShardIndex(content, content, shard.url).summary.digest != self.summary.digest:
+                raise DataError(f"{shard.url} has changed since it was indexed. {CURE}")
+            ShardIndex.__init__(self, content, content, f"The index of {shard.url}")
+        return await super().page(number)
+
+
+def _is_current(path: Path, shard: File) -> bool:
+    """Whether an index is there, and is younger than any write to its file.
+
+    Its name has the file's date, but a copy in place can keep that.
+    """
+    try:
+        status = path.stat()
+        cache_pruning.note_use(path, status)
+        return shard.remote or not status.st_mtime < os.stat(shard.url).st_ctime <= time.time()
+    except OSError:
+        return False
 
 
 async def _build(
@@ -65,7 +119,7 @@ async def _build(
         if shard.version:
             try:
                 await on_thread(write_atomically, path, content)
-                return await _open(path, count)
+                return await _open(path, shard, build, count)
             except OSError as error:
                 unsaved.append(error)
         return ShardIndex(content, content, f"The index of {shard.url}")
@@ -83,11 +137,17 @@ async def _build(
     return dict(zip(shards, made, strict=True))
 
 
-async def _open(path: Path, count: int) -> ShardIndex:
+async def _open(path: Path, shard: File, build: Builder, count: int) -> ShardIndex:
     """Opens one of `count` cached indexes, which share the memory for keeping them whole."""
     file = LocalFile(str(path))
     await on_thread(file.describe, abandon=True)
-    return await ShardIndex.open(file, _KEPT_BYTES // count)
+    index = await _Cached.open(file, _KEPT_BYTES // count)
+    index.origin = shard, build
+    return index
+
+
+def _folder() -> Path:
+    return machine.cache_folder() / "index-v1"
 
 
 def _name(shard: File, build: Builder) -> str:
@@ -115,7 +175,14 @@ async def _lock(path: Path) -> AsyncIterator[None]:
                 except BlockingIOError:
                     # A blocking flock could not be cancelled when the loader is closed.
                     await asyncio.sleep(_LOCK_RETRY_SECONDS)
+            # Those that wait have it open already, and later ones find the indexes.
+            stack.callback(_remove, path)
         yield
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _unlock(descriptor: int) -> None:

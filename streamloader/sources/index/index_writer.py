@@ -13,13 +13,15 @@ from streamloader.storage.files import File
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import decoded
 
-from . import sidecars
+from . import sidecars, versions
 from .index_cache import Builder
 from .scan import NotIndexable, require_offsets, scan
-from .shard_index import ShardIndex, edges
+from .shard_index import ShardIndex, change_at_ends
 from .stored_index import manifest_url, read_manifest
 
 SAVE_EVERY_SECONDS = 20.0
+
+_READ_WHOLE_UP_TO = 2**24
 
 
 @dataclass
@@ -39,12 +41,15 @@ async def write_index(
     scanner: Builder = scan,
     at_once: int = 8,
     force: bool = False,
+    repeatable: bool = False,
 ) -> Written:
     """Indexes described shards: into the folder `location`, or else into one beside each of them.
 
-    With `force`, a shard is scanned even if its size and both its ends are as they were indexed.
+    With `force`, a shard is scanned even if it has not been written since it was indexed.
+    If `repeatable`, nothing is stored that differs between two copies of the shards.
     """
-    job = _Job(stores, advance, scanner, at_once, asyncio.Semaphore(at_once), force, Written())
+    scans = asyncio.Semaphore(at_once)
+    job = _Job(stores, advance, scanner, at_once, scans, force, repeatable, Written())
     shards = list(dict.fromkeys(shards))
 
     async def add(numbers: list[int]) -> str:
@@ -75,6 +80,7 @@ class _Job:
     at_once: int
     scans: asyncio.Semaphore  # shared by all folders
     force: bool
+    repeatable: bool
     written: Written
 
 
@@ -85,33 +91,37 @@ class _Folder:
         self._job, self._stores, self._url = job, job.stores, url
         self._folder = url.rpartition("/")[0]
         self._entries: dict[str, Entry] = {}
+        self._marks: dict[str, str] = {}
         self._saved_at = time.monotonic()
 
     async def add(self, shards: Sequence[File], names: Sequence[str]) -> str:
         """Indexes `shards` under `names`, and gives the manifest's URL, safe to show."""
         if file := await self._stores.open_if_there(self._url):
             self._entries = await read_manifest(file)
-        before = dict(self._entries)
+            self._marks = await versions.load(self._stores, self._folder)
+        before = dict(self._entries), dict(self._marks)
         try:
             await map_limited(
                 self._add_one, list(zip(shards, names, strict=True)), self._job.at_once
             )
         finally:
-            if self._entries != before:
+            if (self._entries, self._marks) != before:
                 await self._save()
         return (await self._stores.open(self._url)).url
 
     async def _add_one(self, named: tuple[File, str]) -> None:
         job, (shard, name) = self._job, named
         async with job.scans:
-            known = None if job.force else self._entries.get(name)
-            if known and await self._holds(shard, known):
+            version = await versions.of(shard)
+            known = self._entries.get(name) if version and not job.force else None
+            is_same = known and self._marks.get(name) == versions.mark(version, known.digest)
+            if known and is_same and await self._holds(shard, known):
                 job.advance(shard.size)
             else:
                 content = await job.scanner(shard, job.advance)
                 entry = ShardIndex(content, content, shard.url).entry
                 await self._stores.write(f"{self._folder}/{entry.file_name}", content)
-                self._entries[name] = entry
+                self._entries[name], self._marks[name] = entry, versions.mark(version, entry.digest)
                 job.written.scanned += 1
                 if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
                     await self._save()
@@ -122,15 +132,19 @@ class _Folder:
         if file is None or entry.size != shard.size or entry.faults:
             return False
         try:
-            summary = (await ShardIndex.open(file, 0)).summary
-        except index.BadIndex:
+            stored = await ShardIndex.open(file, _READ_WHOLE_UP_TO)
+            for number in range(len(stored.summary.page_ends)):
+                await stored.page(number)
+        except (index.BadIndex, DataError):
             return False
-        return await edges(shard, summary.last_header) == summary.edges
+        return stored.entry == entry and not await change_at_ends(shard, stored.summary)
 
     async def _save(self) -> None:
         """Writes the manifest, which lists only indexes that have been written whole."""
         self._saved_at = time.monotonic()
         await self._stores.write(self._url, manifest.encode(self._entries))
+        if not self._job.repeatable:
+            await versions.save(self._stores, self._folder, self._marks)
 
 
 def _names(shards: Sequence[File], depth: int) -> list[str]:

@@ -100,7 +100,7 @@ class _Scan:
         grouper = self._grouper
         # The sample next to damage may be cut, or lack members.
         last = [grouper.current] if grouper.current and not self._damage else []
-        samples, faults, returned = joined(_without_sparse(self._samples + last))
+        samples, faults, returned = joined(self._samples + last)
         broken_at = grouper.current.start if grouper.current else 0
         return index.encode(
             samples,
@@ -112,14 +112,6 @@ class _Scan:
             returned,
             broken_at if self._damage else None,
         )
-
-
-def _without_sparse(samples: list[Sample]) -> list[Sample]:
-    for sample in samples:
-        for member in sample.indirect.values():
-            if member.holes:
-                sample.fault = f"stores {tar.shown(member.name)} sparsely. Pass index=False"
-    return samples
 
 
 async def scan(shard: File, advance: Callable[[int], None]) -> bytes:

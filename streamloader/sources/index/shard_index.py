@@ -1,6 +1,8 @@
 """One shard's index, in a file or in memory."""
 
-from streamloader.formats import index
+from typing import Self
+
+from streamloader.formats import index, tar
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel
@@ -21,7 +23,7 @@ class ShardIndex:
             raise index.BadIndex("is cut short")
 
     @classmethod
-    async def open(cls, file: File, whole_up_to: int) -> "ShardIndex":
+    async def open(cls, file: File, whole_up_to: int) -> Self:
         """Reads the summary, or raises `BadIndex`. Up to `whole_up_to` bytes stay in memory."""
         if file.size <= whole_up_to:
             content = bytes(await read(file))
@@ -54,7 +56,31 @@ class ShardIndex:
 
 async def edges(shard: File, last_header: int) -> str:
     """The hash of a shard's first and last headers, by which a change in it shows."""
-    first, last = await gather_or_cancel(
-        read(shard, at, index.EDGE_BYTES) for at in (0, last_header)
-    )
-    return index.edge_hash(first, last)
+    return index.edge_hash(*await _edge_bytes(shard, last_header))
+
+
+async def change_at_ends(shard: File, summary: index.Summary) -> str:
+    """How a tar's two ends differ from those that were indexed, if they do."""
+    first, last = await _edge_bytes(shard, summary.last_header)
+    if index.edge_hash(first, last) != summary.edges:
+        return "its first or last header differs"
+    scanner = tar.TarScanner(summary.last_header)
+    try:
+        member = next(scanner.scan(bytes(last[: tar.BLOCK]), summary.last_header), None)
+    except tar.TarError:  # the block is part of a sparse member's map
+        member = None
+    if member is None or summary.broken_at is not None:
+        return ""
+    if scanner.position + tar.BLOCK <= summary.last_header + index.EDGE_BYTES:
+        return ""
+    # tar -r writes into the padding, which leaves the size as it was.
+    base = scanner.position - tar.BLOCK
+    try:
+        added = next(scanner.scan(end := bytes(await read(shard, base, 2 * tar.BLOCK)), base), None)
+    except tar.TarError:
+        return "it is damaged at its end"
+    return "members have been added to it" if added or any(end[tar.BLOCK :]) else ""
+
+
+async def _edge_bytes(shard: File, last_header: int) -> list[bytearray]:
+    return await gather_or_cancel(read(shard, at, index.EDGE_BYTES) for at in (0, last_header))

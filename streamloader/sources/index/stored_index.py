@@ -15,7 +15,7 @@ from streamloader.storage.files import UNKNOWN, File, read_all
 from streamloader.storage.stores import Stores
 
 from . import sidecars
-from .shard_index import ShardIndex, edges
+from .shard_index import ShardIndex, change_at_ends
 
 _READ_WHOLE_UP_TO = 2**15
 _KEPT_OPEN = 2048
@@ -83,8 +83,8 @@ class StoredIndex:
         index, _ = await gather_or_cancel([self._read(number), self._describe([number])])
         assert index is not None
         if number not in self._checked:
-            if await edges(self._files[number], index.summary.last_header) != index.summary.edges:
-                raise self._stale(number, "its first or last header differs")
+            if change := await change_at_ends(self._files[number], index.summary):
+                raise self.stale(number, change)
             self._checked.add(number)
         return index
 
@@ -103,12 +103,17 @@ class StoredIndex:
             else:
                 await self._stores.describe([file])
             index = await ShardIndex.open(file, _READ_WHOLE_UP_TO)
-            if (index.summary.digest, index.summary.samples) != (entry.digest, entry.samples):
+            if index.summary.digest != entry.digest:
                 raise BadIndex("is not the one that the manifest lists")
         except BadIndex as error:
             raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
         except MissingError:
             raise MissingError(f"{file.url}, which {home.url} lists, is missing. {_CURE}") from None
+        if index.entry != entry:
+            raise DataError(
+                f"{home.url} has been edited: what it says of {self._files[number].url} is not "
+                f"what that shard's own index says. {_CURE}"
+            )
         return index
 
     async def _describe(self, numbers: Sequence[int]) -> None:
@@ -117,11 +122,12 @@ class StoredIndex:
         for number in numbers:
             size, indexed = self._files[number].size, self.entries[number].size
             if size != indexed:
-                raise self._stale(number, f"it has {size:,} bytes, and had {indexed:,}")
+                raise self.stale(number, f"it has {size:,} bytes, and had {indexed:,}")
         self._stores.choose_access([self._files[n] for n in numbers if n not in self._decided])
         self._decided.update(numbers)
 
-    def _stale(self, number: int, how: str) -> DataError:
+    def stale(self, number: int, how: str) -> DataError:
+        """The error for a shard that has changed since it was indexed."""
         shard, home = self._files[number], self._manifests[number]
         return DataError(f"{shard.url} is not the shard that {home.url} describes: {how}. {_CURE}")
 

@@ -1,5 +1,6 @@
 """Chooses between indexing and streaming shards, from facts that every rank sees alike."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -7,10 +8,12 @@ from typing import NamedTuple, TypeVar
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.tasks import map_limited
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import dali_index, index_cache, stored_index
-from streamloader.sources.index.catalog import IndexCatalog
+from streamloader.sources.index.confirm.catalog import TarCatalog
+from streamloader.sources.index.confirm.rescans import Rescans
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.source import INDEXED, STREAMED, Context, Source
@@ -139,11 +142,24 @@ async def _open_indexed(
     async def open_index(number: int) -> ShardIndex:
         return built[number] if number in built else await stored.open(number)
 
+    def stale(number: int, how: str) -> DataError:
+        if number not in built:
+            return stored.stale(number, how)
+        index_cache.forget(shard := files[number], builders.get(shard, scan))
+        if shard not in from_dali:
+            return DataError(f"{shard.url} has changed since it was indexed. {index_cache.CURE}")
+        return DataError(
+            f"{from_dali[shard].url} does not describe {shard.url}: {how}. Make it again, or run "
+            "streamloader index."
+        )
+
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
     damage = await _review(files, entries, counts, context)
-    catalog = IndexCatalog(files, entries, open_index, context.projection.selectors)
-    converted = next((n for n in numbers if files[n] in from_dali), None)
-    if converted is not None and await dali_index.lacks_names(files[converted], built[converted]):
+    converted = [number for number in numbers if files[number] in from_dali]
+    lacking = await map_limited(lambda n: dali_index.lacks_names(files[n], built[n]), converted, 8)
+    rescans = Rescans(files, open_index, stale, set(itertools.compress(converted, lacking)))
+    catalog = TarCatalog(files, entries, open_index, context.projection.selectors, rescans)
+    if any(lacking[:1]):
         catalog.identity["numbered keys"] = True
     return catalog_source(catalog, context, how, damage)
 

@@ -149,3 +149,32 @@ def test_what_version_1_stored_still_means_the_same(tmp_path, name, cache_home):
         batches = [plain(batch) for _ in range(2) for batch in loader]
     assert [[b["label"], b["x_box"], b["x_flip"]] for b in batches] == stored["batches"]
     assert not list(cache_home.rglob("*.slidx"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"cls"', '"CLS"'),
+        ('"bin",', ""),
+        (",30,", ",29,"),
+        (",30,", ",0,"),
+        (",0]", ',0,["x"],""]'),
+    ],
+)
+def test_an_edited_manifest_is_caught_and_mended(tmp_path, old, new):
+    store_index(write_shards(tmp_path, [30]))
+    manifest = tmp_path / "streamloader-index/manifest.json"
+    manifest.write_text(manifest.read_text().replace(old, new))
+    with pytest.raises(sl.DataError, match=r"manifest\.json has been edited"):
+        epoch(tmp_path, fields=None, on_error="skip")
+    assert store_index(tmp_path).scanned == 1
+    assert valid_labels(epoch(tmp_path)) == list(range(30))
+
+
+def test_indexing_renews_a_damaged_page_and_trusts_no_copied_record(tmp_path):
+    store_index(write_shards(tmp_path / "a", [30]))
+    (index,) = tmp_path.rglob("*.slidx")
+    index.write_bytes(index.read_bytes()[:-9] + bytes(9))
+    assert [store_index(tmp_path / "a").scanned for _ in range(2)] == [1, 0]
+    copy = shutil.copytree(SAMPLES / "indirect", tmp_path / "b")
+    assert [store_index(copy).scanned for _ in range(2)] == [2, 0]

@@ -1,0 +1,1 @@
+"""Holds indexes against the headers in their tars, as samples are read."""

@@ -1,0 +1,182 @@
+// Holds members against the tar headers before them, where they lie in memory.
+//
+// It passes only what is plainly right, and the tar parser judges the rest. headers.py has the
+// arguments' meaning, and does the same for short names with numpy.
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { BLOCK = 512, LINE = 64, ROWS_AHEAD = 4 };
+// A header's fields.
+enum { NAME_BYTES = 100, SIZE = 124, SIZE_BYTES = 12, SUM = 148, SUM_BYTES = 8, KIND = 156 };
+enum { MAGIC = 257, PREFIX = 345, PREFIX_BYTES = 155 };
+
+typedef const unsigned char* Bytes;
+
+typedef struct {
+  Bytes start;
+  int64_t size;
+} Text;
+
+static Text text_in(Bytes field, int64_t width) {
+  Bytes end = memchr(field, 0, width);
+  return (Text){field, end ? end - field : width};
+}
+
+// Or -1 for anything but octal digits between spaces.
+static int64_t octal(Bytes field, int width) {
+  int at = 0;
+  int64_t number = 0;
+  while (at < width && field[at] == ' ') at++;
+  for (; at < width && (field[at] & ~7) == '0'; at++) number = number * 8 + (field[at] & 7);
+  return at == width || field[at] == 0 || field[at] == ' ' ? number : -1;
+}
+
+static int checksum_holds(Bytes header) {
+  // Narrow sums, which compilers turn into vector code. Half a block cannot overflow one.
+  uint16_t low = 0, high = 0;
+  for (int at = 0; at < BLOCK / 2; at++) {
+    low += header[at];
+    high += header[at + BLOCK / 2];
+  }
+  for (int at = SUM; at < SUM + SUM_BYTES; at++) low += ' ' - header[at];
+  return octal(header + SUM, SUM_BYTES) == low + high;
+}
+
+// The last path among PAX records. It has no start if there is none.
+static Text pax_path(Bytes records, int64_t size) {
+  Text path = {NULL, 0};
+  for (int64_t start = 0, length; start < size; start += length) {
+    int64_t at = start;
+    for (length = 0; at < size && length <= size && records[at] >= '0' && records[at] <= '9'; at++)
+      length = length * 10 + records[at] - '0';
+    int64_t rest = start + length - at;
+    if (rest < 2 || start + length > size) break;
+    if (rest > 6 && !memcmp(records + at, " path=", 6)) path = (Text){records + at + 6, rest - 7};
+  }
+  return path;
+}
+
+// The name in a GNU or PAX header that ends at `header`, and lies in the `room` before it.
+static Text extended_name(Bytes header, int64_t room) {
+  for (int64_t body = BLOCK; body + BLOCK <= room; body += BLOCK) {
+    Bytes extended = header - body - BLOCK;
+    int64_t size = octal(extended + SIZE, SIZE_BYTES);
+    if (size <= body - BLOCK || size > body || !checksum_holds(extended)) continue;
+    if (extended[KIND] == 'L') return text_in(header - body, size);
+    if (extended[KIND] == 'x') return pax_path(header - body, size);
+  }
+  return (Text){NULL, 0};
+}
+
+// Whether `name` is `key`, a dot and one of `extensions`, each of which ends with a NUL.
+static int is_named(Text name, Text key, Text extensions) {
+  int64_t size = name.size - key.size - 1;
+  if (size < 0 || name.start[key.size] != '.' || memcmp(name.start, key.start, key.size)) return 0;
+  Bytes own = name.start + key.size + 1, end = extensions.start + extensions.size;
+  for (Bytes one = extensions.start; one < end; one += strlen((const char*)one) + 1) {
+    int64_t at = 0;
+    while (at < size && one[at] && Py_TOLOWER(own[at]) == one[at]) at++;
+    if (at == size && !one[at]) return 1;
+  }
+  return 0;
+}
+
+static Text key_of(Text name) {
+  int64_t dot = name.size;
+  for (int64_t at = name.size - 1; at >= 0 && name.start[at] != '/'; at--)
+    if (name.start[at] == '.') dot = at;
+  return (Text){name.start, dot};
+}
+
+// An empty `key` becomes the one that the header has. `room` is what may be read before `header`.
+static int describes(Bytes header, int64_t room, int64_t size, Text* key, Text extensions) {
+  int is_file = header[KIND] == '0' || header[KIND] == 0 || header[KIND] == '7';
+  if (!is_file || octal(header + SIZE, SIZE_BYTES) != size || !checksum_holds(header)) return 0;
+  Text name = text_in(header, NAME_BYTES);
+  int may_be_cut = name.size == NAME_BYTES;
+  unsigned char joined[PREFIX_BYTES + 1 + NAME_BYTES];
+  if (header[PREFIX] && !memcmp(header + MAGIC, "ustar", 6)) {
+    Text prefix = text_in(header + PREFIX, PREFIX_BYTES);
+    memcpy(joined, prefix.start, prefix.size);
+    joined[prefix.size] = '/';
+    memcpy(joined + prefix.size + 1, name.start, name.size);
+    name = (Text){joined, prefix.size + 1 + name.size};
+  } else if (!key->size && !may_be_cut) {
+    *key = key_of(name);
+  }
+  if (!may_be_cut && is_named(name, *key, extensions)) return 1;
+  Text extended = extended_name(header, room);
+  return is_named(extended.start ? extended : name, *key, extensions);
+}
+
+typedef struct {
+  const int64_t *bases, *offsets, *places, *sizes, *last_headers;
+  Bytes keys;
+  Py_ssize_t rows, columns, key_width, lead;
+} Members;
+
+// Headers lie far apart, and waiting for each in turn would cost more than all the checks.
+static void prefetch(const Members* m, Py_ssize_t row) {
+  for (Py_ssize_t at = row * m->columns; at < (row + 1) * m->columns; at++)
+    for (int line = LINE; m->sizes[at] >= 0 && line <= BLOCK; line += LINE)
+      __builtin_prefetch((Bytes)(m->bases[row] + m->offsets[at] - line));
+}
+
+static void find_doubts(const Members* m, const Text* extensions, char* doubts) {
+  for (Py_ssize_t row = 0; row < m->rows; row++) {
+    if (row + ROWS_AHEAD < m->rows) prefetch(m, row + ROWS_AHEAD);
+    Text key = text_in(m->keys + row * m->key_width, m->key_width);
+    for (Py_ssize_t column = 0, at = row * m->columns; column < m->columns; column++, at++) {
+      int64_t size = m->sizes[at], place = m->places[at], padded = (size + BLOCK - 1) & -BLOCK;
+      if (size < 0) continue;
+      Bytes data = (Bytes)(m->bases[row] + m->offsets[at]);
+      int64_t room = Py_MIN(place, m->lead) - BLOCK;
+      doubts[at] =
+          room < 0 || !describes(data - BLOCK, room, size, &key, extensions[column]) ||
+          (size && place + padded <= m->last_headers[row] && !data[padded] && !data[size - 1]);
+    }
+  }
+}
+
+static PyObject* doubt(PyObject* Py_UNUSED(module), PyObject* arguments) {
+  enum { BASES, OFFSETS, PLACES, SIZES, LAST_HEADERS, KEYS, EXTENSIONS, DOUBTS, COUNT };
+  Py_buffer b[COUNT];
+  Members m;
+  if (!PyArg_ParseTuple(arguments, "y*y*y*y*y*y*y*nw*", &b[BASES], &b[OFFSETS], &b[PLACES],
+                        &b[SIZES], &b[LAST_HEADERS], &b[KEYS], &b[EXTENSIONS], &m.lead,
+                        &b[DOUBTS])) {
+    return NULL;
+  }
+  m.rows = b[BASES].len / sizeof(int64_t);
+  m.columns = m.rows ? b[DOUBTS].len / m.rows : 0;
+  Py_ssize_t table = m.rows * m.columns * sizeof(int64_t);
+  int fits = b[OFFSETS].len == table && b[PLACES].len == table && b[SIZES].len == table &&
+             b[LAST_HEADERS].len == b[BASES].len;
+  Text* extensions = PyMem_New(Text, m.columns);
+  if (fits && table && extensions) {
+    m.bases = b[BASES].buf, m.offsets = b[OFFSETS].buf, m.places = b[PLACES].buf;
+    m.sizes = b[SIZES].buf, m.last_headers = b[LAST_HEADERS].buf, m.keys = b[KEYS].buf;
+    m.key_width = b[KEYS].len / m.rows;
+    // Each column's list ends with a slash, which no extension has.
+    Bytes next = b[EXTENSIONS].buf, end = next + b[EXTENSIONS].len;
+    for (Py_ssize_t column = 0; fits && column < m.columns; column++) {
+      Bytes slash = memchr(next, '/', end - next);
+      fits = slash && (slash == next || !slash[-1]);
+      if (fits) extensions[column] = (Text){next, slash - next}, next = slash + 1;
+    }
+    PyThreadState* state = PyEval_SaveThread();
+    if (fits) find_doubts(&m, extensions, b[DOUBTS].buf);
+    PyEval_RestoreThread(state);
+  }
+  for (int at = 0; at < COUNT; at++) PyBuffer_Release(&b[at]);
+  if (!extensions) return PyErr_NoMemory();
+  PyMem_Free(extensions);
+  if (fits) Py_RETURN_NONE;
+  return PyErr_Format(PyExc_ValueError, "The arrays are not of one table.");
+}
+
+static PyMethodDef methods[] = {{"doubt", doubt, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_headers", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__headers(void) { return PyModuleDef_Init(&definition); }
