@@ -18,9 +18,11 @@ from streamloader import Image, Int
 from streamloader.gpu.device import kernels
 
 ROOT = Path(__file__).parents[1]
-EXTENSION = Path("streamloader/gpu/device/_streaming" + sysconfig.get_config_var("EXT_SUFFIX"))
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+COPY = Path("streamloader/gpu/device/_streaming" + SUFFIX)  # for x86 alone
+GUARD = Path("streamloader/storage/local/_guard" + SUFFIX)
 HEADER = Path(sysconfig.get_path("include"), "Python.h")
-CAN_COMPILE = platform.machine() == "x86_64" and shutil.which("cc") and HEADER.exists()
+CAN_COMPILE = shutil.which("cc") and HEADER.exists()
 IMAGE = {"size": 16, "crop": "random_resized", "flip": 0.5, "mean": 0.5, "dtype": "float16"}
 
 # Or an editable install would lend what this one lacks.
@@ -104,7 +106,11 @@ def test_it_works_from_the_root_of_the_checkout(installed, tmp_path, monkeypatch
 def test_every_file_is_installed_and_no_other(way, installed):
     found = {path.relative_to(installed) for path in installed.rglob("*") if path.is_file()}
     ours = {p for p in found if not p.parts[0].endswith("-info") and "__pycache__" not in p.parts}
-    compiled = {EXTENSION} if way != "no compiler" and CAN_COMPILE else set()
+    sources = [path for path in source_files() if path.suffix == ".c"]
+    compiled = {
+        path.with_suffix(SUFFIX) for path in sources if CAN_COMPILE and way != "no compiler"
+    }
+    compiled -= set() if platform.machine() == "x86_64" else {COPY}
     assert ours == source_files() | compiled | {Path("bin/streamloader")}
 
 
@@ -131,8 +137,21 @@ def test_its_command_runs(installed, tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the extension is for x86")
-def test_doctor_tells_whether_the_copy_was_compiled(installed, tmp_path, monkeypatch):
+def test_doctor_tells_what_was_compiled(installed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = f"{ALONE}\nfrom streamloader.cli.main import main; main()"
-    upload = json.loads(child.run(code, "doctor", "--json", PYTHONPATH=str(installed)))["upload"]
-    assert upload["status"] == ("ok" if (installed / EXTENSION).exists() else "note")
+    checks = json.loads(child.run(code, "doctor", "--json", PYTHONPATH=str(installed)))
+    for name, extension in (("upload", COPY), ("maps", GUARD)):
+        assert checks[name]["status"] == ("ok" if (installed / extension).exists() else "note")
+
+
+def test_files_are_mapped_only_with_the_guard(installed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = f"""{ALONE}
+import streamloader as sl
+with sl.Loader(sl.shards(sys.argv[1]), storage=sl.Storage(mmap=True)) as loader:
+    print(len(list(loader)), sys.argv[1] in open("/proc/self/maps").read(), loader.explain())
+"""
+    printed = child.run(code, *write_shards(tmp_path, [5]), PYTHONPATH=str(installed))
+    is_guarded = (installed / GUARD).exists()
+    assert printed.startswith(f"5 {is_guarded}") and ("C compiler" in printed) != is_guarded

@@ -28,6 +28,10 @@ from .terminal import say_json, say_table
 
 # A connection is a descriptor, and the trainer needs some of its own.
 _DESCRIPTORS_FOR_THE_REST = 256
+_COMPILE = (
+    "With a C compiler and Python's headers, install again with "
+    "--force-reinstall --no-deps --no-cache-dir"
+)
 
 
 class Check(NamedTuple):
@@ -44,7 +48,7 @@ async def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the driver, CuPy, the kernels, this process's limits and the AWS identity."""
-    checks = [_versions(), *_gpu(), _upload(), *_limits(storage)]
+    checks = [_versions(), *_gpu(), _upload(), *_limits(storage), _maps()]
     async with Stores(storage) as stores:
         checks.append(await _identity(stores))
         checks += [await _data(stores, urls)] if urls else []
@@ -96,12 +100,8 @@ def _upload() -> Check:
         return Check("upload", "ok", "the C extension copies bytes for a GPU")
     if platform.machine() != "x86_64":
         return Check("upload", "ok", "numpy copies bytes for a GPU; the C extension is for x86-64")
-    return Check(
-        "upload",
-        "note",
-        "the C extension is missing, so feeding a GPU takes more CPU time. With a C compiler and "
-        "Python's headers, install again with --force-reinstall --no-deps --no-cache-dir",
-    )
+    loss = "the C extension is missing, so feeding a GPU takes more CPU time"
+    return Check("upload", "note", f"{loss}. {_COMPILE}")
 
 
 def _limits(storage: Storage) -> Iterator[Check]:
@@ -117,8 +117,14 @@ def _limits(storage: Storage) -> Iterator[Check]:
         yield Check("descriptors", "note", f"{allowed:,} may be open; {advice}")
     else:
         yield Check("descriptors", "ok", f"{allowed:,} may be open; local shards keep none")
+
+
+def _maps() -> Check:
+    if not maps.IS_GUARDED:
+        loss = "the C extension that guards maps is missing, so files are read, which is slower"
+        return Check("maps", "note", f"{loss}. {_COMPILE}")
     most = maps.max_map_count()
-    yield Check(
+    return Check(
         "maps",
         "ok",
         f"vm.max_map_count is {most:,}: up to {most // 2:,} files are mapped, and the rest read",

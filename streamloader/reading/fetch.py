@@ -179,7 +179,7 @@ async def fetch(
     owners = np.full(len(samples), buffer)
     shift = reads.destination - reads.start
     if any(mappings):
-        homes = np.array([Buffer(m.view(), m.address) if m else buffer for m in mappings])
+        homes = np.array([Buffer.of_map(m) if m else buffer for m in mappings])
         owners[reads.member // samples.size.shape[1]] = homes[reads.read]
         shift[[mapping is not None for mapping in mappings]] = 0
     offset = np.zeros(samples.offset.size, np.int64)

@@ -37,8 +37,8 @@ class InMaps:
             file = self._files[number]
             if (mapping := file.trusted_map()) is None:
                 return None
-            if self._buffers[number] is None:
-                self._buffers[number] = Buffer(mapping.view(), mapping.address)
+            if self._addresses[number] != mapping.address:
+                self._buffers[number] = Buffer.of_map(mapping)
                 self._addresses[number] = mapping.address
         # The page cache takes in and drops neighbours together, so the end of a run speaks for it.
         samples, is_last = located.samples, np.ones(len(numbers), bool)

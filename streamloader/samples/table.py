@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from streamloader.order.hashing import Hashes, Ints
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.workers.calls import reported
+from streamloader.storage.files import Map
+from streamloader.storage.local import maps
 
 from .addresses import address_of, all_memory
 from .gil import MOST_WITH_GIL, concatenated
@@ -28,12 +30,18 @@ _ARRAYS = ("buffer", "offset", "size", "key", "url", "detail", "seed")
 _arrays = operator.attrgetter(*_ARRAYS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
     """Memory that is neither reused nor unmapped while `view`, or a slice of it, is alive."""
 
     view: memoryview
     address: int = 0  # stays 0 unless the memory is a map, or comes from a pool
+    map: Map | None = None
+
+    @classmethod
+    def of_map(cls, mapping: Map) -> "Buffer":
+        maps.arm()
+        return cls(mapping.view(), mapping.address, mapping)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +62,11 @@ Faults = dict[int, Exception]  # by row
 
 @dataclass(frozen=True)
 class Samples:
-    """One row a sample. `offset` and `size` have a column for each of `selectors`."""
+    """One row a sample. `offset` and `size` have a column for each of `selectors`.
+
+    A buffer may be a map, whose file can change. So whoever reads by address, or through a
+    buffer's view, calls `confirm` afterwards.
+    """
 
     selectors: tuple[Selector, ...]
     buffer: Objects  # of Buffer
@@ -64,6 +76,8 @@ class Samples:
     url: Objects
     detail: Objects  # of Detail or None
     seed: Hashes
+    _: KW_ONLY
+    is_confirmed_later: bool = False  # by whoever passed it on, once for all who read it
 
     @classmethod
     def blank(cls, selectors: tuple[Selector, ...], count: int) -> "Samples":
@@ -87,8 +101,10 @@ class Samples:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Samples":
         if isinstance(rows, slice) or rows.dtype == bool:
-            return Samples(self.selectors, *[array[rows] for array in _arrays(self)])
-        return Samples(self.selectors, *[array.take(rows, 0) for array in _arrays(self)])
+            arrays = [array[rows] for array in _arrays(self)]
+        else:
+            arrays = [array.take(rows, 0) for array in _arrays(self)]
+        return Samples(self.selectors, *arrays, is_confirmed_later=self.is_confirmed_later)
 
     def __setitem__(self, rows: slice | NDArray[Any], other: "Samples") -> None:
         """Overwrites `rows`. The type of `key` must be able to hold the other's."""
@@ -130,12 +146,25 @@ class Samples:
         buffers = self.buffer.tolist()
         return np.array([buffer.address or address_of(buffer.view) for buffer in buffers], np.int64)
 
+    @functools.cached_property
+    def _maps(self) -> list[Map]:
+        return maps_under(self.buffer)
+
+    def confirm(self) -> None:
+        """Raises `StorageError` unless what has been read of the samples is as first seen."""
+        maps.confirm(self._maps)
+
+    def confirmed_later(self) -> "Samples":
+        """The same samples, whose `contents` leaves it to the caller to `confirm` them."""
+        return Samples(self.selectors, *_arrays(self), is_confirmed_later=True)
+
     def memory(self) -> Any:
         """The address space, to slice by `spans`. It keeps the buffers alive."""
         return all_memory(self.buffer)
 
     def addresses(self, selector: Selector) -> Ints:
         """Where one member of every sample begins in memory, after any of its `heads`."""
+        maps.arm()
         return self.column(selector)[0] + self.bases
 
     def heads(self, selector: Selector) -> dict[int, bytes]:
@@ -156,9 +185,11 @@ class Samples:
         return starts.tolist(), (starts + self.column(selector)[1]).tolist()
 
     def contents(self, selector: Selector) -> list[bytes]:
-        """Copies of one member of every sample; empty where it is missing."""
+        """Confirmed copies of one member of every sample; empty where it is missing."""
         memory = self.memory()
         contents = [memory[start:end] for start, end in zip(*self.spans(selector), strict=True)]
+        if not self.is_confirmed_later:
+            self.confirm()
         for row, head in self.heads(selector).items():
             contents[row] = head + contents[row]
         return contents
@@ -204,6 +235,11 @@ class Samples:
         named = self.error(row, str(error))
         named.__cause__ = error
         return named
+
+
+def maps_under(buffers: Objects) -> list[Map]:
+    """The maps that these buffers are, each once."""
+    return list({buffer.map for buffer in set(buffers.tolist()) if buffer and buffer.map})
 
 
 def total_size(sizes: Ints) -> int:

@@ -23,7 +23,7 @@ BlockingReader = Callable[[], AbstractContextManager[Callable[[int, memoryview],
 
 
 class Map(Protocol):
-    """A whole file in memory."""
+    """A whole file in memory. What is read from it counts only after `local.maps.confirm`."""
 
     address: int
 
@@ -87,7 +87,7 @@ class File(Protocol):
         """A way to do many small reads on one thread. None unless each would be quick."""
 
     def trusted_map(self) -> Map | None:
-        """Its map, if it has one, checked unless that was done a moment ago. It blocks."""
+        """Its map, if it has one without holes. It blocks."""
 
     def sibling(self, name: str) -> str | None:
         """The URL of `name` in its folder, as secret as `given_url`.

@@ -178,11 +178,11 @@ async def test_tasks_that_share_a_loop_get_each_sample_once(paths):
 def test_an_interrupt_while_a_sample_is_copied_loses_nothing(tmp_path, monkeypatch):
     real, interrupts = single_samples.copying, [KeyboardInterrupt]
 
-    def interrupted(samples):
+    def interrupted(*arguments):
         def finish(row, sample):
             if row == 2 and interrupts:
                 raise interrupts.pop()
-            real(samples)(row, sample)
+            real(*arguments)(row, sample)
 
         return finish
 
@@ -221,7 +221,7 @@ def test_a_refused_shard_comes_after_as_many_samples_as_without_groups():
 
 
 def test_copying_on_the_trainers_thread_counts_as_its_wait(tmp_path, monkeypatch):
-    monkeypatch.setattr(single_samples, "copying", lambda _: lambda *_: time.sleep(0.01))
+    monkeypatch.setattr(single_samples, "copying", lambda *_: lambda *_: time.sleep(0.01))
     with singly(write_shards(tmp_path, [40], lambda n: numbered(n, 100_000))) as loader:
         list(loader)
     assert loader.stats()["bottleneck"] == "decode"

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from streamloader.devices.device import DeviceContext
+from streamloader.fields.array import Array
 from streamloader.fields.column import BatchSlots, ColumnBuilder, SlotValues, slot_count
 from streamloader.fields.field import in_order
 from streamloader.fields.raw import RawBuilder
 from streamloader.order.hashing import Ints
 from streamloader.pipeline.settings import Settings
-from streamloader.samples.table import Faults, Samples
+from streamloader.samples.table import Faults, Samples, maps_under
 from streamloader.stages.sample_dicts import MappedBuilder
+from streamloader.storage.local import maps
 
 
 class BatchBuilder:
@@ -28,6 +30,11 @@ class BatchBuilder:
         self.context, self._settings, count = context, settings, slot_count(batches)
         self._fields = fields = settings.fields or {}
         self._keys, self._urls = SlotValues(count), SlotValues(count)
+        self._filled: list[Samples] = []
+        self._unconfirmed: list[Samples] = []
+        # An array is read only as its batch is finished. So for stages, each slot's buffer is kept.
+        is_late = settings.stages and any(isinstance(f, Array) for f in fields.values())
+        self._buffers = np.empty(count, object) if is_late else None
         self._light: list[ColumnBuilder] = []
         if settings.maps:
             self._light = [MappedBuilder(fields, count, settings.batch_size is not None)]
@@ -48,6 +55,10 @@ class BatchBuilder:
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
         """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
+        self._filled.append(samples := samples.confirmed_later())
+        self._unconfirmed.append(samples)
+        if self._buffers is not None:
+            self._buffers[slots] = samples.buffer
         if self._settings.metadata:
             self._keys.put(slots, samples.keys())
             self._urls.put(slots, samples.url.tolist())
@@ -80,6 +91,19 @@ class BatchBuilder:
         for builder in self._all:
             made |= builder.finish(batch)
         return {name: made[name] for name in self._fields if name in made} | made
+
+    def confirm(self) -> None:
+        """Raises `StorageError` if a mapped file has changed under the columns so far."""
+        for samples in self._filled:
+            samples.confirm()
+
+    def confirm_batch(self, batch: BatchSlots) -> None:
+        """The same for one finished batch alone, before a stage sees it."""
+        if self._buffers is not None:
+            maps.confirm(maps_under(self._buffers[batch.start : batch.start + batch.samples]))
+        else:
+            while self._unconfirmed:
+                self._unconfirmed.pop().confirm()
 
     def names(self, batch: BatchSlots) -> dict[str, Any]:
         """Its keys and URLs, which are kept only if the settings ask for metadata."""

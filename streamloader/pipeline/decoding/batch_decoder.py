@@ -88,12 +88,14 @@ class BatchDecoder:
         made = _Finished(list(itertools.accumulate(group.sizes, initial=0)))
         with self._device.context(len(batches)) as context:
             builder = BatchBuilder(context, self._settings, self._extensions, batches)
-            with self._meter.busy("decode", fill):
-                faults = builder.fill(slots, samples)
             try:
+                with self._meter.busy("decode", fill):
+                    faults = builder.fill(slots, samples)
                 self._finish(builder, group, batches, faults, made)
             except Exception as error:
                 made.error = error
+        # This comes before any error of the data's, which a changed file may have caused.
+        builder.confirm()
         return made
 
     def _finish(
@@ -125,7 +127,10 @@ class BatchDecoder:
             if self._kinds is not None:
                 self._kinds.watch(columns)
             if not is_plain:
-                seed = 0 if stages.is_empty else self._seed(group, batch)
+                seed = 0
+                if not stages.is_empty:
+                    builder.confirm_batch(batch)
+                    seed = self._seed(group, batch)
                 columns = stages.run(context, columns, batch.length, seed)
                 if (hand_over := context.hand_over()) is not None:
                     hand_overs.append(hand_over)

@@ -16,6 +16,7 @@ from streamloader.stages.collation import is_array
 from streamloader.stages.sample_dicts import sample_dicts
 
 from .batch_builder import BatchBuilder
+from .late_copies import copying
 
 Sample = dict[str, Any]
 
@@ -32,14 +33,17 @@ def as_dicts(
         return None
     is_raw = fields is None and not any(samples.detail.tolist())
     is_late = is_raw and (not samples.complete or samples.nbytes > count * _COPIED_LATE)
-    copies = raw_members(samples) if is_raw and not is_late else {}
+    copies = {}
+    if is_raw and not is_late:
+        copies = raw_members(samples.confirmed_later())
+        samples.confirm()
     if settings.metadata:
         dicts = _named_with(samples.keys(), samples.url.tolist(), copies)
     else:
         dicts = [{} for _ in range(count)]
         _add_columns(dicts, copies)
     if is_raw:
-        return dicts, copying(samples) if is_late else None
+        return dicts, copying(samples, dicts) if is_late else None
     if fields is None or settings.maps:
         seen, faults = sample_dicts(fields, samples)
         if faults or _any_array(one.values() for one in seen):
@@ -52,6 +56,7 @@ def as_dicts(
         if builder.fill(np.arange(count), samples):
             return None
         columns = builder.finish(whole)
+        builder.confirm()
         if _any_array(column for column in columns.values() if isinstance(column, list)):
             return None
         _add_columns(dicts, stages.run(context, columns, count, 0))
@@ -99,22 +104,6 @@ def _add_values(dicts: list[Sample], values: list[Sample], fields: Iterable[str]
         for name in (*fields, *own):
             if name in own and name not in _NAMES:
                 sample.setdefault(name, own[name])
-
-
-def copying(samples: Samples) -> Finish:
-    """Copies a sample's members only as it is taken, into the memory that the last has just left.
-
-    That memory is still in the processor's cache. The samples must have no details.
-    """
-    members = [(one[0], *samples.spans(one)) for one in sorted(samples.selectors)]
-    memory = samples.memory()
-
-    def finish(row: int, sample: Sample) -> None:
-        for extension, starts, ends in members:
-            if starts[row] <= ends[row]:
-                sample[extension] = memory[starts[row] : ends[row]]
-
-    return finish
 
 
 def alone(batch: Mapping[str, Any], is_valid: bool) -> Sample:

@@ -107,6 +107,7 @@ class _Unpacker:
                 continue
             for selector, (start, stop) in spans.items():
                 members[selector].append((row, offset + tfrecord.HEAD_BYTES + start, stop - start))
+        records.confirm()
         table = Samples.blank(self._wanted or tuple(sorted(members)), len(records))
         for selector, entries in members.items():
             rows, offset, size = np.array(entries).T

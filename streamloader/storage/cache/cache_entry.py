@@ -21,7 +21,7 @@ MAGIC = b"slcache" + bytes([VERSION])
 Span = tuple[int, int]  # start and stop, in bytes of the remote file
 
 _HEADER = struct.Struct("<8sQQ16s")  # magic, size of the file, capacity, boot
-_BOOT_AT = _HEADER.size - 16
+LASTING_HEADER_BYTES = _BOOT_AT = _HEADER.size - 16
 _SETTLED = bytes(16)
 _ABSENT = re.compile(b"\0+")
 
@@ -88,6 +88,8 @@ def opened(path: str, size: int, writable: bool = False) -> Iterator["Entry | No
         # When a machine goes down, marks may have reached the disk ahead of their blocks.
         is_sound = is_sound and written_in in (_SETTLED, boot())
         yield Entry(descriptor, status.st_ino, capacity) if is_sound else None
+        if is_sound and os.pread(descriptor, _BOOT_AT, 0) != header[:_BOOT_AT]:
+            raise OSError("an entry was overwritten")
     finally:
         os.close(descriptor)
 

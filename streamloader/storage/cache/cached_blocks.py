@@ -23,6 +23,7 @@ from streamloader.storage.timing import Timing
 
 from . import cache_entry, cache_folder
 from .cache_entry import BLOCK, Entry, Span, rounded_up
+from .entry_map import EntryMap
 
 log = logging.getLogger("streamloader")
 
@@ -114,7 +115,7 @@ class CachedBlocks:
         self._capacity = 0
         self._ask_again_at = 0.0  # for room in the cache
         self._written = self._is_closed = False
-        self._mapping: maps.Mapping | None = None
+        self._mapping: EntryMap | None = None
         self._mapped_inode = 0
         self._in_flight: dict[Span, asyncio.Event] = {}  # only the loop touches it
         # The ticket is taken only with the map, as many files may never find room in the cache.
@@ -125,6 +126,7 @@ class CachedBlocks:
         with self.cache.tolerant(), self._entry() as entry:
             if entry and self.decision.mapped and not entry.absent(offset, offset + size):
                 if mapping := self._map(entry):
+                    mapping.note(entry, offset, size)
                     mapping.touch(offset, size)
                 return mapping
         return None
@@ -244,14 +246,13 @@ class CachedBlocks:
         self.decision = Decision(decision.mapped, f"it is remote; its cached data is {how}")
         return ticket
 
-    def _map(self, entry: Entry) -> maps.Mapping | None:
+    def _map(self, entry: Entry) -> EntryMap | None:
         with self._lock:
-            if self._mapping is None or self._mapped_inode != entry.inode:
+            if self._mapping is None or self._mapping.is_lost or self._mapped_inode != entry.inode:
                 self._mapping, self._mapped_inode = None, entry.inode
                 if ticket := self._choose(entry.capacity):
-                    size, skip = entry.data_start + entry.capacity, entry.data_start
                     try:
-                        self._mapping = maps.Mapping(entry.descriptor, size, ticket, skip)
+                        self._mapping = EntryMap(self._path, entry, ticket)
                     except OSError as error:
                         self.decision = Decision(False, f"mapping it failed: {error.strerror}")
             return self._mapping

@@ -1,8 +1,12 @@
 """Memory maps that hold no descriptor, and the process's one budget for them.
 
 Python's own `mmap` keeps a descriptor for each map, and takes page faults with the GIL held.
+
+A mapped file may change under its readers. `_guard.c` sees to it that they survive, and whoever
+has read a map calls `confirm` before trusting the bytes.
 """
 
+import abc
 import ctypes
 import errno
 import functools
@@ -12,14 +16,23 @@ import resource
 import threading
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.storage.files import Decision
+from streamloader.storage.errors import StorageError
+from streamloader.storage.files import Decision, Map
+
+try:
+    from . import _guard
+
+    IS_GUARDED = True
+except ImportError:  # see setup.py
+    IS_GUARDED = False
 
 _POPULATE_READ = 22  # Linux 5.14 and later
 _FIRST_PROBES, _MOST_VECTORS = 8, 1024
@@ -96,6 +109,8 @@ def choose(
         reason = "it is empty"
     elif name.lower().endswith(_COMPRESSED_SUFFIXES):
         reason = "it is compressed"
+    elif not IS_GUARDED:
+        reason = "streamloader was installed without a C compiler, which safe maps need"
     elif mount and wish is not True:
         reason = f"it is on a {mount} mount; mmap=True would map it"
     elif ticket := budget.reserve(size, insist=wish is True):
@@ -105,16 +120,19 @@ def choose(
     return Decision(False, reason), None
 
 
-class Mapping:
+class Mapping(abc.ABC):
     """A file from byte `skip` on, read-only. Unmapped when it and every view of it are gone."""
 
-    def __init__(self, descriptor: int, size: int, ticket: Ticket, skip: int = 0) -> None:
+    def __init__(
+        self, path: str, descriptor: int, size: int, ticket: Ticket, skip: int = 0
+    ) -> None:
         # Private, because FUSE mounts may refuse a shared map.
         address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
         if address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self.address: int = address + skip
-        self._ticket = ticket
+        self.path, self._ticket = path, ticket
+        self._watch = _guard.watch(address, size, os.fsencode(path))
         self.__array_interface__ = {
             "version": 3,
             "shape": (size - skip,),
@@ -122,13 +140,22 @@ class Mapping:
             "data": (self.address, True),
         }
         # At exit a thread may still be reading, so unmapping is then left to the kernel.
-        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+        weakref.finalize(self, _unmap, self._watch, address, size).atexit = False
+
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Raises `StorageError` if the file, whose status has moved, has changed in content."""
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether a page could not be read, so that all of the map is zeros from then on."""
+        return _guard.faulted(self._watch)
 
     def view(self) -> memoryview:
         return np.asarray(self).data
 
     def touch(self, offset: int, size: int) -> None:
-        """Brings pages in without the GIL. Raises where touching them would be a SIGBUS."""
+        """Brings pages in without the GIL. Raises if they cannot be read."""
         skew = (self.address + offset) % mmap.PAGESIZE
         start = self.address + offset - skew
         if _libc().madvise(start, size + skew, _POPULATE_READ) == 0:
@@ -139,13 +166,42 @@ class Mapping:
 
     def copy(self, offset: int, destination: memoryview) -> None:
         target = ctypes.byref(ctypes.c_char.from_buffer(destination))
+        arm()
         ctypes.memmove(target, self.address + offset, len(destination))
+        confirm([self])
+
+
+def _unmap(watch: object, address: int, size: int) -> None:
+    _guard.unwatch(watch)
+    _libc().munmap(address, size)
+
+
+def arm() -> None:
+    """Makes maps safe to read. Call it before each round of reads: others set handlers too."""
+    if IS_GUARDED:
+        _guard.arm()
+
+
+def confirm(maps: Sequence[Map]) -> None:
+    """Raises `StorageError` unless all that was read from these maps is of the first version."""
+    if not maps:
+        return
+    mappings = cast("Sequence[Mapping]", maps)
+    for place, stamp in _guard.doubtful([mapping._watch for mapping in mappings]):
+        mapping = mappings[place]
+        mapping.check()
+        if mapping.is_lost:
+            raise StorageError(
+                f"{mapping.path} could not be read through its map: it was cut short for a time, "
+                "or its disk has failed. Check the disk, and leave the file alone during a run."
+            )
+        _guard.trust(mapping._watch, stamp)
 
 
 def mostly_in_memory(addresses: NDArray[np.int64]) -> bool:
     """Whether nearly all of these mapped bytes are there without a read from disk.
 
-    The kernel reads them, many in one call, so a file that has shrunk is no SIGBUS.
+    The kernel reads them, many in one call and without the GIL.
     """
     if not hasattr(os, "memfd_create"):
         return False

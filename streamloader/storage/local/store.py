@@ -8,35 +8,20 @@ import contextlib
 import os
 import stat
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from streamloader.runtime.tasks import map_limited, on_thread
-from streamloader.storage.errors import ForbiddenError, MissingError, StorageError, changed
+from streamloader.storage.errors import MissingError, StorageError, changed
 from streamloader.storage.files import UNKNOWN, BlockingReader, Decision, File, Map, RangeReader
 from streamloader.storage.reading import in_short_jobs
 from streamloader.storage.urls import sibling
 
 from . import maps
 from .mounts import unreliable_mounts
+from .version import FirstSeen, failure, version_of
 
-_TRUST_SECONDS = 1.0
 _STATS_PER_JOB = 256
-
-
-def _failure(path: str, error: OSError) -> StorageError:
-    if isinstance(error, StorageError):
-        return error
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return MissingError(f"{path} does not exist. Check the path, and that its disk is mounted.")
-    if isinstance(error, PermissionError):
-        return ForbiddenError(f"{path} is not open to this user. Check its permissions.")
-    return StorageError(f"{path} cannot be used: {error.strerror}.")
-
-
-def _version(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns}-{status.st_ino}"
 
 
 class _DiskReader:
@@ -62,6 +47,15 @@ class _DiskReader:
         pass
 
 
+class _FileMap(maps.Mapping):
+    def __init__(self, first_seen: FirstSeen, descriptor: int, ticket: maps.Ticket) -> None:
+        super().__init__(first_seen.path, descriptor, first_seen.size, ticket)
+        self._first_seen = first_seen
+
+    def check(self) -> None:
+        self._first_seen.check()
+
+
 class LocalFile:
     """A `File` at a path."""
 
@@ -75,7 +69,7 @@ class LocalFile:
         self.size = UNKNOWN
         self.version = ""
         self._device = 0
-        self._checked_at = 0.0
+        self._first_seen: FirstSeen | None = None  # kept for a file that is read at length
         self._ticket: maps.Ticket | None = None
         self._mapping: maps.Mapping | None = None
         self._lock = threading.Lock()
@@ -84,40 +78,36 @@ class LocalFile:
         try:
             status = os.stat(self.url)
         except OSError as error:
-            raise _failure(self.url, error) from None
+            raise failure(self.url, error) from None
         if stat.S_ISDIR(status.st_mode):
             raise MissingError(f"{self.url} is a folder, not a file.")
         if not stat.S_ISREG(status.st_mode):
             raise StorageError(f"{self.url} is a pipe or a device, not a file.")
-        self.size, self.version, self._device = status.st_size, _version(status), status.st_dev
+        self.size, self.version, self._device = status.st_size, version_of(status), status.st_dev
 
     def choose_access(self, wish: bool | str, unreliable: dict[int, str]) -> None:
         """Chooses between mapping and reading. The map itself is made at first use."""
         mount = unreliable.get(self._device)
+        self._first_seen = FirstSeen(self.url, self.size, self.version)
         self.decision, self._ticket = maps.choose(self.url, self.size, wish, mount)
 
     def mapped(self, offset: int, size: int) -> maps.Mapping | None:
         """The file's map, with this range checked and in memory; None if the file is to be read."""
-        mapping = self._mapping or (self._map() if self._ticket else None)
-        if mapping is not None:
+        if (mapping := self.trusted_map()) is not None:
+            maps.confirm([mapping])
+            if offset + size > self.size:
+                raise changed(self.url, f"it ends before byte {offset + size:,}")
             try:
-                self._check(os.stat(self.url))
-                if offset + size > self.size:
-                    raise changed(self.url, f"it ends before byte {offset + size:,}")
                 mapping.touch(offset, size)
             except OSError as error:
-                raise _failure(self.url, error) from None
+                maps.confirm([mapping])
+                raise failure(self.url, error) from None
         return mapping
 
     def trusted_map(self) -> maps.Mapping | None:
-        """Its map, if it has one, checked unless that was done a moment ago."""
-        mapping = self._mapping or (self._map() if self._ticket else None)
-        if mapping is not None and time.monotonic() - self._checked_at > _TRUST_SECONDS:
-            try:
-                self._check(os.stat(self.url))
-            except OSError as error:
-                raise _failure(self.url, error) from None
-        return mapping
+        if (mapping := self._mapping) is not None and not mapping.is_lost:
+            return mapping
+        return self._map() if self._ticket else None
 
     def fill(self, offset: int, destination: memoryview) -> None:
         if len(destination) and (mapping := self.mapped(offset, len(destination))):
@@ -158,33 +148,34 @@ class LocalFile:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:
+        first_seen = self._first_seen or FirstSeen(self.url, self.size, self.version)
         try:
             descriptor = os.open(self.url, os.O_RDONLY)
             try:
-                yield descriptor
-                self._check(os.fstat(descriptor))
+                if first_seen is self._first_seen:
+                    first_seen.probe(descriptor)
+                try:
+                    yield descriptor
+                except Exception:
+                    first_seen.check(descriptor)  # what looks like damage may be a change
+                    raise
+                first_seen.check(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
-            raise _failure(self.url, error) from None
+            raise failure(self.url, error) from None
 
     def _map(self) -> maps.Mapping | None:
         with self._lock:
-            if self._mapping is None and self._ticket is not None:
+            ticket, first_seen = self._ticket, self._first_seen
+            if ticket and first_seen and (self._mapping is None or self._mapping.is_lost):
                 with self._opened() as descriptor:
                     try:
-                        self._mapping = maps.Mapping(descriptor, self.size, self._ticket)
+                        self._mapping = _FileMap(first_seen, descriptor, ticket)
                     except OSError as error:
-                        self._ticket = None
+                        self._ticket = self._mapping = None
                         self.decision = Decision(False, f"mapping it failed: {error.strerror}")
             return self._mapping
-
-    def _check(self, status: os.stat_result) -> None:
-        if status.st_size != self.size:
-            raise changed(self.url, f"from {self.size:,} bytes to {status.st_size:,}")
-        if _version(status) != self.version:
-            raise changed(self.url, "it was rewritten or replaced")
-        self._checked_at = time.monotonic()
 
 
 class LocalStore:
@@ -264,7 +255,7 @@ def _walk(folder: str, start: str, deep: bool, ancestors: frozenset[str]) -> Ite
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise _failure(folder, error) from None
+        raise failure(folder, error) from None
     for path, is_folder in entries:
         if not is_folder:
             yield path
