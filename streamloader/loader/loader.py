@@ -11,6 +11,7 @@ from streamloader.fields.field import Field
 from streamloader.pipeline.settings import Settings
 from streamloader.pipeline.stats import Meter, Stats
 from streamloader.runtime import arguments, ranks
+from streamloader.runtime.locks import holding
 from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.settings import Storage
@@ -106,7 +107,7 @@ class Loader:
         self._session: Session | None = None
         self._chosen: int | None = None  # until there is a session
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may close it
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         from streamloader.pipeline.delivery.iterator import EpochIterator
@@ -237,24 +238,25 @@ class Loader:
         return {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(self._settings)}
 
     def _stop(self) -> "Session | None":
-        with self._lock:
-            self._closed = True
+        holding(self._lock, setattr, self, "_closed", True)
         if self._session is not None:
             self._session.engine.thread.stop()
         return self._session
 
     def _started(self) -> "Session":
-        if self._session is None:
-            from streamloader.pipeline.delivery.session import Session
+        return self._session or holding(self._lock, self._start)
 
-            ranks.refuse_dataloader_worker()
-            with self._lock:
-                if self._closed:
-                    raise RuntimeError("The loader is closed.")
-                if self._session is None:
-                    self._session = Session(self._dataset, self._settings)
-                    if self._chosen is not None:
-                        self._session.choose(self._chosen)
+    def _start(self) -> "Session":
+        from streamloader.pipeline.delivery.session import Session
+
+        ranks.refuse_dataloader_worker()
+        if self._closed:
+            raise RuntimeError("The loader is closed.")
+        if self._session is None:
+            session = Session(self._dataset, self._settings)
+            if self._chosen is not None:
+                session.choose(self._chosen)
+            self._session = session
         return self._session
 
 

@@ -88,7 +88,7 @@ class Engine:
             self._threads.append(self._parts.decoders.threads)
         return self._parts
 
-    def start(self, parts: PipelineParts, progress: Progress, onward: bool) -> Prefetcher:
+    def prefetcher(self, parts: PipelineParts, progress: Progress, onward: bool) -> Prefetcher:
         read = functools.partial(parts.reader.groups, progress, onward)
         self._prefetchers.add(prefetcher := Prefetcher(self.thread, parts.decoders, read))
         if self.thread.stopping:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -61,9 +61,8 @@ class Meter:
         self.counts: Counter[str] = Counter()
         self.device_counts: Mapping[str, int] = {}
         self.last_skips: list[str] = []
-        self._lock = threading.RLock()  # a signal handler may ask for a report
-        self._busy: dict[str, float] = {}
-        self._fills: dict[str, tuple[float, int]] = {}
+        # By stage and thread, so that there is no lock for a signal handler to find held.
+        self._times: dict[tuple[str, int], tuple[float, float, int]] = {}  # busy, fill, fills
         self._seconds = self._waited = self._start_up = 0.0
         self._last_delivery: float | None = None
 
@@ -91,8 +90,13 @@ class Meter:
         self._last_delivery = now
 
     def report(self, storage: Mapping[str, int]) -> Stats:
-        with self._lock:
-            busy, fills = dict(self._busy), dict(self._fills)
+        busy: defaultdict[str, float] = defaultdict(float)
+        fills: dict[str, tuple[float, int]] = {}
+        for (stage, _), (spent, fill, count) in self._times.copy().items():
+            busy[stage] += spent
+            if count:
+                had = fills.get(stage, (0.0, 0))
+                fills[stage] = had[0] + fill, had[1] + count
         seconds, steady = self._seconds, self._seconds - self._start_up
         waited = self._waited / steady if steady > 0 else 0.0
         stages = {
@@ -136,11 +140,10 @@ class Meter:
         return name, _ADVICE["gpu decode" if name == "decode" and self.on_gpu else _kind(name)]
 
     def add(self, stage: str, seconds: float, queue_fill: float | None) -> None:
-        with self._lock:
-            self._busy[stage] = self._busy.get(stage, 0.0) + seconds
-            if queue_fill is not None:
-                total, count = self._fills.get(stage, (0.0, 0))
-                self._fills[stage] = total + queue_fill, count + 1
+        busy, fill, count = self._times.get(own := (stage, threading.get_ident()), (0.0, 0.0, 0))
+        if queue_fill is not None:
+            fill, count = fill + queue_fill, count + 1
+        self._times[own] = busy + seconds, fill, count
 
 
 class _TimedBlock:

@@ -13,6 +13,7 @@ import uvloop
 
 from . import dns
 from .errors import CLOSED
+from .locks import Outcome
 from .tasks import call_soon, cancel
 from .threads import Threads
 
@@ -36,8 +37,7 @@ class LoopThread:
         self._stopping = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._calls: set[Future[Any]] = set()
-        self.ended: Future[None] = Future()
-        self.ended.set_running_or_notify_cancel()
+        self.ended: Future[None] = Outcome()
         # A daemon, because Python waits for other threads before it runs `_stop_all`.
         self._thread = threading.Thread(
             target=self._main, args=(clean_up,), name="streamloader", daemon=True
@@ -58,8 +58,7 @@ class LoopThread:
 
     def call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         """Runs `function` on the loop. The future always ends, and cannot be cancelled."""
-        future: Future[T] = Future()
-        future.set_running_or_notify_cancel()
+        future: Future[T] = Outcome()
 
         async def run() -> None:
             try:

@@ -5,13 +5,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
 
-from streamloader.pipeline.parts import PipelineParts
 from streamloader.pipeline.prefetch.groups import Batch
 from streamloader.pipeline.prefetch.prefetcher import Prefetcher
+from streamloader.runtime.locks import holding
 
-from .session import SUPERSEDED, Session
+from .session import Loop, Session
 
 _YIELD_EVERY = 0.001  # seconds; a turn for other tasks costs more than taking a batch does
 _FAILED = "This loop has ended with an error. Begin a new one."
@@ -26,10 +25,11 @@ class EpochIterator:
 
     def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
-        self._prefetcher: Prefetcher | None = None
+        self._loop = Loop()
+        # Left in the middle, the loop takes its prefetched batches with it.
+        weakref.finalize(self, self._loop.abandon).atexit = False
         self._take: Callable[[], Batch | None] = _nothing
-        self._may_be_over = self._has_last_group = False
-        self._abandon: Any = None
+        self._has_last_group = False
         self._tasks_lock = asyncio.Lock()  # among tasks that share the loop
         self._threads_lock = threading.Lock()  # and among threads
         self._next_yield = 0.0  # when the trainer's other tasks are due a turn
@@ -42,17 +42,7 @@ class EpochIterator:
 
     def __next__(self) -> Batch:
         while (batch := (tried := self._take)()) is None:
-            asked_at = time.perf_counter()
-            with self._threads_lock:
-                if tried is not self._take:  # another thread has brought a group
-                    continue
-                if self._has_last_group:
-                    raise StopIteration
-                session = self._session()
-                prefetcher = self._prefetcher or self._begin(session, session.prepare().result())
-                session.check()
-                prefetcher.queue.wait()
-                self._open(session, prefetcher, asked_at)
+            holding(self._threads_lock, self._bring_group, tried, time.perf_counter())
         return batch
 
     async def __anext__(self) -> Batch:
@@ -67,20 +57,24 @@ class EpochIterator:
                 if self._has_last_group:
                     raise StopAsyncIteration
                 session = self._session()
-                prefetcher = self._prefetcher or self._begin(
-                    session, await asyncio.wrap_future(session.prepare())
+                prefetcher = self._loop.prefetcher or session.begin(
+                    await asyncio.wrap_future(session.prepare()), self._loop
                 )
                 session.check()
                 await prefetcher.queue.wait_async()
                 self._open(session, prefetcher, asked_at)
         return batch
 
-    def _begin(self, session: Session, parts: PipelineParts) -> Prefetcher:
-        self._prefetcher, self._may_be_over = session.begin(parts)
-        # Left in the middle, the loop takes its prefetched batches with it.
-        self._abandon = weakref.finalize(self, self._prefetcher.cancel, SUPERSEDED)
-        self._abandon.atexit = False
-        return self._prefetcher
+    def _bring_group(self, tried: object, asked_at: float) -> None:
+        if tried is not self._take:  # another thread has brought one
+            return
+        if self._has_last_group:
+            raise StopIteration
+        session = self._session()
+        prefetcher = self._loop.prefetcher or session.begin(session.prepare().result(), self._loop)
+        session.check()
+        prefetcher.queue.wait()
+        self._open(session, prefetcher, asked_at)
 
     def _open(self, session: Session, prefetcher: Prefetcher, asked_at: float) -> None:
         try:
@@ -89,14 +83,12 @@ class EpochIterator:
         except Exception:
             prefetcher.cancel(_FAILED)
             raise
-        if ends := group.tally.ends_epoch:
-            self._abandon.detach()
         # Nothing is called from here on, so an interrupt finds all of this done or none.
-        if ends:
-            self._prefetcher = None
+        if group.tally.ends_epoch:
+            self._loop.prefetcher = None
             # A state saved after the last batch cannot know that it was, if the length is unknown.
-            self._has_last_group = group.length > 0 or not self._may_be_over
-        self._take, self._may_be_over, group.is_open = group.take, False, True
+            self._has_last_group = group.length > 0 or not self._loop.may_be_over
+        self._take, self._loop.may_be_over, group.is_open = group.take, False, True
 
 
 def _nothing() -> None:

@@ -6,6 +6,7 @@ import time
 from streamloader.batching.plan import Plan, Progress
 from streamloader.pipeline.prefetch.groups import GroupIterator
 from streamloader.pipeline.stats import Meter
+from streamloader.runtime.locks import holding
 
 from .epochs import Epochs
 from .skips import SkipCounter
@@ -40,28 +41,34 @@ class Ledger:
             self._meter.waited(asked_at, time.perf_counter(), fill)
         else:
             self._advance(tally.after(1))
-        with self._lock:
-            self._group, self._settled = group, 0
+        holding(self._lock, self._watch, group)
 
     def settle(self) -> None:
         """Counts the batches that have been taken since the last call."""
-        with self._lock:
-            group, start = self._group, self._settled
-            if group is not None and (given := group.given) > start:
-                tally, meter = group.tally, self._meter
-                self._advance(tally.after(given))
-                self._settled = given
-                samples, size = sum(tally.good[start:given]), tally.encoded_bytes(start, given)
-                meter.delivered(given - start, samples, size)
-                spent, group.finishing = group.finishing, 0.0
-                meter.waited(group.given_at - spent, group.given_at, None)
-                meter.add("decode", spent, None)
+        holding(self._lock, self._settle)
 
     def close(self) -> None:
         """Ends a loop, with whatever is left of its group."""
         if self._group is not None:
             self._group.drop()
         self.settle()
+
+    def _watch(self, group: GroupIterator) -> None:
+        self._group, self._settled = group, 0
+
+    def _settle(self) -> None:
+        group, meter = self._group, self._meter
+        if group is None or (given := group.given) <= self._settled:
+            return
+        tally = group.tally
+        self._advance(tally.after(given))
+        # Read only now, since a signal handler may have settled them meanwhile.
+        start, self._settled = self._settled, given
+        samples, size = sum(tally.good[start:given]), tally.encoded_bytes(start, given)
+        meter.delivered(given - start, samples, size)
+        spent, group.finishing = group.finishing, 0.0
+        meter.waited(group.given_at - spent, group.given_at, None)
+        meter.add("decode", spent, None)
 
     def _advance(self, progress: Progress) -> None:
         before = self._epochs.advance(progress)

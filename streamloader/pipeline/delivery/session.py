@@ -33,6 +33,18 @@ SUPERSEDED = (
 )
 
 
+@dataclasses.dataclass(eq=False)
+class Loop:
+    """What one loop over a loader has of its session."""
+
+    prefetcher: Prefetcher | None = None  # from its first batch until its last group
+    may_be_over: bool = False  # whether its epoch may turn out to have ended already
+
+    def abandon(self) -> None:
+        if self.prefetcher is not None:
+            self.prefetcher.cancel(SUPERSEDED)
+
+
 class Session:
     """The trainer's handle on an engine. Only the loader and its loops refer to it."""
 
@@ -49,6 +61,7 @@ class Session:
         self._has_ended_an_epoch = False
         self._onward = False  # whether the prefetcher goes on past the end of its epoch
         self._prefetched: Progress | None = None  # the next epoch, if it has gone on into that
+        self._beginning: tuple[Loop, Progress] | None = None  # kept until that is done
 
     @property
     def has_position(self) -> bool:
@@ -70,6 +83,7 @@ class Session:
 
     def choose(self, epoch: int) -> None:
         self._ledger.settle()
+        self._beginning = None
         self._epochs.choose(epoch)
 
     def load(self, given: object) -> None:
@@ -82,29 +96,35 @@ class Session:
         self._stop_prefetcher()
         self._ledger.close()
         self.engine.adopt(plan)
+        self._beginning = None
         self._epochs.load(progress)
 
     def stats(self) -> Stats:
         self._ledger.settle()
         return self._meter.report(dataclasses.asdict(self.engine.stores.counters))
 
-    def begin(self, parts: PipelineParts) -> tuple[Prefetcher, bool]:
-        """Starts the next epoch. Also tells whether it may turn out to have ended already."""
+    def begin(self, parts: PipelineParts, loop: Loop) -> Prefetcher:
+        """Starts the next epoch. Called again after an interrupt, it starts the same one."""
         plan = self.plan()
-        if self._prefetched is None:
-            self._stop_prefetcher()
-        self._ledger.close()
-        start = self._epochs.next_start(plan)
-        may_be_over = self._epochs.choice is Choice.NONE and start.batch > 0
+        if self._beginning is None or self._beginning[0] is not loop:
+            if self._prefetched is None:
+                self._stop_prefetcher()
+            self._ledger.close()
+            start = self._epochs.next_start(plan)
+            loop.may_be_over = self._epochs.choice is Choice.NONE and start.batch > 0
+            self._beginning = loop, start
+        start = self._beginning[1]
         if self._prefetcher is None or self._prefetcher.queue.closed or start != self._prefetched:
             self._stop_prefetcher()
             # A first pass may be the only one, so nothing is fetched beyond it.
             self._onward = plan.endless or (self._has_ended_an_epoch and plan.length is not None)
-            self._prefetcher = self.engine.start(parts, start, self._onward)
-        self._prefetched = None
+            self._prefetcher = self.engine.prefetcher(parts, start, self._onward)
+            self._prefetched = start
+        self._prefetcher.start()
         self._epochs.begin(start)
         self._ledger.begin(plan, start)
-        return self._prefetcher, may_be_over
+        loop.prefetcher, self._prefetched, self._beginning = self._prefetcher, None, None
+        return self._prefetcher
 
     def open(self, group: GroupIterator, asked_at: float, fill: float) -> None:
         """Notes that the trainer is about to take from `group`. Calling it again does no harm."""

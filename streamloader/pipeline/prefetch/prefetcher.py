@@ -32,7 +32,7 @@ class Decoders:
 class Prefetcher:
     """Draws groups while there is room, has them decoded, and queues them for the trainer.
 
-    All but `cancel`, `fill` and `_decode` runs on the loader's loop.
+    All but `start`, `cancel`, `fill` and `_decode` runs on the loader's loop.
     """
 
     def __init__(
@@ -49,7 +49,13 @@ class Prefetcher:
         self._with_threads = 0  # batches that have been given to a thread, and are not made yet
         self._pausing: asyncio.TimerHandle | None = None
         self._moved, self._cancelled = asyncio.Event(), asyncio.Event()
-        thread.call(lambda: self._supervise(read(self._room)))
+        self._thread = thread
+        self._read: Callable[[Room], Groups] | None = read  # until it has started
+
+    def start(self) -> None:
+        """Sets it going, if it is not yet."""
+        if self._read is not None:
+            self._thread.call(self._supervise)
 
     @property
     def fill(self) -> float:
@@ -61,8 +67,11 @@ class Prefetcher:
         self.queue.close(reason)
         call_soon(self._loop, self._cancelled.set)
 
-    async def _supervise(self, groups: Groups) -> None:
-        pump = asyncio.create_task(self._pump(groups))
+    async def _supervise(self) -> None:
+        if (read := self._read) is None:
+            return
+        self._read = None
+        pump = asyncio.create_task(self._pump(read(self._room)))
         pump.add_done_callback(lambda _: self._cancelled.set())
         self.queue.on_room = self._move_on
         try:
