@@ -16,6 +16,7 @@ from streamloader.runtime.timer import Timer
 from streamloader.samples.table import Faults, Samples
 
 from .batcher import BatchSpec
+from .compaction import compacted
 from .encoded_group import EncodedGroup
 from .plan import Plan, Progress
 from .streams import Positions, Streams
@@ -26,6 +27,7 @@ Groups = AsyncGenerator[EncodedGroup, None]
 Room = Callable[[], int]  # how many batches may be drawn now
 
 _MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
+_KEPT_FOR_A_REJECT = 4  # with fewer, batches would hold more buffers than were planned for
 _FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
 _FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
 
@@ -97,7 +99,7 @@ class _Epoch:
         self._drawn = start  # counting the samples that the batcher holds
         self._skips: list[Exception] = []  # that wait for the next batch
         self._rejected, self._last_kept = 0, start.cycles  # the first counts since the second
-        self._kept, self._is_whole = 0, start.batch == 0
+        self._kept, self._left_out, self._is_whole = 0, 0, start.batch == 0
         self.end: Progress | None = None
 
     async def draw(self, room: int) -> EncodedGroup | None:
@@ -133,6 +135,9 @@ class _Epoch:
         self._drawn = moved(count, 0)
         if self._filters is not None:
             self._check_rejected(self._filters, count, len(rows), faults)
+            self._left_out += count - len(rows)
+            if rows and self._kept < _KEPT_FOR_A_REJECT * self._left_out:
+                samples = compacted(samples)
         if not rows or (spec := self._batcher.push(samples)) is None:
             self._skips += faults.values()
             return None

@@ -74,16 +74,19 @@ class HostJaxOutput(NativeOutput):
 
 
 def to_jax(values: NDArray[Any], device: Any) -> Any:
-    """A host array on a JAX device. It refuses integers that JAX would wrap as it narrows them."""
+    """A host array on a JAX device. It refuses numbers that would not survive JAX's narrowing."""
     jax = importlib.import_module("jax")
     narrow = jax.dtypes.canonicalize_dtype(values.dtype)
-    if (
-        values.dtype.kind in "iu"
-        and narrow != values.dtype
-        and (values.astype(narrow) != values).any()
-    ):
+    if narrow != values.dtype and not _fits(values, narrow):
         raise ValueError(f"A column does not fit JAX's {narrow}. Turn on jax_enable_x64.")
     return jax.device_put(values, device).block_until_ready()
+
+
+@np.errstate(over="ignore")
+def _fits(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    if values.dtype.kind in "iu":
+        return np.array_equal(values.astype(dtype), values)
+    return np.array_equal(np.isinf(values.astype(dtype)), np.isinf(values))
 
 
 def numbers(array: Any, dtype: str) -> Any:

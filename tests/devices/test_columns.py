@@ -137,6 +137,13 @@ def test_jax_output(shards):
     assert batch["__key__"] == expected["__key__"]
 
 
+def test_jax_never_makes_a_large_float_infinite(tmp_path):
+    pytest.importorskip("jax")
+    stages = [sl.MapBatch(lambda _: {"x": np.array([np.inf, 1e300])})]
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        epoch(write_shards(tmp_path, [1]), output="jax", stages=stages)
+
+
 def test_jax_never_wraps_a_large_integer(tmp_path):
     pytest.importorskip("jax")
     with pytest.raises(ValueError, match="jax_enable_x64"):

@@ -34,6 +34,7 @@ class _Finished:
     batches: list[Batch] = field(default_factory=list)
     finish: Finish | None = None
     replaced: dict[int, list[Exception]] = field(default_factory=dict)  # faults, by batch
+    left_out: set[int] = field(default_factory=set)  # batches for which nothing could stand in
     error: Exception | None = None  # of the next batch
 
 
@@ -52,7 +53,7 @@ class BatchDecoder:
         self._settings, self._device, self._stages, self._meter = settings, device, stages, meter
         self._rank = plan.ranks.rank
         self._batch_stages = BatchStages(settings.stages, settings.fields or {}, meter)
-        self._stand_ins = StandIns(settings, stages, meter, fetch_spares)
+        self._stand_ins = StandIns(plan, settings, stages, meter, fetch_spares)
         is_collated = settings.maps and settings.batch_size is not None
         self._kinds = KindWatch(settings.fields or {}) if is_collated else None
         self._extensions = sorted({name for d in plan.descriptions for name in d.extensions})
@@ -80,6 +81,7 @@ class BatchDecoder:
         return Decoded(results, size)
 
     def _batches(self, group: EncodedGroup, samples: Samples, fill: float) -> _Finished:
+        assert group.samples is not None
         starts = list(itertools.accumulate(group.slots, initial=0))
         batches = list(map(BatchSlots, itertools.count(), starts, group.sizes, group.slots))
         slots = np.arange(starts[-1])
@@ -91,6 +93,7 @@ class BatchDecoder:
             try:
                 with self._meter.busy("decode", fill):
                     faults = builder.fill(slots, samples)
+                self._stand_ins.note(group.samples, slots, faults)
                 self._finish(builder, group, batches, faults, made)
             except Exception as error:
                 made.error = error
@@ -108,16 +111,19 @@ class BatchDecoder:
     ) -> None:
         settings, stages, context = self._settings, self._batch_stages, builder.context
         is_plain = self._device.is_plain and stages.is_empty
-        hand_overs: list[Callable[[], None]] = []
+        hand_overs: dict[int, Callable[[], None]] = {}
         if self._device.is_gpu:
             made.finish = lambda number, _: hand_overs[number]()
         seconds = 0.0
         for batch in batches:
             real = 0 if group.is_filler else batch.samples
             valid = np.frombuffer(bytearray(b"\1" * real).ljust(batch.length, b"\0"), bool)
-            if faults and (bad := self._replace(builder, group, batch, faults, made.rows)):
+            if faults and (bad := self._replace(builder, group, batch, faults, made)):
                 valid[np.array(list(bad)) - batch.start] = False
                 made.replaced[batch.number] = list(bad.values()) if real else []
+                if batch.number in made.left_out:
+                    made.batches.append({})
+                    continue
             started = time.perf_counter()
             columns = builder.finish(batch)
             if settings.metadata:
@@ -133,7 +139,7 @@ class BatchDecoder:
                     seed = self._seed(group, batch)
                 columns = stages.run(context, columns, batch.length, seed)
                 if (hand_over := context.hand_over()) is not None:
-                    hand_overs.append(hand_over)
+                    hand_overs[batch.number] = hand_over
             if settings.batch_size is None:
                 columns = single_samples.alone(columns, valid[0])
             made.batches.append(columns)
@@ -145,16 +151,18 @@ class BatchDecoder:
         group: EncodedGroup,
         batch: BatchSlots,
         faults: Faults,
-        rows: Sequence[int],
+        made: _Finished,
     ) -> Faults:
         """Puts stand-ins in a batch's bad slots, and gives the faults of those."""
         assert group.samples is not None
         slots = range(batch.start, batch.start + batch.samples)
         if bad := {slot: faults[slot] for slot in slots if slot in faults}:
-            start, stop, *later = rows[batch.number : batch.number + 3]
+            start, stop, *later = made.rows[batch.number : batch.number + 3]
             own = group.samples[start:stop]
             following = group.samples[stop : later[0]] if later else group.spares
-            self._stand_ins.replace(builder, batch, own, following, bad, self._seed(group, batch))
+            seed = self._seed(group, batch)
+            if not self._stand_ins.replace(builder, batch, own, following, bad, seed):
+                made.left_out.add(batch.number)
         return bad
 
     def _seed(self, group: EncodedGroup, batch: BatchSlots) -> int:
@@ -169,7 +177,8 @@ def _iterators(group: EncodedGroup, made: _Finished) -> list[GroupIterator]:
     for number, faults in made.replaced.items():
         good[number] -= len(faults)
     count, finish = len(made.batches), made.finish
-    cuts = sorted({0, count, *(n for n in (*group.skips, *made.replaced) if n < count)})
+    firsts = *group.skips, *made.replaced, *(number + 1 for number in made.left_out)
+    cuts = sorted({0, count, *(number for number in firsts if number < count)})
     iterators = []
     for start, stop in itertools.pairwise(cuts):
         tally = Tally(
@@ -181,5 +190,6 @@ def _iterators(group: EncodedGroup, made: _Finished) -> list[GroupIterator]:
             [*group.skips.get(start, ()), *made.replaced.get(start, ())],
             group.ends_epoch,
         )
-        iterators.append(GroupIterator(made.batches[start:stop], finish, tally))
+        batches = [] if start in made.left_out else made.batches[start:stop]
+        iterators.append(GroupIterator(batches, finish, tally))
     return iterators

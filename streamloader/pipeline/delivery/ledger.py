@@ -22,10 +22,12 @@ class Ledger:
         self._lock = threading.RLock()  # any thread may ask for the state or the statistics
         self._counts_wraps = self._is_whole_epoch = False
         self._epoch_samples: int | None = None
+        self._has_batches = self._has_left_out = False  # in this loop
 
     def begin(self, plan: Plan, start: Progress) -> None:
         self._counts_wraps, self._is_whole_epoch = plan.endless, start.batch == 0
         self._epoch_samples = plan.length and plan.length // plan.ranks.world_size + 1
+        self._has_batches = self._has_left_out = False
         self._meter.began()
 
     def open(self, group: GroupIterator, asked_at: float, fill: float) -> None:
@@ -36,7 +38,12 @@ class Ledger:
         tally = group.tally
         self._skips.count(tally.skips)
         good = self._meter.counts["samples"] + tally.good[0]
-        self._skips.judge(good, self._epoch_samples, tally.ends_epoch and self._is_whole_epoch)
+        ends_whole_epoch = tally.ends_epoch and self._is_whole_epoch
+        self._skips.judge(good, self._epoch_samples, ends_whole_epoch)
+        self._has_batches |= group.length > 0
+        self._has_left_out |= not (group.length or tally.ends_epoch)
+        if ends_whole_epoch and self._has_left_out and not self._has_batches:
+            raise self._skips.refusal(1.0)
         if group.length:
             self._meter.waited(asked_at, time.perf_counter(), fill)
         else:

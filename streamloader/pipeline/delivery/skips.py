@@ -50,9 +50,12 @@ class SkipCounter:
         if after_whole_epoch:
             enough = _FEWEST_IN_AN_EPOCH
         if seen >= enough and is_nearly_all(self._recent_bad, seen):
-            raise DataError(
-                f"{self._recent_bad / seen:.0%} of the samples are being skipped, so the data or "
-                f"the fields are wrong. The last: {self._meter.last_skips[-1]}"
-            )
+            raise self.refusal(self._recent_bad / seen)
         if seen > _SKIP_MEMORY:
             self._recent_good, self._recent_bad = self._recent_good / 2, self._recent_bad / 2
+
+    def refusal(self, share: float) -> DataError:
+        return DataError(
+            f"{share:.0%} of the samples are being skipped, so the data or the fields are wrong. "
+            f"The last: {self._meter.last_skips[-1]}"
+        )
