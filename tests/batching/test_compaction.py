@@ -32,7 +32,8 @@ def test_memory_holds_behind_a_filter_that_keeps_few(tmp_path, index):
         shard.write(bytes(1024))
     code = """
         import pathlib, sys, streamloader as sl
-        peak = lambda: int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        status = pathlib.Path("/proc/self/status").read_text
+        peak = lambda: int(status().split("VmHWM:")[1].split()[0])
         data = sl.shards(sys.argv[1], index=sys.argv[2] == "True")
         keep = sl.Filter(lambda sample: int(sample["__key__"]) % 40 == 0)
         options = {"memory": "64MiB", "storage": sl.Storage(mmap=False), "device": "cpu"}
