@@ -10,7 +10,7 @@ from streamloader.runtime.progress import progress_bar
 from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.index_writer import write_index
 from streamloader.sources.index.scan import scan
-from streamloader.sources.shards import finding
+from streamloader.sources.shards import absences, finding
 from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
@@ -42,7 +42,9 @@ async def index(
     location = None if to is None else located(to)
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(Stores(storage))
-        shards = await finding.find(stores, list(expand(urls)))
+        named = list(expand(urls))
+        shards = await finding.find(stores, named)
+        gone = {} if location else await absences.absent(stores, named, shards, [absences.MANIFEST])
         await stores.describe(shards)
         scanner: Builder = scan
         if ray:
@@ -51,7 +53,7 @@ async def index(
         size = sum(shard.size for shard in shards)
         with progress_bar("Indexing", size, None) as advance:
             written = await write_index(
-                stores, shards, location, advance, scanner, jobs or _JOBS, force
+                stores, shards, location, advance, scanner, jobs or _JOBS, force, gone=gone
             )
 
     entries = [(shard, written.entries[shard]) for shard in dict.fromkeys(shards)]
@@ -59,7 +61,8 @@ async def index(
     faults = [reworded(f"{shard.url} {fault}.") for shard, e in entries for fault in e.faults]
     if as_json:
         counts = {"shards": len(entries), "scanned": written.scanned, "samples": samples}
-        say_json(counts | {"bytes": size, "manifests": written.manifests, "faults": faults})
+        notes = {"manifests": written.manifests, "faults": faults, "gone": list(gone)}
+        say_json(counts | {"bytes": size} | notes)
     else:
         say(
             f"Indexed {counted(samples, 'sample')} in {counted(len(entries), 'shard')} "
@@ -67,6 +70,9 @@ async def index(
             f"{len(entries) - written.scanned:,} indexed already."
         )
         say_some(written.manifests)
+        if gone:
+            say(f"The index listed {counted(len(gone), 'more shard')}, and now leaves out:")
+            say_some(list(gone))
         if location:
             say(f"Read them with sl.shards(..., index={redacted(location)!r}).")
         say_some(faults)

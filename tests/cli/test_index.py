@@ -34,6 +34,15 @@ def test_it_scans_only_what_is_new_or_changed(tmp_path, bucket):
     assert sorted(valid_labels(epoch(bucket.url, shuffle="full"))) == list(range(12))
 
 
+def test_it_names_and_drops_the_shards_that_are_gone_from_a_folder(tmp_path):
+    first, second, _ = write_shards(tmp_path, [2, 2, 2])
+    report("index", tmp_path)
+    os.remove(second)
+    assert report("index", first)["gone"] == []
+    assert [report("index", tmp_path)["gone"] for _ in range(2)] == [[second], []]
+    assert valid_labels(epoch(tmp_path)) == [0, 1, 4, 5]
+
+
 def test_it_takes_up_where_it_failed(tmp_path, bucket):
     bucket.upload(write_shards(tmp_path, [2] * 5))
     with Proxy(bucket.endpoint) as proxy:

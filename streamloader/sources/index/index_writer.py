@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from streamloader.formats import index, manifest
@@ -42,11 +42,13 @@ async def write_index(
     at_once: int = 8,
     force: bool = False,
     repeatable: bool = False,
+    gone: Collection[str] = (),
 ) -> Written:
     """Indexes described shards: into the folder `location`, or else into one beside each of them.
 
     With `force`, a shard is scanned even if it has not been written since it was indexed.
     If `repeatable`, nothing is stored that differs between two copies of the shards.
+    The shards at the URLs `gone` are taken out of the manifests beside them.
     """
     scans = asyncio.Semaphore(at_once)
     job = _Job(stores, advance, scanner, at_once, scans, force, repeatable, Written())
@@ -59,9 +61,9 @@ async def write_index(
             raise ValueError(f"Nothing can be stored beside {some[0].url}: name a folder.")
         await stores.writable(folder)
         # One folder may be given the shards of several others, in several runs.
-        return await _Folder(job, manifest_url(folder)).add(
-            some, _names(some, 2 if location else 1)
-        )
+        names, home = _names(some, 2 if location else 1), some[0].url.rpartition("/")[0]
+        dropped = {url.rpartition("/")[2] for url in gone if url.rpartition("/")[0] == home}
+        return await _Folder(job, manifest_url(folder)).add(some, names, dropped)
 
     try:
         require_offsets(shards)
@@ -94,12 +96,15 @@ class _Folder:
         self._marks: dict[str, str] = {}
         self._saved_at = time.monotonic()
 
-    async def add(self, shards: Sequence[File], names: Sequence[str]) -> str:
+    async def add(self, shards: Sequence[File], names: Sequence[str], dropped: set[str]) -> str:
         """Indexes `shards` under `names`, and gives the manifest's URL, safe to show."""
         if file := await self._stores.open_if_there(self._url):
             self._entries = await read_manifest(file)
             self._marks = await versions.load(self._stores, self._folder)
         before = dict(self._entries), dict(self._marks)
+        for name in [name for name in self._entries if name.rpartition("/")[2] in dropped]:
+            del self._entries[name]
+            self._marks.pop(name, None)
         try:
             await map_limited(
                 self._add_one, list(zip(shards, names, strict=True)), self._job.at_once

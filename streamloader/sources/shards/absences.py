@@ -1,35 +1,47 @@
 """Notices shards that a folder's own lists name, and that are not in it."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from streamloader.formats import counts, manifest
 from streamloader.formats.index import BadIndex
+from streamloader.runtime.arguments import counted
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.sources.index import sidecars
+from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read_all
+from streamloader.storage.naming.hidden import is_hidden
 from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
 
 from . import finding
 
-log = logging.getLogger("streamloader")
+MANIFEST, SIZES = f"{manifest.FOLDER}/{manifest.NAME}", "sizes.json"
 
-_LISTS = (f"{manifest.FOLDER}/{manifest.NAME}", "sizes.json")
-
-
-async def warn_of_absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> None:
-    """Warns of `absent` shards. A part of a set may be meant, so it is never an error."""
-    if missing := await absent(stores, urls, files):
-        log.warning(
-            "%s, which %s lists, is not there (%d missing in all), so the run goes without. If "
-            "that is not meant, finish copying the shards.",
-            *next(iter(missing.items())),
-            len(missing),
-        )
+_MOST_NAMED = 10
 
 
-async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> dict[str, str]:
+async def require_all(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> None:
+    """Raises if any shard is `absent`, as after a copy or a `pack` that was stopped."""
+    if not (missing := await absent(stores, urls, files)):
+        return
+    first, lister = next(iter(missing.items()))
+    folder = first.rpartition("/")[0]
+    names = [url.removeprefix(f"{folder}/") for url in list(missing)[:_MOST_NAMED]]
+    more = f" and {len(missing) - len(names):,} more" if len(missing) > len(names) else ""
+    forget = "run streamloader index" if lister == MANIFEST else f"take them out of {SIZES}"
+    raise MissingError(
+        f"{folder} lacks {counted(len(missing), 'shard')} that its {lister} lists: "
+        f"{', '.join(names)}{more}. Finish copying them. If they are meant to be gone, "
+        f"{forget}, or name the others with a glob such as *.tar."
+    )
+
+
+async def absent(
+    stores: Stores,
+    urls: Sequence[str],
+    files: Sequence[File],
+    listers: Sequence[str] = (MANIFEST, SIZES),
+) -> dict[str, str]:
     """Each missing shard's URL, and the list that names it, in folders that `urls` name whole."""
     present = {file.url for file in files}
     named = tuple(
@@ -38,33 +50,47 @@ async def absent(stores: Stores, urls: Sequence[str], files: Sequence[File]) -> 
     if not named:
         return {}
 
-    async def look(numbers: list[int], list_name: str) -> dict[str, str]:
-        shard = files[numbers[0]]
-        folder = shard.url.rpartition("/")[0]
-        if (file := await sidecars.sidecar(stores, shard, list_name)) is None:
+    async def look(shard: File, lister: str) -> dict[str, str]:
+        if (file := await sidecars.sidecar(stores, shard, lister)) is None:
             return {}
-        listed = await on_thread(_names, list_name, await read_all(file), abandon=True)
-        return {
-            f"{folder}/{base}": list_name
-            for name in (name.partition("?")[0] for name in listed)
-            if (base := name.rpartition("/")[2]).lower().endswith(finding.SUFFIXES)
-            and present.isdisjoint((f"{folder}/{name}", f"{folder}/{base}"))
-        }
+        listed = await on_thread(_names, lister, await read_all(file), abandon=True)
+        return dict.fromkeys(_lacking(shard.url.rpartition("/")[0], listed, present), lister)
 
-    async def look_in(numbers: list[int]) -> dict[str, str]:
-        by_manifest, by_sizes = await gather_or_cancel(look(numbers, name) for name in _LISTS)
-        return by_manifest | by_sizes
+    async def look_in(numbers: list[int]) -> list[dict[str, str]]:
+        return await gather_or_cancel(look(files[numbers[0]], lister) for lister in listers)
 
     folders = [some for some in sidecars.folders(files) if files[some[0]].url.startswith(named)]
     found = await map_limited(look_in, folders, at_once=16)
-    return {url: list_name for some in found for url, list_name in some.items()}
+    return {url: lister for lists in found for some in lists for url, lister in some.items()}
 
 
-def _names(list_name: str, content: bytes | bytearray) -> list[str]:
+def _names(lister: str, content: bytes | bytearray) -> list[str]:
     """The names in a list. One that is unreadable is reported by whatever needs it."""
     try:
-        if list_name.endswith(manifest.NAME):
+        if lister == MANIFEST:
             return list(manifest.decode(content))
         return [name for name, _ in counts.parse(content)]
     except (BadIndex, counts.BadCounts):
         return []
+
+
+def _lacking(folder: str, listed: Sequence[str], present: set[str]) -> Iterator[str]:
+    """The URLs that a folder's list stands for, and that are not `present` in any compression."""
+    by_parent: dict[str, list[str]] = {}
+    for name in listed:
+        parent, _, base = (name.partition("?")[0] if "://" in name else name).rpartition("/")
+        by_parent.setdefault(parent.removeprefix("."), []).append(base)
+    # A list may be shared with other folders, or have the paths from before the data moved.
+    own = {p for p in by_parent if p.rpartition("/")[2] == folder.rpartition("/")[2]}
+    for parent, bases in by_parent.items():
+        home = f"{folder}/{parent.strip('/')}"
+        if not parent or not any(f"{home}/{base}" in present for base in bases):
+            home = folder
+            if parent and own and parent not in own:
+                continue
+        for url in (f"{home}/{base}" for base in bases):
+            if url in present or is_hidden(url[len(home) + 1 :]):
+                continue
+            suffix = next((s for s in finding.SUFFIXES if url.lower().endswith(s)), "")
+            if suffix and present.isdisjoint(url[: -len(suffix)] + s for s in finding.SUFFIXES):
+                yield url

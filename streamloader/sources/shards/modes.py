@@ -20,8 +20,7 @@ from streamloader.sources.source import INDEXED, STREAMED, Context, Source
 from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.stores import Stores
 
-from . import finding
-from .absences import warn_of_absent
+from . import absences, finding
 from .stream.shard_stream import RETURNED
 from .stream.source import open_streamed
 
@@ -40,7 +39,7 @@ async def open_shards(
 ) -> Source:
     """Opens the data of `sl.shards`, whose arguments these are."""
     files = await finding.find(context.stores, urls)
-    await warn_of_absent(context.stores, urls, files)
+    await absences.require_all(context.stores, urls, files)
     if context.mode == STREAMED and context.shuffle != "full":
         why = "the loaded state says"
     elif index is False and context.mode != INDEXED:

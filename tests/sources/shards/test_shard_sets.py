@@ -3,6 +3,7 @@
 import json
 import os
 import tarfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import streamloader as sl
 from rig.indexes import dali_index, store_index
 from rig.reading import epoch, labelled, labels, saved, valid_labels
 from rig.shards import numbered, tar_bytes, write_shards
+from rig.writers import put
 from streamloader.sources.shards import modes
 
 both_modes = pytest.mark.parametrize("index", [True, False])
@@ -168,7 +170,7 @@ def test_counts_let_shards_that_all_lack_their_end_be_read(tmp_path, index):
 
 @both_modes
 @pytest.mark.parametrize("listed_by", ["manifest.json", "sizes.json"])
-def test_a_folder_that_lacks_listed_shards_gets_one_warning(tmp_path, listed_by, index, caplog):
+def test_a_folder_that_lacks_listed_shards_is_refused(tmp_path, listed_by, index):
     paths = write_shards(tmp_path, [2] * 4)
     if listed_by == "sizes.json":
         (tmp_path / listed_by).write_text(json.dumps({Path(path).name: 2 for path in paths}))
@@ -177,11 +179,28 @@ def test_a_folder_that_lacks_listed_shards_gets_one_warning(tmp_path, listed_by,
     epoch(sl.shards(tmp_path, index=index))
     for path in paths[2:]:
         os.remove(path)
-    epoch(sl.shards(paths[:2], index=index))
-    assert not caplog.records
-    assert valid_labels(epoch(sl.shards(tmp_path, index=index))) == [0, 1, 2, 3]
-    (record,) = caplog.messages
-    assert paths[2] in record and f"{listed_by} lists, is not there (2 missing" in record
+    message = rf"lacks 2 shards .*{listed_by} lists: shard-0002\.tar, shard-0003\.tar\. Finish"
+    with pytest.raises(sl.StorageError, match=message):
+        epoch(sl.shards(tmp_path, index=index), on_error="skip")
+    assert valid_labels(epoch(sl.shards(tmp_path / "*.tar", index=index))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("listed", "lacks"),
+    [
+        (["a.tar", "b.tar", "._c.tar", "notes.txt"], None),
+        (["val/a.tar", "val/b.tar", "train/a.tar", "train/c.tar"], None),
+        (["val/a.tar", "val/d.tar", "train/c.tar"], r"d\.tar"),
+        (["s3://old/place/a.tar?sig=1", "s3://old/place/c.tar?sig=1"], r"c\.tar"),
+        (["./a.tar", "more/e.tar", "more/f.tar"], r"f\.tar"),
+    ],
+)
+def test_a_list_counts_only_for_its_own_folder_in_any_compression(tmp_path, listed, lacks):
+    for name in "a.tar", "b.tar.gz", "more/e.tar":
+        put(tmp_path / "val" / name, tar_bytes(MEMBERS))
+    (tmp_path / "val/sizes.json").write_text(json.dumps(dict.fromkeys(listed, 5)))
+    with pytest.raises(sl.StorageError, match=rf"lists: {lacks}\.") if lacks else nullcontext():
+        assert len(valid_labels(epoch(tmp_path / "val"))) == 15
 
 
 def test_a_quoted_link_in_a_list_is_refused_without_its_secret(bucket):
