@@ -76,7 +76,7 @@ async def verify(
             if counts is not None and not found.faults and counts[number] != found.samples:
                 found.faults.append(
                     f"{shards[number].url} holds {counted(found.samples, 'sample')}, and "
-                    f"sizes.json says {counts[number]:,}. Correct that."
+                    f"its count is {counts[number]:,}. Correct sizes.json or its _stats.json."
                 )
             found.faults = [*map(reworded, found.faults), *found.undecodable]
             return found

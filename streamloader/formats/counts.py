@@ -1,45 +1,55 @@
-"""Sample counts, as OpenCLIP, wids and timm store them."""
+"""Sample counts, as OpenCLIP, wids, timm and img2dataset store them."""
 
-import json
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote
 
 from .lists.typed_text import BadText, text_of
+from .nesting import load_json
 
 T = TypeVar("T")
+
+MAX_COUNT = 10**9  # of one shard, which then takes at least a terabyte
+STATS_SUFFIX = "_stats.json"  # img2dataset's, in place of a shard's ".tar"
 
 
 class BadCounts(Exception):
     """Counts that cannot be read. The message follows their file's name."""
 
 
-def parse(content: bytes | bytearray) -> list[tuple[str, int]]:
-    """Each shard's name and count."""
+def parse(content: bytes | bytearray, name: str = "") -> list[tuple[str, int]]:
+    """Each shard's name and count. img2dataset names the shard only by the file's own `name`."""
     try:
-        document = json.loads(text_of(content), object_pairs_hook=_without_repeats)
+        text = content.decode() if content.isascii() and b"\0" not in content else text_of(content)
+        document = load_json(text, object_pairs_hook=_without_repeats)
     except BadText as error:
         raise BadCounts(str(error)) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise BadCounts(f"is not JSON ({error})") from None
     try:
+        if name.endswith(STATS_SUFFIX) and "successes" in document:  # its "count" has failures too
+            return checked([(name.removesuffix(STATS_SUFFIX) + ".tar", document["successes"])])
         return checked(_pairs(document))
     except (TypeError, LookupError, AttributeError, ValueError):
         raise BadCounts(
-            'is neither {"shard.tar": count, ...}, a wids index nor a timm _info.json'
+            'is neither {"shard.tar": count, ...}, a wids index, a timm _info.json nor '
+            f"img2dataset's {STATS_SUFFIX}"
         ) from None
 
 
 def checked(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
-    """The pairs as names and counts. Raises for a count that is no whole number."""
+    """The pairs as names and counts. Raises for a count that is no whole number, or too large."""
     counts = []
     for name, count in pairs:
         number = int(count) if isinstance(count, float) and count.is_integer() else count
-        if not str(number).strip().isdecimal() or len(str(number)) > 15:
+        is_whole = (digits := str(number).strip()).isdecimal()
+        if not is_whole or len(digits) > 15 or int(digits) > MAX_COUNT:
             raise BadCounts(
                 f"gives {str(count)[:40]!r} as the count of {str(name).partition('?')[0]!r}"
+                + (f", over the limit of {MAX_COUNT:,}" if is_whole else "")
             )
-        counts.append((str(name).strip(), int(number)))
+        counts.append((str(name).strip(), int(digits)))
     return counts
 
 
@@ -70,12 +80,7 @@ class ByName(Generic[T]):
     """Finds what is known of a shard by the end of its URL, so that data can be moved."""
 
     def __init__(self, pairs: Sequence[tuple[str, T]]) -> None:
-        self._by_base: dict[str, list[tuple[str, T]]] = {}
-        for name, value in pairs:
-            name = name.partition("?")[0] if "://" in name else name
-            if name.lower().startswith(("http://", "https://")):
-                name = unquote(name, errors="surrogateescape")
-            self._by_base.setdefault(name.rpartition("/")[2], []).append((name, value))
+        self._root: _Ending[T] = _Ending([(_path(name), value) for name, value in pairs])
 
     def get(self, *urls: str) -> T | None:
         """The value for the first of a shard's names that is known."""
@@ -83,17 +88,43 @@ class ByName(Generic[T]):
 
     def _get(self, url: str) -> T | None:
         """The value of the name whose end shares most with `url`; None if there is no one such."""
-        candidates = self._by_base.get(url.rpartition("/")[2], [])
-        if len(candidates) <= 1:
-            return candidates[0][1] if candidates else None
-        parts = url.split("/")[::-1]
-        scores = [_shared(parts, name.split("/")[::-1]) for name, _ in candidates]
-        best = [value for (_, value), s in zip(candidates, scores, strict=True) if s == max(scores)]
+        ending = self._root
+        for part in reversed(url.split("/")):
+            if (longer := ending.longer(part)) is None:
+                break
+            if len((ending := longer).pairs) == 1:
+                break
+        return None if ending is self._root else ending.value
+
+
+def _path(name: str) -> str:
+    """A listed name, after a slash, and with no query or escapes."""
+    name = name.partition("?")[0] if "://" in name else name
+    if name.lower().startswith(("http://", "https://")):
+        name = unquote(name, errors="surrogateescape")
+    return "/" + name
+
+
+class _Ending(Generic[T]):
+    """The names that end in the same parts: what is left of each, and its value."""
+
+    def __init__(self, pairs: list[tuple[str, T]]) -> None:
+        self.pairs = pairs
+        self._longer: dict[str, _Ending[T]] | None = None
+
+    def longer(self, part: str) -> "_Ending[T] | None":
+        """Those of them that have `part` next."""
+        if self._longer is None:
+            groups: dict[str, list[tuple[str, T]]] = {}
+            for left, value in self.pairs:
+                if left:
+                    rest, _, last = left.rpartition("/")
+                    groups.setdefault(last, []).append((rest, value))
+            self._longer = {last: _Ending(pairs) for last, pairs in groups.items()}
+        return self._longer.get(part)
+
+    @functools.cached_property
+    def value(self) -> T | None:
+        """The one value of the names that have no more parts, or else of all."""
+        best = [value for left, value in self.pairs if not left] or [v for _, v in self.pairs]
         return best[0] if all(value == best[0] for value in best) else None
-
-
-def _shared(ours: list[str], theirs: list[str]) -> tuple[int, bool]:
-    """How many parts agree, and whether that is all of theirs."""
-    pairs = zip(ours, theirs, strict=False)
-    count = next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(ours), len(theirs)))
-    return count, count == len(theirs)

@@ -140,6 +140,12 @@ class Engine:
 def _is_as_saved(plan: Plan, saved: Sequence[tuple[str, object]]) -> bool:
     """Whether opening the data anew for a state would change nothing."""
     return len(saved) == len(plan.descriptions) and all(
-        mode == about.mode and (mode != INDEXED or identity == about.identity)
+        mode == about.mode
+        and (mode != INDEXED or identity == about.identity)
+        and _samples(identity) == _samples(about.identity)
         for (mode, identity), about in zip(saved, plan.descriptions, strict=True)
     )
+
+
+def _samples(identity: object) -> object:
+    return identity.get("samples") if isinstance(identity, dict) else None

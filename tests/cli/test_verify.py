@@ -96,7 +96,7 @@ def test_an_index_or_count_that_no_longer_holds_is_found(tmp_path):
         '{"shard-0000.tar": 30, "shard-0001.tar": 30, "shard-0002.tar": 31}'
     )
     (middle,), (end,), (count,) = faults_of(tmp_path).values()
-    assert "index --force" in middle and "is not the shard" in end and "says 31" in count
+    assert "index --force" in middle and "is not the shard" in end and "is 31" in count
     run("index", tmp_path, "--force")
     assert list(faults_of(tmp_path)) == ["shard-0002.tar"]
 

@@ -9,7 +9,7 @@ from streamloader.formats.grouping import Grouper, Sample, joined
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import File, read, read_all
+from streamloader.storage.files import File, read
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import decoded, sibling
 
@@ -62,7 +62,9 @@ def builder(idx: File, unasked: bool) -> Builder:
     """What builds a shard's index from `idx`, which the user named unless it is `unasked`."""
 
     async def from_dali(shard: File) -> bytes:
-        listed = await on_thread(dali.parse, await read_all(idx), _stem(shard), abandon=True)
+        listed = await on_thread(
+            dali.parse, await sidecars.content(idx), _stem(shard), abandon=True
+        )
         last_header = await _check(shard, listed, _stem(shard))
         hashed = await edges(shard, last_header)
         samples, faults, returned = await on_thread(joined, listed, abandon=True)

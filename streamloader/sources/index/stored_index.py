@@ -11,7 +11,7 @@ from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import UNKNOWN, File, read_all
+from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.stores import Stores
 
 from . import sidecars
@@ -25,7 +25,7 @@ _CURE = "Run streamloader index again, or pass index=False."
 
 async def read_manifest(file: File) -> dict[str, Entry]:
     try:
-        return await on_thread(manifest.decode, await read_all(file), abandon=True)
+        return await on_thread(manifest.decode, await sidecars.content(file), abandon=True)
     except BadIndex as error:
         raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
 

@@ -9,7 +9,7 @@ from streamloader.sources import whole_files
 from streamloader.sources.index import dali_index, sidecars
 from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.shard_index import edges
-from streamloader.storage.files import BlockingReader, File, read, read_all
+from streamloader.storage.files import BlockingReader, File, read
 from streamloader.storage.stores import Stores
 
 MEMBER = "record"
@@ -72,7 +72,9 @@ async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
 
 def _from_dali(idx: File, unasked: bool) -> Builder:
     async def records_from_dali(file: File) -> bytes:
-        spans = await on_thread(tfrecord.parse_index, await read_all(idx), file.size, abandon=True)
+        spans = await on_thread(
+            tfrecord.parse_index, await sidecars.content(idx), file.size, abandon=True
+        )
         for offset, size in spans[:1] + spans[-1:]:
             head = await read(file, offset, tfrecord.HEAD_BYTES)
             if tfrecord.record_size(bytes(head)) != size:

@@ -8,7 +8,7 @@ from streamloader.runtime.arguments import counted
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.sources.index import sidecars
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import File, read_all
+from streamloader.storage.files import File
 from streamloader.storage.naming.hidden import is_hidden
 from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
@@ -53,7 +53,7 @@ async def absent(
     async def look(shard: File, lister: str) -> dict[str, str]:
         if (file := await sidecars.sidecar(stores, shard, lister)) is None:
             return {}
-        listed = await on_thread(_names, lister, await read_all(file), abandon=True)
+        listed = await on_thread(_names, lister, await sidecars.content(file), abandon=True)
         return dict.fromkeys(_lacking(shard.url.rpartition("/")[0], listed, present), lister)
 
     async def look_in(numbers: list[int]) -> list[dict[str, str]]:

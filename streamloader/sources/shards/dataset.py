@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from streamloader.formats import counts as counts_format
 from streamloader.order.indexed import Shuffle
@@ -27,14 +28,14 @@ class Shards(Leaf):
         from .modes import open_shards
 
         index = self.index.expanded if isinstance(self.index, GivenUrls) else self.index
-        counts = self.counts.expanded[0] if isinstance(self.counts, GivenUrls) else self.counts
+        counts = self.counts.expanded if isinstance(self.counts, GivenUrls) else self.counts
         return await open_shards(self.urls.expanded, index, counts, context)
 
 
 def shards(
     *urls: Urls,
     index: bool | Urls | None = None,
-    counts: Mapping[str, int] | str | os.PathLike[str] | None = None,
+    counts: Mapping[str, int] | Urls | None = None,
 ) -> Dataset:
     """WebDataset tars, read as they are.
 
@@ -44,8 +45,9 @@ def shards(
         index: By default shards are indexed where that is cheap or has been done, and otherwise
             streamed. True always indexes and False always streams. A path or URL names the folder
             of a stored index, and a list names DALI's `.idx` files, one for each shard.
-        counts: Samples in each shard, which give streamed shards a length: a dict by name, or an
-            OpenCLIP, wids or timm file. A `sizes.json` beside the shards is found by itself.
+        counts: Samples in each shard, which give streamed shards a length: a dict by name, or the
+            files of OpenCLIP, wids, timm or img2dataset, with braces or a glob if there are
+            several. A `sizes.json` or `_stats.json` beside the shards is found by itself.
     """
     given = GivenUrls.of(urls, "shards needs at least one path or URL, and the list is empty.")
     if index is None or isinstance(index, bool):
@@ -56,11 +58,10 @@ def shards(
 def _counts(counts: object) -> GivenUrls | dict[str, int] | None:
     if counts is None:
         return None
-    if isinstance(counts, str | os.PathLike):
-        given = GivenUrls.of(counts, "counts names no file.")
-        if len(given.expanded) > 1:
-            raise ValueError(f"counts must name one file, not {len(given.expanded):,}.")
-        return replace(given, is_single=True)
+    paths: Any = counts if isinstance(counts, list | tuple) else [counts]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        given = GivenUrls.of(paths, "counts names no file.")
+        return replace(given, is_single=len(given.expanded) == 1)
     if not isinstance(counts, Mapping):
         raise TypeError("counts must be a dict from shard names to counts, or the URL of a file.")
     try:

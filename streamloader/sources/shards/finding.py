@@ -13,18 +13,22 @@ from streamloader.order.hashing import Ints
 from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.printable import printable
-from streamloader.runtime.tasks import map_limited
-from streamloader.sources.index.sidecars import folders, names, sidecar
+from streamloader.runtime.tasks import map_limited, on_thread
+from streamloader.sources.index import sidecars
 from streamloader.storage import urls as url_forms
-from streamloader.storage.files import File, read_all
+from streamloader.storage.errors import ForbiddenError, MissingError
+from streamloader.storage.files import File
+from streamloader.storage.naming.globs import is_literal
 from streamloader.storage.naming.variables import substituted
+from streamloader.storage.redaction import redacted
 from streamloader.storage.stores import Stores
 
 log = logging.getLogger("streamloader")
 
 SUFFIXES = (".tar", *compression.SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
-_AT_ONCE = 32
+_AT_ONCE = 64
+_MOST_STATS_UNASKED = 50_000  # since each costs every rank a read
 
 
 async def find(stores: Stores, urls: Sequence[str]) -> list[File]:
@@ -66,15 +70,18 @@ def _resolved(list_file: File, number: int, name: str) -> str:
 
 
 async def stated_counts(
-    stores: Stores, files: Sequence[File], given: str | Mapping[str, int]
+    stores: Stores, files: Sequence[File], given: Sequence[str] | Mapping[str, int]
 ) -> Ints:
-    """Each shard's count, from `counts=`: the URL of a file of them, or a mapping by name."""
-    if isinstance(given, str):
-        pairs = await _read_counts(await stores.open(given))
-    else:
+    """Each shard's count, from `counts=`: the URLs of files of them, or a mapping by name."""
+    if isinstance(given, Mapping):
         pairs = list(given.items())
+    else:
+        is_one = len(given) == 1 and is_literal(redacted(given[0]))
+        lists = [await stores.open(given[0])] if is_one else await stores.find(given, (".json",))
+        await stores.describe(lists)
+        pairs = [pair for some in await map_limited(_counts_in, lists, _AT_ONCE) for pair in some]
     by_name = counts.ByName(pairs)
-    found = [by_name.get(*names(file)) for file in files]
+    found = [by_name.get(*sidecars.names(file)) for file in files]
     if None in found:
         raise ValueError(
             f"counts has no single entry for {printable(files[found.index(None)].url)}. "
@@ -83,21 +90,21 @@ async def stated_counts(
     return np.array(found, np.int64)
 
 
-async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
-    """The counts in each folder's sizes.json, if those cover every shard."""
+async def counts_beside(stores: Stores, files: Sequence[File], stats: bool = True) -> Ints | None:
+    """The counts in each folder's sizes.json, or else in img2dataset's `stats`, if all have one."""
     found = np.full(len(files), -1, np.int64)
 
     async def look(numbers: list[int]) -> bool:
-        if sizes := await sidecar(stores, files[numbers[0]], "sizes.json"):
-            by_name = counts.ByName(await _read_counts(sizes))
+        if sizes := await sidecars.sidecar(stores, files[numbers[0]], "sizes.json"):
+            by_name = counts.ByName(await _counts_in(sizes))
             for number in numbers:
-                count = by_name.get(*names(files[number]))
+                count = by_name.get(*sidecars.names(files[number]))
                 found[number] = -1 if count is None else count
         return sizes is not None
 
-    first, *others = folders(files)
+    first, *others = sidecars.folders(files)
     if not await look(first):
-        return None
+        return await _stats_beside(stores, files) if stats else None
     await map_limited(look, others, _AT_ONCE)
     if found.min() < 0:
         log.warning("No sizes.json counts %s, so none is used.", files[int(found.argmin())].url)
@@ -105,9 +112,35 @@ async def counts_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
     return found
 
 
-async def _read_counts(file: File) -> list[tuple[str, int]]:
+async def _stats_beside(stores: Stores, files: Sequence[File]) -> Ints | None:
+    """The count in the `x_stats.json` beside each `x.tar`, if all have one."""
+
+    def beside(shard: File) -> str:
+        name = url_forms.decoded(shard.url).rpartition("/")[2]
+        stem = next((name[: -len(s)] for s in SUFFIXES if name.lower().endswith(s)), name)
+        return shard.sibling(stem + counts.STATS_SUFFIX) or ""
+
+    if len(files) > _MOST_STATS_UNASKED or not (url := beside(files[0])):
+        return None
+    if not await stores.open_if_there(url) or not all(urls := list(map(beside, files))):
+        return None
     try:
-        return counts.parse(await read_all(file))
+        lists = [(await stores.store(url)).file(url) for url in urls]
+        await stores.describe(lists)
+        found = await map_limited(_counts_in, lists, _AT_ONCE)
+    except (MissingError, ForbiddenError, DataError) as error:
+        log.warning("The shards are not counted by their %s: %s", counts.STATS_SUFFIX, error)
+        return None
+    # Another tool's file of that name gives other pairs.
+    if not all(len(pairs) == 1 and pairs[0][0].endswith(".tar") for pairs in found):
+        return None
+    return np.array([pairs[0][1] for pairs in found], np.int64)
+
+
+async def _counts_in(file: File) -> list[tuple[str, int]]:
+    content = await sidecars.content(file)
+    try:
+        return await on_thread(counts.parse, content, url_forms.decoded(file.url), abandon=True)
     except counts.BadCounts as error:
         raise DataError(f"{file.url} {error}.") from None
 
@@ -115,7 +148,7 @@ async def _read_counts(file: File) -> list[tuple[str, int]]:
 async def _listed(stores: Stores, url: str) -> list[str]:
     file = await stores.open(url)
     try:
-        lines = [(n, line) for n, line in lines_of(await read_all(file)) if line[0] != "#"]
+        lines = [(n, line) for n, line in lines_of(await sidecars.content(file)) if line[0] != "#"]
     except BadText as error:
         raise DataError(f"{file.url} {error}.") from None
     urls = list(url_forms.expand([_resolved(file, *line) for line in lines]))

@@ -31,7 +31,7 @@ T = TypeVar("T")
 MAX_SCANNED_BYTES = 2 * 2**30  # of remote shards, unasked
 
 
-Counts = str | Mapping[str, int] | None  # the URL of a file of them, or by name
+Counts = Sequence[str] | Mapping[str, int] | None  # the URLs of files of them, or by name
 
 
 async def open_shards(
@@ -60,7 +60,10 @@ async def open_shards(
     await context.stores.describe(files)
     context.stores.choose_access(files)
     if counts is None:
-        stated = await finding.counts_beside(context.stores, files)
+        # Counts change the order, so a run that began without them goes on so.
+        saved = context.identity
+        is_uncounted = isinstance(saved, Mapping) and saved.get("samples") is None
+        stated = await finding.counts_beside(context.stores, files, stats=not is_uncounted)
     else:
         stated = await finding.stated_counts(context.stores, files, counts)
     return await open_streamed(files, stated, context, why)
@@ -149,7 +152,7 @@ async def _open_indexed(
             return DataError(f"{shard.url} has changed since it was indexed. {index_cache.CURE}")
         return DataError(
             f"{from_dali[shard].url} does not describe {shard.url}: {how}. Make it again, or run "
-            "streamloader index."
+            "streamloader index and leave index= out."
         )
 
     entries = [built[n].entry if n in built else stored.entries[n] for n in range(len(files))]
