@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from streamloader.formats import tar
 from streamloader.formats.index import Span
+from streamloader.formats.parts import joined_parts
 from streamloader.order.streamed import Piece
 from streamloader.reading import fetch
 from streamloader.reading.buffers import BufferPool, FetchBuffers
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.shards.stream.shard_bytes import BLOCK_BYTES
-from streamloader.sources.shards.stream.shard_stream import ShardCursor, ShardStream
+from streamloader.sources.shards.stream.shard_cursor import ShardCursor
+from streamloader.sources.shards.stream.shard_stream import ShardStream
 from streamloader.storage.files import File
 from streamloader.storage.stores import Stores
 
@@ -42,7 +44,7 @@ async def streamed(shard: File, ahead: int = _READS_AHEAD) -> AsyncGenerator[Por
         while not last:
             block = await stream.next_block()
             samples = [
-                (sample.key, {name: b"".join(parts) for name, parts in sample.contents.items()})
+                (sample.key, {name: joined_parts(parts) for name, parts in sample.contents.items()})
                 for sample in block.samples
                 if not sample.fault
             ]

@@ -59,12 +59,12 @@ class Decompressor:
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._member: Any = None  # None between members
-        self._input = memoryview(b"")
+        self._input, self._at = b"", 0
         self._fed = 0
         self._error: CompressionError | None = None
 
     def feed(self, data: bytes) -> None:
-        self._input, self._fed = memoryview(data), self._fed + len(data)
+        self._input, self._at, self._fed = data, 0, self._fed + len(data)
 
     def read(self, most: int) -> bytes:
         """Up to `most` bytes. What precedes damage comes first, and the error at the next call."""
@@ -85,7 +85,7 @@ class Decompressor:
             )
 
     def _explained(self, error: Exception) -> CompressionError:
-        place = f"{self._kind} data before byte {self._fed - len(self._input):,}"
+        place = f"{self._kind} data before byte {self._fed - len(self._input) + self._at:,}"
         if need := next((need for said, need in _LIMITS.items() if said in str(error)), ""):
             return CompressionError(
                 f"has {place} whose window takes {need}. Compress it again with a smaller one"
@@ -95,9 +95,9 @@ class Decompressor:
     def _step(self, most: int) -> bytes | None:
         data = b""
         if self._member is None or self._member.needs_input:
-            if not self._input:
+            if not (data := self._input[self._at : self._at + _STEP]):
                 return None
-            data, self._input = bytes(self._input[:_STEP]), self._input[_STEP:]
+            self._at += len(data)
         if self._member is None:
             if not (data := data.lstrip(b"\0")):  # tar pads what it writes to a pipe
                 return b""
@@ -110,7 +110,6 @@ class Decompressor:
             self._error = self._explained(error)
             return None
         if self._member.eof:
-            if self._member.unused_data:
-                self._input = memoryview(self._member.unused_data + self._input)
+            self._at -= len(self._member.unused_data)  # it is fed only once it needs more
             self._member = None
         return out

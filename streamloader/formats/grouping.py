@@ -1,13 +1,16 @@
 """Groups a tar's members into samples, splitting names as webdataset does."""
 
 import functools
+import hashlib
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .sparse import MAX_EXTENTS
 from .tar import FILE, HARD_LINK, OTHER, SPARSE, Member, shown
 
 MAX_MEMBERS = 2**16  # of one sample
+MAX_NAMES = 2**22  # that are kept of one streamed shard, to join its members or follow its links
 
 _RESERVED = re.compile(rb"__[^/]*__(?:$|/)")
 
@@ -32,6 +35,11 @@ def split_name(name: bytes) -> tuple[bytes, str] | None:
     return None if dot < 0 else (name[:dot], _extension(name[dot + 1 :]))
 
 
+def short_name(name: bytes) -> bytes:
+    """What stands for a name where millions are kept, however long they are."""
+    return name if len(name) < 32 else hashlib.sha256(name).digest()
+
+
 @functools.lru_cache(1024)
 def _extension(raw: bytes) -> str:
     return raw.decode(errors="surrogateescape").lower()
@@ -49,6 +57,8 @@ class Grouper:
 
     def __init__(self, resolve_links: bool) -> None:
         self.current: Sample | None = None
+        self.has_folders = False  # as a tar of a folder has, and a shard's writer never makes
+        self._extents = 0  # in the sparse maps of the current sample
         self._ignored = 0  # members that might have been meant as data
         self._first_ignored = ""
         self._places: dict[bytes, tuple[int, int]] | None = {} if resolve_links else None
@@ -62,6 +72,7 @@ class Grouper:
             if holes:
                 self._sparse[offset] = member
         if kind == OTHER or _is_clutter(name):
+            self.has_folders |= name.endswith(b"/")
             return None
         parts = split_name(name)
         if parts is None or kind not in (FILE, HARD_LINK, SPARSE):
@@ -75,12 +86,21 @@ class Grouper:
         if sample is None or sample.key != key:
             complete = sample
             sample = self.current = Sample(key, start)
+            self._extents = 0
+        if holes:
+            self._extents += len(holes.extents) // 2
         if extension in sample.members:
             sample.fault = f"repeats {shown(name)} at byte {start:,}. Pack it again"
         elif len(sample.members) == MAX_MEMBERS:
             sample.fault = sample.fault or too_many_members(sample)
         elif kind == FILE:
             sample.members[extension] = offset, size
+        elif kind == SPARSE and self._extents > MAX_EXTENTS:
+            sample.members[extension] = 0, 0
+            sample.fault = sample.fault or (
+                f"has sample {shown(key)} at byte {sample.start:,} in more than the limit of "
+                f"{MAX_EXTENTS:,} sparse stretches. Pack it again without tar --sparse"
+            )
         elif kind == SPARSE:
             sample.members[extension], sample.indirect[extension] = (offset, size), member
         elif self._places is None:
@@ -114,7 +134,7 @@ def too_many_members(sample: Sample) -> str:
 
 
 def repeat_in_words(later: Sample) -> str:
-    name = later.key + b"." + next(iter(later.members)).encode(errors="surrogateescape")
+    name = later.key + b"." + min(later.members).encode(errors="surrogateescape")
     return (
         f"repeats {shown(name)} at byte {later.start:,}, apart from the rest of its sample, as "
         "tar -r leaves it. Unpack it and pack it again with tar --sort=name"

@@ -1,8 +1,11 @@
 """The maps of a tar's sparse members, which say where the stored bytes go among the holes."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from .parts import Part, chunks
 
 MAX_EXTENTS = 2**20
 
@@ -31,6 +34,20 @@ class SparseMap(NamedTuple):
                 yield (part := piece[:length])
                 piece, length = piece[len(part) :], length - len(part)
         yield from _zeros(self.size - position)
+
+
+@dataclass(frozen=True)
+class Filled:
+    """A sparse member's content, as a `Deferred` part."""
+
+    holes: SparseMap
+    stored: Sequence[Part]
+
+    def __len__(self) -> int:
+        return self.holes.size
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self.holes.filled(chunks(self.stored))
 
 
 class MapReader:

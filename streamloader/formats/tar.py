@@ -11,6 +11,7 @@ from .sparse import BadMap, MapReader, SparseMap
 
 BLOCK = 512
 MAX_EXTENDED_HEADER_BYTES = 2**20
+MAX_EXTENDED_HEADERS = 64  # in a row
 MAX_NAME_BYTES = 4096
 MAX_MEMBER_BYTES = 2**40
 MAX_SAMPLE_BYTES = 2**32  # of the members that are read into memory
@@ -92,6 +93,7 @@ class TarScanner:
         self.needed = BLOCK
         self._start = position
         self._overrides: dict[bytes, bytes] = {}
+        self._extended = 0  # headers since the last member
         self._zeros_from: int | None = None
         self._ends_in_zeros = False  # whether the member before those zeros does
         self._map: MapReader | None = None
@@ -130,12 +132,14 @@ class TarScanner:
                     yield member
             elif size > MAX_EXTENDED_HEADER_BYTES:
                 raise self._error(f"an extended header of {size:,} bytes, far more than any needs")
+            elif self._extended == MAX_EXTENDED_HEADERS:
+                raise self._error(f"over {MAX_EXTENDED_HEADERS} extended headers in a row")
             elif at + BLOCK + size > len(data):
                 self.needed = BLOCK + size
             else:
                 self._extend(flag, data[at + BLOCK : at + BLOCK + size])
                 self.position += BLOCK + _padded(size)
-                self.needed = BLOCK
+                self.needed, self._extended = BLOCK, self._extended + 1
 
     def finish(self, size: int, rest: bytes) -> None:
         """Checks that the archive is whole. `rest` is what lies from `position` to its `size`."""
@@ -172,7 +176,7 @@ class TarScanner:
             if b"GNU.sparse.size" in overrides or b"GNU.sparse.realsize" in overrides:
                 name, kind = overrides.get(b"GNU.sparse.name", name), SPARSE
             self._overrides = {}
-            if len(name) > MAX_NAME_BYTES or b"\0" in name:
+            if max(len(name), len(link)) > MAX_NAME_BYTES or b"\0" in name:
                 raise self._error(f"a name with a NUL in it, or of over {MAX_NAME_BYTES:,} bytes")
         if flag in _WITHOUT_DATA:
             size = 0
@@ -186,7 +190,7 @@ class TarScanner:
         if member.name.endswith(b"/"):
             member = member._replace(kind=OTHER)
         self._start = self.position = member.offset + _padded(member.size)
-        self._last, self._map = member, None
+        self._last, self._map, self._extended = member, None, 0
         return member
 
     def _sparse(self, member: Member, header: bytes, pax: dict[bytes, bytes]) -> Member | None:

@@ -1,13 +1,17 @@
 """Takes a tar's bytes in order, and gives its samples with the members that are wanted."""
 
+import bisect
+import operator
+import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .grouping import Grouper, Sample, repeat_in_words, return_in_words
+from .grouping import Grouper, Sample
+from .parts import Part, PutAside, Stored
+from .sparse import Filled
 from .tar import MAX_SAMPLE_BYTES, Member, TarWalk, shown
 
-# If a shard's members lie apart, one of its first keys is all but sure to come back.
-_KEYS_REMEMBERED = 2048
+_offset = operator.itemgetter(0)
 
 
 class Streamed(NamedTuple):
@@ -15,17 +19,38 @@ class Streamed(NamedTuple):
 
     row: int  # in its shard
     key: bytes
+    start: int  # of its first header
     extensions: tuple[str, ...]
-    contents: dict[str, list[memoryview]]  # of the wanted members, in pieces
+    contents: dict[str, list[Part]]  # of the wanted members
     size: int  # of those
     fault: str  # follows "<shard> "
     links: dict[str, Member]  # wanted members that are hard links, and so have no contents yet
 
+    def spoilt(self, fault: str) -> "Streamed":
+        return self._replace(contents={}, size=0, fault=self.fault or fault, links={})
+
+    def with_contents(self, more: dict[str, list[Part]]) -> "Streamed":
+        size = self.size + sum(len(part) for parts in more.values() for part in parts)
+        if size > MAX_SAMPLE_BYTES:
+            return self.spoilt(_too_large(self.key, self.start, size))
+        return self._replace(contents=self.contents | more, size=size)
+
+
+class Holding(NamedTuple):
+    """How many bytes of an unfinished sample may stay in memory, and where the rest go."""
+
+    most: int
+    put_aside: PutAside
+
 
 class TarStream:
-    """A reader of a tar's samples, which holds one at a time.
+    """A reader of a tar's runs of members with one key, which holds one at a time.
 
     It begins at `position`, where sample number `row` does.
+
+    Args:
+        is_sample: Whether a run gets a row. It may be asked before the run is complete.
+        note: Is told of every complete run, after `is_sample` has been asked.
     """
 
     def __init__(
@@ -35,17 +60,17 @@ class TarStream:
         takes: Callable[[int], bool],
         wants: Callable[[str], bool],
         archive: int = 0,
+        *,
+        is_sample: Callable[[Sample], bool] = lambda _: True,
+        note: Callable[[Sample], object] = lambda _: None,
+        holding: Holding | None = None,
     ) -> None:
         self._walk, self._grouper = TarWalk(position, archive), Grouper(resolve_links=False)
-        self._takes, self._wants = takes, wants
-        self._start = position
+        self._takes, self._wants, self._is_sample, self._note = takes, wants, is_sample, note
+        self._start, self._holding = position, holding
         self.row = row
         self.archive = archive  # where the archive that holds sample number `row` begins
-        self._blocks: list[tuple[int, memoryview]] = []
-        self._seen: dict[bytes, tuple[str, ...]] = {}
-        # These change no row, because a resumed stream has not seen the earlier keys.
-        self.apart = ""  # says so, if a sample's members have been found apart, or repeated
-        self.returned = ""  # says so, if a key has come back as another sample
+        self._blocks: list[tuple[int, memoryview | Stored]] = []
 
     @property
     def position(self) -> int:
@@ -53,7 +78,7 @@ class TarStream:
 
     @property
     def pending(self) -> tuple[int, bytes]:
-        """Where sample number `row` begins, and its key if that has been read."""
+        """Where the run that is not complete yet begins, and its key if that has been read."""
         current = self._grouper.current
         return (current.start, current.key) if current else (self._start, b"")
 
@@ -61,23 +86,29 @@ class TarStream:
     def ignored(self) -> str:
         return self._grouper.ignored_in_words()
 
+    @property
+    def has_folders(self) -> bool:
+        return self._grouper.has_folders
+
     def feed(self, data: bytes) -> Iterator[Streamed]:
-        self._blocks.append((self.position, memoryview(data)))
+        start = self.position
+        self._blocks.append((start, memoryview(data)))
         for member in self._walk.feed(data):
-            sample = self._grouper.add(member)
+            run = self._grouper.add(member)
             if self._grouper.current and self._grouper.current.start == member.start:
                 self.archive = self._walk.archive
-            if sample:
-                yield from self._complete(sample)
-        current = self._grouper.current
-        spans = self._wanted(current).values() if current and self._takes(self.row) else ()
-        if sum(size for _, size in spans) > MAX_SAMPLE_BYTES:
-            spans = ()
-        self._blocks = [
-            (at, block)
-            for at, block in self._blocks
-            if any(at < offset + size and offset < at + len(block) for offset, size in spans)
-        ]
+            if run:
+                yield from self._complete(run)
+        spans = self._pending_spans()
+        if not spans or sum(size for _, size in spans) > MAX_SAMPLE_BYTES:
+            self._blocks = []
+            return
+        blocks, holding = self._blocks, self._holding
+        del blocks[: self._block_of(self.pending[0])]
+        if not any(offset + size > start for offset, size in spans):
+            blocks.pop()
+        elif holding and (len(blocks) - 1) * len(data) >= holding.most:
+            blocks[-1] = start, holding.put_aside([memoryview(data)])
 
     def finish(self) -> Iterator[Streamed]:
         self._walk.finish()
@@ -86,57 +117,54 @@ class TarStream:
 
     def oversized(self) -> str:
         """The fault of a pending sample that is too large to hold, known before it is read."""
-        current = self._grouper.current
-        size = sum(size for _, size in self._wanted(current).values()) if current else 0
-        if current is None or size <= MAX_SAMPLE_BYTES or not self._takes(self.row):
-            return ""
-        return _too_large(current, size)
+        size, (start, key) = sum(size for _, size in self._pending_spans()), self.pending
+        return _too_large(key, start, size) if size > MAX_SAMPLE_BYTES else ""
 
-    def _wanted(self, sample: Sample) -> dict[str, tuple[int, int]]:
-        return {name: span for name, span in sample.members.items() if self._wants(name)}
+    def _pending_spans(self) -> list[tuple[int, int]]:
+        run = self._grouper.current
+        if run is None or not (self._takes(self.row) and self._is_sample(run)):
+            return []
+        return list(self._wanted(run).values())
 
-    def _complete(self, sample: Sample) -> Iterator[Streamed]:
-        row, self.row = self.row, self.row + 1
-        extensions = tuple(sample.members)
-        if (earlier := self._seen.get(sample.key)) and sample.members.keys().isdisjoint(earlier):
-            self.apart = self.apart or (
-                f"has members of sample {shown(sample.key)} apart from each other, the later at "
-                f"byte {sample.start:,}, so they cannot be streamed together. Index the shard, or "
-                "pack it again with tar --sort=name"
-            )
-        elif earlier and sample.members.keys() < set(earlier):
-            self.apart = self.apart or repeat_in_words(sample)
-        elif earlier:
-            self.returned = self.returned or return_in_words(sample)
-        elif len(self._seen) < _KEYS_REMEMBERED:
-            self._seen[sample.key] = extensions
-        if self._takes(row):
-            spans = self._wanted(sample)
-            size = sum(size for _, size in spans.values())
-            size += sum(
-                m.holes.size - m.size for e, m in sample.indirect.items() if e in spans and m.holes
-            )
-            if fault := sample.fault or (
-                _too_large(sample, size) if size > MAX_SAMPLE_BYTES else ""
-            ):
-                spans, size = {}, 0
-            contents = {name: self._pieces(*span) for name, span in spans.items()}
-            for name, member in sample.indirect.items():
-                if name in contents and member.holes:
-                    contents[name] = list(member.holes.filled(contents[name]))
-            links = {name: link for name, link in sample.links.items() if name in spans}
-            yield Streamed(row, sample.key, extensions, contents, size, fault, links)
+    def _wanted(self, run: Sample) -> dict[str, tuple[int, int]]:
+        return {name: span for name, span in run.members.items() if self._wants(name)}
 
-    def _pieces(self, offset: int, size: int) -> list[memoryview]:
-        return [
-            block[max(offset - at, 0) : offset + size - at]
-            for at, block in self._blocks
-            if at < offset + size and offset < at + len(block)
-        ]
+    def _complete(self, run: Sample) -> Iterator[Streamed]:
+        row, is_sample = self.row, self._is_sample(run)
+        self.row += is_sample
+        self._note(run)
+        if not (is_sample and self._takes(row)):
+            return
+        spans, links = self._wanted(run), run.links
+        contents = {name: self._parts(*span) for name, span in spans.items()}
+        size = sum(size for _, size in spans.values())
+        for name, member in run.indirect.items():
+            if name in contents and member.holes:
+                contents[name] = [Filled(member.holes, contents[name])]
+                size += member.holes.size - member.size
+        links = links and {name: link for name, link in links.items() if name in spans}
+        sample = Streamed(row, run.key, run.start, tuple(run.members), contents, size, "", links)
+        fault = run.fault or (size > MAX_SAMPLE_BYTES and _too_large(run.key, run.start, size))
+        yield sample.spoilt(fault) if fault else sample
+
+    def _parts(self, offset: int, size: int) -> list[Part]:
+        blocks, end = self._blocks, offset + size
+        if blocks and (at := blocks[-1][0]) <= offset:
+            return [blocks[-1][1][offset - at : end - at]]
+        first, stop = self._block_of(offset), bisect.bisect_left(blocks, end, key=_offset)
+        return [block[max(offset - at, 0) : end - at] for at, block in blocks[first:stop]]
+
+    def _block_of(self, offset: int) -> int:
+        return max(bisect.bisect_right(self._blocks, offset, key=_offset) - 1, 0)
 
 
-def _too_large(sample: Sample, size: int) -> str:
+def outlined(outline: int, key: bytes, start: int) -> int:
+    """A checksum of samples' keys and places, with one more sample in it."""
+    return zlib.crc32(key, (outline + start) & 0xFFFFFFFF)
+
+
+def _too_large(key: bytes, start: int, size: int) -> str:
     return (
-        f"has {size:,} bytes in sample {shown(sample.key)} at byte {sample.start:,}, over the "
+        f"has {size:,} bytes in sample {shown(key)} at byte {start:,}, over the "
         "limit of 4 GiB. Split it, or leave its large member out of fields"
     )

@@ -1,5 +1,7 @@
 """Which shards, and which of their samples, a rank streams in one pass."""
 
+import bisect
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +17,19 @@ class Piece:
     shard: int
     first: int = 0
     step: int = 1
-    rows: frozenset[int] | None = None
+    rows: tuple[range, ...] | None = None
     count: int | None = None  # of the whole shard, as it has been stated
     stop: int | None = None  # the rest of the shard is for other ranks to read and check
 
     def takes(self, row: int) -> bool:
         if self.rows is not None:
-            return row in self.rows
+            return any(row in some for some in self.rows)
         return row % self.step == self.first and (self.count is None or row < self.count)
+
+    def rows_from(self, row: int) -> list[range]:
+        """The rows that its count promises, from `row` on."""
+        rows = self.rows or (range(self.first, self.count or 0, self.step),)
+        return [some[bisect.bisect_left(some, row) :] for some in rows]
 
 
 class Pieces:
@@ -78,18 +85,22 @@ class Pieces:
         if quotas[self._rank] == count:
             return Piece(shard, count=count)
         rows = _round_robin(quotas, self._rank)
-        stop = int(rows[-1]) + 1
-        return Piece(shard, 0, 1, frozenset(rows.tolist()), count, None if stop == count else stop)
+        stop = rows[-1][-1] + 1
+        return Piece(shard, 0, 1, rows, count, None if stop == count else stop)
 
 
-def _round_robin(quotas: Ints, rank: int) -> Ints:
+def _round_robin(quotas: Ints, rank: int) -> tuple[range, ...]:
     """The rows that `rank` gets, when each goes to the next rank that is short of its quota.
 
     So a rank that shares a shard has samples at once, where a cut would make it read up to them.
     """
-    rounds = np.arange(quotas[rank])
-    rows = np.zeros_like(rounds)
-    for quota in np.unique(quotas).tolist():
-        rows += np.minimum(rounds, quota) * np.count_nonzero(quotas == quota)
-        rows += (rounds < quota) * np.count_nonzero(quotas[:rank] == quota)
-    return rows
+    rows = []
+    # The same ranks take turns until the next of them has its quota.
+    for begun, ended in itertools.pairwise(
+        np.unique([0, *quotas[quotas <= quotas[rank]]]).tolist()
+    ):
+        is_short = quotas > begun
+        first = int(np.minimum(quotas, begun).sum() + is_short[:rank].sum())
+        step = int(is_short.sum())
+        rows.append(range(first, first + (ended - begun) * step, step))
+    return tuple(rows)

@@ -2,20 +2,29 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from streamloader.batching.plan import Plan, Progress
 from streamloader.runtime import arguments
 from streamloader.runtime.ranks import Ranks
-from streamloader.sources.source import Incomparable, Movable, Source
+from streamloader.sources.source import Incomparable, Movable, Position, Source
 
 from .settings import Settings
 
-FORMAT, VERSION = "streamloader-state", 1
+FORMAT, VERSION = "streamloader-state", 2
 
 State = Mapping[str, Any]
 
 _NUMBERED = "numbered keys"
+
+
+@runtime_checkable
+class _KeepsEvidence(Protocol):
+    """A cursor whose positions hold checksums of what has been read, for a resume to check."""
+
+    def evidence(self, position: Position) -> dict[str, Any]: ...
+
+    def with_evidence(self, position: Position, saved: dict[str, Any]) -> Position: ...
 
 
 def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
@@ -36,7 +45,7 @@ def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
                 "weight": weight,
                 "window": source.description.window,
                 "identity": dict(source.description.identity),
-                "position": source.cursor.dump(position),
+                **_dumped(source, position),
             }
             for source, weight, position in sources
         ],
@@ -78,11 +87,25 @@ def parse(state: State, plan: Plan, settings: Settings) -> Progress:
         if differences := list(_differences(state, plan, settings)):
             raise _Refused("; ".join(differences))
         saved = zip(plan.sources, state["sources"], strict=True)
-        positions = tuple(source.cursor.parse(was["position"]) for source, was in saved)
+        positions = tuple(_parsed(source, was, state["version"]) for source, was in saved)
         epoch, row, batch, samples = (
             arguments.integer(name, state[name], 0) for name in ("epoch", "row", "batch", "samples")
         )
         return Progress(epoch, positions, row, batch, samples, bool(state["ended"]))
+
+
+def _dumped(source: Source, position: Position) -> dict[str, Any]:
+    entries = {"position": source.cursor.dump(position)}
+    if isinstance(source.cursor, _KeepsEvidence):
+        entries["evidence"] = source.cursor.evidence(position)
+    return entries
+
+
+def _parsed(source: Source, saved: State, version: int) -> Position:
+    position = source.cursor.parse(saved["position"])
+    if version > 1 and isinstance(source.cursor, _KeepsEvidence):
+        return source.cursor.with_evidence(position, saved["evidence"])
+    return position
 
 
 def _order(plan: Plan, settings: Settings) -> dict[str, Any]:

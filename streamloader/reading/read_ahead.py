@@ -84,13 +84,21 @@ class ReadAhead:
         self._append(_Pass(delay, next_key, checkpoint))
 
     async def put(self, size: int, fetch: Callable[[], Coroutine[Any, Any, Chunk]]) -> None:
-        """Starts `fetch` once `size` bytes are free, or once nothing can go on without it."""
+        """Starts `fetch` once there is room for its `size` bytes."""
+        await self.room_for(size)
+        self.start(size, fetch)
+
+    async def room_for(self, size: int) -> int:
+        """Waits until `size` bytes are free, or nothing can go on without. Gives those in use."""
         await self._until(
             lambda: (
                 (self._used + size <= self._budget and len(self._queue) < _MAX_CHUNKS_AHEAD)
                 or (self._starved and not self._queue)
             )
         )
+        return self._used
+
+    def start(self, size: int, fetch: Callable[[], Coroutine[Any, Any, Chunk]]) -> None:
         self._used += size
         self._append(_Fetch(asyncio.create_task(fetch()), size))
 

@@ -74,7 +74,7 @@ def test_members_that_were_not_decoded_are_named_and_not_called_sound(tmp_path):
     assert "--decode looks inside" in run("verify", tmp_path).stdout
 
 
-def test_what_only_an_index_can_join_is_sound_if_there_can_be_one(tmp_path):
+def test_members_that_lie_apart_and_links_are_sound(tmp_path):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         for name in ("0.cls", "1.cls", "0.txt", "1.txt"):
             info = tarfile.TarInfo(name)
@@ -83,7 +83,7 @@ def test_what_only_an_index_can_join_is_sound_if_there_can_be_one(tmp_path):
             info.size = int(info.isfile())
             archive.addfile(info, io.BytesIO(b"7"))
     assert report("verify", tmp_path, "--decode")["samples"] == 2
-    assert "apart from each other" in str(faults_of(f"pipe:cat {tmp_path}/a.tar"))
+    assert report("verify", f"pipe:cat {tmp_path}/a.tar", "--decode")["samples"] == 2
 
 
 def test_an_index_or_count_that_no_longer_holds_is_found(tmp_path):

@@ -190,11 +190,9 @@ def test_members_of_no_sample_are_mentioned(shard, index, caplog):
     assert "'LICENSE' (no extension)" in caplog.text
 
 
-def test_members_that_lie_apart_are_grouped_by_an_index_and_refused_by_a_stream(shard):
-    path = shard(tar_bytes(MEMBERS[::2] + MEMBERS[1::2]))
-    assert read(path) == SAMPLES
-    with pytest.raises(sl.DataError, match=r"sample 'd/0' apart .* tar --sort=name"):
-        read(path, index=False)
+@both_modes
+def test_members_that_lie_apart_are_joined(shard, index):
+    assert read(shard(tar_bytes(MEMBERS[::2] + MEMBERS[1::2])), index) == SAMPLES
 
 
 def test_hard_links(shard):

@@ -204,18 +204,6 @@ def test_another_runs_state_is_refused_with_the_difference(paths, tmp_path, inde
             assert saved(loader)["batch"] == 0
 
 
-def test_a_streamed_shard_of_the_same_size_but_other_samples_is_noticed(tmp_path, short_turns):
-    paths = write_shards(tmp_path, [20, 20])
-    with labelled(sl.shards(paths, index=False), batch_size=10, memory="300KB") as loader:
-        state = steps(loader, 3)[-1][1]
-        state["sources"][0]["position"] |= {"next_piece": 2, "lanes": [[1, 2048, 1, 7, 1, 0]]}
-        loader.load_state_dict(state)
-        with pytest.raises(
-            sl.DataError, match="not the shard that the loaded state was saved from"
-        ):
-            list(loader)
-
-
 def test_things_that_are_no_state_are_refused(paths):
     with labelled(paths) as loader:
         state = saved(loader)

@@ -26,8 +26,8 @@ def test_a_member_appended_again_is_a_fault(tmp_path, index):
     with pytest.raises(sl.DataError, match=r"repeats '000001\.cls' at byte 10,240"):
         epoch(data)
     with labelled(data, on_error="skip") as loader:
-        assert valid_labels(loader) == ([0, 2, 3, 4] if index else [0, 1, 2, 3, 4, 77])
-        assert loader.stats()["skipped"] == 1
+        assert valid_labels(loader) == [0, 2, 3, 4]
+        assert loader.stats()["skipped"] == (1 if index else 2)  # a stream has a slot for each
 
 
 @pytest.mark.parametrize("index", [True, False, "stored"])

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streamloader.order.hashing import Ints
@@ -10,8 +10,8 @@ from streamloader.order.streamed import Pieces
 from streamloader.runtime import arguments
 from streamloader.sources.source import Context
 
-from .interleave import StreamCheckpoint
-from .shard_stream import ShardCursor
+from .interleave import Finished, StreamCheckpoint
+from .shard_cursor import NOT_KNOWN, PLACE_FIELDS, ShardCursor
 
 log = logging.getLogger("streamloader")
 
@@ -22,6 +22,8 @@ class Position:
 
     checkpoint: StreamCheckpoint  # at or before the oldest sample still to be delivered
     next_key: int = 0
+    # The first place that cannot have been delivered, and the outline of the samples before it.
+    front: tuple[int, int] | None = None
 
     @property
     def cycle(self) -> int:
@@ -72,7 +74,7 @@ class StreamedCursor:
             "cycle": checkpoint.cycle,
             "places": checkpoint.places,
             "next_piece": checkpoint.next_piece,
-            "lanes": [[piece, *cursor] for piece, cursor in checkpoint.open_shards],
+            "lanes": [[piece, *at[:PLACE_FIELDS]] for piece, at in checkpoint.open_shards],
             "next_turn": position.next_key,
         }
 
@@ -83,13 +85,41 @@ class StreamedCursor:
         )
         last = len(self.pieces(cycle)) - 1
         open_shards = tuple(
-            (
-                arguments.integer("piece", piece, 0, last),
-                ShardCursor(*(arguments.integer("place", n, 0) for n in cursor)),
-            )
+            (arguments.integer("piece", piece, 0, last), _place(cursor))
             for piece, *cursor in saved["lanes"]
         )
         return Position(StreamCheckpoint(cycle, places, next_piece, open_shards), next_key)
+
+    def evidence(self, position: Position) -> dict[str, Any]:
+        checkpoint = position.checkpoint
+        return {
+            "outline": checkpoint.outline,
+            "front": position.front and list(position.front),
+            "lanes": [[*at[PLACE_FIELDS:-1], *at.shapes] for _, at in checkpoint.open_shards],
+            "finished": [list(done) for done in checkpoint.finished],
+        }
+
+    def with_evidence(self, position: Position, saved: dict[str, Any]) -> Position:
+        checkpoint = position.checkpoint
+        last = len(self.pieces(position.cycle)) - 1
+        open_shards = []
+        for (piece, at), lane in zip(checkpoint.open_shards, saved["lanes"], strict=True):
+            stamp, opening, outline, joined_from, *shapes = _numbers(lane)
+            at = at._replace(stamp=stamp, opening=opening, outline=outline)
+            open_shards.append((piece, at._replace(joined_from=joined_from, shapes=tuple(shapes))))
+        checkpoint = replace(
+            checkpoint,
+            open_shards=tuple(open_shards),
+            finished=tuple(
+                Finished(arguments.integer("piece", piece, 0, last), *_numbers(checks))
+                for piece, *checks in saved["finished"]
+            ),
+            outline=arguments.integer("outline", saved["outline"], 0),
+        )
+        if saved["front"] is None:
+            return Position(checkpoint, position.next_key)
+        place, outline = _numbers(saved["front"])
+        return Position(checkpoint, position.next_key, (place, outline))
 
     def pieces(self, cycle: int) -> Pieces:
         context = self._context
@@ -97,3 +127,12 @@ class StreamedCursor:
         return Pieces(
             self._shards, self._counts, seed, cycle, context.ranks.world_size, context.ranks.rank
         )
+
+
+def _place(saved: list[Any]) -> ShardCursor:
+    numbers: list[Any] = [arguments.integer("place", number, 0) for number in saved]
+    return ShardCursor(*numbers[:PLACE_FIELDS])
+
+
+def _numbers(saved: list[Any]) -> list[int]:
+    return [arguments.integer("evidence", number, NOT_KNOWN) for number in saved]

@@ -19,15 +19,17 @@ BLOCK_BYTES = 2**20
 class ShardBytes:
     """Reads one shard, with up to `depth` reads under way. Its first byte settles `compressed`."""
 
-    def __init__(self, file: File, depth: int, compressed: bool) -> None:
-        self._file, self._depth, self.compressed = file, depth, compressed
+    def __init__(self, file: File, depth: int) -> None:
+        self._file, self._depth, self.compressed = file, depth, False
 
-    async def parts(self, start: int) -> AsyncGenerator[bytes, None]:
-        """The archive's bytes from `start`, in parts that never reach over a block's end."""
-        offset = 0 if self.compressed else start
-        async with contextlib.aclosing(self._stored_parts(offset)) as parts:
+    async def parts(self, start: int = 0) -> AsyncGenerator[bytes, None]:
+        """The archive's bytes, in parts that never reach over a block's end.
+
+        Only a plain tar that is seekable can have another `start`.
+        """
+        async with contextlib.aclosing(self._stored_parts(start)) as parts:
             part = await anext(parts, b"")
-            kind = tar.compression(part) if offset == 0 else None
+            kind = tar.compression(part) if start == 0 else None
             self.compressed = kind is not None
             if kind is None:
                 while part:
@@ -39,8 +41,7 @@ class ShardBytes:
                 decompressor.feed(part)
                 while plain := await on_thread(decompressor.read, _to_blocks_end(position)):
                     position += len(plain)
-                    if position > start:
-                        yield plain[max(len(plain) - (position - start), 0) :]
+                    yield plain
                 part = await anext(parts, b"")
             decompressor.finish()
 

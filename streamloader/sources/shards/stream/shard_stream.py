@@ -4,38 +4,31 @@ import asyncio
 import contextlib
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from streamloader.formats import compression, tar
 from streamloader.formats.compression import CompressionError
-from streamloader.formats.grouping import out_of_reach
+from streamloader.formats.grouping import Sample, out_of_reach, return_in_words
 from streamloader.formats.hard_links import HardLinks
-from streamloader.formats.tar_stream import Streamed, TarStream
+from streamloader.formats.parts import Part
+from streamloader.formats.returns import Tails, TooManyKeys
+from streamloader.formats.tar_stream import Holding, Streamed, TarStream, outlined
 from streamloader.order.streamed import Piece
-from streamloader.runtime.errors import Damage, DataError
+from streamloader.reading.scratch import Scratch
+from streamloader.runtime.errors import Damage
 from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
 from streamloader.sources.damage import ShardDamage, not_skipped
 from streamloader.storage.files import File
 
 from . import shard_bytes
+from .joining import CURE, Joiner, Watch
 from .shard_bytes import ShardBytes
+from .shard_cursor import NOT_KNOWN, OtherShard, ShardCursor, is_untouched, other_shard, stamp
 
 log = logging.getLogger("streamloader")
 
 RETURNED = "In %s, key %s. Such keys are read as two samples: if one replaces the other, pack anew."
-
-
-class ShardCursor(NamedTuple):
-    """How far a shard has been read, at the end of a block."""
-
-    start: int = 0  # of the first sample that has not been given out
-    row: int = 0  # that sample's number
-    check: int = 0  # CRC-32 of its key
-    blocks: int = 0  # read so far
-    compressed: int = 0  # if so, the way back to `start` is from the file's first byte
-    archive: int = 0  # where the tar that holds `start` begins, of several laid end to end
 
 
 @dataclass
@@ -46,12 +39,27 @@ class Block:
     cursor: ShardCursor | None = None  # None once the piece has ended
     damage: list[Exception] = field(default_factory=list)
     outcome: ShardDamage | None = None  # once the piece has ended
+    lost: Sequence[range] = ()  # rows that a count promised, and that `problem` has cost
+    problem: str = ""
+
+    def __len__(self) -> int:
+        return len(self.samples) + sum(map(len, self.lost))
+
+    def __iter__(self) -> Iterator[Streamed]:
+        """Its samples, and stand-ins for the lost ones, so that ranks stay level."""
+        yield from self.samples
+        for rows in self.lost:
+            yield from (Streamed(n, b"#%d" % n, 0, (), {}, 0, self.problem, {}) for n in rows)
 
 
 class ShardStream:
     """Reads a piece of a shard from `cursor` on.
 
     It starts at once, and stays one block ahead, with up to `depth` reads under way.
+
+    Args:
+        joiner: The dataset's. By default, it has one for all members.
+        joins: If false, each run of members is a sample.
     """
 
     def __init__(
@@ -62,18 +70,24 @@ class ShardStream:
         wants: Callable[[str], bool],
         skip: bool,
         depth: int,
+        holding: Holding | None = None,
+        joiner: Joiner | None = None,
+        joins: bool = True,
     ) -> None:
         self.file, self.piece, self.cursor = file, piece, cursor
-        self._skip = skip
-        self._tar = TarStream(cursor.start, cursor.row, piece.takes, wants, cursor.archive)
-        # The cursor may be from a command that unpacked this file.
-        packed = bool(cursor.compressed) or file.url.lower().endswith(compression.SUFFIXES)
-        self._bytes = ShardBytes(file, depth, packed)
+        self.opening = cursor.opening
+        self.returned = ""  # says so, if a key has come back as another sample
+        self._wants, self._skip, self._holding = wants, skip, holding
+        self._joiner = (joiner or Joiner(None)) if joins else None  # None once it has searched
+        self._bytes = ShardBytes(file, depth)
         self._links: HardLinks | None = None
-        self._blocks = cursor.blocks
-        self._expected = cursor.check if cursor.blocks else None
-        self._told_apart = False
-        self._parts = self._bytes.parts(cursor.start)
+        self._tails, self._joined_from = Tails(), cursor.joined_from
+        self._is_too_long_to_search = False
+        # A cursor of version 1 may be from a command that unpacked this file.
+        is_plain = not file.url.lower().endswith(compression.SUFFIXES)
+        is_trusted = is_plain if cursor.outline == NOT_KNOWN else is_untouched(file, cursor.stamp)
+        self._rewind(is_trusted)
+        self._watch = Watch(cursor.shapes if self._tar.position else None)
         self._next = asyncio.create_task(self._read_block())
 
     @property
@@ -88,9 +102,11 @@ class ShardStream:
     def ignored(self) -> str:
         return self._tar.ignored
 
-    @property
-    def returned(self) -> str:
-        return self._tar.returned
+    async def confirm(self) -> None:
+        """Raises if the shard is not the one that its cursor is from. Other errors wait."""
+        await asyncio.wait([self._next])
+        if isinstance(error := self._next.exception(), OtherShard):
+            raise error
 
     async def next_block(self) -> Block:
         block = await self._next
@@ -106,24 +122,119 @@ class ShardStream:
 
         await finish_despite_cancel(stop())
 
+    def _rewind(self, is_trusted: bool) -> None:
+        """Goes to the cursor; or to the shard's start, from where the cursor can be checked."""
+        cursor, piece = self.cursor, self.piece
+        can_seek = is_trusted and self.file.seekable and not cursor.compressed
+        at = cursor if can_seek else ShardCursor()
+        self._runs: list[Sample] = []
+        self._outline = at.outline if at.start else 0
+        self._is_at_cursor = not cursor.blocks
+        tails, first = self._tails, cursor.row
+        self._tar = TarStream(
+            at.start,
+            at.row,
+            lambda row: row >= first and piece.takes(row),
+            self._wants,
+            at.archive,
+            is_sample=(lambda run: tails.head_of(run.start) is None) if tails else _always,
+            note=self._runs.append,
+            holding=self._holding,
+        )
+        self._parts = self._bytes.parts(at.start)
+
     async def _read_block(self) -> Block:
-        block, stream, piece = Block(), self._tar, self.piece
-        self._blocks += 1
-        ended, problem = False, ""
+        block, ended, problem = Block(), False, ""
         try:
-            while not ended and stream.position < self._blocks * shard_bytes.BLOCK_BYTES:
-                part = await anext(self._parts, b"")
-                self._check_resumed()
-                ended = not part
-                await on_thread(
-                    block.samples.extend, stream.feed(part) if part else stream.finish()
-                )
-        except (tar.TarError, CompressionError) as error:
-            ended, problem = True, str(error)
+            if self._joiner and self._joined_from != NOT_KNOWN:
+                await self._search(lambda: True)
+            ended, problem = await self._advance(block)
+            if self._doubts() and await self._search(self._doubts):
+                block = Block()
+                ended, problem = await self._advance(block)
+        except TooManyKeys as error:
+            block, ended, problem = Block(), True, str(error)
         for number, sample in enumerate(block.samples):
             if sample.links:
                 block.samples[number] = await self._linked(sample)
-        damage = problem
+        return self._judged(block, ended, problem)
+
+    async def _advance(self, block: Block) -> tuple[bool, str]:
+        """Reads the block after the cursor. Gives whether the shard ended, and any damage."""
+        stream, cursor, ended, problem = self._tar, self.cursor, False, ""
+        start = cursor.blocks * shard_bytes.BLOCK_BYTES
+        try:
+            while not ended and stream.position < start + shard_bytes.BLOCK_BYTES:
+                part = await anext(self._parts, b"")
+                if not self._is_at_cursor and stream.position == start:
+                    self._check_resumed()
+                ended = not part
+                await on_thread(self._parse, part, block)
+        except (tar.TarError, CompressionError) as error:
+            ended, problem = True, str(error)
+        if not self._is_at_cursor and stream.position >= start:
+            self._check_resumed()
+        if not self._is_at_cursor:
+            raise other_shard(self.file, f"it {problem or 'ends early'}".partition(". ")[0])
+        if not cursor.blocks:
+            self.opening = zlib.crc32(stream.pending[1], self._outline)
+        return ended, problem
+
+    def _parse(self, part: bytes, block: Block) -> None:
+        samples: list[Streamed] = []
+        try:
+            samples.extend(self._tar.feed(part) if part else self._tar.finish())
+        finally:
+            # A few small views would keep the whole of `part` until their chunk is full.
+            if sum([sample.size for sample in samples]) < len(part) // 2 and len(samples) < 256:
+                samples = list(map(_copied, samples))
+            has_tails = self._joined_from != NOT_KNOWN
+            block.samples += map(self._tails.joined, samples) if has_tails else samples
+            self._note_runs(block)
+
+    def _note_runs(self, block: Block) -> None:
+        runs = self._runs
+        if self._outline != NOT_KNOWN:
+            for run in runs:
+                self._outline = outlined(self._outline, run.key, run.start)
+        if self._joiner:
+            self._watch.add(runs)
+            if self._watch.returned:
+                self.returned = return_in_words(self._watch.returned)
+        for run in runs if self._tails and self._is_at_cursor else ():
+            head = self._tails.head_of(run.start)
+            if head is not None and head < self._joined_from and any(map(self._wants, run.members)):
+                self._report(block, _too_late(run))
+        runs.clear()
+
+    def _doubts(self) -> bool:
+        if self._joiner is None or (self._is_too_long_to_search and not self._watch.is_certain):
+            return False
+        return self._joiner.doubts(self.file, self._watch, self._tar.has_folders)
+
+    async def _search(self, is_needed: Callable[[], bool]) -> bool:
+        """Looks for members that lie apart. If there are any, it goes back to the cursor."""
+        assert self._joiner is not None
+        try:
+            found = await self._joiner.search(self.file, self._wants, self._holding, is_needed)
+        except TooManyKeys:
+            if self._watch.is_certain or self._joined_from != NOT_KNOWN:
+                raise
+            found, self._is_too_long_to_search = None, True
+        if found is None or not (found.tails or found.tails.faults):
+            return False
+        if found.tails and found.damage and not self._skip:
+            raise not_skipped(self.file.url, found.damage)  # any sample may have lost members to it
+        self._joiner, self._tails = None, found.tails
+        self.returned = found.tails.returned
+        if self._joined_from == NOT_KNOWN:
+            self._joined_from = self.cursor.start
+        await self._parts.aclose()
+        self._rewind(self._is_at_cursor or self._tar.position > 0)
+        return True
+
+    def _judged(self, block: Block, ended: bool, problem: str) -> Block:
+        stream, piece, damage = self._tar, self.piece, problem
         if piece.stop is not None and stream.row >= piece.stop:
             ended, problem, damage = True, "", ""
         elif ended and not problem and piece.count not in (None, stream.row):
@@ -131,34 +242,37 @@ class ShardStream:
                 f"holds {stream.row:,} samples, and its count is {piece.count:,}. Correct that"
             )
         if not self._skip:
-            problems = [sample.fault for sample in block.samples] + [
-                stream.apart,
-                stream.oversized(),
-                problem,
-            ]
+            repeats = self._tails.faults.values() if problem else ()  # they explain a wrong count
+            problems = [*(s.fault for s in block.samples), stream.oversized(), *repeats, problem]
             if first := next(filter(None, problems), ""):
                 raise not_skipped(self.file.url, first)
-        if stream.apart and not self._told_apart:
-            self._told_apart = True
-            block.damage.append(Damage(f"{self.file.url} {stream.apart}."))
         if problem:
-            # Stand-ins replace what a count promised, so that ranks stay level.
-            lost = [row for row in range(stream.row, piece.count or 0) if piece.takes(row)]
-            block.samples += [Streamed(row, b"#%d" % row, (), {}, 0, problem, {}) for row in lost]
-            block.damage += [] if lost else [Damage(f"{self.file.url} {problem}.")]
+            block.lost, block.problem = piece.rows_from(stream.row), problem
+            if not any(block.lost):
+                self._report(block, problem)
         if ended:
             block.outcome = self._outcome(damage)
-        else:
-            start, key = stream.pending
-            block.cursor = ShardCursor(
-                start,
-                stream.row,
-                zlib.crc32(key),
-                self._blocks,
-                int(self.compressed),
-                stream.archive,
-            )
+            return block
+        start, key = stream.pending
+        block.cursor = ShardCursor(
+            start,
+            stream.row,
+            zlib.crc32(key),
+            self.cursor.blocks + 1,
+            int(self.compressed),
+            stream.archive,
+            stamp(self.file),
+            self.opening,
+            self._outline,
+            self._joined_from,
+            self._watch.checksums,
+        )
         return block
+
+    def _report(self, block: Block, problem: str) -> None:
+        if not self._skip:
+            raise not_skipped(self.file.url, problem)
+        block.damage.append(Damage(f"{self.file.url} {problem}."))
 
     def _outcome(self, damage: str) -> ShardDamage:
         stream, count = self._tar, self.piece.count
@@ -170,20 +284,13 @@ class ShardStream:
         )
 
     def _check_resumed(self) -> None:
-        """Raises unless the sample at a resumed cursor is the one that was there before."""
-        if (
-            self._expected is not None
-            and self._tar.position == (self._blocks - 1) * shard_bytes.BLOCK_BYTES
-        ):
-            if (
-                zlib.crc32(self._tar.pending[1]) != self._expected
-                or self._tar.row != self.cursor.row
-            ):
-                raise DataError(
-                    f"{self.file.url} is not the shard that the loaded state was saved from: it "
-                    f"has another sample at byte {self.cursor.start:,}."
-                )
-            self._expected = None
+        """Raises unless the samples up to the cursor are those that were there before."""
+        cursor, (start, key) = self.cursor, self._tar.pending
+        if (start, zlib.crc32(key), self._tar.row) != (cursor.start, cursor.check, cursor.row):
+            raise other_shard(self.file, f"it has another sample at byte {cursor.start:,}")
+        if cursor.outline not in (NOT_KNOWN, self._outline):
+            raise other_shard(self.file, f"it has other samples before byte {cursor.start:,}")
+        self._is_at_cursor = True
 
     async def _linked(self, sample: Streamed) -> Streamed:
         """Fills in hard links. Their targets have gone by, so the shard is read twice more."""
@@ -193,17 +300,35 @@ class ShardStream:
                 "with tar --hard-dereference.",
                 self.file.url,
             )
-            links = HardLinks()
+            links = HardLinks(Scratch("pack the shard again with tar --hard-dereference").put)
             for step in (links.find, links.collect):
                 # Damage further on is met, and reported, when its block is read.
                 with contextlib.suppress(tar.TarError, CompressionError):
-                    async with contextlib.aclosing(self._bytes.parts(0)) as parts:
+                    async with contextlib.aclosing(self._bytes.parts()) as parts:
                         while not links.complete and (part := await anext(parts, b"")):
                             await on_thread(step, part)
             self._links = links
-        contents, size = dict(sample.contents), sample.size
+        contents: dict[str, list[Part]] = {}
         for extension, link in sample.links.items():
             if (content := self._links.content(link.start)) is None:
-                return sample._replace(contents={}, size=0, fault=out_of_reach(link))
-            contents[extension], size = [memoryview(content)], size + len(content)
-        return sample._replace(contents=contents, size=size)
+                return sample.spoilt(out_of_reach(link))
+            contents[extension] = content
+        return sample.with_contents(contents)
+
+
+def _always(run: Sample) -> bool:
+    return True
+
+
+def _copied(sample: Streamed) -> Streamed:
+    for parts in sample.contents.values():
+        parts[:] = [memoryview(bytes(p)) if isinstance(p, memoryview) else p for p in parts]
+    return sample
+
+
+def _too_late(tail: Sample) -> str:
+    return (
+        f"has members of sample {tar.shown(tail.key)} apart from each other, the later at byte "
+        f"{tail.start:,}, and nothing showed that before the first were given out. To read them "
+        f"together, {CURE}"
+    )

@@ -1,57 +1,44 @@
 """Shards with no index: each rank reads its own from front to back, through the shuffle window."""
 
-import functools
-import hashlib
-import itertools
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from streamloader.order.delay import Delay
-from streamloader.order.hashing import Ints, key
+from streamloader.formats.tar_stream import Holding
+from streamloader.order.hashing import Ints
 from streamloader.order.streamed import Piece
-from streamloader.reading.buffers import FetchBuffers, capacity
+from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.memory import MemoryNeed
-from streamloader.reading.read_ahead import Chunk, ReadAhead
+from streamloader.reading.read_ahead import ReadAhead
+from streamloader.reading.scratch import Scratch
+from streamloader.runtime import machine
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Samples
-from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Incomparable, Taken
 from streamloader.storage.files import File
 
+from . import evidence
 from .cursor import Position, StreamedCursor
-from .interleave import Interleave, Row, StreamCheckpoint, packed
+from .joining import Joiner
+from .packing import restored
+from .probe import Probe, first_samples, identity
+from .producer import BEGUN_EARLY, MAX_CHUNK_ROWS, Producer
 from .shard_bytes import BLOCK_BYTES
-from .shard_stream import RETURNED, ShardCursor, ShardStream
-
-log = logging.getLogger("streamloader")
+from .shard_cursor import ShardCursor
+from .shard_stream import ShardStream
 
 # How many shards a shuffle reads at once. The order rests on these.
 OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS = 64, 8
 
 _READS_AHEAD = 32  # between them
-_BEGUN_EARLY = 2
 _USUAL_COMPRESSION = 3
 _AT_ONCE = "shards read at once"
-_MAX_CHUNK_ROWS = 2**14
+_EDGES = "edges"
+_SCRATCH_FILE_BYTES = 2**28
 _WHY_NO_LENGTH = (
     "the shards are streamed and their sample counts are not known. Pass batches_per_epoch= "
     "to the Loader, or counts= to sl.shards, or store an index: streamloader index URL"
 )
-
-
-@dataclass(frozen=True)
-class _Probe:
-    """What the first samples of the data say of the rest."""
-
-    rows: list[Row]
-    size: int  # that they take up in the archive
-    sequential: bool  # compressed, or not to be read at an offset
 
 
 async def open_streamed(
@@ -60,30 +47,45 @@ async def open_streamed(
     """The source that streams described shards. `how` says why they are not indexed."""
     if counts is not None and not counts.any():
         raise DataError(f"The counts of {files[0].url} and the other shards are all 0.")
-    probe = await _first_samples(files, 0, 1, context.skips_damage)
+    holding, skip = _holding(context, 1), context.skips_damage
+
+    def open_shard(shard: int) -> ShardStream:
+        # The identity rests on this, so it is the same whatever is read, and from where.
+        return ShardStream(
+            files[shard], Piece(shard), ShardCursor(), _anything, skip, 1, holding, joins=False
+        )
+
+    probe = await first_samples(files, 0, 1, open_shard)
     if probe is None:
         raise DataError(f"No shard holds a sample that can be read, {files[0].url} included.")
-    return StreamedSource(files, counts, probe, context, how)
+    edges = await evidence.edges(files, context.ranks.rank)
+    return StreamedSource(files, counts, probe, edges, context, how)
 
 
 class StreamedSource:
     """The source of shards that are read from front to back."""
 
     def __init__(
-        self, files: Sequence[File], counts: Ints | None, probe: _Probe, context: Context, how: str
+        self,
+        files: Sequence[File],
+        counts: Ints | None,
+        probe: Probe,
+        edges: str | None,
+        context: Context,
+        how: str,
     ) -> None:
         self._files, self._context = files, context
         world_size = context.ranks.world_size
         length = None if counts is None else int(counts.sum())
-        self._selectors = context.projection.selectors
-        self._wanted = {name for selector in self._selectors or () for name in selector}
+        selectors = context.projection.selectors
+        wanted = {name for selector in selectors or () for name in selector}
+        self._wants: Callable[[str], bool] = wanted.__contains__ if selectors else _anything
+        self._joiner = Joiner(selectors)
         most = OPEN_SEQUENTIAL_SHARDS if probe.sequential else OPEN_SHARDS
         self._at_once = most if context.shuffle else 1
         sizes, shuffled = [max(file.size, 0) for file in files], {_AT_ONCE: self._at_once}
-        self._identity = _identity(sizes, counts, probe) | shuffled
-        self._unsized_identity = _identity([0] * len(files), counts, probe) | shuffled
-        self._warned = self._told_returned = False
-        self._outcomes: dict[int, ShardDamage] = {}  # by shard
+        self._identity = identity(sizes, counts, probe) | shuffled | {_EDGES: edges}
+        self._unsized_identity = identity([0] * len(files), counts, probe) | shuffled
 
         sample_size = probe.size / len(probe.rows)
         mine = float("inf")  # bytes in this rank's pass
@@ -95,7 +97,10 @@ class StreamedSource:
         self.cursor = StreamedCursor(len(files), counts, context, self._at_once, rows_per_shard)
         open_shards = min(self._at_once, -(-len(files) // world_size))
         reads = _READS_AHEAD if context.memory is None else context.memory // (8 * BLOCK_BYTES)
-        self._depth = max(min(reads, _READS_AHEAD) // (open_shards + _BEGUN_EARLY), 1)
+        self._depth = max(min(reads, _READS_AHEAD) // (open_shards + BEGUN_EARLY), 1)
+        self._holding = _holding(context, open_shards)
+        window = context.window(len(probe.rows), probe.size)
+        self._producer = Producer(files, context, window, self._at_once, self._open_piece)
         self.description = Description(
             mode=STREAMED,
             how=how,
@@ -104,10 +109,8 @@ class StreamedSource:
                 context.fraction,
                 sample_size,
                 whole=mine,
-                window=context.window(len(probe.rows), probe.size),
-                fixed=int(
-                    min((open_shards + _BEGUN_EARLY) * (self._depth + 1) * BLOCK_BYTES, mine)
-                ),
+                window=window,
+                fixed=int(min((open_shards + BEGUN_EARLY) * (self._depth + 1) * BLOCK_BYTES, mine)),
             ),
             files=files,
             extensions=sorted({name for row in probe.rows for name in row.sample.extensions}),
@@ -122,10 +125,12 @@ class StreamedSource:
                 "was read from files, whose sizes are part of the state, and a command gives no "
                 "size to check. Resume from the files, or a copy of them"
             )
-        identity = self._identity if saved["bytes"] else self._unsized_identity
+        now = dict(self._identity if saved["bytes"] else self._unsized_identity)
+        if not (saved.get(_EDGES) and now.get(_EDGES)):
+            now.pop(_EDGES, None)
         both = {saved[_AT_ONCE], self._at_once}
-        if both != {OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS} or saved["content"] != identity["content"]:
-            return identity
+        if both != {OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS} or saved["content"] != now["content"]:
+            return now
         if len(self._files) > OPEN_SEQUENTIAL_SHARDS:
             raise Incomparable(
                 f"was shuffled from {saved[_AT_ONCE]} shards at once, and now is from "
@@ -133,7 +138,7 @@ class StreamedSource:
                 "commands and compressed shards. Read the shards as before (a local one with "
                 "pipe:cat), or begin an epoch with set_epoch"
             )
-        return identity | {_AT_ONCE: saved[_AT_ONCE]}
+        return now | {_AT_ONCE: saved[_AT_ONCE]}
 
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
         skips: list[Exception] = []
@@ -141,99 +146,53 @@ class StreamedSource:
         async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
-                await self._produce(at, ahead, buffers, skips)
+                await self._producer.produce(
+                    at, self.cursor.pieces(at.cycle), ahead, buffers, skips
+                )
                 if not endless:
                     return
                 at = self.cursor.start(at.cycle + 1)
 
-        return _Stream(self, ReadAhead(produce, buffers.budget), buffers, skips)
+        return _Stream(self, self._producer, ReadAhead(produce, buffers.budget), buffers, skips)
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples | None:
-        probe = await _first_samples(self._files, seed % len(self._files), count, skip=True)
-        return await self._pack(probe.rows[:count], seed, buffers) if probe else None
+        def open_shard(shard: int) -> ShardStream:
+            return self._open_piece(Piece(shard), ShardCursor(), skip=True)
+
+        probe = await first_samples(self._files, seed % len(self._files), count, open_shard)
+        return await self._producer.pack(probe.rows[:count], seed, buffers) if probe else None
 
     async def close(self) -> None:
         pass
 
-    def _open_piece(self, piece: Piece, cursor: ShardCursor) -> ShardStream:
-        wants = self._wanted.__contains__ if self._selectors else _anything
-        skip = self._context.skips_damage
-        return ShardStream(self._files[piece.shard], piece, cursor, wants, skip, self._depth)
-
-    async def _produce(
-        self, at: Position, ahead: ReadAhead, buffers: FetchBuffers, skips: list[Exception]
-    ) -> None:
-        context, checkpoint = self._context, at.checkpoint
-        delay = Delay(
-            key(context.seed, at.cycle, "delay", context.ranks.rank), self.description.window
+    def _open_piece(self, piece: Piece, cursor: ShardCursor, skip: bool = False) -> ShardStream:
+        file, skip = self._files[piece.shard], skip or self._context.skips_damage
+        return ShardStream(
+            file, piece, cursor, self._wants, skip, self._depth, self._holding, self._joiner
         )
-        await ahead.begin(delay, at.next_key, checkpoint)
-        seed, size, arrived = key(context.seed, at.cycle, "augment"), 0, checkpoint.places
-        rows: list[Row] = []
-        # The rest of a pass may be all damage where the whole is not.
-        is_whole_pass = checkpoint == StreamCheckpoint(at.cycle)
-
-        async def chunk(rows: list[Row], arrived: int, checkpoint: StreamCheckpoint) -> Chunk:
-            places = np.arange(arrived - len(rows), arrived)
-            return Chunk(places, await self._pack(rows, seed, buffers), arrived, checkpoint)
-
-        async def flush() -> None:
-            nonlocal rows, size
-            if rows:
-                await ahead.put(capacity(size), functools.partial(chunk, rows, arrived, checkpoint))
-            rows, size = [], 0
-
-        interleave = Interleave(
-            self.cursor.pieces(at.cycle), checkpoint, self._at_once, _BEGUN_EARLY, self._open_piece
-        )
-        try:
-            while taken := await interleave.next_block():
-                stream, block = taken
-                skips += block.damage
-                for sample in block.samples:
-                    if size + sample.size > buffers.buffer_size or len(rows) == _MAX_CHUNK_ROWS:
-                        await flush()
-                    rows.append(Row(stream.piece.shard, sample))
-                    size, arrived = size + sample.size, arrived + 1
-                checkpoint = interleave.checkpoint
-                if block.outcome and is_whole_pass:
-                    self._outcomes[stream.piece.shard] = block.outcome
-                if stream.returned and not self._told_returned:
-                    self._told_returned = True
-                    log.warning(RETURNED, stream.file.url, stream.returned)
-                if stream.ignored and not self._warned:
-                    self._warned = True
-                    log.warning(
-                        "%s has members that belong to no sample: %s.",
-                        stream.file.url,
-                        stream.ignored,
-                    )
-            await flush()
-            require_enough(self._outcomes.values(), len(self._files))
-        except Exception:
-            await flush()
-            raise
-        finally:
-            await interleave.close()
-
-    async def _pack(self, rows: list[Row], seed: int, buffers: FetchBuffers) -> Samples:
-        buffer = buffers.pool.lease(sum(row.sample.size for row in rows))
-        return await on_thread(packed, rows, buffer, self._files, self._selectors, seed)
 
 
 class _Stream(ReadAheadStream):
     def __init__(
         self,
         source: StreamedSource,
+        producer: Producer,
         ahead: ReadAhead,
         buffers: FetchBuffers,
         skips: list[Exception],
     ) -> None:
         super().__init__(ahead, skips)
-        self._source, self._buffers = source, buffers
+        self._source, self._producer, self._buffers = source, producer, buffers
+
+    def ready(self, most: int) -> int:
+        """None once samples wait on disk, so that they come back a batch at a time."""
+        return 0 if self._producer.has_spilled else super().ready(most)
 
     async def take(self, count: int) -> Taken:
-        return await self._take(count, Position)
+        parts, after = await self._take(count, evidence.Mark.position)
+        if self._producer.has_spilled:
+            parts = [await restored(part, self._buffers.pool) for part in parts]
+        return Taken(parts, after)
 
     async def filler(self) -> Samples:
         """The data's first sample: a resumed rank would have to read all to find its own last."""
@@ -243,48 +202,16 @@ class _Stream(ReadAheadStream):
 
     async def finish(self) -> None:
         """Reads to the end, where a shard shows that it holds more than its count says."""
-        while (await self.take(_MAX_CHUNK_ROWS)).parts:
+        while (await self._ahead.take(MAX_CHUNK_ROWS))[0]:
             pass
+
+
+def _holding(context: Context, open_shards: int) -> Holding:
+    """The open shards' unfinished samples share an eighth of the memory."""
+    memory = (context.memory or machine.memory()) * context.fraction
+    most = max(int(memory) // (8 * (open_shards + BEGUN_EARLY)), BLOCK_BYTES)
+    return Holding(most, Scratch("raise memory", _SCRATCH_FILE_BYTES).put)
 
 
 def _anything(extension: str) -> bool:
     return True
-
-
-async def _first_samples(
-    files: Sequence[File], start: int, count: int, skip: bool
-) -> _Probe | None:
-    """At least `count` good samples, if there are so many, of the first shard that has any."""
-    for shard in itertools.chain(range(start, len(files)), range(start)):
-        stream = ShardStream(files[shard], Piece(shard), ShardCursor(), _anything, skip, 1)
-        rows: list[Row] = []
-        try:
-            while True:
-                block = await stream.next_block()
-                rows += [Row(shard, sample) for sample in block.samples if not sample.fault]
-                if block.cursor is None or len(rows) >= count:
-                    break
-            size = stream.position if block.cursor is None else block.cursor.start
-        finally:
-            await stream.close()
-        if rows:
-            return _Probe(rows, size, stream.compressed or not files[shard].seekable)
-    return None
-
-
-def _identity(sizes: list[int], counts: Ints | None, probe: _Probe) -> dict[str, Any]:
-    content = hashlib.sha256(np.array(sizes, "<i8").tobytes())
-    for row in probe.rows:
-        content.update(row.sample.key)
-        for piece in itertools.chain(*row.sample.contents.values()):
-            content.update(piece)
-    stated = (
-        None if counts is None else hashlib.sha256(counts.astype("<i8").tobytes()).hexdigest()[:16]
-    )
-    return {
-        "shards": len(sizes),
-        "samples": None if counts is None else int(counts.sum()),
-        "bytes": sum(sizes),
-        "content": content.hexdigest()[:32],
-        "counts": stated,
-    }
