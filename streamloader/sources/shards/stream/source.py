@@ -17,13 +17,12 @@ from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Incomparable, Taken
 from streamloader.storage.files import File
 
-from . import evidence
+from . import evidence, shard_bytes
 from .cursor import Position, StreamedCursor
 from .joining import Joiner
 from .packing import restored
 from .probe import Probe, first_samples, identity
 from .producer import BEGUN_EARLY, MAX_CHUNK_ROWS, Producer
-from .shard_bytes import BLOCK_BYTES
 from .shard_cursor import ShardCursor
 from .shard_stream import ShardStream
 
@@ -96,7 +95,11 @@ class StreamedSource:
         rows_per_shard = min(mine * world_size / len(files), 2**30) / sample_size
         self.cursor = StreamedCursor(len(files), counts, context, self._at_once, rows_per_shard)
         open_shards = min(self._at_once, -(-len(files) // world_size))
-        reads = _READS_AHEAD if context.memory is None else context.memory // (8 * BLOCK_BYTES)
+        reads = (
+            _READS_AHEAD
+            if context.memory is None
+            else context.memory // (8 * shard_bytes.BLOCK_BYTES)
+        )
         self._depth = max(min(reads, _READS_AHEAD) // (open_shards + BEGUN_EARLY), 1)
         self._holding = _holding(context, open_shards)
         window = context.window(len(probe.rows), probe.size)
@@ -110,7 +113,12 @@ class StreamedSource:
                 sample_size,
                 whole=mine,
                 window=window,
-                fixed=int(min((open_shards + BEGUN_EARLY) * (self._depth + 1) * BLOCK_BYTES, mine)),
+                fixed=int(
+                    min(
+                        (open_shards + BEGUN_EARLY) * (self._depth + 1) * shard_bytes.BLOCK_BYTES,
+                        mine,
+                    )
+                ),
             ),
             files=files,
             extensions=sorted({name for row in probe.rows for name in row.sample.extensions}),
@@ -209,7 +217,7 @@ class _Stream(ReadAheadStream):
 def _holding(context: Context, open_shards: int) -> Holding:
     """The open shards' unfinished samples share an eighth of the memory."""
     memory = (context.memory or machine.memory()) * context.fraction
-    most = max(int(memory) // (8 * (open_shards + BEGUN_EARLY)), BLOCK_BYTES)
+    most = max(int(memory) // (8 * (open_shards + BEGUN_EARLY)), shard_bytes.BLOCK_BYTES)
     return Holding(most, Scratch("raise memory", _SCRATCH_FILE_BYTES).put)
 
 
