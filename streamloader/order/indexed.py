@@ -209,13 +209,13 @@ class RankOrder:
         self.count = share(partition.samples, partition.world_size, rank)
         self.left = self.count - delivered
         self.delay = partition.delay(rank)
-        self._delivered = delivered
+        self.delivered = delivered
         # Samples this close in number, and read one after the other, are of one block.
         self.block = 1 if partition.order.shuffle == "full" else partition.block
 
     @functools.cached_property
     def next_key(self) -> int:
-        return self.delay.next_key(self._delivered, self.count)
+        return self.delay.next_key(self.delivered, self.count)
 
     @property
     def first_place(self) -> int:
@@ -231,9 +231,28 @@ class RankOrder:
 
     def deliveries(self, count: int) -> Ints:
         """The next `count` samples, in the order that the trainer gets them."""
-        places, samples = self.reads(self.first_place, self._delivered + count + self.delay.window)
-        return samples[np.argsort(self.delay.release_keys(places))[:count]]
+        stop = min(self.delivered + count + self.delay.window, self.count)
+        keys = self.delay.release_keys(np.arange(self.first_place, stop))
+        keys = keys[keys >= self.next_key]
+        keys = np.partition(keys, count)[:count] if count < len(keys) else keys
+        return self._partition.read(self._rank, self.delay.places(np.sort(keys)))
 
     def seeds(self, samples: Ints) -> Hashes:
         """Seeds for augmentation: the same for a sample in a pass, whichever rank draws it."""
         return hashed(key(self._partition.order.seed, self.cycle, "augment"), samples)
+
+
+class HeadStart(RankOrder):
+    """The next `count` samples of an order, which are read one by one as they are delivered.
+
+    They lie all over the window, so they come much sooner this way than by reading it through.
+    """
+
+    def __init__(self, order: RankOrder, count: int) -> None:
+        super().__init__(order._partition, order._rank, 0)
+        self._samples = order.deliveries(count)
+        self.count = self.left = len(self._samples)
+        self.delay, self.block = Delay(0, 1), 1
+
+    def reads(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        return np.arange(start, min(stop, self.count)), self._samples[start:stop]

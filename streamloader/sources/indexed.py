@@ -9,14 +9,18 @@ from typing import Any, Protocol
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.order.indexed import Order, Position, RankOrder, share
+from streamloader.order.indexed import HeadStart, Order, Position, RankOrder, share
 from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.read_ahead import ReadAhead
 from streamloader.runtime import arguments
+from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Samples
 
 from .read_ahead_stream import ReadAheadStream
 from .source import Context, Description, Taken
+
+_HEAD_START_BATCHES = 2  # since skipping holds one back
+_LEAST_HEAD_STARTS = 8  # in what a resumed window holds, for one to be worth its reads
 
 
 class Producer(Protocol):
@@ -88,6 +92,7 @@ class IndexedSource:
         shuffle = "full" if scattered and context.shuffle else context.shuffle
         self._order = Order(description.length, size, shuffle, context.seed, description.window)
         self.cursor = IndexedCursor(self._order, self._world_size)
+        self._head_start = _HEAD_START_BATCHES * context.batch_size
 
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
         async def produce(ahead: ReadAhead) -> None:
@@ -96,6 +101,9 @@ class IndexedSource:
                 order = self._order.for_rank(at, self._world_size, self._rank)
                 if order.cycle != position.cycle and not endless:
                     return
+                held = min(order.delivered, order.delay.window, order.left)
+                if at is position and held >= _LEAST_HEAD_STARTS * self._head_start:
+                    order = await on_thread(HeadStart, order, self._head_start, abandon=True)
                 await ahead.begin(order.delay, order.next_key)
                 try:
                     await self._producer.produce(order, ahead, buffers, is_awaited=at is position)
