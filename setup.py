@@ -1,8 +1,23 @@
 """Only the extensions are here, since pyproject.toml's way to declare one is still experimental."""
 
-from setuptools import Extension, setup
+from pathlib import Path
 
-# Without a compiler, both are left out. With no guard, files are read and never mapped. With no
-# streaming copy, which also needs an x86 processor, numpy stands in.
-MODULES = ["streamloader.storage.local._guard", "streamloader.gpu.device._streaming"]
-setup(ext_modules=[Extension(m, [m.replace(".", "/") + ".c"], optional=True) for m in MODULES])
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+
+class BuildInCheckoutToo(build_ext):
+    """In the checkout's root, Python imports the source before what pip has installed."""
+
+    def run(self) -> None:
+        super().run()
+        self.copy_extensions_to_source()
+
+
+# Each C file is one, and is left out without a compiler. With no guard, files are read and never
+# mapped. For the others, numpy stands in.
+extensions = [
+    Extension(".".join(source.with_suffix("").parts), [str(source)], optional=True)
+    for source in sorted(Path("streamloader").rglob("*.c"))
+]
+setup(ext_modules=extensions, cmdclass={"build_ext": BuildInCheckoutToo})

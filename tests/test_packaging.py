@@ -92,15 +92,17 @@ def installed(way, tmp_path_factory):
             run(*git, *step, cwd=project)
         origin = f"git+{project.as_uri()}"
     pip("install", "--no-compile", "--target", folder / "site", origin)
-    shutil.rmtree(project)
+    project.rename(folder / "checkout")
     return folder / "site"
 
 
-def test_it_works_from_the_root_of_the_checkout(installed, tmp_path, monkeypatch):
+def test_it_works_from_the_root_of_the_checkout(way, installed, tmp_path, monkeypatch):
     """There the source comes before what is installed."""
-    monkeypatch.chdir(ROOT)
-    code = f"{ALONE}\nimport streamloader as sl; print(len(sl.Loader(sl.shards(sys.argv[1]))))"
-    assert child.run(code, *write_shards(tmp_path, [5]), PYTHONPATH=str(installed)) == "5\n"
+    monkeypatch.chdir(installed.parent / "checkout")
+    code = f"{ALONE}\nimport streamloader as sl; print(sl.Loader(sl.shards(sys.argv[1])).explain())"
+    printed = child.run(code, *write_shards(tmp_path, [5]), PYTHONPATH=str(installed))
+    assert "5 samples" in printed
+    assert ("without a C compiler" not in printed) == bool(CAN_COMPILE and way == "wheel")
 
 
 def test_every_file_is_installed_and_no_other(way, installed):

@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -23,8 +24,8 @@ COUNT = 100
 
 @pytest.fixture(params=["C", "numpy"])
 def checker(request, monkeypatch):
-    if request.param == "C" and not headers.IS_COMPILED:
-        pytest.skip("needs the extension")
+    if request.param == "C" and not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
     monkeypatch.setattr(headers, "IS_COMPILED", request.param == "C")
 
 
