@@ -10,7 +10,7 @@ import typer
 
 from streamloader.fields.field import Field
 from streamloader.loader.loader import Loader
-from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.sources.shards.dataset import shards
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores

@@ -13,7 +13,7 @@ import typer
 from streamloader.devices import choice
 from streamloader.gpu.device import rows
 from streamloader.runtime import machine
-from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.sources.shards import finding
 from streamloader.storage.errors import StorageError
 from streamloader.storage.http import concurrency

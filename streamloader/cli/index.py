@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.sources.index.index_cache import Builder
 from streamloader.sources.index.index_writer import write_index
 from streamloader.sources.index.scan import scan

@@ -21,8 +21,8 @@ from streamloader.fields.integer import Int
 from streamloader.fields.text import Text
 from streamloader.formats import nesting
 from streamloader.loader.loader import Loader
-from streamloader.runtime.arguments import counted
 from streamloader.runtime.printable import printable
+from streamloader.runtime.quantities import counted
 from streamloader.sources.index import sidecars
 from streamloader.sources.shards import finding
 from streamloader.sources.shards.dataset import shards

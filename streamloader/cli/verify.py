@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index import stored_index
 from streamloader.sources.index.scan import NotIndexable, require_offsets, scan

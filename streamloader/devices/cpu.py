@@ -46,7 +46,7 @@ class CpuDevice:
     def holds(self, column: Any) -> bool:
         return False
 
-    def place(self, values: NDArray[Any]) -> Any:
+    def from_host(self, values: NDArray[Any]) -> Any:
         return self.output.wrap(values)
 
     def written(
@@ -59,12 +59,12 @@ class CpuDevice:
         write(values := np.empty(shape, dtype))
         return values
 
-    def in_turn(self, stage: object) -> AbstractContextManager[object]:
+    def in_call_order(self, stage: object) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
 
     def adopt(self, array: Any) -> Any:
         is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biufc"
-        return self.place(array) if is_numeric else array
+        return self.from_host(array) if is_numeric else array
 
     def wait(self) -> None:
         pass

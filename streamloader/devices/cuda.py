@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.gpu.device import cards, nvtx
-from streamloader.gpu.device.cuda_stream import CudaStreamContext, Turns, load_kernels
+from streamloader.gpu.device.cuda_stream import CallOrder, CudaStreamContext, load_kernels
 from streamloader.gpu.device.uploader import Uploader
 from streamloader.gpu.image.normalise import normalise
 from streamloader.gpu.output import arrays, tensors
@@ -44,8 +44,8 @@ class CudaDevice:
         with cards.using(card):
             self.prefetch_bytes = cards.memory() // _PREFETCH_SHARE
             self._pool = OutputPool(card, self.prefetch_bytes)
-            self._backlog = tensors.Backlog(card, self.prefetch_bytes)
-            self.turns = Turns()
+            self._throttle = tensors.Throttle(card, self.prefetch_bytes)
+            self.call_order = CallOrder()
             uploader = Uploader(card, self._copiers, copiers) if workload.programs else None
             self._idle = deque(CudaStreamContext(uploader) for _ in range(self.decode_threads))
             for program in workload.programs:
@@ -58,7 +58,7 @@ class CudaDevice:
         try:
             if self.workload.output == "torch":
                 with tensors.on_stream(stream.stream, self.card):
-                    yield _CudaContext(self, TensorMemory(stream, self.card, self._backlog))
+                    yield _CudaContext(self, TensorMemory(stream, self.card, self._throttle))
             else:
                 memory = PoolMemory(stream, self.card, self._pool, batches)
                 yield _CudaContext(self, memory)
@@ -87,7 +87,7 @@ class _CudaContext:
     def __init__(self, device: CudaDevice, memory: GroupMemory) -> None:
         self.host, self.output, self.counts = device.host, device.output, device.counts
         self.gpu, self._workload = memory, device.workload
-        self._card, self._turns = device.card, device.turns
+        self._card, self._call_order = device.card, device.call_order
         # Arrays that would only be copied back need not go to the card at all.
         self._copies_back = device.workload.output in ("numpy", "jax")
         self._uploads = device.workload.has_device_stages or not self._copies_back
@@ -96,7 +96,7 @@ class _CudaContext:
         first = column[0] if isinstance(column, list) and column else column
         return arrays.address_of(first) is not None
 
-    def place(self, values: NDArray[Any]) -> Any:
+    def from_host(self, values: NDArray[Any]) -> Any:
         return self.output.wrap(self.gpu.uploaded(values)) if self._uploads else values
 
     def written(
@@ -112,8 +112,8 @@ class _CudaContext:
         return values
 
     @contextlib.contextmanager
-    def in_turn(self, stage: object) -> Iterator[None]:
-        with self._current(), self._turns.taken(stage, self.gpu.context.stream):
+    def in_call_order(self, stage: object) -> Iterator[None]:
+        with self._current(), self._call_order.taken(stage, self.gpu.context.stream):
             yield
 
     def adopt(self, array: Any) -> Any:
@@ -121,7 +121,7 @@ class _CudaContext:
         address = arrays.address_of(array)
         if address is None:
             values = np.asarray(array)
-            return self.place(values) if values.dtype.kind in "biufc" else array
+            return self.from_host(values) if values.dtype.kind in "biufc" else array
         if self.gpu.owns(address) and arrays.is_cupy(array) == (self._workload.output != "torch"):
             return array
         with self._current():

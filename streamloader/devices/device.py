@@ -46,7 +46,7 @@ class DeviceContext(Protocol):
     def holds(self, column: Any) -> bool:
         """Whether a column is out of the host's reach."""
 
-    def place(self, values: NDArray[Any]) -> Any:
+    def from_host(self, values: NDArray[Any]) -> Any:
         """A host array as a working array."""
 
     def written(
@@ -61,7 +61,7 @@ class DeviceContext(Protocol):
         If there are `rows`, copying each row from its address there gives the same.
         """
 
-    def in_turn(self, stage: object) -> AbstractContextManager[object]:
+    def in_call_order(self, stage: object) -> AbstractContextManager[object]:
         """Runs a stage's array operations on this context's stream, after its last call's."""
 
     def adopt(self, array: Any) -> Any:

@@ -14,8 +14,8 @@ from streamloader.formats import npy
 from streamloader.gpu.device.kernels import Program, in_folders
 from streamloader.order.hashing import Ints
 from streamloader.runtime import arguments
-from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.quantities import readable_bytes
 from streamloader.samples.addresses import address_of, view
 from streamloader.samples.gather import gather
 from streamloader.samples.projection import Form, Member, Projection
@@ -52,6 +52,8 @@ class Array(Field):
     region: Any = None  # kept as a (start, stop) for each axis
     pad: bool | int | tuple[int, ...] = False
     fill: float = 0
+
+    reads_at_finish = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

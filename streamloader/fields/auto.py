@@ -11,7 +11,7 @@ import numpy as np
 
 from streamloader.formats import nesting, npy, stated_sizes
 from streamloader.runtime import arguments
-from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.quantities import readable_bytes
 from streamloader.samples.projection import Form, Member, Projection
 from streamloader.samples.table import MISSING, Faults, Samples
 

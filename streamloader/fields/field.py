@@ -45,6 +45,8 @@ class Field(ABC):
     form: ClassVar[Form] = Form.BYTES
     # Whether a GPU decodes it out of the host's reach. `MapBatch` then sees it on no device.
     decodes_on_device: ClassVar[bool] = False
+    # Whether its builder reads the members' bytes only in `finish`, and not in `fill`.
+    reads_at_finish: ClassVar[bool] = False
     holds_json: ClassVar[bool] = False  # whether its values are JSON documents, `None` included
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ from .column import BatchSlots, ColumnBuilder, slot_count
 from .field import REQUIRED, ValueField
 
 # As Python, pandas and numpy.savetxt write one.
+_PLAIN = re.compile(rb"(-?\d{1,15})(?:\.0*)?\s*")
 _FLOAT = re.compile(r"[+-]?\d{1,99}(\.\d{0,99}|(\.\d{0,99})?e[+-]?\d{1,3})", re.IGNORECASE)
 _DOUBLE_BITS = 53
 
@@ -78,8 +79,8 @@ class _IntBuilder:
 
 def whole_number(content: bytes) -> int:
     """The number in a member, which is text or npy. Raises ValueError unless it is whole."""
-    if len(content) < 19 and content.isdigit():
-        return int(content)
+    if plain := _PLAIN.fullmatch(content):
+        return int(plain[1])
     if content.startswith(npy.MAGIC):
         array = npy.load(content)
         if array.size != 1 or array.dtype.kind not in "biuf":
@@ -89,9 +90,8 @@ def whole_number(content: bytes) -> int:
             return _of_float(Decimal(float(array.item())), bits, array.dtype.name)
         value = int(array.item())
     else:
-        text = content.decode() if content.isascii() and 0 not in content else text_of(content)
-        if _FLOAT.fullmatch(text.strip()):
-            return _of_float(Decimal(text.strip()), _DOUBLE_BITS, "a float")
+        if _FLOAT.fullmatch(text := text_of(content).strip()):
+            return _of_float(Decimal(text), _DOUBLE_BITS, "a float")
         value = int(text)
     if not -(2**63) <= value < 2**63:
         raise ValueError("it does not fit 64 bits")

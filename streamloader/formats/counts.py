@@ -21,7 +21,7 @@ class BadCounts(Exception):
 def parse(content: bytes | bytearray, name: str = "") -> list[tuple[str, int]]:
     """Each shard's name and count. img2dataset names the shard only by the file's own `name`."""
     try:
-        text = content.decode() if content.isascii() and b"\0" not in content else text_of(content)
+        text = text_of(content)
         document = load_json(text, object_pairs_hook=_without_repeats)
     except BadText as error:
         raise BadCounts(str(error)) from None

@@ -3,8 +3,8 @@
 import itertools
 
 from streamloader.batching.plan import Plan
-from streamloader.runtime.arguments import counted, readable_bytes
 from streamloader.runtime.printable import printable
+from streamloader.runtime.quantities import counted, readable_bytes
 
 from .parts import PipelineParts
 

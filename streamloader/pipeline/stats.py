@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.quantities import readable_bytes
 
 _TRAINER_BOUND_BELOW = 0.05  # of its time spent waiting
 _ADVICE = {  # in the order of the stages

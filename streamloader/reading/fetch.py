@@ -9,7 +9,7 @@ import numpy as np
 
 from streamloader.order.hashing import Ints
 from streamloader.samples.table import Buffer, Samples
-from streamloader.storage.files import File, Map
+from streamloader.storage.files import File, MemoryMap
 from streamloader.storage.stores import Read, Stores
 
 from .buffers import FetchBuffers
@@ -203,7 +203,7 @@ async def contents(
     return copies
 
 
-def _splits_a_sample(reads: Reads, mappings: Sequence[Map | None]) -> bool:
+def _splits_a_sample(reads: Reads, mappings: Sequence[MemoryMap | None]) -> bool:
     """Whether a cache mapped only some of a sample's members, which must share one buffer."""
     if not any(mappings) or len(set(mappings)) == 1:
         return False

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamloader.runtime import machine
-from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.quantities import readable_bytes
 
 from .buffers import LARGEST_BUFFER, SMALLEST_BUFFER
 

@@ -53,17 +53,6 @@ def byte_count(name: str, value: object) -> int:
     return integer(name, int(float(match[1]) * _UNITS[match[2]]), 1)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
-
-
-def readable_bytes(count: float) -> str:
-    for unit, size in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count:.0f} bytes"
-
-
 def several(name: str, value: Any, count: int) -> list[Any]:
     """A list of `count` values. One value stands for so many equal ones."""
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -22,7 +22,7 @@ def holding(lock: Any, work: Callable[..., T], *arguments: Any) -> T:
         lock.release()
 
 
-class Outcome(Future[T]):
+class SignalSafeFuture(Future[T]):
     """A future that cannot be cancelled, and whose waiter holds no lock that its worker needs."""
 
     def __init__(self) -> None:

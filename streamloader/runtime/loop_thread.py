@@ -13,7 +13,7 @@ import uvloop
 
 from . import dns
 from .errors import CLOSED
-from .locks import Outcome
+from .locks import SignalSafeFuture
 from .tasks import call_soon, cancel
 from .threads import Threads
 
@@ -37,7 +37,7 @@ class LoopThread:
         self._stopping = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._calls: set[Future[Any]] = set()
-        self.ended: Future[None] = Outcome()
+        self.ended: Future[None] = SignalSafeFuture()
         # A daemon, because Python waits for other threads before it runs `_stop_all`.
         self._thread = threading.Thread(
             target=self._main, args=(clean_up,), name="streamloader", daemon=True
@@ -58,7 +58,7 @@ class LoopThread:
 
     def call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         """Runs `function` on the loop. The future always ends, and cannot be cancelled."""
-        future: Future[T] = Outcome()
+        future: Future[T] = SignalSafeFuture()
 
         async def run() -> None:
             try:

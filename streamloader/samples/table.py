@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamloader.order.hashing import Hashes, Ints
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.workers.calls import reported
-from streamloader.storage.files import Map
+from streamloader.storage.files import MemoryMap
 from streamloader.storage.local import maps
 
 from .addresses import address_of, all_memory
@@ -36,10 +36,10 @@ class Buffer:
 
     view: memoryview
     address: int = 0  # stays 0 unless the memory is a map, or comes from a pool
-    map: Map | None = None
+    map: MemoryMap | None = None
 
     @classmethod
-    def of_map(cls, mapping: Map) -> "Buffer":
+    def of_map(cls, mapping: MemoryMap) -> "Buffer":
         maps.arm()
         return cls(mapping.view(), mapping.address, mapping)
 
@@ -50,7 +50,7 @@ class Detail:
 
     has: str = ""  # where a member is missing, a sentence on what the sample does have
     fault: Exception | None = None  # why it cannot be delivered
-    values: dict[str, Any] | None = None  # what `Map` made of it
+    values: dict[str, Any] | None = None  # what `MemoryMap` made of it
     # How members begin, where the buffer lacks that: a row's npy header, or the whole of a label.
     heads: Mapping[Selector, bytes] | None = None
     trimmed: int | None = None  # where only part of an array was fetched, the bytes before it
@@ -147,7 +147,7 @@ class Samples:
         return np.array([buffer.address or address_of(buffer.view) for buffer in buffers], np.int64)
 
     @functools.cached_property
-    def _maps(self) -> list[Map]:
+    def _maps(self) -> list[MemoryMap]:
         return maps_under(self.buffer)
 
     def confirm(self) -> None:
@@ -237,7 +237,7 @@ class Samples:
         return named
 
 
-def maps_under(buffers: Objects) -> list[Map]:
+def maps_under(buffers: Objects) -> list[MemoryMap]:
     """The maps that these buffers are, each once."""
     return list({buffer.map for buffer in set(buffers.tolist()) if buffer and buffer.map})
 

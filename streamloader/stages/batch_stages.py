@@ -108,7 +108,7 @@ class _Serial:
         keywords = {"seed": key(seed, self._number) >> 32} if self._takes_seed else {}
         ours: dict[int, Any] = {}  # kept alive, so that no other array gets the id of one
         _each_array(batch, lambda array: ours.setdefault(id(array), array))
-        with self._lock, context.in_turn(self):
+        with self._lock, context.in_call_order(self):
             result = attempt(self._fn, (batch, keywords))
             if isinstance(result, Raised):
                 raise reported(result.error, self.name)
@@ -123,7 +123,7 @@ def _adopted_if_held(context: DeviceContext, array: Any) -> Any:
 
 def _placed(context: DeviceContext, array: Any) -> Any:
     if isinstance(array, np.ndarray):
-        return context.place(array) if array.dtype.kind in "biufc" else array
+        return context.from_host(array) if array.dtype.kind in "biufc" else array
     return context.adopt(array)
 
 

@@ -22,7 +22,7 @@ class Decision:
 BlockingReader = Callable[[], AbstractContextManager[Callable[[int, memoryview], None]]]
 
 
-class Map(Protocol):
+class MemoryMap(Protocol):
     """A whole file in memory. What is read from it counts only after `local.maps.confirm`."""
 
     address: int
@@ -45,7 +45,7 @@ class GroupReader(Protocol):
 
     async def read(
         self, reads: Sequence[tuple[Any, int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         """Fills each (file, offset, destination), or raises.
 
         If `in_place`, a read of mapped data gives its map instead, and copies nothing.
@@ -86,7 +86,7 @@ class File(Protocol):
     def blocking_reader(self) -> BlockingReader | None:
         """A way to do many small reads on one thread. None unless each would be quick."""
 
-    def trusted_map(self) -> Map | None:
+    def trusted_map(self) -> MemoryMap | None:
         """Its map, if it has one without holes. It blocks."""
 
     def sibling(self, name: str) -> str | None:

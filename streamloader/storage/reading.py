@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 
-from .files import File, GroupReader, Map
+from .files import File, GroupReader, MemoryMap
 from .settings import Storage
 
 _AT_ONCE = 256
@@ -15,21 +15,21 @@ _READS_PER_JOB = 256  # a job that has begun is waited for, even by `close`
 
 async def read_in_groups(
     reads: Sequence[tuple[File, int, memoryview]], in_place: bool
-) -> list[Map | None]:
+) -> list[MemoryMap | None]:
     """Hands each group reader all of its reads in one call, and gives the maps in their order."""
     groups: dict[GroupReader, list[int]] = defaultdict(list)
-    for place, (file, _, _) in enumerate(reads):
-        groups[file.group_reader].append(place)
+    for number, (file, _, _) in enumerate(reads):
+        groups[file.group_reader].append(number)
     if len(groups) == 1:
         return await next(iter(groups)).read(reads, in_place)
     results = await gather_or_cancel(
-        reader.read([reads[place] for place in places], in_place)
-        for reader, places in groups.items()
+        reader.read([reads[number] for number in numbers], in_place)
+        for reader, numbers in groups.items()
     )
-    maps: list[Map | None] = [None] * len(reads)
-    for places, found in zip(groups.values(), results, strict=True):
-        for place, one in zip(places, found, strict=True):
-            maps[place] = one
+    maps: list[MemoryMap | None] = [None] * len(reads)
+    for numbers, found in zip(groups.values(), results, strict=True):
+        for number, one in zip(numbers, found, strict=True):
+            maps[number] = one
     return maps
 
 
@@ -52,7 +52,7 @@ class SeparateReads:
 
     async def read(
         self, reads: Sequence[tuple[File, int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         await map_limited(lambda read: read[0].read_into(read[1], read[2]), reads, self.at_once)
         return [None] * len(reads)
 

@@ -8,7 +8,7 @@ from streamloader.runtime.tasks import gather_or_cancel
 from . import finding
 from .counters import Counters
 from .errors import read_only
-from .files import UNKNOWN, File, Map, Store, WritableStore
+from .files import UNKNOWN, File, MemoryMap, Store, WritableStore
 from .reading import read_in_groups
 from .redaction import redacted
 from .registry import Registry
@@ -75,7 +75,7 @@ class Stores:
         """Waits, first come first served, until the connections will soon need more to `read`."""
         await file.group_reader.wait_for_room()
 
-    async def read(self, reads: Sequence[Read], in_place: bool) -> list[Map | None]:
+    async def read(self, reads: Sequence[Read], in_place: bool) -> list[MemoryMap | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
         return await read_in_groups(reads, in_place)
 

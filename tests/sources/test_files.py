@@ -196,7 +196,7 @@ def test_a_missing_file_s_line_is_named_with_what_may_explain_it(tmp_path, eithe
     for content, message in {
         b"file,label\n\na.jpg,0\nb.jpg,0\nc.jpg,0": r"b\.jpg does not exist.*list\.txt, line 4\.$",
         b"0,a.jpg,1": "line 1. If the line has further columns, begin the list with a heading",
-        "я.jpg 0".encode("cp1251"): "line 1. The list was read as Windows-1252",
+        "я.jpg 0".encode("cp1251"): "line 1. If the name is garbled, save the list as UTF-8",
     }.items():
         with pytest.raises(sl.StorageError, match=message):
             pairs(sl.files(file_list=put(tmp_path / "list.txt", content)))
@@ -221,13 +221,6 @@ def test_accents_are_found_composed_or_decomposed(tmp_path, bucket, either_way):
         (batch,) = epoch(sl.files(root, file_list=listed), fields=FIELDS)
         assert (batch["data"], batch["label"].tolist()) == (stored, [1, 0])
         assert batch["__key__"] == ["é/1", "o\u0308/2"]
-
-
-def test_a_list_names_the_files_that_have_its_very_bytes(tmp_path, either_way):
-    put(tmp_path / os.fsdecode(b"\xe9.jpg"), b"latin")
-    put(tmp_path / "é.jpg", b"unicode")
-    listed = put(tmp_path / "list.txt", b"\xe9.jpg 0\n\xc3\xa9.jpg 1")
-    assert pairs(sl.files(file_list=listed)) == [("latin", 0), ("unicode", 1)]
 
 
 def test_a_no_break_space_may_stand_for_a_space(tmp_path, either_way):

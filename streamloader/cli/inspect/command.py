@@ -6,7 +6,7 @@ import typer
 
 from streamloader.cli.commands import AsJson, Failure, Urls
 from streamloader.cli.terminal import say, say_json, say_some, say_table, warn
-from streamloader.runtime.arguments import counted, readable_bytes
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import expand, located

@@ -15,8 +15,9 @@ from streamloader.cli.members import is_image
 from streamloader.cli.terminal import say, say_json, say_some
 from streamloader.formats.tar import BLOCK, MAX_SAMPLE_BYTES
 from streamloader.order.hashing import key, permuted
-from streamloader.runtime.arguments import byte_count, counted, readable_bytes
+from streamloader.runtime.arguments import byte_count
 from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.quantities import counted, readable_bytes
 from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores

@@ -60,7 +60,7 @@ async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
 async def read_classes(stores: Stores, url: str) -> list[str]:
     """The classes of a classes.json, in the order of their numbers."""
     file = await stores.open(url)
-    text, _ = await read_text(file)
+    text = await read_text(file)
     with contextlib.suppress(ValueError, RecursionError):
         names = json.loads(text)
         are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from streamloader.cli.commands import Failure
 from streamloader.cli.members import is_image
-from streamloader.runtime.arguments import counted
+from streamloader.runtime.quantities import counted
 from streamloader.storage.naming.hidden import is_hidden
 
 from .file_types import AUDIO, IMAGE, MEDIA, VIDEO, container, media_kind

@@ -11,8 +11,8 @@ from typing import Any
 
 from streamloader.cli.commands import Failure
 from streamloader.formats import counts, manifest
-from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index.index_writer import write_index
 from streamloader.sources.index.scan import scan

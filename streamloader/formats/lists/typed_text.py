@@ -1,9 +1,5 @@
 """The text of files that people type or export, in any usual encoding and with any line ends."""
 
-from typing import NamedTuple
-
-WINDOWS_1252 = "cp1252"
-
 MAX_BYTES, MAX_LINES, MAX_LINE = 2**31, 50_000_000, 2**20  # the last in characters
 
 Line = tuple[int, str]  # its number, from 1, and its text
@@ -13,22 +9,15 @@ class BadText(ValueError):
     """A typed file that cannot be read. The message follows the file's name."""
 
 
-class Decoded(NamedTuple):
-    """A file's text, and the encoding that it was stored in."""
-
-    text: str
-    encoding: str
-
-
-def decode(content: bytes | bytearray) -> Decoded:
-    """Reads UTF-8, UTF-16 with its byte-order mark, or else Windows-1252."""
+def text_of(content: bytes | bytearray) -> str:
+    """A file's text, from UTF-8, UTF-16 with its byte-order mark, or else Windows-1252."""
     from charset_normalizer import from_bytes
 
     # With no sample to judge and no declaration to heed, the first encoding that fits every byte
     # wins. File names are not prose: judged as such, some valid UTF-8 loses to Windows-1252.
     match = from_bytes(
         content,
-        cp_isolation=["utf_8", "utf_16", WINDOWS_1252],
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
         steps=1,
         chunk_size=0,
         preemptive_behaviour=False,
@@ -38,12 +27,7 @@ def decode(content: bytes | bytearray) -> Decoded:
             "is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
             "Save it as plain text or CSV, in UTF-8"
         )
-    return Decoded(str(match), match.encoding)
-
-
-def text_of(content: bytes | bytearray) -> str:
-    """A file's text, without any byte-order mark."""
-    return decode(content).text
+    return str(match)
 
 
 def split_lines(text: str) -> list[str]:

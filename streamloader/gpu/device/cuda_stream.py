@@ -158,7 +158,7 @@ class CudaStreamContext:
         self.settle()
 
 
-class Turns:
+class CallOrder:
     """Orders on the device the calls of a function, which may reuse its memory, across streams."""
 
     def __init__(self) -> None:

@@ -74,8 +74,8 @@ def launch(
     """Queues a kernel, every parameter of which must have 64 bits."""
     values = (ctypes.c_int64 * len(arguments))(*arguments)
     first, step = ctypes.addressof(values), ctypes.sizeof(ctypes.c_int64)
-    places = (_WORD * len(arguments))(*range(first, first + step * len(arguments), step))
-    _check(_function("cuLaunchKernel")(kernel, *grid, 1, threads, 1, 1, 0, stream, places, None))
+    pointers = (_WORD * len(arguments))(*range(first, first + step * len(arguments), step))
+    _check(_function("cuLaunchKernel")(kernel, *grid, 1, threads, 1, 1, 0, stream, pointers, None))
 
 
 def record(event: int, stream: int) -> None:

@@ -133,10 +133,10 @@ class PoolMemory(GroupMemory):
 class TensorMemory(GroupMemory):
     """Memory from PyTorch's allocator. The context's stream must be PyTorch's current one."""
 
-    def __init__(self, context: CudaStreamContext, device: int, backlog: tensors.Backlog) -> None:
+    def __init__(self, context: CudaStreamContext, device: int, throttle: tensors.Throttle) -> None:
         super().__init__(context, device)
-        self._backlog = backlog
-        backlog.wait()
+        self._throttle = throttle
+        throttle.wait()
 
     def lease(self, size: int) -> handoff.Lease:
         return tensors.StorageLease(size, self._device)
@@ -145,7 +145,7 @@ class TensorMemory(GroupMemory):
         claimed = {
             lease.block: (weakref.ref(lease.storage), lease.tensor) for lease in self._claimed
         }
-        self._claimed, device, backlog = [], self._device, self._backlog
+        self._claimed, device, throttle = [], self._device, self._throttle
 
         def deliver() -> None:
             streams, size = handoff.current_streams(device), 0
@@ -153,6 +153,6 @@ class TensorMemory(GroupMemory):
                 if storage() is not None:
                     tensors.record(span.address, streams, tensor and tensor())
                     size += span.size
-            backlog.delivered(size)
+            throttle.delivered(size)
 
         return deliver

@@ -92,7 +92,7 @@ class _FreeBlocks:
         return free
 
 
-class Span(NamedTuple):
+class DeviceRange(NamedTuple):
     address: int
     size: int
 
@@ -100,7 +100,7 @@ class Span(NamedTuple):
 class Lease:
     """A block on loan, or a part of one."""
 
-    def __init__(self, block: DeviceBlock | Span, device: int) -> None:
+    def __init__(self, block: DeviceBlock | DeviceRange, device: int) -> None:
         self.block = block
         self.device = device
         self.streams: Streams = {}
@@ -165,7 +165,7 @@ class OutputPool:
         return whole
 
     def part(self, whole: Shared, offset: int, size: int, writer: Any) -> Lease:
-        span = Span(whole.block.address + offset, size)
+        span = DeviceRange(whole.block.address + offset, size)
         whole.events[span.address] = None
         return self._lend(span, writer, functools.partial(whole.note, span.address))
 
@@ -201,7 +201,7 @@ class OutputPool:
             driver.queue_behind(event.ptr, writer.ptr)
         return free.block
 
-    def _lend(self, block: DeviceBlock | Span, writer: Any, give_back: _GiveBack) -> Lease:
+    def _lend(self, block: DeviceBlock | DeviceRange, writer: Any, give_back: _GiveBack) -> Lease:
         lease = Lease(block, self._device)
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer

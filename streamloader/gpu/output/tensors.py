@@ -18,7 +18,7 @@ from streamloader.gpu.device import cards, driver
 from streamloader.gpu.device.finalizers import when_dropped
 from streamloader.gpu.device.memory import no_room
 
-from .handoff import Lease, Span, Streams
+from .handoff import DeviceRange, Lease, Streams
 
 _DEFAULT_STREAMS = (0, 1)  # the handles that CUDA and DLPack have for it
 _MARKS = 8  # in the bytes that may await the trainer's stream
@@ -39,7 +39,7 @@ class StorageLease(Lease):
             self.storage = torch.UntypedStorage(max(size, 1), device=_device(device))
         except torch.cuda.OutOfMemoryError as error:
             raise no_room(size) from error
-        super().__init__(Span(self.storage.data_ptr(), max(size, 1)), device)
+        super().__init__(DeviceRange(self.storage.data_ptr(), max(size, 1)), device)
         self.tensor: weakref.ref[Any] | None = None  # the last that was made over it
         address = self.block.address
         _storages[address] = entry = weakref.ref(self.storage), self.streams
@@ -92,7 +92,7 @@ def on_stream(stream: Any, device: int) -> AbstractContextManager[object]:
     return current
 
 
-class Backlog:
+class Throttle:
     """Holds the writers back while the trainer's stream is far behind its thread.
 
     The allocator would rather grow than wait, by a batch for each step that is queued.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from streamloader.devices.device import DeviceContext
-from streamloader.fields.array import Array
 from streamloader.fields.column import BatchSlots, ColumnBuilder, SlotValues, slot_count
 from streamloader.fields.field import in_order
 from streamloader.fields.raw import RawBuilder
@@ -32,8 +31,8 @@ class BatchBuilder:
         self._keys, self._urls = SlotValues(count), SlotValues(count)
         self._filled: list[Samples] = []
         self._unconfirmed: list[Samples] = []
-        # An array is read only as its batch is finished. So for stages, each slot's buffer is kept.
-        is_late = settings.stages and any(isinstance(f, Array) for f in fields.values())
+        # Stages must not see bytes that were read from a changed map since `fill`.
+        is_late = settings.stages and any(field.reads_at_finish for field in fields.values())
         self._buffers = np.empty(count, object) if is_late else None
         self._light: list[ColumnBuilder] = []
         if settings.maps:

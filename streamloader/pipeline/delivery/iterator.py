@@ -10,7 +10,7 @@ from streamloader.pipeline.prefetch.groups import Batch
 from streamloader.pipeline.prefetch.prefetcher import Prefetcher
 from streamloader.runtime.locks import holding
 
-from .session import Loop, Session
+from .session import LoopState, Session
 
 _YIELD_EVERY = 0.001  # seconds; a turn for other tasks costs more than taking a batch does
 _FAILED = "This loop has ended with an error. Begin a new one."
@@ -25,9 +25,9 @@ class EpochIterator:
 
     def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
-        self._loop = Loop()
+        self._state = LoopState()
         # Left in the middle, the loop takes its prefetched batches with it.
-        weakref.finalize(self, self._loop.abandon).atexit = False
+        weakref.finalize(self, self._state.abandon).atexit = False
         self._take: Callable[[], Batch | None] = _nothing
         self._has_last_group = False
         self._tasks_lock = asyncio.Lock()  # among tasks that share the loop
@@ -57,8 +57,8 @@ class EpochIterator:
                 if self._has_last_group:
                     raise StopAsyncIteration
                 session = self._session()
-                prefetcher = self._loop.prefetcher or session.begin(
-                    await asyncio.wrap_future(session.prepare()), self._loop
+                prefetcher = self._state.prefetcher or session.begin(
+                    await asyncio.wrap_future(session.prepare()), self._state
                 )
                 session.check()
                 await prefetcher.queue.wait_async()
@@ -71,7 +71,9 @@ class EpochIterator:
         if self._has_last_group:
             raise StopIteration
         session = self._session()
-        prefetcher = self._loop.prefetcher or session.begin(session.prepare().result(), self._loop)
+        prefetcher = self._state.prefetcher or session.begin(
+            session.prepare().result(), self._state
+        )
         session.check()
         prefetcher.queue.wait()
         self._open(session, prefetcher, asked_at)
@@ -85,10 +87,10 @@ class EpochIterator:
             raise
         # Nothing is called from here on, so an interrupt finds all of this done or none.
         if group.tally.ends_epoch:
-            self._loop.prefetcher = None
+            self._state.prefetcher = None
             # A state saved after the last batch cannot know that it was, if the length is unknown.
-            self._has_last_group = group.length > 0 or not self._loop.may_be_over
-        self._take, self._loop.may_be_over, group.is_open = group.take, False, True
+            self._has_last_group = group.length > 0 or not self._state.may_be_over
+        self._take, self._state.may_be_over, group.is_open = group.take, False, True
 
 
 def _nothing() -> None:

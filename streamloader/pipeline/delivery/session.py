@@ -34,7 +34,7 @@ SUPERSEDED = (
 
 
 @dataclasses.dataclass(eq=False)
-class Loop:
+class LoopState:
     """What one loop over a loader has of its session."""
 
     prefetcher: Prefetcher | None = None  # from its first batch until its last group
@@ -61,7 +61,7 @@ class Session:
         self._has_ended_an_epoch = False
         self._onward = False  # whether the prefetcher goes on past the end of its epoch
         self._prefetched: Progress | None = None  # the next epoch, if it has gone on into that
-        self._beginning: tuple[Loop, Progress] | None = None  # kept until that is done
+        self._beginning: tuple[LoopState, Progress] | None = None  # kept until that is done
 
     @property
     def has_position(self) -> bool:
@@ -103,7 +103,7 @@ class Session:
         self._ledger.settle()
         return self._meter.report(dataclasses.asdict(self.engine.stores.counters))
 
-    def begin(self, parts: PipelineParts, loop: Loop) -> Prefetcher:
+    def begin(self, parts: PipelineParts, loop: LoopState) -> Prefetcher:
         """Starts the next epoch. Called again after an interrupt, it starts the same one."""
         plan = self.plan()
         if self._beginning is None or self._beginning[0] is not loop:

@@ -18,7 +18,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.runtime.arguments import readable_bytes
+from streamloader.runtime.quantities import readable_bytes
 
 # An object's pickle, and then the contents of its arrays.
 Message = list[NDArray[np.uint8]]

@@ -26,7 +26,7 @@ _CALLS_PER_WORKER = 4  # in a chunk, unless a batch has more
 _MAX_CHUNK_ROWS = 1024
 
 
-class EncodedGroup(NamedTuple):
+class MadeSamples(NamedTuple):
     """Samples that were made together, and their size in memory."""
 
     samples: Samples
@@ -51,15 +51,15 @@ class Caller:
         infos = (SampleInfo(number, number % rows, number // rows, cycle) for number in numbers)
         return await self._workers.gather([(info, {}) for info in infos])
 
-    async def group(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> EncodedGroup:
+    async def group(self, numbers: Sequence[int], seeds: Hashes, results: Results) -> MadeSamples:
         samples = await on_thread(table, self._name, self._selectors, numbers, seeds, results)
-        return EncodedGroup(samples, size_of(results))
+        return MadeSamples(samples, size_of(results))
 
     async def fill(
         self,
         ahead: ReadAhead,
         buffers: FetchBuffers,
-        make: Callable[[int, int], Awaitable[EncodedGroup]],
+        make: Callable[[int, int], Awaitable[MadeSamples]],
         start: int,
         end: int | None = None,
         *,
@@ -74,7 +74,7 @@ class Caller:
         """
         rows, least = self._batch_size, self._count
         most = max(min(rows, _MAX_CHUNK_ROWS), _CALLS_PER_WORKER * least)
-        under_way: deque[asyncio.Future[EncodedGroup]] = deque()
+        under_way: deque[asyncio.Future[MadeSamples]] = deque()
         asked, step = start, least
         try:
             while start != end:

@@ -10,7 +10,7 @@ from streamloader.samples.table import Samples
 from streamloader.sources.indexed import IndexedSource
 from streamloader.sources.source import INDEXED, Context, Description
 
-from .calls import Caller, EncodedGroup
+from .calls import Caller, MadeSamples
 from .encoding import is_stop
 from .user_code import UserCode
 
@@ -36,7 +36,7 @@ class _Calls:
     async def produce(
         self, order: RankOrder, ahead: ReadAhead, buffers: FetchBuffers, is_awaited: bool
     ) -> None:
-        async def make(start: int, stop: int) -> EncodedGroup:
+        async def make(start: int, stop: int) -> MadeSamples:
             return await self._make(order, order.reads(start, stop)[1])
 
         await self._caller.fill(ahead, buffers, make, order.count - order.left, order.count)
@@ -47,7 +47,7 @@ class _Calls:
     async def close(self) -> None:
         await self._caller.close()
 
-    async def _make(self, order: RankOrder, numbers: Ints) -> EncodedGroup:
+    async def _make(self, order: RankOrder, numbers: Ints) -> MadeSamples:
         results = await self._caller.call(order.cycle, numbers.tolist())
         for result in results:
             if isinstance(result, Raised) and is_stop(result):

@@ -19,7 +19,7 @@ from streamloader.samples.table import Samples
 from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Taken
 
-from .calls import Caller, EncodedGroup
+from .calls import Caller, MadeSamples
 from .encoding import is_stop
 from .iterables import Reader
 from .user_code import UserCode
@@ -131,7 +131,7 @@ class StreamedExternal:
         def number(place: int) -> int:
             return place * ranks.world_size + ranks.rank
 
-        async def make(start: int, stop: int) -> EncodedGroup:
+        async def make(start: int, stop: int) -> MadeSamples:
             numbers = range(number(start), number(stop), ranks.world_size)
             if reader is not None:
                 results = await reader.read(numbers)

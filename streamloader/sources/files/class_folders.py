@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.tasks import on_thread
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File

@@ -5,11 +5,11 @@ import os
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
-from streamloader.formats.lists import label_list, typed_text
+from streamloader.formats.lists import headings, label_list, line_syntax, typed_text
 from streamloader.formats.lists.label_list import LabelList
 from streamloader.formats.lists.table import BadLine
-from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.quantities import readable_bytes
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.whole_files import AT_ONCE
 from streamloader.storage.errors import MissingError
@@ -37,8 +37,8 @@ class Origin:
     spellings are tried only once a file is missed, since looking for millions would take long.
     """
 
-    def __init__(self, url: str, base: str, lines: Sequence[int], encoding: str) -> None:
-        self._url, self._base, self._lines, self._encoding = url, base, lines, encoding
+    def __init__(self, url: str, base: str, lines: Sequence[int]) -> None:
+        self._url, self._base, self._lines = url, base, lines
         self._chosen = bytearray(len(lines))  # for each name, which of its spellings
 
     def spelled(self, number: int, name: str) -> str:
@@ -75,10 +75,6 @@ class Origin:
         if not scheme(self._base if name.startswith(RELATIVE) else name):
             # The file system's encoding may not be UTF-8.
             forms = [os.fsdecode(form.encode(errors="surrogateescape")) for form in forms]
-            if self._encoding == typed_text.WINDOWS_1252:
-                # A list that `find` wrote holds each name's very bytes, whatever their encoding.
-                with contextlib.suppress(UnicodeEncodeError):
-                    forms.insert(0, os.fsdecode(name.encode(self._encoding)))
         return list(dict.fromkeys(forms))
 
     def _missing(self, number: int, name: str, error: MissingError) -> Exception:
@@ -94,9 +90,9 @@ class Origin:
         except ValueError as unset:
             message += f" {unset}"
         if any(delimiter in listed for delimiter in "\t;, "):
-            message += f" If the line has further columns, {label_list.HEADING_CURE}."
-        if not name.isascii() and self._encoding == typed_text.WINDOWS_1252:
-            message += " The list was read as Windows-1252: if it is not, save it as UTF-8."
+            message += f" If the line has further columns, {headings.HEADING_CURE}."
+        if not name.isascii():
+            message += " If the name is garbled, save the list as UTF-8."
         return MissingError(message)
 
 
@@ -104,11 +100,11 @@ async def read_list(
     stores: Stores, file: File, base: str, *, needs_labels: bool
 ) -> tuple[LabelList, Origin]:
     """A list's entries, and their origin. Each name is a URL, an absolute path, or `RELATIVE`."""
-    text, encoding = await read_text(file)
+    text = await read_text(file)
     with _naming(file.url):
         lines = await on_thread(typed_text.split_lines, text, abandon=True)
         parse = label_list.parse
-        if not needs_labels and await _begins_with_a_name(stores, lines, base, encoding):
+        if not needs_labels and await _begins_with_a_name(stores, lines, base):
             parse = label_list.parse_names
         entries = await on_thread(lambda: _resolved(parse(lines), base), abandon=True)
         if not entries.names:
@@ -118,13 +114,13 @@ async def read_list(
         if needs_labels and entries.labels is None:
             raise BadLine(
                 entries.lines[0],
-                f"{label_list.shown(entries.names[0].removeprefix(RELATIVE))} has no label. Write "
+                f"{line_syntax.shown(entries.names[0].removeprefix(RELATIVE))} has no label. Write "
                 "each line like 'cat/1.jpg 0', and begin any other with '# '",
             )
-    return entries, Origin(file.url, base, entries.lines, encoding)
+    return entries, Origin(file.url, base, entries.lines)
 
 
-async def read_text(file: File) -> typed_text.Decoded:
+async def read_text(file: File) -> str:
     """The text of a described file that a person wrote. One that is too large is not read."""
     most, content = typed_text.MAX_BYTES, bytearray()
     reader = file.reader(0)
@@ -136,7 +132,7 @@ async def read_text(file: File) -> typed_text.Decoded:
     if max(file.size, len(content)) > most:
         raise DataError(f"{file.url} is over {readable_bytes(most)}, the limit for a list.")
     with _naming(file.url):
-        return await on_thread(typed_text.decode, content, abandon=True)
+        return await on_thread(typed_text.text_of, content, abandon=True)
 
 
 @contextlib.contextmanager
@@ -150,14 +146,14 @@ def _naming(url: str) -> Iterator[None]:
         raise DataError(f"{url}, {str(error).rstrip('.')}.") from None
 
 
-async def _begins_with_a_name(stores: Stores, lines: list[str], base: str, encoding: str) -> bool:
+async def _begins_with_a_name(stores: Stores, lines: list[str], base: str) -> bool:
     """Whether all of the first line names a file: only the store can tell of `Smith, J.jpg`."""
-    number, line = next(label_list.whole_lines(lines), (0, ""))
-    if not label_list.has_extension(line):
+    number, line = next(line_syntax.whole_lines(lines), (0, ""))
+    if not headings.has_extension(line):
         return False
     try:
         name = _name(line, sibling(base, "x") is not None)
-        await Origin("", base, [number], encoding).respell(stores, {0: name})
+        await Origin("", base, [number]).respell(stores, {0: name})
     except (OSError, ValueError):
         return False
     return True
@@ -187,7 +183,7 @@ def _name(listed: str, has_siblings: bool) -> str:
         return normalised(listed)
     if not has_siblings:
         raise ValueError(
-            f"{label_list.shown(listed)} is relative, and nothing can be beside a link. "
+            f"{line_syntax.shown(listed)} is relative, and nothing can be beside a link. "
             "List whole URLs, or give sl.files a root."
         )
     return RELATIVE + listed.replace("\\", "/").removeprefix(RELATIVE)

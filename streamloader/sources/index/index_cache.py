@@ -12,9 +12,9 @@ from pathlib import Path
 
 from streamloader.formats.index import VERSION, BadIndex, Page
 from streamloader.runtime import machine
-from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import File

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from streamloader.formats import counts, manifest
 from streamloader.formats.index import BadIndex
-from streamloader.runtime.arguments import counted
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.sources.index import sidecars
 from streamloader.storage.errors import MissingError

@@ -10,9 +10,9 @@ import numpy as np
 from streamloader.formats import compression, counts
 from streamloader.formats.lists.typed_text import BadText, lines_of
 from streamloader.order.hashing import Ints
-from streamloader.runtime.arguments import counted
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.printable import printable
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index import sidecars
 from streamloader.storage import urls as url_forms

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from streamloader.formats.manifest import Entry
-from streamloader.runtime.arguments import readable_bytes
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.quantities import readable_bytes
 from streamloader.runtime.tasks import map_limited
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge

@@ -9,7 +9,7 @@ from streamloader.storage.files import (
     Decision,
     File,
     GroupReader,
-    Map,
+    MemoryMap,
     RangeReader,
     Reader,
     check_range,
@@ -80,7 +80,7 @@ class CachedFile:
     def blocking_reader(self) -> BlockingReader | None:
         return None  # a miss would not be quick
 
-    def trusted_map(self) -> Map | None:
+    def trusted_map(self) -> MemoryMap | None:
         return None  # an entry may have holes
 
     def sibling(self, name: str) -> str | None:
@@ -95,13 +95,13 @@ class CacheReader:
 
     async def read(
         self, reads: Sequence[tuple[CachedFile, int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         wanted = []
         for file, offset, destination in reads:
             assert file.blocks is not None
             check_range(file.inner, offset, len(destination))
             wanted.append((file.blocks, offset, destination))
-        found: list[Map | None] = [None] * len(reads)
+        found: list[MemoryMap | None] = [None] * len(reads)
         absent: dict[int, list[Span]] = {}
 
         def load(places: range) -> None:
@@ -131,7 +131,7 @@ class _PassThrough:
 
     async def read(
         self, reads: Sequence[tuple[CachedFile, int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         unwrapped = [(file.inner, offset, destination) for file, offset, destination in reads]
         return await self.inner.read(unwrapped, in_place)
 

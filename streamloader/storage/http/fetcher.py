@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from streamloader.runtime.tasks import cancel
-from streamloader.storage.files import Map
+from streamloader.storage.files import MemoryMap
 from streamloader.storage.retry import RetryableError
 
 from .backends.sockets import SocketPool
@@ -30,7 +30,7 @@ class RangeFetcher:
 
     async def read(
         self, reads: Sequence[tuple[_HasRanges, int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         """Fills every destination, or raises. Either way, nothing writes to them afterwards."""
         ranges = []
         for file, offset, destination in reads:

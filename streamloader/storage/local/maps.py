@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.storage.errors import StorageError
-from streamloader.storage.files import Decision, Map
+from streamloader.storage.files import Decision, MemoryMap
 
 try:
     from . import _guard
@@ -182,7 +182,7 @@ def arm() -> None:
         _guard.arm()
 
 
-def confirm(maps: Sequence[Map]) -> None:
+def confirm(maps: Sequence[MemoryMap]) -> None:
     """Raises `StorageError` unless all that was read from these maps is of the first version."""
     if not maps:
         return

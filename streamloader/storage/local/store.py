@@ -13,7 +13,14 @@ from pathlib import Path
 
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import MissingError, StorageError, changed
-from streamloader.storage.files import UNKNOWN, BlockingReader, Decision, File, Map, RangeReader
+from streamloader.storage.files import (
+    UNKNOWN,
+    BlockingReader,
+    Decision,
+    File,
+    MemoryMap,
+    RangeReader,
+)
 from streamloader.storage.reading import in_short_jobs
 from streamloader.storage.urls import sibling
 
@@ -29,8 +36,8 @@ class _DiskReader:
 
     async def read(
         self, reads: Sequence[tuple["LocalFile", int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
-        found: list[Map | None] = [None] * len(reads)
+    ) -> list[MemoryMap | None]:
+        found: list[MemoryMap | None] = [None] * len(reads)
 
         def read(places: range) -> None:
             for place in places:

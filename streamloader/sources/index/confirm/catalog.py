@@ -93,7 +93,7 @@ class TarCatalog(IndexCatalog):
         size, detail = samples.size.copy(), samples.detail.copy()
         for number, damage in zip(numbers, damages, strict=True):
             for row in np.flatnonzero(in_doubt & (shards == number)).tolist() if damage else ():
-                place = int(listed.places[row, doubts[row].argmax()])
+                place = int(listed.shard_offsets[row, doubts[row].argmax()])
                 problem = f"its member at byte {place:,} is lost, as the shard {damage}."
                 size[row], detail[row] = MISSING, Detail(fault=samples.error(row, problem))
         return replace(samples, size=size, detail=detail)
@@ -114,7 +114,7 @@ def _with_own_headers(samples: Samples, slices: list[Rows]) -> Samples:
 
 def _checked(fetched: Samples, listed: headers.Listed) -> tuple[Samples, NDArray[np.bool_]]:
     """The samples as they are to be delivered, and which members are in doubt. It blocks."""
-    count = listed.places.shape[1]
+    count = listed.shard_offsets.shape[1]
     if len(fetched.selectors) == count:
         samples, doubts = fetched, headers.doubted(fetched, listed)
     else:

@@ -31,13 +31,13 @@ _ROWS_AT_ONCE = 2048  # whose headers stay in the processor's cache
 class Listed:
     """What an index says of some samples, beyond their table."""
 
-    places: Ints  # the members' offsets in their shards
+    shard_offsets: Ints  # the members'
     keys: NDArray[np.bytes_]  # empty where the index has no names
     last_headers: Ints  # of each sample's shard
     lead: int  # how many bytes before a member are there to read, unless its shard begins sooner
 
     def __getitem__(self, rows: slice) -> "Listed":
-        return Listed(self.places[rows], self.keys[rows], self.last_headers[rows], self.lead)
+        return Listed(self.shard_offsets[rows], self.keys[rows], self.last_headers[rows], self.lead)
 
 
 def lead(longest_name: int, is_ascii: bool) -> int:
@@ -75,7 +75,7 @@ def parsed(headers: bytes) -> Member | None:
 def before(samples: Samples, listed: Listed, row: int, column: int) -> Iterator[Member]:
     """Each reading of the blocks before a member as the headers of a file of its size."""
     view, offset = samples.buffer[row].view, int(samples.offset[row, column])
-    for length in range(BLOCK, min(listed.lead, int(listed.places[row, column])) + 1, BLOCK):
+    for length in range(BLOCK, min(listed.lead, int(listed.shard_offsets[row, column])) + 1, BLOCK):
         member = parsed(bytes(view[offset - length : offset]))
         if member and member.kind == FILE and member.size == samples.size[row, column]:
             yield member
@@ -89,7 +89,9 @@ def agrees(member: Member, samples: Samples, listed: Listed, row: int, column: i
     view, offset = samples.buffer[row].view, int(samples.offset[row, column])
     size = int(samples.size[row, column])
     padded = (size + BLOCK - 1) & -BLOCK
-    is_followed = size > 0 and listed.places[row, column] + padded <= listed.last_headers[row]
+    is_followed = (
+        size > 0 and listed.shard_offsets[row, column] + padded <= listed.last_headers[row]
+    )
     return not is_followed or bool(view[offset + size - 1] or view[offset + padded])
 
 
@@ -97,12 +99,18 @@ def _doubted_at_once(samples: Samples, listed: Listed) -> NDArray[np.bool_]:
     """The members that are not plainly right, which the tar parser is left to judge."""
     doubts = np.zeros(samples.size.shape, bool)
     if IS_COMPILED:
-        columns = _bases(samples), samples.offset, listed.places, samples.size, listed.last_headers
-        bases, offsets, places, sizes, last_headers = map(np.ascontiguousarray, columns)
+        columns = (
+            _bases(samples),
+            samples.offset,
+            listed.shard_offsets,
+            samples.size,
+            listed.last_headers,
+        )
+        bases, offsets, shard_offsets, sizes, last_headers = map(np.ascontiguousarray, columns)
         names = b"".join(b"\0".join([*_encoded(one), b"/"]) for one in samples.selectors)
         keys = np.ascontiguousarray(listed.keys)
         _headers.doubt(
-            bases, offsets, places, sizes, last_headers, keys, names, listed.lead, doubts
+            bases, offsets, shard_offsets, sizes, last_headers, keys, names, listed.lead, doubts
         )
         return doubts
     for start in range(0, len(samples), _ROWS_AT_ONCE):
@@ -127,7 +135,7 @@ def _bases(samples: Samples) -> Ints:
 def _doubted_by_numpy(samples: Samples, listed: Listed, column: int) -> NDArray[np.bool_]:
     """One column's doubts. Only a name that its header has whole, and as it is listed, passes."""
     doubts: NDArray[np.bool_] = samples.size[:, column] >= 0
-    rows = np.flatnonzero(doubts & (listed.places[:, column] >= BLOCK))
+    rows = np.flatnonzero(doubts & (listed.shard_offsets[:, column] >= BLOCK))
     if not len(rows):
         return doubts
     sizes, data = samples.size[rows, column], (_bases(samples) + samples.offset[:, column])[rows]
@@ -143,7 +151,9 @@ def _doubted_by_numpy(samples: Samples, listed: Listed, column: int) -> NDArray[
         for spelling in (extension, extension.upper()):
             is_named |= names == np.char.add(listed.keys[rows], b"." + spelling)
     padded = (sizes + BLOCK - 1) & -BLOCK
-    is_followed = (sizes > 0) & (listed.places[rows, column] + padded <= listed.last_headers[rows])
+    is_followed = (sizes > 0) & (
+        listed.shard_offsets[rows, column] + padded <= listed.last_headers[rows]
+    )
     following = _bytes_at(np.where(is_followed, data + padded, data - BLOCK), 1)
     is_zeroed = is_followed & ((following | _bytes_at(data + sizes - 1, 1))[:, 0] == 0)
     doubts[rows] = ~(is_sound & is_named) | is_zeroed
