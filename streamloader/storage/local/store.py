@@ -98,6 +98,12 @@ class LocalFile:
         self._first_seen = FirstSeen(self.url, self.size, self.version)
         self.decision, self._ticket = maps.choose(self.url, self.size, wish, mount)
 
+    def forgo_map(self, reason: str) -> None:
+        """Makes a file that was to be mapped one that is read."""
+        if self.decision.mapped:
+            self.decision = Decision(False, reason)
+            self.release()
+
     def mapped(self, offset: int, size: int) -> maps.Mapping | None:
         """The file's map, with this range checked and in memory; None if the file is to be read."""
         if (mapping := self.trusted_map()) is not None:

@@ -16,6 +16,7 @@ from streamloader.samples.table import Samples
 from streamloader.sources.read_ahead_stream import ReadAheadStream
 from streamloader.sources.source import STREAMED, Context, Description, Incomparable, Taken
 from streamloader.storage.files import File
+from streamloader.storage.local.store import LocalFile
 
 from . import evidence, shard_bytes
 from .cursor import Position, StreamedCursor
@@ -46,6 +47,9 @@ async def open_streamed(
     """The source that streams described shards. `how` says why they are not indexed."""
     if counts is not None and not counts.any():
         raise DataError(f"The counts of {files[0].url} and the other shards are all 0.")
+    for file in files:
+        if isinstance(file, LocalFile):  # it is all copied, so a map only swells the process
+            file.forgo_map("it is streamed")
     holding, skip = _holding(context, 1), context.skips_damage
 
     def open_shard(shard: int) -> ShardStream:
