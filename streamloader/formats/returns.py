@@ -47,18 +47,19 @@ class SeenKeys:
         self._levels: list[tuple[_Hashes, _Hashes]] = []
         self._recent: dict[int, int] = {}
 
-    def add(self, runs: Sequence[Sample]) -> list[tuple[Sample, bool]]:
+    def add(
+        self, runs: Sequence[Sample], shapes: Sequence[frozenset[str]]
+    ) -> list[tuple[Sample, bool]]:
         """The runs whose keys have come before, and whether each has the extensions it had."""
         keys = [hash(run.key) for run in runs]
         older: dict[int, int] = {}
         wanted = np.array(keys, np.int64)
-        for level, shapes in self._levels:
+        for level, hashes in self._levels:
             at = level.searchsorted(wanted).clip(max=len(level) - 1)
             at = at[level[at] == wanted]
-            older.update(zip(level[at].tolist(), shapes[at].tolist(), strict=True))
+            older.update(zip(level[at].tolist(), hashes[at].tolist(), strict=True))
         returns = []
-        for run, key in zip(runs, keys, strict=True):
-            shape = hash(frozenset(run.members))
+        for run, key, shape in zip(runs, keys, map(hash, shapes), strict=True):
             if (earlier := older.get(key, self._recent.get(key))) is None:
                 self._recent[key] = shape
             else:

@@ -124,10 +124,7 @@ class TarStream:
         run = self._grouper.current
         if run is None or not (self._takes(self.row) and self._is_sample(run)):
             return []
-        return list(self._wanted(run).values())
-
-    def _wanted(self, run: Sample) -> dict[str, tuple[int, int]]:
-        return {name: span for name, span in run.members.items() if self._wants(name)}
+        return [span for name, span in run.members.items() if self._wants(name)]
 
     def _complete(self, run: Sample) -> Iterator[Streamed]:
         row, is_sample = self.row, self._is_sample(run)
@@ -135,14 +132,16 @@ class TarStream:
         self._note(run)
         if not (is_sample and self._takes(row)):
             return
-        spans, links = self._wanted(run), run.links
-        contents = {name: self._parts(*span) for name, span in spans.items()}
-        size = sum(size for _, size in spans.values())
+        contents, size = {}, 0
+        for name, (offset, length) in run.members.items():
+            if self._wants(name):
+                contents[name] = self._parts(offset, length)
+                size += length
         for name, member in run.indirect.items():
             if name in contents and member.holes:
                 contents[name] = [Filled(member.holes, contents[name])]
                 size += member.holes.size - member.size
-        links = links and {name: link for name, link in links.items() if name in spans}
+        links = run.links and {name: link for name, link in run.links.items() if name in contents}
         sample = Streamed(row, run.key, run.start, tuple(run.members), contents, size, "", links)
         fault = run.fault or (size > MAX_SAMPLE_BYTES and _too_large(run.key, run.start, size))
         yield sample.spoilt(fault) if fault else sample

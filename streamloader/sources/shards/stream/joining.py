@@ -58,7 +58,8 @@ class Watch:
 
     def add(self, runs: Sequence[Sample]) -> None:
         self.runs += len(runs)
-        self.latest = {frozenset(run.members) for run in runs}
+        shapes = [frozenset(run.members) for run in runs]
+        self.latest = set(shapes)
         if new := self.latest - self._shapes.keys():
             for checksum, shape in sorted((_checksum(shape), shape) for shape in new):
                 if len(self._shapes) < _MOST_SHAPES:
@@ -66,7 +67,7 @@ class Watch:
                 if checksum not in self.checksums:
                     self.is_strange |= self._is_blind and bool(self.checksums)
                     self.checksums = (*self.checksums, checksum)[:_MOST_SHAPES]
-        for run, is_whole in self._seen.add(runs):
+        for run, is_whole in self._seen.add(runs, shapes):
             self.is_certain |= not is_whole
             self.returned = self.returned or (run if is_whole else None)
 

@@ -14,7 +14,7 @@ from streamloader.reading.buffers import BufferPool
 from streamloader.reading.scratch import Scratch, Stretch
 from streamloader.runtime.errors import Damage, DataError
 from streamloader.runtime.tasks import on_thread
-from streamloader.samples.table import Buffer, Detail, Samples, Selector, lacking
+from streamloader.samples.table import MISSING, Buffer, Detail, Samples, Selector, lacking
 from streamloader.storage.files import File
 
 from .joining import CURE
@@ -44,6 +44,7 @@ def packed(
     view, end = buffer.view, 0
     # numpy takes a new buffer's page faults without the GIL, which the copies below would hold.
     np.frombuffer(view, np.uint8)[: sum(row.sample.size for row in rows) : mmap.PAGESIZE] = 0
+    found: list[int] = []  # an offset and a size for each row and column
     for number, (shard, sample) in enumerate(rows):
         spans = {}
         for extension, pieces in sample.contents.items():
@@ -52,18 +53,21 @@ def packed(
                 view[end : end + len(piece)] = piece
                 end += len(piece)
             spans[extension] = start, end - start
-        for column, selector in enumerate(columns):
+        for selector in columns:
             for extension in selector:
                 if extension in spans:
-                    samples.offset[number, column], samples.size[number, column] = spans[extension]
+                    found += spans[extension]
                     break
             else:
+                found += 0, MISSING
                 if selectors:
                     samples.detail[number] = lacking(sample.extensions, _APART)
         if sample.fault:
             # One with no members stands in for what a damaged shard's count promised.
             kind = DataError if sample.extensions else Damage
             samples.detail[number] = Detail(fault=kind(f"{files[shard].url} {sample.fault}."))
+    table = np.array(found, np.int64).reshape(len(rows), len(columns), 2)
+    samples.offset[:], samples.size[:] = table[..., 0], table[..., 1]
     shards = np.array([row.shard for row in rows], np.int64)
     samples.buffer[:] = buffer
     samples.key[:] = [row.sample.key for row in rows]
