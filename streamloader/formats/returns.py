@@ -144,6 +144,10 @@ class TailFinder:
         """The sets of extensions that were met."""
         return set(self._shapes)
 
+    @property
+    def has_tails(self) -> bool:
+        return bool(self._tails)
+
     def has_returned(self, run: Sample) -> bool:
         return short_name(run.key) in self._latest
 

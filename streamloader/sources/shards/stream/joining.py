@@ -7,6 +7,7 @@ The order is the same whether or not a shard is searched.
 import asyncio
 import contextlib
 import logging
+import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -30,7 +31,7 @@ Shape = frozenset[str]  # the extensions of a run
 CURE = "unpack the shard and pack it again with tar --sort=name"
 
 _MOST_SHAPES = 16  # that are kept of a shard
-_CHEAP_BYTES = 2**28  # a local shard up to this size is searched on any doubt
+_CHEAP_BYTES = 2**28  # are searched on a slight doubt
 _FEW_RUNS = 16  # more would have shown a mixture of extensions, if members lay apart
 _READS_AHEAD = 8
 
@@ -80,43 +81,52 @@ class Found(NamedTuple):
 
 
 class Joiner:
-    """Searches a dataset's shards for members that lie apart, and learns which doubts are idle."""
+    """Searches a dataset's shards for members that lie apart, and learns which doubts are idle.
 
-    def __init__(self, selectors: tuple[Selector, ...] | None) -> None:
-        self._selectors = selectors
+    Args:
+        looks_ahead: Whether to search the start of any shard that begins with lone members.
+    """
+
+    def __init__(self, selectors: tuple[Selector, ...] | None, looks_ahead: bool = False) -> None:
+        self._selectors, self._looks_ahead = selectors, looks_ahead
         self._harmless: set[Shape] = set()  # of samples that lack a member, and never get it
         self._adjacent: set[File] = set()  # shards in which nothing was found
         self._has_found = False
         self._turn = asyncio.Lock()  # one search may settle the others' doubts, and holds each key
 
-    def doubts(self, file: File, watch: Watch, has_folders: bool) -> bool:
-        """Whether a sample among the latest runs may have more members further on."""
+    def reach(self, file: File, watch: Watch, has_folders: bool) -> float:
+        """How many bytes are worth searching for more members of the latest runs."""
+        if file in self._adjacent:
+            return 0
         if watch.is_certain or watch.is_strange:
-            return file not in self._adjacent
-        partial = set(filter(self._is_partial, watch.latest))
-        if not partial or file in self._adjacent:
-            return False
-        if any(one.isdisjoint(other) for one in partial for other in watch.shapes):
-            return True
-        if partial <= self._harmless and not self._has_found:
-            return False
-        return (
-            self._has_found
-            or (not file.remote and file.size <= _CHEAP_BYTES)
-            or (has_folders and watch.runs < _FEW_RUNS)
-            or (self._selectors is not None and all(map(self._is_partial, watch.shapes)))
-        )
+            return math.inf
+        if not (partial := set(filter(self._is_partial, watch.latest))):
+            return 0
+        if self._has_found or any(a.isdisjoint(b) for a in partial for b in watch.shapes):
+            return math.inf
+        if partial <= self._harmless:
+            return 0
+        is_cheap = not file.remote and file.size <= _CHEAP_BYTES
+        is_early, none_is_whole = watch.runs < _FEW_RUNS, all(map(self._is_partial, watch.shapes))
+        if is_cheap or (has_folders and is_early) or (self._selectors and none_is_whole):
+            return math.inf
+        # Without fields, a lone member may well be a whole sample.
+        is_doubtful = self._selectors is None and (is_early or none_is_whole)
+        return _CHEAP_BYTES if is_doubtful and self._looks_ahead else 0
 
     async def search(
         self,
         file: File,
         wants: Callable[[str], bool],
         holding: Holding | None,
-        is_needed: Callable[[], bool],
+        reach: Callable[[], float],
     ) -> Found | None:
-        """Reads a shard through, if that `is_needed` once its turn comes. Raises `TooManyKeys`."""
+        """Reads a shard through, unless nothing lies apart within `reach` once its turn comes.
+
+        It may raise `TooManyKeys`.
+        """
         async with self._turn:
-            if not is_needed():
+            if not (most := reach()):
                 return None
             log.info("%s is read twice, since its samples' members may lie apart.", file.url)
             scratch, damage = Scratch(CURE), ""
@@ -139,6 +149,9 @@ class Joiner:
                 async with contextlib.aclosing(ShardBytes(file, _READS_AHEAD).parts()) as parts:
                     async for part in parts:
                         await on_thread(add, stream.feed(part))
+                        if stream.position > most and not finder.has_tails:
+                            self._harmless |= finder.shapes
+                            return None
                 await on_thread(add, stream.finish())
             except TooManyKeys:
                 raise

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -147,9 +148,9 @@ class ShardStream:
         block, ended, problem = Block(), False, ""
         try:
             if self._joiner and self._joined_from != NOT_KNOWN:
-                await self._search(lambda: True)
+                await self._search(lambda: math.inf)
             ended, problem = await self._advance(block)
-            if self._doubts() and await self._search(self._doubts):
+            if self._reach() and await self._search(self._reach):
                 block = Block()
                 ended, problem = await self._advance(block)
         except TooManyKeys as error:
@@ -207,16 +208,16 @@ class ShardStream:
                 self._report(block, _too_late(run))
         runs.clear()
 
-    def _doubts(self) -> bool:
+    def _reach(self) -> float:
         if self._joiner is None or (self._is_too_long_to_search and not self._watch.is_certain):
-            return False
-        return self._joiner.doubts(self.file, self._watch, self._tar.has_folders)
+            return 0
+        return self._joiner.reach(self.file, self._watch, self._tar.has_folders)
 
-    async def _search(self, is_needed: Callable[[], bool]) -> bool:
+    async def _search(self, reach: Callable[[], float]) -> bool:
         """Looks for members that lie apart. If there are any, it goes back to the cursor."""
         assert self._joiner is not None
         try:
-            found = await self._joiner.search(self.file, self._wants, self._holding, is_needed)
+            found = await self._joiner.search(self.file, self._wants, self._holding, reach)
         except TooManyKeys:
             if self._watch.is_certain or self._joined_from != NOT_KNOWN:
                 raise

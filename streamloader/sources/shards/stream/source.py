@@ -83,7 +83,7 @@ class StreamedSource:
         selectors = context.projection.selectors
         wanted = {name for selector in selectors or () for name in selector}
         self._wants: Callable[[str], bool] = wanted.__contains__ if selectors else _anything
-        self._joiner = Joiner(selectors)
+        self._joiner = Joiner(selectors, looks_ahead=True)
         most = OPEN_SEQUENTIAL_SHARDS if probe.sequential else OPEN_SHARDS
         self._at_once = most if context.shuffle else 1
         sizes, shuffled = [max(file.size, 0) for file in files], {_AT_ONCE: self._at_once}
