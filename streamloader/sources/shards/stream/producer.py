@@ -100,11 +100,11 @@ class Producer:
             while taken := await interleave.next_block():
                 stream, block = taken
                 skips += block.damage
+                if self._selectors is None:
+                    self._add_columns(stream.file, [e for s in block.samples for e in s.contents])
                 for sample in block:
                     if size + sample.size > buffers.buffer_size or len(rows) == MAX_CHUNK_ROWS:
                         await flush()
-                    if self._selectors is None and not self._extensions.issuperset(sample.contents):
-                        self._add_columns(stream.file, list(sample.contents))
                     trail.add(sample)
                     rows.append(Row(stream.piece.shard, sample))
                     size += sample.size
