@@ -4,31 +4,36 @@ Samples are kept in pages that are read and checked one by one, so that a rank h
 that its order is passing through, however large the shard.
 """
 
+import contextlib
 import hashlib
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import accumulate, islice
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .grouping import Sample
+from .records.deflate import WINDOW_BYTES, Restart
 from .tar import BLOCK, MAX_NAME_BYTES
 
 # Version 2 lists hard links and sparse members, and counts less as damage. The index of a sound
-# shard that has neither is still written as version 1.
-VERSION = 2
+# shard that has neither is still written as version 1. Version 3 is for compressed files alone.
+VERSION = 3
 PAGE_SAMPLES = 1024
 EDGE_BYTES = 4096
+RECORD = "record"  # the one extension of a TFRecord file
 
 _MAGIC = b"SLINDEX\0"
 _PREAMBLE = struct.Struct("<8sIII")  # magic, version, the summary's length, its CRC-32
 _MAX_SUMMARY_BYTES = 2**28
 _MAX_PAGE_MEMBERS = 2**24
+_MAX_PAGE_BYTES = 2**28  # as it is stored
 
 
 class BadIndex(Exception):
@@ -51,6 +56,20 @@ class Summary:
     returned: str = ""  # a key that is two samples, in words
     broken_at: int | None = None  # from where on damage makes the shard unreadable
     version: int = 1  # from the preamble
+    compression: str = ""  # if so, all offsets and sizes count in unpacked bytes
+    restarts: Sequence[int] = ()  # for each: its offset, its bit, and where its window ends
+
+    @property
+    def size(self) -> int:
+        """Of the pages and windows."""
+        return (self.restarts or self.page_ends or (0,))[-1]
+
+
+class Packing(NamedTuple):
+    """How a file is compressed, and its restarts, each with its window compressed by zlib."""
+
+    compression: str
+    restarts: Sequence[Restart]
 
 
 class Span(NamedTuple):
@@ -118,38 +137,69 @@ def encode(
 ) -> bytes:
     extensions = sorted({extension for sample in samples for extension in sample.members})
     codes = {extension: code for code, extension in enumerate(extensions)}
-    digest = hashlib.sha256(json.dumps([shard_size, edges, extensions]).encode())
-    pages, version = [], VERSION if faults or any(s.indirect for s in samples) else 1
-    for start in range(0, len(samples), PAGE_SAMPLES):
-        some = samples[start : start + PAGE_SAMPLES]
-        rows = [
-            (codes[e], *place) for sample in some for e, place in sorted(sample.members.items())
-        ]
-        code, offset, size = np.array(rows, np.int64).reshape(-1, 3).T
-        counts = [len(sample.members) for sample in some]
-        numbers = np.concatenate([counts, code, np.diff(offset, prepend=0), size]).astype("<i8")
-        raw = numbers.tobytes() + b"\0".join(sample.key for sample in some)
+
+    def pages() -> Iterator[tuple[bytes, bytes]]:
+        for start in range(0, len(samples), PAGE_SAMPLES):
+            some = samples[start : start + PAGE_SAMPLES]
+            rows = [(codes[e], *place) for s in some for e, place in sorted(s.members.items())]
+            code, offset, size = np.array(rows, np.int64).reshape(-1, 3).T
+            counts, keys = [len(s.members) for s in some], (s.key for s in some)
+            yield _indirect(some) if version > 1 else b"", _page(counts, code, offset, size, keys)
+
+    version = 2 if faults or any(s.indirect for s in samples) else 1
+    facts = shard_size, len(samples), tuple(extensions), last_header, edges
+    notes = tuple(faults), ignored, returned, broken_at
+    return _assembled(Summary(*facts, "", (), *notes, version), pages())
+
+
+def encode_records(
+    bounds: Sequence[int], size: int, edges: str, damage: str = "", packing: Packing | None = None
+) -> bytes:
+    """The index of a file whose samples lie between `bounds`, and each are one `RECORD`."""
+    count, version = len(bounds) - 1, 3 if packing else 2 if damage else 1
+
+    def pages() -> Iterator[tuple[bytes, bytes]]:
+        for start in range(0, count, PAGE_SAMPLES):
+            some = np.array(bounds[start : start + PAGE_SAMPLES + 1], np.int64)
+            ones = np.ones(len(some) - 1, np.int64)
+            keys = (b"%d" % number for number in range(start, start + len(ones)))
+            lead = _indirect([]) if version > 1 else b""
+            yield lead, _page(ones, ones - 1, some[:-1], np.diff(some), keys)
+
+    facts = size, count, (RECORD,) if count else (), bounds[-2] if count else 0, edges
+    summary = Summary(*facts, "", (), (damage,) if damage else (), "", version=version)
+    return _assembled(summary, pages(), packing)
+
+
+def _page(
+    counts: ArrayLike, codes: ArrayLike, offsets: ArrayLike, sizes: ArrayLike, keys: Iterable[bytes]
+) -> bytes:
+    numbers = np.concatenate([counts, codes, np.diff(offsets, prepend=0), sizes])
+    return bytes(numbers.astype("<i8").tobytes()) + b"\0".join(keys)
+
+
+def _assembled(
+    summary: Summary, pages: Iterable[tuple[bytes, bytes]], packing: Packing | None = None
+) -> bytes:
+    """An index, from a summary that lacks its digest and its ends, and each page's two parts."""
+    facts = [summary.shard_size, summary.edges, summary.extensions]
+    digest, parts = hashlib.sha256(json.dumps(facts).encode()), []
+    for indirect, raw in pages:
         digest.update(raw)
-        pages.append(zlib.compress(_indirect(some) + raw if version > 1 else raw))
-    summary = Summary(
-        shard_size,
-        len(samples),
-        tuple(extensions),
-        last_header,
-        edges,
-        digest.hexdigest()[:32],
-        tuple(accumulate(map(len, pages))),
-        tuple(faults),
-        ignored,
-        returned,
-        broken_at,
-    )
-    fields = asdict(summary)
-    del fields["version"]
-    if not returned and broken_at is None:
+        parts.append(zlib.compress(indirect + raw))
+    ends = tuple(accumulate(map(len, parts)))
+    fields = asdict(replace(summary, digest=digest.hexdigest()[:32], page_ends=ends))
+    del fields["version"], fields["compression"], fields["restarts"]
+    if not summary.returned and summary.broken_at is None:
         del fields["returned"], fields["broken_at"]
+    if packing:
+        end, fields["compression"], fields["restarts"] = (0, *ends)[-1], packing.compression, []
+        for offset, bit, window in packing.restarts:
+            fields["restarts"] += offset, bit, (end := end + len(window))
+            parts.append(window)
     text = json.dumps(fields, separators=(",", ":")).encode()
-    return b"".join([_PREAMBLE.pack(_MAGIC, version, len(text), zlib.crc32(text)), text, *pages])
+    preamble = _PREAMBLE.pack(_MAGIC, summary.version, len(text), zlib.crc32(text))
+    return b"".join([preamble, text, *parts])
 
 
 def _indirect(samples: Sequence[Sample]) -> bytes:
@@ -179,15 +229,44 @@ def decode_summary(head: bytes | bytearray) -> Summary:
         fields = json.loads(text)
         for name in ("extensions", "page_ends", "faults"):
             fields[name] = tuple(fields[name])
+        if "restarts" in fields:
+            fields["restarts"] = array("q", fields["restarts"])  # since a dataset has very many
         summary = Summary(**fields, version=_PREAMBLE.unpack_from(head)[1])
-        numbers = summary.shard_size, summary.samples, summary.last_header, *summary.page_ends
-        if not all(type(number) is int and 0 <= number < 2**46 for number in numbers):
-            raise ValueError
-        if len(summary.page_ends) != -(-summary.samples // PAGE_SAMPLES):
-            raise ValueError
-    except (ValueError, TypeError, KeyError, RecursionError):
+        _check(summary)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         raise BadIndex("is damaged") from None
     return summary
+
+
+def _check(s: Summary) -> None:
+    """Raises ValueError unless a summary's types and numbers are possible ones."""
+    numbers = s.shard_size, s.samples, s.last_header, s.broken_at or 0, *s.page_ends
+    texts = s.edges, s.digest, s.ignored, s.returned, *s.extensions, *s.faults
+    ends = pairwise((0, *s.page_ends, *s.restarts[2::3]))
+    if not (
+        all(type(number) is int and 0 <= number < 2**46 for number in numbers)
+        and all(type(text) is str for text in texts)
+        and len(s.page_ends) == -(-s.samples // PAGE_SAMPLES)
+        and all(0 < end - start <= _MAX_PAGE_BYTES for start, end in ends)
+        and s.compression in ("", "gzip", "zlib")
+        and len(s.restarts) % 3 == 0
+    ):
+        raise ValueError
+
+
+def window_span(summary: Summary, number: int) -> tuple[int, int]:
+    """The offset of a restart's window from the end of the head, and its length."""
+    start = summary.restarts[3 * number - 1] if number else (0, *summary.page_ends[-1:])[-1]
+    return start, summary.restarts[3 * number + 2] - start
+
+
+def decode_window(packed: bytes | bytearray) -> bytes:
+    unpacker = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        window = unpacker.decompress(packed, WINDOW_BYTES + 1)
+        if unpacker.eof:
+            return window
+    raise BadIndex("is damaged")
 
 
 def page_span(summary: Summary, number: int) -> tuple[int, int]:

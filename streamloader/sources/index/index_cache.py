@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from streamloader.formats.index import VERSION, BadIndex, Page
+from streamloader.formats.index import BadIndex
 from streamloader.runtime import machine
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.progress import progress_bar
@@ -21,7 +21,7 @@ from streamloader.storage.files import File
 from streamloader.storage.local.store import LocalFile, write_atomically
 
 from . import cache_pruning
-from .shard_index import ShardIndex
+from .shard_index import Locate, ShardIndex, T
 
 log = logging.getLogger("streamloader")
 
@@ -49,7 +49,8 @@ async def indexes(
         with contextlib.suppress(StorageError, BadIndex):
             if await on_thread(_is_current, path, wanted[path][0], abandon=True):
                 index = await _open(path, *wanted[path], len(wanted))
-                if not index.summary.faults or index.summary.version == VERSION:  # see VERSION
+                # Version 1 took some sound files for damaged.
+                if not index.summary.faults or index.summary.version > 1:
                     found[path] = index
 
     async def missing() -> list[Path]:
@@ -78,20 +79,20 @@ class _Cached(ShardIndex):
     origin: tuple[File, Builder]
     _rebuilding: asyncio.Lock | None = None
 
-    async def page(self, number: int) -> Page:
+    async def _part(self, span: Locate, number: int, decode: Callable[[bytes | bytearray], T]) -> T:
         with contextlib.suppress(StorageError, DataError):
-            return await super().page(number)
+            return await super()._part(span, number, decode)
         shard, build = self.origin
         self._rebuilding = self._rebuilding or asyncio.Lock()
         async with self._rebuilding:
             with contextlib.suppress(StorageError, DataError):
-                return await super().page(number)
+                return await super()._part(span, number, decode)
             forget(shard, build)
             content = await build(shard, lambda _: None)
             if ShardIndex(content, content, shard.url).summary.digest != self.summary.digest:
                 raise DataError(f"{shard.url} has changed since it was indexed. {CURE}")
             ShardIndex.__init__(self, content, content, f"The index of {shard.url}")
-        return await super().page(number)
+        return await super()._part(span, number, decode)
 
 
 def _is_current(path: Path, shard: File) -> bool:

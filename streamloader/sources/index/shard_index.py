@@ -1,12 +1,17 @@
 """One shard's index, in a file or in memory."""
 
-from typing import Self
+import functools
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 from streamloader.formats import index, tar
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel
 from streamloader.storage.files import File, read
+
+T = TypeVar("T")
+Locate = Callable[[index.Summary, int], tuple[int, int]]  # a part's offset and length
 
 _FIRST_READ = 4096
 
@@ -18,7 +23,7 @@ class ShardIndex:
         self._home, self._name = home, name
         self.summary = index.decode_summary(head)
         self._pages_from = index.head_size(head)
-        self._size = self._pages_from + (0, *self.summary.page_ends)[-1]
+        self._size = self._pages_from + self.summary.size
         if self._size != (len(home) if isinstance(home, bytes) else home.size):
             raise index.BadIndex("is cut short")
 
@@ -40,7 +45,15 @@ class ShardIndex:
         return Entry(s.shard_size, s.samples, s.digest, self._size, s.extensions, *notes)
 
     async def page(self, number: int) -> index.Page:
-        start, length = index.page_span(self.summary, number)
+        decode = functools.partial(index.decode_page, self.summary, number)
+        return await self._part(index.page_span, number, decode)
+
+    async def window(self, number: int) -> bytes:
+        """That of one of a compressed file's restarts."""
+        return await self._part(index.window_span, number, index.decode_window)
+
+    async def _part(self, span: Locate, number: int, decode: Callable[[bytes | bytearray], T]) -> T:
+        start, length = span(self.summary, number)
         start += self._pages_from
         home = self._home
         packed = (
@@ -49,7 +62,7 @@ class ShardIndex:
             else await read(home, start, length)
         )
         try:
-            return index.decode_page(self.summary, number, packed)
+            return decode(packed)
         except index.BadIndex as error:
             raise DataError(f"{self._name} {error}. Delete it and index again.") from None
 

@@ -1,6 +1,7 @@
 """Finds the records in TFRecord files, and the features in each record once it is fetched."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.formats import example, npy, tfrecord
+from streamloader.formats import npy
+from streamloader.formats.index import RECORD
+from streamloader.formats.records import example, tfrecord
 from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
@@ -25,9 +28,15 @@ from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
 
 from . import record_index
+from .unpacked import UnpackedFile, Unpacking
 
-_SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec", ".record")
-_WHOLE = (record_index.MEMBER,)
+_PACKED_SUFFIXES = (".gz", ".gzip", ".zlib", ".zz", ".z")
+_SUFFIXES = tuple(
+    plain + packed
+    for plain in (".tfrecord", ".tfrecords", ".tfrec", ".record")
+    for packed in ("", *_PACKED_SUFFIXES)
+)
+_WHOLE = (RECORD,)
 
 _Spans = dict[Selector, tuple[int, int]]  # where each member starts and stops in a payload
 
@@ -46,6 +55,12 @@ async def open_records(
     builders = await record_index.builders(stores, files, index)
     stores.choose_access(files)  # first, so that a scan fills the disk cache
     indexes = await index_cache.indexes(files, builders, context.shows_progress)
+    unpacking = Unpacking(any(file.remote for file in files))
+    for number, (file, made, build) in enumerate(zip(files, indexes, builders, strict=True)):
+        if made.summary.compression:
+            forget = functools.partial(index_cache.forget, file, build)
+            files[number] = UnpackedFile(file, made, unpacking, forget)
+    files, indexes = _without_twins(files, indexes, set(urls))
     summaries = [(file, made.summary) for file, made in zip(files, indexes, strict=True)]
     damage = judge(
         context, [ShardDamage.of_file(f.url, f.size, s.samples, s.faults) for f, s in summaries]
@@ -54,6 +69,28 @@ async def open_records(
     catalog.extensions = await catalog.first_features() if projection.selectors is None else ()
     how = "the files can be scanned" if record_index.scan_records in builders else "DALI indexed it"
     return catalog_source(catalog, context, how, damage, unpack=_Unpacker(projection).unpack)
+
+
+def _plain_url(file: File) -> str:
+    """The URL that a file would have once it was unpacked."""
+    rest, dot, last = file.url.rpartition(".")
+    is_renamed = isinstance(file, UnpackedFile) and dot + last.lower() in _PACKED_SUFFIXES
+    return rest if is_renamed else file.url
+
+
+def _without_twins(
+    files: Sequence[File], indexes: Sequence[ShardIndex], named: set[str]
+) -> tuple[list[File], list[ShardIndex]]:
+    """Leaves out each compressed file that was found beside its plain twin, and was not `named`."""
+    digests = {file.url: made.summary.digest for file, made in zip(files, indexes, strict=True)}
+    kept = [
+        number
+        for number, file in enumerate(files)
+        if file.given_url in named
+        or (plain := _plain_url(file)) == file.url
+        or digests.get(plain) != digests[file.url]
+    ]
+    return [files[number] for number in kept], [indexes[number] for number in kept]
 
 
 class _Catalog(IndexCatalog):
@@ -65,7 +102,7 @@ class _Catalog(IndexCatalog):
 
         super().__init__(files, [index.entry for index in indexes], open_index, (_WHOLE,))
         self.identity["files"] = self.identity.pop("shards")
-        self._stems = [whole_files.stem(file.url) for file in files]
+        self._stems = [whole_files.stem(_plain_url(file)) for file in files]
 
     async def locate(self, numbers: Ints) -> Located:
         located = await super().locate(numbers)

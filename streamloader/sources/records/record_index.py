@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from streamloader.formats import index, tfrecord
-from streamloader.formats.grouping import Sample
+from streamloader.formats import index
+from streamloader.formats.records import deflate, tfrecord
+from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources import whole_files
 from streamloader.sources.index import dali_index, sidecars
@@ -12,7 +13,7 @@ from streamloader.sources.index.shard_index import edges
 from streamloader.storage.files import BlockingReader, File, read
 from streamloader.storage.stores import Stores
 
-MEMBER = "record"
+from .compressed_scan import CompressedScan
 
 # Among large records a local scan hops from length to length. Otherwise it reads straight through.
 _HOP_FROM = 2**14
@@ -44,52 +45,66 @@ async def builders(
 
 
 async def scan_records(file: File, advance: Callable[[int], None]) -> bytes:
-    scanner = tfrecord.Scanner(file.size)
+    try:
+        if kind := await _compression(file):
+            await (scan := CompressedScan(file, kind)).run(advance)
+            found = scan.scanner.bounds, scan.size, scan.edges, scan.scanner.damage, scan.packing
+            return await on_thread(index.encode_records, *found, abandon=True)
+        scanner = await _scan_plain(file, advance)
+    except tfrecord.BadRecord as error:
+        raise DataError(f"{file.url} {error}.") from None
+    return await _encoded(file, scanner.bounds, scanner.damage)
+
+
+async def _compression(file: File) -> str | None:
+    """Told by content. A record's length may look like a header, but has a checksum."""
+    head = bytes(await read(file, 0, tfrecord.HEAD_BYTES))
+    return None if tfrecord.record_size(head) else deflate.wrapper(head)
+
+
+async def _scan_plain(file: File, advance: Callable[[int], None]) -> tfrecord.Scanner:
+    scanner = tfrecord.Scanner()
+
+    def is_done() -> bool:
+        return bool(scanner.damage) or scanner.position + tfrecord.HEAD_BYTES > file.size
 
     def read_some(opened: BlockingReader) -> None:
         with opened() as read_into:
             for _ in range(_READS_PER_JOB):
                 at = scanner.position
-                length = (
-                    tfrecord.HEAD_BYTES if at > len(scanner.spans) * _HOP_FROM else _LOCAL_BYTES
-                )
+                length = tfrecord.HEAD_BYTES if at > len(scanner) * _HOP_FROM else _LOCAL_BYTES
                 read_into(at, memoryview(data := bytearray(min(length, file.size - at))))
-                scanner.scan(bytes(data))
-                if scanner.done:
+                scanner.scan(bytes(data), at)
+                if is_done():
                     break
 
-    while not scanner.done:
+    while not is_done():
         before = scanner.position
         if opened := file.blocking_reader():
             await on_thread(read_some, opened, abandon=True)
         else:
-            await on_thread(
-                scanner.scan, bytes(await read(file, before, _REMOTE_BYTES)), abandon=True
-            )
-        advance(scanner.position - before)
-    return await _encoded(file, scanner.spans, [scanner.damage] if scanner.damage else [])
+            data = bytes(await read(file, before, _REMOTE_BYTES))
+            await on_thread(scanner.scan, data, before, abandon=True)
+        advance((file.size if is_done() else scanner.position) - before)
+    scanner.finish(file.size)
+    return scanner
 
 
 def _from_dali(idx: File, unasked: bool) -> Builder:
     async def records_from_dali(file: File) -> bytes:
-        spans = await on_thread(
-            tfrecord.parse_index, await sidecars.content(idx), file.size, abandon=True
-        )
-        for offset, size in spans[:1] + spans[-1:]:
-            head = await read(file, offset, tfrecord.HEAD_BYTES)
-            if tfrecord.record_size(bytes(head)) != size:
+        if await _compression(file):  # only a scan finds the restarts
+            return await scan_records(file, lambda _: None)
+        content = await sidecars.content(idx)
+        bounds = await on_thread(tfrecord.parse_index, content, file.size, abandon=True)
+        for start, end in (bounds[:2], bounds[-2:]) if file.size else ():
+            head = await read(file, start, tfrecord.HEAD_BYTES)
+            if tfrecord.record_size(bytes(head)) != end - start:
                 raise tfrecord.BadRecord(f"does not describe {file.url}")
-        return await _encoded(file, spans, [])
+        return await _encoded(file, bounds, "")
 
     return dali_index.or_scan(idx, unasked, records_from_dali, tfrecord.BadRecord, scan_records)
 
 
-async def _encoded(file: File, spans: list[tfrecord.Span], faults: list[str]) -> bytes:
-    last = spans[-1][0] if spans else 0
-    hashed = await edges(file, last)
-
-    def encode() -> bytes:
-        samples = [Sample(b"%d" % n, span[0], {MEMBER: span}) for n, span in enumerate(spans)]
-        return index.encode(samples, file.size, last, hashed, faults)
-
-    return await on_thread(encode, abandon=True)
+async def _encoded(file: File, bounds: Sequence[int], damage: str) -> bytes:
+    hashed = await edges(file, bounds[max(len(bounds) - 2, 0)])
+    return await on_thread(index.encode_records, bounds, file.size, hashed, damage, abandon=True)

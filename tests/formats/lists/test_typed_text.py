@@ -7,8 +7,9 @@ import pytest
 from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
-from streamloader.formats import counts, tfrecord
+from streamloader.formats import counts
 from streamloader.formats.lists.typed_text import BadText, lines_of, text_of
+from streamloader.formats.records import tfrecord
 
 NOT_TEXT = [
     b"a.jpg 0\n\x81\x8d.jpg 1\n",

@@ -1,0 +1,1 @@
+"""TFRecord files: their framing, their compression and the Examples in them."""
