@@ -12,7 +12,7 @@ from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.sources.index import index_cache
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.storage.files import Decision, File, Map, RangeReader, read
+from streamloader.storage.files import Decision, File, MemoryMap, RangeReader, read
 
 _READ_BYTES = 2**21
 _SKIP_BYTES = 2**17
@@ -30,7 +30,7 @@ class Unpacking:
 
     async def read(
         self, reads: Sequence[tuple["UnpackedFile", int, memoryview]], in_place: bool
-    ) -> list[Map | None]:
+    ) -> list[MemoryMap | None]:
         async def unpack(one: tuple[UnpackedFile, _Ranges]) -> None:
             async with self._passes:
                 await one[0].unpack(one[1])
