@@ -40,6 +40,13 @@ class BadIndex(Exception):
     """An index or manifest that cannot be read. The message follows its name."""
 
 
+class TooNew(BadIndex):
+    """An index or manifest of a later release."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__(f"has format version {version}, which needs a newer streamloader")
+
+
 @dataclass(frozen=True)
 class Summary:
     """What an index says of its shard as a whole, and where its pages lie."""
@@ -215,7 +222,7 @@ def head_size(start: bytes | bytearray) -> int:
         raise BadIndex("is not a streamloader index")
     _, version, length, _ = _PREAMBLE.unpack_from(start)
     if not 1 <= version <= VERSION:
-        raise BadIndex(f"has format version {version}, which needs a newer streamloader")
+        raise TooNew(version)
     if length > _MAX_SUMMARY_BYTES:
         raise BadIndex(f"has a summary of {length:,} bytes, over the limit of 256 MiB")
     return _PREAMBLE.size + int(length)
@@ -297,7 +304,8 @@ def decode_page(summary: Summary, number: int, packed: bytes | bytearray) -> Pag
         counts = numbers(samples, samples)
         if not 0 <= counts.min() <= counts.max() <= most:
             raise ValueError
-        members = int(counts.sum())
+        if (members := int(counts.sum())) > _MAX_PAGE_MEMBERS:
+            raise BadIndex(f"has {members:,} members in a page, over the limit of 16,777,216")
         code, step, size = numbers(3 * members, 3 * most).reshape(3, members)
         keys = unpacker.decompress(packed, samples * (MAX_NAME_BYTES + 1)) + b"\0"
         page = Page(keys, counts, code, step.cumsum(), size, indirect)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .index import BadIndex
+from .index import BadIndex, TooNew
+from .tar import BLOCK
 
 FORMAT, VERSION = "streamloader-manifest", 1
 FOLDER, NAME = "streamloader-index", "manifest.json"
@@ -48,10 +49,10 @@ def decode(content: bytes | bytearray) -> dict[str, Entry]:
         document = json.loads(content)
         if document["format"] != FORMAT:
             raise ValueError
-        if document["version"] != VERSION:
-            raise BadIndex(
-                f"has format version {document['version']}, which needs a newer streamloader"
-            )
+        if VERSION < (version := document["version"]) < 2**32:
+            raise TooNew(version)
+        if version != VERSION:
+            raise ValueError
         kinds = [tuple(map(str, kind)) for kind in document["extensions"]]
         # Each row gives way to its entry, since there may be a million.
         entries: dict[str, Entry] = document["shards"]
@@ -61,6 +62,8 @@ def decode(content: bytes | bytearray) -> dict[str, Entry]:
                 raise ValueError
             if bool in (type(size), type(samples), type(index_size), type(kind)):
                 raise ValueError
+            if samples > size // BLOCK:  # each has a header
+                raise BadIndex(f"gives {name[:200]!r} {samples:,} samples in {size:,} bytes")
             notes = _notes(rest, size) if rest else ()
             entries[name] = Entry(size, samples, digest, index_size, kinds[kind], *notes)
         return entries
@@ -72,5 +75,7 @@ def _notes(rest: list[Any], size: int) -> tuple[Any, ...]:
     faults, ignored = rest[:2]
     returned, broken_at = rest[2:] or ("", None)
     if broken_at is not None and not 0 <= broken_at <= size:
+        raise ValueError
+    if not all(type(text) is str for text in [*faults, ignored, returned]):
         raise ValueError
     return tuple(faults), ignored, returned, broken_at

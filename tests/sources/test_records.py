@@ -12,7 +12,7 @@ from rig.proxy import Proxy
 from rig.reading import epoch, labelled, plain, saved, valid_labels
 from rig.shards import encoded, picture
 from rig.writers import example, framed, mutated, put, sized, tfrecord
-from streamloader.formats.records import example as example_format
+from streamloader.formats.records.example import Example
 from streamloader.formats.records.tfrecord import BadRecord
 
 WRITTEN = Path(__file__).with_name("written.tfrecord")
@@ -64,6 +64,12 @@ def test_numbers_need_not_be_packed(tmp_path):
     path = put(tmp_path / "r", framed(example(features, packed=False)))
     (batch,) = epoch(sl.records(path), fields={"i": sl.Array("i"), "f": sl.Array("f")})
     assert {name: batch[name][0].tolist() for name in features} == features
+
+
+def test_a_long_list_of_integers_is_read_whole():
+    numbers = [(-3) ** (n % 39) for n in range(100_000)]
+    parsed = Example(example({"i": numbers}))
+    assert parsed.values(parsed.features["i"]).tolist() == numbers
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -172,9 +178,8 @@ PAYLOADS = mutated(example(FEATURES), example(FEATURES, packed=False))
 @given(PAYLOADS)
 def test_a_spoilt_example_is_refused_or_lies_within_its_bytes(payload):
     try:
-        found = [
-            example_format.values(payload, f) for f in example_format.features(payload).values()
-        ]
+        parsed = Example(payload)
+        found = list(map(parsed.values, parsed.features.values()))
     except BadRecord:
         return
     places = [place for values in found if isinstance(values, list) for place in values]

@@ -71,7 +71,8 @@ class IndexCatalog:
         self._urls = np.fromiter((file.url for file in files), object, len(files))
         self.length = int(self._starts[-1])
         self.size = sum(entry.size for entry in entries)
-        kinds = {entry.extensions for entry in entries}
+        # Entries share these, and hashing each anew would take shards times extensions.
+        kinds = {id(entry.extensions): entry.extensions for entry in entries}.values()
         self.extensions: Sequence[str] = sorted({name for kind in kinds for name in kind})
         digest = hashlib.sha256()
         for entry in entries:
@@ -204,6 +205,6 @@ def _keys(slices: list[Rows], widths: set[int]) -> NDArray[Any]:
 
 def refuse_oversized(samples: Samples) -> None:
     """Puts a fault in place of each sample that is too large to hold."""
-    problem = "it is over the limit of 4 GiB. Leave its large member out of fields."
+    problem = "it is over the limit of 4 GiB. Split it, or leave its large member out of fields."
     for row in np.flatnonzero(samples.size.sum(axis=1) > MAX_SAMPLE_BYTES).tolist():
         samples.detail[row], samples.size[row] = Detail(fault=samples.error(row, problem)), MISSING

@@ -1,5 +1,6 @@
-"""Uses DALI's `.idx` files in location of a scan."""
+"""Uses DALI's `.idx` files in place of a scan."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,6 +22,7 @@ from .shard_index import ShardIndex, edges
 log = logging.getLogger("streamloader")
 
 _MAX_TAIL_BYTES = 2**21  # after the last member that the index knows
+_MOST_GAPS, _GAP_BYTES = 16, 2**14  # that are searched for members, and how far
 
 
 async def find(
@@ -62,6 +64,8 @@ def builder(idx: File, unasked: bool) -> Builder:
     """What builds a shard's index from `idx`, which the user named unless it is `unasked`."""
 
     async def from_dali(shard: File) -> bytes:
+        if idx.size > 2 * shard.size:  # a name is in it twice at most
+            raise index.BadIndex(f"is too long to describe {shard.url}")
         listed = await on_thread(
             dali.parse, await sidecars.content(idx), _stem(shard), abandon=True
         )
@@ -117,7 +121,7 @@ def _stem(shard: File) -> bytes:
 
 
 async def _check(shard: File, samples: list[Sample], stem: bytes) -> int:
-    """Holds the index against both ends of the shard, and gives the shard's last header."""
+    """Holds the index against the shard's ends and gaps, and gives the shard's last header."""
     stale = index.BadIndex(f"does not describe {shard.url}")
     spans = sorted((*span, sample.key) for sample in samples for span in sample.members.values())
     if not spans or not all(shard.size - offset - size > 0 for offset, size, _ in spans):
@@ -141,6 +145,26 @@ async def _check(shard: File, samples: list[Sample], stem: bytes) -> int:
         scanner.finish(shard.size, tail[scanner.position - end :])
     except tar.TarError:
         raise stale from None
-    if grouper.current:
+    if grouper.current or await _skips_or_repeats(shard, [span[:2] for span in spans]):
         raise stale
     return last_header
+
+
+async def _skips_or_repeats(shard: File, spans: list[tuple[int, int]]) -> bool:
+    """Whether sorted members overlap, or have others between them, which no read would notice.
+
+    Extended headers and folders make gaps too, but of few lengths. One of each is searched.
+    """
+    ends = [0] + [-(-(offset + size) // tar.BLOCK) * tar.BLOCK for offset, size in spans[:-1]]
+    gaps = {offset - tar.BLOCK - end: end for end, (offset, _) in zip(ends, spans, strict=True)}
+
+    async def holds_member(length: int) -> bool:
+        start, grouper = gaps[length], Grouper(False)
+        data = bytes(await read(shard, start, min(length, _GAP_BYTES)))
+        with contextlib.suppress(tar.TarError):
+            for member in tar.TarScanner(start).scan(data, start):
+                grouper.add(member)
+        return grouper.current is not None
+
+    longest = sorted(filter(None, gaps))[-_MOST_GAPS:]
+    return min(gaps) < 0 or any(await map_limited(holds_member, longest, _MOST_GAPS))

@@ -99,7 +99,7 @@ class _Folder:
     async def add(self, shards: Sequence[File], names: Sequence[str], dropped: set[str]) -> str:
         """Indexes `shards` under `names`, and gives the manifest's URL, safe to show."""
         if file := await self._stores.open_if_there(self._url):
-            self._entries = await read_manifest(file)
+            self._entries = await read_manifest(file, renewing=True)
             self._marks = await versions.load(self._stores, self._folder)
         before = dict(self._entries), dict(self._marks)
         for name in [name for name in self._entries if name.rpartition("/")[2] in dropped]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streamloader.formats import manifest
 from streamloader.formats.counts import ByName
-from streamloader.formats.index import BadIndex
+from streamloader.formats.index import BadIndex, TooNew
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
@@ -23,11 +23,19 @@ _DESCRIBED_AT_START = 20_000  # local shards; more than these are left until the
 _CURE = "Run streamloader index again, or pass index=False."
 
 
-async def read_manifest(file: File) -> dict[str, Entry]:
+async def read_manifest(file: File, renewing: bool = False) -> dict[str, Entry]:
+    """Its entries. If `renewing`, a damaged one has none, unless the file may be another tool's."""
+    content = await sidecars.content(file)
     try:
-        return await on_thread(manifest.decode, await sidecars.content(file), abandon=True)
+        return await on_thread(manifest.decode, content, abandon=True)
     except BadIndex as error:
-        raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
+        is_ours = file.url.endswith(f"/{manifest.FOLDER}/{manifest.NAME}")
+        is_ours |= manifest.FORMAT.encode() in content[:100]
+        if isinstance(error, TooNew) or not is_ours:
+            raise DataError(f"{file.url} {error}. Delete it, and run streamloader index.") from None
+        if not renewing:
+            raise DataError(f"{file.url} {error}. {_CURE}") from None
+        return {}
 
 
 def manifest_url(folder: str) -> str:

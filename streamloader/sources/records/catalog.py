@@ -11,7 +11,8 @@ import numpy as np
 
 from streamloader.formats import npy
 from streamloader.formats.index import RECORD
-from streamloader.formats.records import example, tfrecord
+from streamloader.formats.records import tfrecord
+from streamloader.formats.records.example import Example
 from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
@@ -116,7 +117,7 @@ class _Catalog(IndexCatalog):
         with contextlib.suppress(tfrecord.BadRecord):
             if 0 < size <= MAX_SAMPLE_BYTES:
                 record = await read(self.files[int(located.file[0])], offset, size)
-                names = example.features(tfrecord.payload(memoryview(record)))
+                names = Example(tfrecord.payload(memoryview(record))).features
                 return sorted({name.lower() for name in names})
         return []
 
@@ -128,6 +129,7 @@ class _Unpacker:
         self._wanted = projection.selectors
         self._listed = projection.read_as(Form.ANY)
         self._single = projection.read_as(Form.BYTES, Form.NUMBER, Form.ARRAY)
+        self._columns: set[Selector] = set()  # all that any record has had
 
     def unpack(self, records: Samples) -> Samples:
         offsets, sizes = (column.tolist() for column in records.column(_WHOLE))
@@ -142,6 +144,8 @@ class _Unpacker:
             except tfrecord.BadRecord as error:
                 details[row] = Detail(fault=records.error(row, f"{error}."))
                 continue
+            if self._wanted is None:
+                self._count_columns(spans, records.url[row])
             for selector, (start, stop) in spans.items():
                 members[selector].append((row, offset + tfrecord.HEAD_BYTES + start, stop - start))
         records.confirm()
@@ -154,8 +158,17 @@ class _Unpacker:
             records, selectors=table.selectors, offset=table.offset, size=table.size, detail=details
         )
 
+    def _count_columns(self, spans: _Spans, url: str) -> None:
+        self._columns.update(spans)
+        if len(self._columns) > MAX_RAW_COLUMNS:
+            raise DataError(
+                f"{url} and its fellows have over {MAX_RAW_COLUMNS:,} different features, which is "
+                "too many columns. Pass fields= to read some of them."
+            )
+
     def _members(self, payload: bytes) -> tuple[_Spans, Detail]:
-        named = example.features(payload)
+        example = Example(payload)
+        named = example.features
         features = {name.lower(): span for name, span in named.items()}
         if self._wanted is None and len(features) > MAX_RAW_COLUMNS:
             raise tfrecord.BadRecord(f"it has {len(features):,} features. Choose some with fields=")
@@ -166,7 +179,7 @@ class _Unpacker:
             for name in filter(features.__contains__, selector):
                 if len(features) < len(named) and sum(n.lower() == name for n in named) > 1:
                     raise tfrecord.BadRecord(f"it has several {name!r}, which differ only in case")
-                values = example.values(payload, features[name])
+                values = example.values(features[name])
                 if isinstance(values, np.ndarray):
                     header = npy.encode(npy.Header(values.dtype, values.shape))
                     spans[selector], heads[selector] = (0, 0), header + values.tobytes()

@@ -178,3 +178,38 @@ def test_indexing_renews_a_damaged_page_and_trusts_no_copied_record(tmp_path):
     assert [store_index(tmp_path / "a").scanned for _ in range(2)] == [1, 0]
     copy = shutil.copytree(SAMPLES / "indirect", tmp_path / "b")
     assert [store_index(copy).scanned for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize("old", ["}}", ",30,", '"version":1'])
+def test_indexing_renews_a_manifest_that_cannot_be_read(tmp_path, old):
+    store_index(write_shards(tmp_path, [30]))
+    manifest = tmp_path / "streamloader-index/manifest.json"
+    new = {"}}": "", ",30,": f",{10**12},", '"version":1': '"version":"1"'}[old]
+    manifest.write_text(manifest.read_text().replace(old, new))
+    with pytest.raises(sl.DataError, match=r"manifest\.json .* Run streamloader index again"):
+        epoch(tmp_path)
+    assert store_index(tmp_path).scanned == 1
+    assert valid_labels(epoch(tmp_path)) == list(range(30))
+
+
+@pytest.mark.parametrize("text", ['{"app": 1}', '{"format":"streamloader-manifest","version":2}'])
+def test_indexing_leaves_a_foreign_or_newer_manifest_alone(tmp_path, text):
+    (manifest := tmp_path / "manifest.json").write_text(text)
+    with pytest.raises(sl.DataError, match="Delete it"):
+        store_index(write_shards(tmp_path, [3]), str(tmp_path))
+    assert manifest.read_text() == text
+
+
+@pytest.mark.parametrize("folder", ["", "long/" * 30])
+@pytest.mark.parametrize("rows", [range(1, 9), [0, 1, 2, 4, 5, 6, 7, 8], [*range(9), 8], range(9)])
+def test_a_dali_index_must_list_each_sample_once(tmp_path, folder, rows):
+    (path,) = write_shards(tmp_path, [9], lambda n: [(f"{folder}{n}.cls", b"%d" % n)])
+    lines = dali_index(path).splitlines()[1:]
+    (idx := tmp_path / "a.idx").write_bytes(
+        b"\n".join([b"v1.2 %d" % len(rows), *(lines[row] for row in rows)])
+    )
+    if rows == range(9):
+        assert valid_labels(epoch(sl.shards(path, index=[idx]))) == list(rows)
+    else:
+        with pytest.raises(sl.DataError, match=r"a\.idx does not describe"):
+            epoch(sl.shards(path, index=[idx]), on_error="skip")
