@@ -120,7 +120,8 @@ async def _build(
         if shard.version:
             try:
                 await on_thread(write_atomically, path, content)
-                return await _open(path, shard, build, count)
+                with contextlib.suppress(StorageError):  # another process may replace or prune it
+                    return await _open(path, shard, build, count)
             except OSError as error:
                 unsaved.append(error)
         return ShardIndex(content, content, f"The index of {shard.url}")

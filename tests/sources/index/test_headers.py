@@ -267,3 +267,25 @@ def test_an_index_of_version_2_still_means_the_same(rescanned, cache_home):
     assert not rescanned and not list(cache_home.rglob("*.slidx"))
     heads = [path.read_bytes() for path in STORED.glob("streamloader-index/*.slidx")]
     assert [index.decode_summary(head).version for head in heads] == [2, 2]
+
+
+@pytest.mark.parametrize("form", ["gnu", "posix"])
+def test_appended_tars_of_sparse_members_read_as_their_clean_twin(tmp_path, place, form):
+    for n in range(6):
+        (tmp_path / f"{n}.cls").write_bytes(b"%d" % n)
+        with open(tmp_path / f"{n}.txt", "wb") as file:
+            for part in range(n):
+                file.seek(part * 20_000)
+                file.write(payload(n, 700))
+    names = [f"{n}.{extension}" for n in range(6) for extension in ("txt", "cls")]
+    gnu_tar(tmp_path, "-cf clean.tar " + " ".join(names))
+    for number in range(4):  # every second joint is inside a sample
+        some = " ".join(names[3 * number : 3 * number + 3])
+        gnu_tar(tmp_path, f"--format={form} -Scf {number}.tar {some}")
+    gnu_tar(tmp_path, *(f"-Af 0.tar {number}.tar" for number in (1, 2, 3)))
+    url, options = place((tmp_path / "0.tar").read_bytes())
+    for rank in range(2):
+        order = {"shuffle": "full", "rank": rank, "world_size": 2}
+        expected = delivered(tmp_path / "clean.tar", **order)
+        assert [*delivered(url, **order, **options).items()] == [*expected.items()]
+        store_index(url)

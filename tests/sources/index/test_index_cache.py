@@ -4,9 +4,11 @@ import os
 import shutil
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rig import child
 from rig.reading import epoch, labelled, valid_labels
 from rig.shards import write_shards
 from streamloader.sources.index import cache_pruning, index_cache
@@ -69,3 +71,29 @@ def test_a_run_outlives_its_cached_index(tmp_path, cache_home, monkeypatch, harm
         path.write_bytes(path.read_bytes()[:-50] + bytes(50))
     with loader:
         assert valid_labels(loader) == expected
+
+
+def test_an_index_that_is_pruned_at_once_is_no_cause_for_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(index_cache, "write_atomically", lambda path, content: None)
+    assert valid_labels(epoch(write_shards(tmp_path, [3]))) == [0, 1, 2]
+    assert not caplog.records
+
+
+PRUNING = """
+    import logging, pathlib, sys
+    logging.disable()  # with no day of grace, even files that are being written are pruned
+    from rig.reading import epoch, valid_labels
+    from rig.shards import write_shards
+    from streamloader.sources.index import cache_pruning, index_cache
+    cache_pruning.MAX_BYTES = cache_pruning.DAY = index_cache._KEPT_BYTES = 0
+    for run in range(12):
+        own = write_shards(pathlib.Path(sys.argv[1]), [3 + run], first=20)
+        assert valid_labels(epoch(sys.argv[2:] + own)) == list(range(23 + run))
+"""
+
+
+def test_processes_that_prune_each_others_indexes_all_read_right(tmp_path):
+    shared = write_shards(tmp_path, [10, 10])
+    with ThreadPoolExecutor() as threads:
+        said = threads.map(lambda name: child.run(PRUNING, tmp_path / name, *shared), "abc")
+        assert list(said) == [""] * 3
