@@ -4,7 +4,6 @@ import gzip
 import itertools
 import json
 import random
-import shutil
 from pathlib import Path
 
 import pytest
@@ -86,9 +85,12 @@ def test_a_refusal_is_not_skipped(tmp_path, short_blocks):
         rest(write(tmp_path, "pipe", orders), state, on_error="skip")
 
 
-def test_what_version_2_stored_still_means_the_same(tmp_path):
-    folder = shutil.copytree(STORED / "v2/streamed", tmp_path / "v2")
-    stored = json.loads((folder / "state.json").read_text())
-    with labelled(folder, fields=FIELDS, **stored["options"]) as loader:
+@pytest.mark.parametrize(
+    ("state", "shards"), [("v1/open-shards.json", "ba"), ("v2/streamed/state.json", "abc")]
+)
+def test_a_stored_state_with_open_shards_still_means_the_same(state, shards):
+    stored = json.loads((STORED / state).read_text())
+    paths = [STORED / f"v2/streamed/{name}.tar.gz" for name in shards]
+    with labelled(paths, fields=FIELDS, **stored["options"]) as loader:
         loader.load_state_dict(stored["state"])
         assert labels(loader) == stored["batches"]
