@@ -110,7 +110,7 @@ def test_mapping_and_reading_give_the_same(kind, paths, data):
     orders = []
     for mmap in (True, False):
         with loader(data, shuffle=True, storage=sl.Storage(mmap=mmap)) as batches:
-            way = "map " if mmap and kind.mapped else "read"
+            way = "map " if mmap and kind.mapped and not kind.streamed else "read"
             assert all(f"{way} {path} (" in batches.explain() for path in paths)
             orders.append(numbers(batches))
     assert orders[0] == orders[1] and sorted(flat(orders[0])) == ALL

@@ -17,6 +17,7 @@ from streamloader.sources.index.scan import NotIndexable, require_offsets, scan
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.shards import absences, finding
 from streamloader.sources.shards.modes import plan_index, spread
+from streamloader.sources.shards.stream.source import forgo_maps
 from streamloader.sources.source import INDEXED, STREAMED
 from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.stores import Stores
@@ -115,6 +116,8 @@ async def survey(
         counts = dict(zip(files, stated.tolist(), strict=True)) | counts
 
     stores.choose_access(described)  # last, so that a look at the data does not fill the disk cache
+    if mode == STREAMED:
+        forgo_maps(described)
     access = Counter(file.decision for file in described)
     images = tally.verdicts.total()
     by_kernels = tally.verdicts.pop(None, 0)

@@ -159,7 +159,8 @@ def test_remote_shards_with_optional_members_are_fetched_once(tmp_path, bucket, 
 def test_remote_samples_of_one_member_cost_one_short_search(tmp_path, bucket, monkeypatch):
     monkeypatch.setattr(shard_bytes, "BLOCK_BYTES", 2**15)
     monkeypatch.setattr(joining, "_CHEAP_BYTES", 2**17)
-    urls = bucket.upload(write_shards(tmp_path, [100] * 3, lambda n: numbered(n, 20_000)[:1]))
+    members = [numbered(n, 20_000)[0] for n in range(100)]
+    urls = bucket.upload([shard(tmp_path, members, "gzip", f"{n}.tar") for n in range(3)])
     with Proxy(bucket.endpoint) as proxy:
         assert len(samples(urls, storage=sl.Storage(endpoint_url=proxy.url))) == 300
         assert proxy.sent(".tar") < 1.2 * sum(path.stat().st_size for path in tmp_path.iterdir())

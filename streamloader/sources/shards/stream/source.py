@@ -41,15 +41,20 @@ _WHY_NO_LENGTH = (
 )
 
 
+def forgo_maps(files: Sequence[File]) -> None:
+    """Has local shards read. A stream copies every byte, so a map would only swell the process."""
+    for file in files:
+        if isinstance(file, LocalFile):
+            file.forgo_map("it is streamed")
+
+
 async def open_streamed(
     files: Sequence[File], counts: Ints | None, context: Context, how: str
 ) -> "StreamedSource":
     """The source that streams described shards. `how` says why they are not indexed."""
     if counts is not None and not counts.any():
         raise DataError(f"The counts of {files[0].url} and the other shards are all 0.")
-    for file in files:
-        if isinstance(file, LocalFile):  # it is all copied, so a map only swells the process
-            file.forgo_map("it is streamed")
+    forgo_maps(files)
     holding, skip = _holding(context, 1), context.skips_damage
 
     def open_shard(shard: int) -> ShardStream:
@@ -83,7 +88,8 @@ class StreamedSource:
         selectors = context.projection.selectors
         wanted = {name for selector in selectors or () for name in selector}
         self._wants: Callable[[str], bool] = wanted.__contains__ if selectors else _anything
-        self._joiner = Joiner(selectors, looks_ahead=True)
+        # A plain tar is streamed because it is large, and the tar program rarely makes such sets.
+        self._joiner = Joiner(selectors, looks_ahead=probe.sequential)
         most = OPEN_SEQUENTIAL_SHARDS if probe.sequential else OPEN_SHARDS
         self._at_once = most if context.shuffle else 1
         sizes, shuffled = [max(file.size, 0) for file in files], {_AT_ONCE: self._at_once}
