@@ -6,6 +6,9 @@ ARGS ?= -n auto --maxprocesses 8 --dist worksteal
 # More extras of pyproject.toml to test with, such as "frameworks".
 EXTRAS ?=
 
+# The quick tier: no trainer, benchmark or sanitizer, and few servers.
+QUICK := formats order samples reading fields stages loader sources/test_contract.py test_digests.py
+
 BIN := $(CURDIR)/.venv/bin
 MINIO := .tools/minio
 C_SOURCES := $(shell find streamloader -name '*.[ch]')
@@ -20,11 +23,12 @@ with = .venv/with-$(shell echo $(1) | tr ' ' ,)
 
 export PATH := $(PATH):$(CURDIR)/$(MINIO)/bin
 
-.PHONY: help demo test lint docs minio
+.PHONY: help demo quick test lint docs minio
 .NOTPARALLEL:
 
 help:
 	@echo "make demo   read generated shards from disk and S3, and save a contact sheet"
+	@echo "make quick  run the quick tier of the tests"
 	@echo "make test   run the tests (ARGS=... for pytest, EXTRAS=frameworks for the trainers too)"
 	@echo "make lint   run ruff, clang-format, mypy and the import contracts"
 	@echo "make docs   build the manual into site/"
@@ -32,7 +36,8 @@ help:
 demo: $(call with,demo $(CUDA))
 	"$(BIN)/python" examples/demo.py
 
-test: $(call with,test $(CUDA) $(EXTRAS)) minio
+quick: ARGS += $(addprefix tests/,$(QUICK))
+quick test: $(call with,test $(CUDA) $(EXTRAS)) minio
 	PATH="$(BIN):$$PATH" pytest $(ARGS)
 
 lint: $(call with,lint)

@@ -25,7 +25,7 @@ from harness import Figures, alone, private_megabytes, report
 
 import streamloader as sl
 from streamloader.formats import index, manifest
-from streamloader.formats.grouping import Sample
+from streamloader.formats.archives.grouping import Sample
 from streamloader.order.indexed import Order, Position, default_window
 from streamloader.reading import fetch
 from streamloader.reading.buffers import LARGEST_BUFFER

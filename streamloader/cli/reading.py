@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
-from streamloader.formats import tar
+from streamloader.formats.archives import tar
+from streamloader.formats.archives.parts import joined_parts
 from streamloader.formats.index import Span
-from streamloader.formats.parts import joined_parts
 from streamloader.order.streamed import Piece
 from streamloader.reading import fetch
 from streamloader.reading.buffers import BufferPool, FetchBuffers

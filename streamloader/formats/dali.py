@@ -1,8 +1,8 @@
 """DALI's text index of a shard, as its wds2idx writes it."""
 
-from .grouping import Sample, split_name
+from .archives.grouping import Sample, split_name
+from .archives.tar import BLOCK
 from .index import BadIndex
-from .tar import BLOCK
 
 _GROUP = {b"v1.1": 3, b"v1.2": 4}  # words for each member: extension, offset, size and name
 

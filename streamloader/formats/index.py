@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .grouping import Sample
+from .archives.grouping import Sample
+from .archives.tar import BLOCK, MAX_NAME_BYTES
 from .records.deflate import WINDOW_BYTES, Restart
-from .tar import BLOCK, MAX_NAME_BYTES
 
 # Version 2 lists hard links and sparse members, and counts less as damage. The index of a sound
 # shard that has neither is still written as version 1. Version 3 is for compressed files alone.

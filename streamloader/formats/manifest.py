@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .archives.tar import BLOCK
 from .index import BadIndex, TooNew
-from .tar import BLOCK
 
 FORMAT, VERSION = "streamloader-manifest", 1
 FOLDER, NAME = "streamloader-index", "manifest.json"

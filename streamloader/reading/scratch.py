@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamloader.formats.parts import Part, chunks
+from streamloader.formats.archives.parts import Part, chunks
 from streamloader.storage.errors import StorageError
 
 _READ_BYTES = 2**20

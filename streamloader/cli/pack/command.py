@@ -13,7 +13,7 @@ import typer
 from streamloader.cli.commands import AsJson, Failure, Stopped
 from streamloader.cli.members import is_image
 from streamloader.cli.terminal import say, say_json, say_some
-from streamloader.formats.tar import BLOCK, MAX_SAMPLE_BYTES
+from streamloader.formats.archives.tar import BLOCK, MAX_SAMPLE_BYTES
 from streamloader.order.hashing import key, permuted
 from streamloader.runtime.arguments import byte_count
 from streamloader.runtime.progress import progress_bar

@@ -11,7 +11,7 @@ import re
 import weakref
 from typing import NamedTuple
 
-from streamloader.formats.compression import CompressionError
+from streamloader.formats.archives.compression import CompressionError
 
 WINDOW_BYTES = 2**15
 

@@ -10,7 +10,7 @@ from array import array
 
 import google_crc32c
 
-from streamloader.formats import tar
+from streamloader.formats.archives import tar
 from streamloader.formats.lists.typed_text import BadText, text_of
 
 HEAD_BYTES = 12

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamloader.formats import npy, tokens
-from streamloader.formats.tar import MAX_SAMPLE_BYTES
+from streamloader.formats.archives.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError

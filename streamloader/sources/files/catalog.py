@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.formats.tar import MAX_SAMPLE_BYTES
+from streamloader.formats.archives.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamloader.formats.archives.tar import MAX_SAMPLE_BYTES
 from streamloader.formats.index import PAGE_SAMPLES, Page
 from streamloader.formats.manifest import Entry
-from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError

@@ -5,8 +5,9 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 
-from streamloader.formats import dali, index, tar
-from streamloader.formats.grouping import Grouper, Sample, joined
+from streamloader.formats import dali, index
+from streamloader.formats.archives import tar
+from streamloader.formats.archives.grouping import Grouper, Sample, joined
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread
 from streamloader.storage.errors import MissingError

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from streamloader.formats import compression, index, tar
-from streamloader.formats.grouping import Grouper, Sample, joined
+from streamloader.formats import index
+from streamloader.formats.archives import compression, tar
+from streamloader.formats.archives.grouping import Grouper, Sample, joined
 from streamloader.runtime.tasks import on_thread
 from streamloader.storage.files import BlockingReader, File, read
 

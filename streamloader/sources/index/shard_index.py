@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from streamloader.formats import index, tar
+from streamloader.formats import index
+from streamloader.formats.archives import tar
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel

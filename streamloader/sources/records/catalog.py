@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from streamloader.formats import npy
+from streamloader.formats.archives.tar import MAX_SAMPLE_BYTES
 from streamloader.formats.index import RECORD
 from streamloader.formats.records import tfrecord
 from streamloader.formats.records.example import Example
-from streamloader.formats.tar import MAX_SAMPLE_BYTES
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable
 
 from streamloader.formats import index
-from streamloader.formats.compression import CompressionError
+from streamloader.formats.archives.compression import CompressionError
 from streamloader.formats.records import deflate, tfrecord
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread

@@ -6,7 +6,7 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from streamloader.formats.compression import CompressionError
+from streamloader.formats.archives.compression import CompressionError
 from streamloader.formats.records.deflate import Inflater, Restart
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited, on_thread

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamloader.formats import compression, counts
+from streamloader.formats import counts
+from streamloader.formats.archives import compression
 from streamloader.formats.lists.typed_text import BadText, lines_of
 from streamloader.order.hashing import Ints
 from streamloader.runtime.errors import DataError

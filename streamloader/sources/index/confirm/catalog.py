@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from streamloader.formats.archives.tar import BLOCK
 from streamloader.formats.manifest import Entry
-from streamloader.formats.tar import BLOCK
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime import machine

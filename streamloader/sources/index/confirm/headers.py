@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.formats.grouping import split_name
-from streamloader.formats.tar import BLOCK, FILE, Member, TarError, TarScanner
+from streamloader.formats.archives.grouping import split_name
+from streamloader.formats.archives.tar import BLOCK, FILE, Member, TarError, TarScanner
 from streamloader.order.hashing import Ints
 from streamloader.samples.addresses import address_of
 from streamloader.samples.gather import gather

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from streamloader.formats import tar
-from streamloader.formats.sparse import SparseMap
+from streamloader.formats.archives import tar
+from streamloader.formats.archives.sparse import SparseMap
 from streamloader.samples.addresses import address_of
 from streamloader.samples.table import MISSING, Buffer, Samples
 from streamloader.sources.index.catalog import refuse_oversized

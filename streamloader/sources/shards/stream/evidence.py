@@ -4,7 +4,7 @@ import hashlib
 from array import array
 from collections.abc import Sequence
 
-from streamloader.formats.tar_stream import Streamed, outlined
+from streamloader.formats.archives.tar_stream import Streamed, outlined
 from streamloader.order.streamed import Piece, Pieces
 from streamloader.runtime.tasks import gather_or_cancel, map_limited
 from streamloader.storage.files import File, read

@@ -12,11 +12,11 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from streamloader.formats.compression import CompressionError
-from streamloader.formats.grouping import Sample
-from streamloader.formats.returns import SeenKeys, TailFinder, Tails, TooManyKeys
-from streamloader.formats.tar import TarError
-from streamloader.formats.tar_stream import Holding, Streamed, TarStream
+from streamloader.formats.archives.compression import CompressionError
+from streamloader.formats.archives.grouping import Sample
+from streamloader.formats.archives.returns import SeenKeys, TailFinder, Tails, TooManyKeys
+from streamloader.formats.archives.tar import TarError
+from streamloader.formats.archives.tar_stream import Holding, Streamed, TarStream
 from streamloader.reading.scratch import Scratch
 from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Selector

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamloader.formats.parts import chunks
-from streamloader.formats.tar_stream import Streamed
+from streamloader.formats.archives.parts import chunks
+from streamloader.formats.archives.tar_stream import Streamed
 from streamloader.order.hashing import hashed
 from streamloader.reading.buffers import BufferPool
 from streamloader.reading.scratch import Scratch, Stretch

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.formats.parts import chunks
+from streamloader.formats.archives.parts import chunks
 from streamloader.order.hashing import Ints
 from streamloader.storage.files import File
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator
 
 import numpy as np
 
-from streamloader.formats import tar
-from streamloader.formats.compression import Decompressor
+from streamloader.formats.archives import tar
+from streamloader.formats.archives.compression import Decompressor
 from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
 from streamloader.storage.files import File
 

@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from streamloader.formats import compression, tar
-from streamloader.formats.compression import CompressionError
-from streamloader.formats.grouping import Sample, out_of_reach, return_in_words
-from streamloader.formats.hard_links import HardLinks
-from streamloader.formats.parts import Part
-from streamloader.formats.returns import Tails, TooManyKeys
-from streamloader.formats.tar_stream import Holding, Streamed, TarStream, outlined
+from streamloader.formats.archives import compression, tar
+from streamloader.formats.archives.compression import CompressionError
+from streamloader.formats.archives.grouping import Sample, out_of_reach, return_in_words
+from streamloader.formats.archives.hard_links import HardLinks
+from streamloader.formats.archives.parts import Part
+from streamloader.formats.archives.returns import Tails, TooManyKeys
+from streamloader.formats.archives.tar_stream import Holding, Streamed, TarStream, outlined
 from streamloader.order.streamed import Piece
 from streamloader.reading.scratch import Scratch
 from streamloader.runtime.errors import Damage

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from streamloader.formats.tar_stream import Holding
+from streamloader.formats.archives.tar_stream import Holding
 from streamloader.order.hashing import Ints
 from streamloader.order.streamed import Piece
 from streamloader.reading.buffers import FetchBuffers

@@ -13,7 +13,7 @@ from rig.reading import labelled, labels, saved, valid_labels
 from rig.shards import numbered, tar_bytes
 from streamloader.sources.shards.stream import shard_bytes
 
-STORED = Path(__file__).parents[2] / "stored"
+STORED = Path(__file__).parents[3] / "stored"
 FIELDS = {"label": sl.Int("cls"), "blob": sl.Bytes("bin")}
 SHARDS, EACH = 3, 40
 

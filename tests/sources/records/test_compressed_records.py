@@ -18,7 +18,7 @@ from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.records import compressed_scan, record_index, unpacked
 
 FIELDS = {"label": sl.Int("cls"), "data": sl.Bytes("data")}
-STORED = Path(__file__).parents[1] / "stored/compressed"
+STORED = Path(__file__).parents[2] / "stored/compressed"
 
 
 def text(number):

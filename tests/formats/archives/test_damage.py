@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 import streamloader as sl
 from rig.reading import epoch, labelled, labels, valid_labels
 from rig.shards import numbered, tar_bytes
-from streamloader.formats import counts, dali, index, manifest, tar
-from streamloader.formats.compression import CompressionError, Decompressor
-from streamloader.formats.grouping import Sample
-from streamloader.formats.tar_stream import TarStream
+from streamloader.formats import counts, dali, index, manifest
+from streamloader.formats.archives import tar
+from streamloader.formats.archives.compression import CompressionError, Decompressor
+from streamloader.formats.archives.grouping import Sample
+from streamloader.formats.archives.tar_stream import TarStream
 
 MEMBERS = [member for n in range(20) for member in numbered(n, 700)]
 WHOLE = tar_bytes(MEMBERS)

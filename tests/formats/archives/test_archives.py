@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import streamloader as sl
 from rig.shards import tar_bytes
-from streamloader.formats import tar
+from streamloader.formats.archives import tar
 
 MEMBERS = [(f"d/{n}.{e}", f"{n}{e}".encode() * 99) for n in range(5) for e in ("cls", "seg.png")]
 SAMPLES = [

@@ -9,7 +9,7 @@ import streamloader as sl
 from rig.gnu_tar import gnu_tar
 from rig.reading import epoch, labelled, saved, valid_labels
 from rig.shards import numbered, tar_bytes
-from streamloader.formats import tar
+from streamloader.formats.archives import tar
 
 SAMPLE = 2048  # bytes
 CAPTIONED = tar_bytes([("b.cls", b"1"), ("b.txt", b"a cat"), ("c.cls", b"2")])

@@ -11,8 +11,8 @@ from rig.gnu_tar import gnu_tar
 from rig.proxy import Proxy
 from rig.reading import epoch, labelled, plain, saved, valid_labels
 from rig.shards import numbered, payload, tar_bytes, write_shards
-from streamloader.formats import returns
-from streamloader.formats.grouping import Sample
+from streamloader.formats.archives import returns
+from streamloader.formats.archives.grouping import Sample
 from streamloader.sources.shards.stream import joining, shard_bytes
 
 FIELDS = {"label": sl.Int("cls"), "blob": sl.Bytes("bin", default=b"")}

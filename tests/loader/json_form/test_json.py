@@ -20,7 +20,7 @@ from rig.writers import llmc, put, tfrecord
 from streamloader.loader.json_form import kinds
 from streamloader.storage.urls import expand
 
-STORED = Path(__file__).parents[1] / "stored" / "v1"
+STORED = Path(__file__).parents[2] / "stored" / "v1"
 
 
 @pytest.fixture

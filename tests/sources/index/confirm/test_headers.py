@@ -246,7 +246,7 @@ def test_a_link_to_a_sparse_member_is_filled_too(tmp_path):
     assert [sample["txt"] for sample in samples] == [bytes(50_000) + b"end"] * 2
 
 
-STORED = Path(__file__).parents[2] / "stored/indirect"
+STORED = Path(__file__).parents[3] / "stored/indirect"
 
 
 def test_an_index_of_version_1_with_hard_links_serves_as_before(caplog):

@@ -10,7 +10,7 @@ from rig.reading import labelled, saved
 
 from .test_files import FIELDS, write
 
-STATE = json.loads((Path(__file__).parents[1] / "stored/v1/hidden-folders.json").read_text())
+STATE = json.loads((Path(__file__).parents[2] / "stored/v1/hidden-folders.json").read_text())
 NAMES = [".old/x.jpg", "__MACOSX/a/._x.jpg", "a/x.jpg", "a/.b/x.jpg", "c/x.jpg", "c/y.jpg"]
 
 

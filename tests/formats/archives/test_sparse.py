@@ -12,7 +12,7 @@ from rig.gnu_tar import gnu_tar
 from rig.reading import epoch
 from rig.shards import tar_bytes
 from rig.writers import mutated
-from streamloader.formats import tar
+from streamloader.formats.archives import tar
 
 FORMS = ["--format=gnu", *(f"--format=pax --sparse-version={v}" for v in ("0.0", "0.1", "1.0"))]
 # Each member's size, and where it has data.

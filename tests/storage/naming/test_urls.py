@@ -13,11 +13,10 @@ from webdataset.gopen import gopen
 from webdataset.shardlists import expand_urls
 
 from rig import child
+from storage.reading import told_by
 from streamloader.storage import redaction, urls
 from streamloader.storage.naming import braces, globs
 from streamloader.storage.settings import Storage
-
-from .reading import told_by
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Tar archives: their compression, their members, and how those group into samples."""
