@@ -33,6 +33,7 @@ _REWORDINGS = {
     r"Storage\(requester_pays=True\)": "--requester-pays",
     r"Storage\(retries=\.\.\.\)": "--retries",
     r"\bendpoint_url\b(?![/.])": "--endpoint-url",
+    r"\bclasses=": "--classes",
     r', or pass on_error="skip"': "",
     r"(NoSuchBucket\)\. Check the name and endpoint)": r"\1, or create the bucket (aws s3 mb)",
     r"(is not a tar archive: .*)\. Check the file": (

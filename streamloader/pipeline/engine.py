@@ -39,6 +39,7 @@ class Engine:
         self._parts: PipelineParts | None = None
         self._opening = asyncio.Lock()
         self._sources: list[Source] = []
+        self._classes: dict[int, tuple[str, Sequence[str], bool]] = {}
         self._device: asyncio.Future[Device] | None = None
         self._pools: list[BufferPool] = []
         self._threads: list[Executor] = []
@@ -110,6 +111,7 @@ class Engine:
             memory=settings.memory,
             seed=key(settings.seed, "source", number) if len(self._leaves) > 1 else settings.seed,
             fraction=fraction,
+            classes=self._classes,
             mode=mode,
             identity=identity,
         )

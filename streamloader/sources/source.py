@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from streamloader.order.delay import MAX_WINDOW
@@ -42,6 +42,8 @@ class Context:
     fraction: float  # of the loader's samples that come from this dataset
     mode: str | None  # that of a loaded state
     identity: object = None  # that of a loaded state, which may rest on an earlier default
+    # Shared by a mix's datasets. By seed: a place, its class names, and whether it is a list.
+    classes: dict[int, tuple[str, Sequence[str], bool]] = field(default_factory=dict)
 
     def window(self, samples: int, size: int) -> int:
         """The shuffle window in samples, given that `samples` of them take `size` bytes."""

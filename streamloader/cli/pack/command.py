@@ -80,8 +80,8 @@ async def pack(
 
     async with Stores(storage) as stores:
         shard_set = ShardSet(stores, await stores.writable(folder), folder, name)
-        inputs = await find_inputs(stores, located(source), folder)
         known = await read_classes(stores, located(classes)) if classes else None
+        inputs = await find_inputs(stores, located(source), folder, known or [])
         found = _arranged(inputs, layout, first_dot, label, known)
         await shard_set.claim(found.classes, overwrite)
         samples, files = found.samples, inputs.files

@@ -31,14 +31,14 @@ class Inputs:
     classes: list[str] | None = None  # if a list's labels were names
 
 
-async def find_inputs(stores: Stores, source: str, destination: str) -> Inputs:
+async def find_inputs(stores: Stores, source: str, destination: str, classes: list[str]) -> Inputs:
     """The files of a folder, a prefix or a list. A folder's leave out those in `destination`."""
     is_folder = source.endswith("/") or os.path.isdir(source)
     if not is_folder and (words := container(redacted(source))):
         what, cure = words
         raise Failure(f"{redacted(source)} is {what}, and pack takes a folder or a list. {cure}.")
     if not is_folder and (file := await stores.open_if_there(source)):
-        return await _listed(stores, file, source)
+        return await _listed(stores, file, source, classes)
     root, store = source.rstrip("/") + "/", await stores.store(source)
     if root == destination:
         raise ValueError("The shards need a folder other than the one that is being packed.")
@@ -79,9 +79,9 @@ def _top_folders(files: dict[str, File]) -> set[str]:
     return {name.partition("/")[0] for name in files if "/" in name}
 
 
-async def _listed(stores: Stores, file: File, url: str) -> Inputs:
+async def _listed(stores: Stores, file: File, url: str, classes: list[str]) -> Inputs:
     """The files of the list at `url`, with their labels if it has any."""
-    entries, origin = await read_list(stores, file, url, needs_labels=False)
+    entries, origin = await read_list(stores, file, url, needs_labels=False, classes=classes)
     by_url: dict[str, File] = {}
 
     async def listed_urls() -> list[str]:

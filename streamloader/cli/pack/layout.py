@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from streamloader.cli.commands import Failure
 from streamloader.cli.members import is_image
-from streamloader.runtime.quantities import counted
+from streamloader.formats.lists.classes import UnknownClass, renumbered
 from streamloader.storage.naming.hidden import is_hidden
 
 from .file_types import AUDIO, IMAGE, MEDIA, VIDEO, container, media_kind
@@ -129,21 +129,11 @@ def renumber(result: Arrangement, classes: list[str]) -> None:
     labels = [sample.label for sample in result.samples if sample.label is not None]
     if not labels:
         raise Failure(f"--classes numbers the labels that pack gives, and it gives none. {CURES}")
-    if result.classes is None:
-        if beyond := [label for label in labels if not 0 <= label < len(classes)]:
-            raise Failure(
-                f"The list has the label {beyond[0]}, and --classes names only 0 to "
-                f"{len(classes) - 1}. Correct one of them."
-            )
-        result.classes = classes
-        return
-    class_names = [result.classes[label] for label in labels]
-    if unknown := sorted(set(class_names) - set(classes)):
-        raise Failure(
-            f"--classes lacks {counted(len(unknown), 'class')} of these files: "
-            f"{', '.join(unknown[:5])}. Add to the end of its list, or leave those files out."
-        )
-    _label(result, class_names, classes)
+    try:
+        numbers = renumbered(labels, result.classes, classes)
+    except UnknownClass as error:
+        raise Failure(f"--classes {error}") from None
+    _label(result, [classes[number] for number in numbers], classes)
 
 
 def give_keys(result: Arrangement) -> None:

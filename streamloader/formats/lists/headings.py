@@ -13,8 +13,11 @@ HEADING_CURE = "begin the list with a heading that names two of its columns 'fil
 _EXTENSION = re.compile(r".\.\d{0,3}[A-Za-z][A-Za-z0-9]{0,7}$")
 # Headings are compared in lower case, by their letters alone.
 NAME_HEADING = re.compile(r"(?:image|img|audio|video)?(?:file)?(?:name|path|url)?s?(?<=..)")
-LABEL_HEADING = re.compile(r"(?:label|class|category|target)(?:s|id|idx|index|name)?|cls|y")
-_OTHER_HEADING = re.compile(r"|unnamed|index|id|width|height|size|split|fold|caption|text")
+LABEL_HEADING = re.compile(r"(?:label|class|category|target)(?:s|id|idx|index|name)?|cls")
+_OTHER_HEADING = re.compile(
+    r"|unnamed|(?:image|img|file|photo|sample|row)?(?:id|idx|index|no|nr|num|number)|row"
+    r"|width|height|(?:file)?size|bytes|duration|date|split|fold|caption|text"
+)
 
 
 class Heading(NamedTuple):
@@ -51,7 +54,9 @@ def find_heading(top: Sequence[Line]) -> Heading | None:
         delimiter = delimiter if delimiter in line else " "
         candidates.append(Heading(number, delimiter, table.cells_of(line.strip(" "), delimiter)))
     for heading, (_, line) in zip(candidates, top, strict=False):
-        names_both = matching(heading, NAME_HEADING) and matching(heading, LABEL_HEADING)
+        names_both = matching(heading, NAME_HEADING) and (
+            matching(heading, LABEL_HEADING) or "y" in map(_word, heading.cells)
+        )
         # `file,label,2024` is a heading if rows as wide follow it, and otherwise a file and label.
         below = top[min(len(candidates), len(top) - 1)][1]
         fits = names_a_file(below) and below.count(heading.delimiter) == len(heading.cells) - 1 > 1
@@ -64,8 +69,16 @@ def find_heading(top: Sequence[Line]) -> Heading | None:
         # pandas numbers the columns that have no names.
         is_numbered = first.cells in (["0", "1"], ["", "0", "1"]) and first.delimiter != " "
         return first if is_numbered and precedes_files else None
-    is_known = matching(first, NAME_HEADING) or matching(first, LABEL_HEADING)
-    return first if is_known or (precedes_files and len(first.cells) > 1) else None
+    last = candidates[-1]
+    if last.delimiter != " " and len(first.cells) < len(last.cells) and is_known(last):
+        return last  # under a title
+    return first if is_known(first) or (precedes_files and len(first.cells) > 1) else None
+
+
+def is_known(heading: Heading) -> bool:
+    """Whether it has a word that only a heading would."""
+    words = NAME_HEADING, LABEL_HEADING, re.compile("y")
+    return any(matching(heading, word) for word in words)
 
 
 def matching(heading: Heading, words: re.Pattern[str]) -> list[int]:
@@ -94,10 +107,16 @@ def label_column(heading: Heading, name: int) -> int | None:
     unlikely = {c for c in matching(heading, _OTHER_HEADING) if not heading.cells[c].isdigit()}
     columns = (
         others.intersection(matching(heading, re.compile("label")))
-        or others.intersection(matching(heading, LABEL_HEADING))
+        or others.intersection(matching(heading, LABEL_HEADING)) | _headed_y(heading, others)
         or others - unlikely
     )
     return _only(heading, sorted(columns), "label") if columns else None
+
+
+def _headed_y(heading: Heading, columns: set[int]) -> set[int]:
+    """The columns headed `y`, unless an `x` among them shows that it is a coordinate."""
+    x, y = (columns.intersection(matching(heading, re.compile(word))) for word in "xy")
+    return set() if x else y
 
 
 def _only(heading: Heading, columns: Sequence[int], word: str) -> int:

@@ -4,7 +4,7 @@ The first lines say which it is, and every other line must then be of the same f
 """
 
 import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -13,10 +13,11 @@ from .classes import numbered
 from .headings import (
     HEADING_CURE,
     LABEL_HEADING,
-    NAME_HEADING,
     Heading,
     find_heading,
+    has_extension,
     is_file_name,
+    is_known,
     label_column,
     matching,
     name_column,
@@ -39,16 +40,26 @@ class LabelList:
     classes: list[str] | None = None  # in the order of their labels, if it names them
 
 
-def parse(lines: Sequence[str]) -> LabelList:
-    """Reads a list of any form. Class names are numbered in sorted order, as class folders are."""
+def parse(lines: Sequence[str], classes: Collection[str] = ()) -> LabelList:
+    """Reads a list of any form. Class names are numbered in sorted order, as class folders are.
+
+    `classes` are known to be names, whatever they look like.
+    """
     top = list(islice(entry_lines(lines), _LINES_SEARCHED))
     if not top:
         return LabelList()
     if heading := find_heading(top):
-        return _with_heading(lines, heading)
-    if name_and_number(top[0][1]):
+        return _with_heading(lines, heading, classes)
+    if (entry := name_and_number(top[0][1])) and not _ends_in_a_class(entry[0]):
         return _names_and_numbers(entry_lines(lines))
-    return _without_heading(lines, *top[0])
+    return _without_heading(lines, *top[0], classes)
+
+
+def _ends_in_a_class(name: str) -> bool:
+    """Whether a line, less its number, is a file and the start of a class like `Boeing 737`."""
+    file, _, rest = name.replace("\t", ",").replace(";", ",").partition(",")
+    starts_a_word = rest.strip()[:1].isalpha() and "," not in rest
+    return starts_a_word and has_extension(file) and not has_extension(rest)
 
 
 def parse_names(lines: Sequence[str]) -> LabelList:
@@ -93,7 +104,7 @@ def _names_and_numbers(lines: Iterable[Line]) -> LabelList:
     return found
 
 
-def _with_heading(lines: Sequence[str], heading: Heading) -> LabelList:
+def _with_heading(lines: Sequence[str], heading: Heading, classes: Collection[str]) -> LabelList:
     def rows() -> Iterator[Row]:
         # A lone heading has no delimiter, and the names below it may hold spaces.
         delimiter = heading.delimiter if len(heading.cells) > 1 else "\t"
@@ -108,8 +119,17 @@ def _with_heading(lines: Sequence[str], heading: Heading) -> LabelList:
     is_pair = (name, label, len(heading.cells)) == (0, 1, 2)
     if is_pair and heading.delimiter == " " and name_and_number(lines[top[0][0] - 1]):
         return _names_and_numbers(entry_lines(lines, heading.line + 1))
-    found = _from_rows(rows(), len(heading.cells), name, label)
-    if found.classes and not (matching(heading, NAME_HEADING) or matching(heading, LABEL_HEADING)):
+    found = _from_rows(rows(), len(heading.cells), name, label, classes)
+    is_guessed = (
+        label is not None and label < name and label not in matching(heading, LABEL_HEADING)
+    )
+    if is_guessed and not found.classes and _are_row_numbers(found.labels or ()):
+        raise BadLine(
+            heading.line,
+            f"the column {shown(heading.cells[label or 0])} counts up, so it may be row numbers. "
+            "If it is the labels, name it 'label'",
+        )
+    if found.classes and not is_known(heading):
         raise BadLine(
             heading.line,
             f"{shown(lines[heading.line - 1])} may be a heading, or a file and its class. Unless "
@@ -118,7 +138,9 @@ def _with_heading(lines: Sequence[str], heading: Heading) -> LabelList:
     return found
 
 
-def _without_heading(lines: Sequence[str], number: int, line: str) -> LabelList:
+def _without_heading(
+    lines: Sequence[str], number: int, line: str, classes: Collection[str]
+) -> LabelList:
     """Reads names alone, or two columns of which the first row tells the order."""
     for delimiter in table.DELIMITERS:
         cells = table.cells_of(line.strip(" "), delimiter)
@@ -134,7 +156,8 @@ def _without_heading(lines: Sequence[str], number: int, line: str) -> LabelList:
                 f"{shown(line)} has {len(cells)} columns, and nothing says which is the label. "
                 f"Put any name or class that holds a {delimiter!r} in quotes, and {HEADING_CURE}",
             )
-        found = _from_rows(table.rows(lines, 1, delimiter, _is_comment), 2, names[0], 1 - names[0])
+        rows = table.rows(lines, 1, delimiter, _is_comment)
+        found = _from_rows(rows, 2, names[0], 1 - names[0], classes)
         if is_last and not found.classes and _are_row_numbers(found.labels or ()):
             raise BadLine(
                 number,
@@ -150,7 +173,9 @@ def _are_row_numbers(labels: Sequence[int]) -> bool:
     return len(labels) > 1 and labels[0] in (0, 1) and counts_up
 
 
-def _from_rows(rows: Iterable[Row], width: int, name: int, label: int | None) -> LabelList:
+def _from_rows(
+    rows: Iterable[Row], width: int, name: int, label: int | None, classes: Collection[str]
+) -> LabelList:
     """Takes the columns `name` and `label` of a table that has `width` columns."""
     found, labels = LabelList(), []
     for number, cells in rows:
@@ -173,5 +198,5 @@ def _from_rows(rows: Iterable[Row], width: int, name: int, label: int | None) ->
         found.names.append(cells[name])
         found.lines.append(number)
     if label is not None:
-        found.labels, found.classes = numbered(labels, found.lines)
+        found.labels, found.classes = numbered(labels, found.lines, classes)
     return found

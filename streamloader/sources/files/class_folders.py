@@ -32,6 +32,7 @@ class Labelled:
     names: list[str] = field(default_factory=list)
     labels: "array.array[int]" = field(default_factory=lambda: array.array("q"))
     files: list[File] = field(default_factory=list)  # if a remote listing gave them
+    classes: list[str] = field(default_factory=list)  # in the order of their labels
     empty_classes: list[str] = field(default_factory=list)
     # Paths that are left out.
     outside: list[str] = field(default_factory=list)
@@ -130,6 +131,7 @@ def _label(
     for label, name in enumerate(names):
         found.names += classes[name]
         found.labels.extend([label] * len(classes[name]))
+    found.classes = names
     found.empty_classes = [name for name in names if not classes[name]]
     found.hidden = list(dict.fromkeys(found.hidden))
 

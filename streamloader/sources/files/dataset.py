@@ -1,7 +1,7 @@
 """Loose files with labels, as a dataset."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from streamloader.runtime import arguments
@@ -22,14 +22,18 @@ class Files(Leaf):
     file_list: GivenLocation | None = field(repr=False)
     extensions: tuple[str, ...] | None  # None with a list
     hidden_folders: bool = False
+    classes: tuple[str, ...] | None = field(default=None, repr=False)
 
     async def _open(self, context: Context) -> Source:
         from .listing import open_folders, open_list
 
         root = self.root.url.rstrip("/") + "/" if self.root else ""
+        classes = self.classes or ()
         if self.file_list:
-            return await open_list(self.file_list.url, root or self.file_list.url, context)
-        return await open_folders(root, self.extensions or (), self.hidden_folders, context)
+            return await open_list(self.file_list.url, root or self.file_list.url, classes, context)
+        return await open_folders(
+            root, self.extensions or (), self.hidden_folders, classes, context
+        )
 
 
 def files(
@@ -38,6 +42,7 @@ def files(
     file_list: str | os.PathLike[str] | None = None,
     extensions: str | Sequence[str] | None = None,
     hidden_folders: bool = False,
+    classes: Sequence[str] | None = None,
 ) -> Dataset:
     """A dataset of one sample for each file, whose members are its last extension and `cls`.
 
@@ -49,6 +54,8 @@ def files(
         extensions: Which files in class folders count, such as `"wav;flac"`. Defaults to pictures.
         hidden_folders: Counts `__MACOSX` and hidden folders with samples, as ImageFolder does.
             They shift the labels, so it is only for a model that was trained that way.
+        classes: The names of all classes, in the order of their labels. By default they are those
+            that the folders or the list have, sorted.
     """
     arguments.choice("hidden_folders", hidden_folders, (False, True))
     if root is None and file_list is None:
@@ -60,13 +67,23 @@ def files(
                 "extensions and hidden_folders choose among class folders. A file_list is read "
                 "whole."
             )
-        return Files(where, listed, None)
+        return Files(where, listed, None, classes=_classes(classes))
     given = _PICTURES if extensions is None else extensions
     names = given.split(";") if isinstance(given, str) else list(given)
     wanted = tuple(str(name).strip().lstrip("*.").lower() for name in names)
     if not wanted or not all(wanted):
         raise ValueError(f'extensions must be like "wav;flac", not {extensions!r}.')
-    return Files(where, None, wanted, hidden_folders)
+    return Files(where, None, wanted, hidden_folders, _classes(classes))
+
+
+def _classes(given: Sequence[str] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    has_order = isinstance(given, Iterable) and not isinstance(given, str | Set | Mapping)
+    names = tuple(given) if has_order else ()
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise ValueError('classes must be a list of distinct names, like ["cat", "dog"].')
+    return tuple(map(str, names))
 
 
 def _location(name: str, given: object) -> GivenLocation | None:

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from streamloader.formats.lists import headings, label_list, line_syntax, typed_text
 from streamloader.formats.lists.label_list import LabelList
@@ -97,13 +98,13 @@ class Origin:
 
 
 async def read_list(
-    stores: Stores, file: File, base: str, *, needs_labels: bool
+    stores: Stores, file: File, base: str, *, needs_labels: bool, classes: Sequence[str] = ()
 ) -> tuple[LabelList, Origin]:
     """A list's entries, and their origin. Each name is a URL, an absolute path, or `RELATIVE`."""
     text = await read_text(file)
     with _naming(file.url):
         lines = await on_thread(typed_text.split_lines, text, abandon=True)
-        parse = label_list.parse
+        parse: Callable[[list[str]], LabelList] = partial(label_list.parse, classes=classes)
         if not needs_labels and await _begins_with_a_name(stores, lines, base):
             parse = label_list.parse_names
         entries = await on_thread(lambda: _resolved(parse(lines), base), abandon=True)

@@ -5,27 +5,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamloader.formats.lists.classes import UnknownClass, composed, renumbered
+from streamloader.runtime.errors import DataError
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.source import Context, Source
 
 from . import class_folders
-from .catalog import FileCatalog
+from .catalog import LABEL, FileCatalog
 from .file_list import read_list
 from .file_table import FileTable
 
 log = logging.getLogger("streamloader")
 
 
-async def open_list(url: str, base: str, context: Context) -> Source:
+async def open_list(url: str, base: str, classes: Sequence[str], context: Context) -> Source:
     """The source of the files that a list names. Relative names are beside the URL `base`."""
     stores = context.stores
-    entries, origin = await read_list(stores, await stores.open(url), base, needs_labels=True)
+    file = await stores.open(url)
+    entries, origin = await read_list(stores, file, base, needs_labels=True, classes=classes)
+    labels = _numbered(file.url, entries.labels or (), entries.classes, classes)
+    _require_agreement(file.url, classes or entries.classes, context, is_list=True)
     table = await FileTable.open(stores, base, entries.names, (), origin)
-    return _source(await _catalog(table, entries.labels or (), context), context)
+    return _source(await _catalog(table, labels, context), context)
 
 
 async def open_folders(
-    root: str, extensions: Sequence[str], hidden_folders: bool, context: Context
+    root: str,
+    extensions: Sequence[str],
+    hidden_folders: bool,
+    classes: Sequence[str],
+    context: Context,
 ) -> Source:
     """The source of the files in the class folders of `root`, which ends with a slash."""
     stores, suffixes = context.stores, tuple(f".{extension}" for extension in extensions)
@@ -33,10 +42,11 @@ async def open_folders(
     async def listed(hidden_folders: bool) -> tuple[class_folders.Labelled, FileCatalog]:
         found = await class_folders.find(stores, root, suffixes, hidden_folders)
         table = await FileTable.open(stores, root, found.names, found.files)
-        return found, await _catalog(table, found.labels, context)
+        labels = _numbered(found.root, found.labels, found.classes, classes)
+        return found, await _catalog(table, labels, context)
 
     found, catalog = await listed(hidden_folders)
-    if found.hidden and context.identity not in (None, catalog.identity):
+    if found.hidden and not classes and context.identity not in (None, catalog.identity):
         # A run goes on with the samples and labels that it began with.
         found_then, catalog_then = await listed(hidden_folders=True)
         if catalog_then.identity == context.identity:
@@ -47,7 +57,38 @@ async def open_folders(
                 found.root,
             )
     found.warn()
+    _require_agreement(found.root, classes or found.classes, context, is_list=False)
     return _source(catalog, context)
+
+
+def _numbered(
+    place: str, labels: Sequence[int], names: Sequence[str] | None, classes: Sequence[str]
+) -> Sequence[int]:
+    try:
+        return renumbered(labels, names, classes) if classes else labels
+    except UnknownClass as error:
+        raise DataError(f"For {place}, classes= {error}") from None
+
+
+def _require_agreement(
+    place: str, classes: Sequence[str] | None, context: Context, *, is_list: bool
+) -> None:
+    """Notices a label that means one class here and another in a dataset of the same mix."""
+    selectors = context.projection.selectors or ((LABEL,),)
+    if not classes or not any(LABEL in selector for selector in selectors):
+        return
+    context.classes[context.seed] = place, classes, is_list
+    for other, others, other_is_list in context.classes.values():
+        for label, (name, other_name) in enumerate(zip(classes, others, strict=False)):
+            if composed(name) != composed(other_name):
+                problem = (
+                    f"The label {label} is {name!r} in {place}, and {other_name!r} in {other}. "
+                    "Give each sl.files of the mix the same classes=, with all their names."
+                )
+                if is_list or other_is_list:
+                    raise DataError(problem)
+                log.warning("%s", problem)  # stored pipelines and states rest on these labels
+                return
 
 
 async def _catalog(table: FileTable, labels: Sequence[int], context: Context) -> FileCatalog:

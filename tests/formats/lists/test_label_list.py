@@ -33,6 +33,10 @@ def parse(text):
         "Export 2024\n\nid\tLabel\timage\tmask\n1\t7\ta.jpg\tm.png\n2\t3\tb c.jpg\tn.png\n",
         'file,caption,label\na.jpg,"one,\n# two",7\n# checked\n b c.jpg , x , 3\n',
         "file,label\na.jpg,7\nfile,label\nb c.jpg,3\n",
+        "file,y,age\na.jpg,7,1\nb c.jpg,3,1\n",
+        "x,y\na.jpg,7\nb c.jpg,3\n",
+        "No.,image_id,file,grade\n1,5,a.jpg,7\n2,6,b c.jpg,3\n",
+        "Survey of 2024 plots,,\n\nfilename,width,grade\na.jpg,1,7\nb c.jpg,1,3\n",
         "file,label,2024\na.jpg,7,1\nb c.jpg,3,1\n",
     ],
 )
@@ -118,3 +122,18 @@ def test_a_label_in_scientific_form_must_be_whole_and_have_all_its_digits(label)
         assert list(parse(start).labels) == [1234]
         with pytest.raises(BadLine, match="line 3"):
             parse(f"{start}b.jpg,{label}")
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_class_name_may_end_in_a_number(delimiter):
+    found = parse("a.jpg|Boeing 737\nb.jpg|Airbus 320\nc.jpg|Cessna\n".replace("|", delimiter))
+    assert (found.names, list(found.labels)) == (["a.jpg", "b.jpg", "c.jpg"], [1, 0, 2])
+
+
+def test_coordinates_and_row_numbers_are_not_taken_for_labels():
+    with pytest.raises(BadLine, match="which of 'x', 'y', 'species' is the label"):
+        parse("file,x,y,species\na.jpg,1,7,ant\nb.jpg,2,9,bee\n")
+    with pytest.raises(BadLine, match="'level_0' counts up"):
+        parse("level_0,file\n0,a.jpg\n1,b.jpg\n")
+    for word in ("No.", "idx", "image_id"):
+        assert parse(f"{word},path\n5,a.jpg\n9,b.jpg\n").labels is None
