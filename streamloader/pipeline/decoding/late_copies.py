@@ -4,6 +4,7 @@ That memory is still in the processor's cache.
 """
 
 import bisect
+import functools
 import threading
 from typing import Any
 
@@ -24,6 +25,7 @@ def copying(samples: Samples, dicts: list[dict[str, Any]]) -> Finish:
     homes = [buffer.map for buffer in samples.buffer.tolist()]
     waiting: list[Any] = dicts.copy()  # those before `done` are let go of
     done = 0
+    _keep_freed_memory()
 
     def finish(row: int, _: object) -> None:
         nonlocal done
@@ -42,3 +44,12 @@ def copying(samples: Samples, dicts: list[dict[str, Any]]) -> Finish:
             waiting[first:stop], done = [None] * (stop - first), stop
 
     return finish
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Keeps glibc from handing each run's memory back to the kernel, which would triple its cost.
+
+    It trims its heap only by more than twice the largest block that was ever freed (mallopt(3)).
+    """
+    np.empty(4 * _RUN_BYTES, np.uint8)

@@ -33,14 +33,13 @@ static int64_t octal(Bytes field, int width) {
 }
 
 static int checksum_holds(Bytes header) {
-  // Narrow sums, which compilers turn into vector code. Half a block cannot overflow one.
-  uint16_t low = 0, high = 0;
-  for (int at = 0; at < BLOCK / 2; at++) {
-    low += header[at];
-    high += header[at + BLOCK / 2];
-  }
-  for (int at = SUM; at < SUM + SUM_BYTES; at++) low += ' ' - header[at];
-  return octal(header + SUM, SUM_BYTES) == low + high;
+  // Compilers turn a sum of absolute differences into one vector instruction for 16 bytes.
+  static const volatile unsigned char opaque_zero = 0;  // or they would drop the difference
+  const unsigned char zero = opaque_zero;
+  int sum = 0;
+  for (int at = 0; at < BLOCK; at++) sum += abs(header[at] - zero);
+  for (int at = SUM; at < SUM + SUM_BYTES; at++) sum += ' ' - header[at];
+  return octal(header + SUM, SUM_BYTES) == sum;
 }
 
 // The last path among PAX records. It has no start if there is none.
