@@ -29,7 +29,7 @@ from streamloader.sources.shards.dataset import shards
 from streamloader.storage.files import read_all
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
-from streamloader.storage.urls import expand
+from streamloader.storage.urls import expand, located
 
 from . import trial
 from .commands import Failure, Urls
@@ -62,6 +62,7 @@ def preview(
     """Draw a contact sheet of augmented samples, with their labels and keys."""
     if PIL.Image.registered_extensions().get(output.suffix.lower()) not in PIL.Image.SAVE:
         raise Failure(f"--output {output} names no format of picture. End it in .png or .jpg.")
+    target = located(output)
     options = {"--image": image, "--label": label, "--mask": mask}
     extensions, classes = asyncio.run(_look(storage, list(expand(urls)), options))
     if not (image := image or trial.image_extension(extensions)):
@@ -95,7 +96,7 @@ def preview(
     words = [_caption(content, classes) for content in batch.get("label", [b""] * count)]
     captions = [(words[row], batch["__key__"][row]) for row in rows]
     try:
-        contact_sheet(tiles[rows], captions).save(output)
+        contact_sheet(tiles[rows], captions).save(target)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise Failure(f"{output} cannot be written: {why}. Choose another --output.") from None

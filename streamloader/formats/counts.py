@@ -1,7 +1,7 @@
 """Sample counts, as OpenCLIP, wids, timm and img2dataset store them."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote
 
@@ -38,7 +38,9 @@ def parse(content: bytes | bytearray, name: str = "") -> list[tuple[str, int]]:
         ) from None
 
 
-def checked(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
+def checked(
+    pairs: Iterable[tuple[Any, Any]], shown: Callable[[str], str] = str
+) -> list[tuple[str, int]]:
     """The pairs as names and counts. Raises for a count that is no whole number, or too large."""
     counts = []
     for name, count in pairs:
@@ -46,7 +48,7 @@ def checked(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
         is_whole = (digits := str(number).strip()).isdecimal()
         if not is_whole or len(digits) > 15 or int(digits) > MAX_COUNT:
             raise BadCounts(
-                f"gives {str(count)[:40]!r} as the count of {str(name).partition('?')[0]!r}"
+                f"gives {str(count)[:40]!r} as the count of {shown(str(name)).partition('?')[0]!r}"
                 + (f", over the limit of {MAX_COUNT:,}" if is_whole else "")
             )
         counts.append((str(name).strip(), int(digits)))

@@ -16,6 +16,7 @@ _LITGPT_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 
 _NO_TOKENS = {
     rb"version https://git-lfs": "a Git LFS pointer. Run git lfs pull",
+    rb"MMIDIDX\0": "Megatron's index of the tokens. Name only the .bin files",
     rb".{10,12}\{'descr':": "npy with a damaged header. Copy it again",
     b"|".join(re.escape(struct.pack("<i", magic)) for magic in _LLMC_MAGICS): (
         "in another of llm.c's formats"
@@ -26,6 +27,7 @@ _NO_WIDE_TOKENS = {
     rb"(?i)\s*<(!doctype html|html|\?xml)": "a web page, probably an error. Fetch it again",
     rb"PK\x03\x04": "a zip archive, such as numpy.savez and torch.save write. Use numpy.save",
     rb"\x1f\x8b\x08[\x00\x08]|\x28\xb5\x2f\xfd|\xfd7zXZ\x00": "compressed. Unpack it",
+    rb'(?=.*[a-z]{3}[ ",\n])[\t\n\r -~]{16,}\Z': "text. Name only the files of tokens",
 }
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamloader.order.hashing import Hashes, Ints
 from streamloader.runtime.errors import DataError
+from streamloader.runtime.printable import printable
 from streamloader.runtime.workers.calls import reported
 from streamloader.storage.files import MemoryMap
 from streamloader.storage.local import maps
@@ -251,7 +252,7 @@ def total_size(sizes: Ints) -> int:
 
 
 def sample_name(url: str, key: bytes) -> str:
-    return f"{url}, sample {key.decode(errors='replace')!r}"
+    return f"{printable(url)}, sample {key.decode(errors='replace')!r}"
 
 
 def lacking(extensions: Sequence[str], advice: str = "") -> Detail:

@@ -120,3 +120,9 @@ def test_a_count_of_one_is_singular(tmp_path):
     write_shards(tmp_path, [1])
     shown = run("bench", tmp_path, "--batches", 1, "--batch-size", 1, "--device", "cpu").stdout
     assert ": 1 file, 1 sample." in shown
+
+
+def test_the_sheet_s_path_may_hold_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("WDS_OUT", str(tmp_path))
+    run("preview", *write_shards(tmp_path, [2], pictured), "-o", "${OUT}/a.png", "--device", "cpu")
+    assert PIL.Image.open(tmp_path / "a.png").format == "PNG"

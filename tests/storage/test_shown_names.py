@@ -38,6 +38,7 @@ def shard(tmp_path, monkeypatch):
         ("(echo sesame) | get --from=me:sesame@h:a.tar", "echo a.tar"),
         ("KEY=$(echo sesame) get a.tar", "*** a.tar"),
         ("KEY=`echo sesame x` get a.tar", "*** a.tar"),
+        ("curl -u me:sesame.tgz --password=sesame.tar https://h/a.tar", "curl a.tar"),
         ("curl -u 'sesame", "***"),
     ],
 )
@@ -94,6 +95,7 @@ def test_a_command_that_is_refused_shows_no_more_of_itself():
         lambda: sl.shards(command + " {0..9999999999}"),
         lambda: sl.Loader.from_json(json.dumps({"dataset": command})),
         lambda: sl.Loader(sl.shards(command + " --token x")).to_json(),
+        lambda: sl.shards(command, counts={command: -1}),
         lambda: list(sl.Loader(sl.arrays(command), device="cpu")),
         lambda: len(sl.Loader(sl.shards(command, counts={"b.tar": 1}), device="cpu")),
     ):
@@ -109,13 +111,15 @@ def test_a_listed_name_is_escaped_in_other_errors_and_in_reasons(shard):
         shown = [loader.explain()]
     for options, stages in (
         ({}, [sl.Map(lambda sample: sample["absent"])]),
+        ({}, [sl.Map(lambda sample: sample | {"__key__": "other"})]),
+        ({}, [sl.Filter(lambda sample: None)]),
         ({"counts": {"b.tar": 1}}, []),
         ({"index": True}, []),
     ):
-        with pytest.raises((KeyError, ValueError)) as caught:
+        with pytest.raises((KeyError, TypeError, ValueError)) as caught:
             list(sl.Loader(sl.shards(shard.parent, **options), stages=stages, device="cpu"))
         shown.append("".join(traceback.format_exception(caught.value)))
-    assert [ESCAPED in text and "\x1b" not in text for text in shown] == [True] * 4
+    assert [ESCAPED in text and "\x1b" not in text for text in shown] == [True] * 6
 
 
 def test_a_listed_name_is_escaped_wherever_it_is_printed(shard, caplog):

@@ -33,6 +33,7 @@ from .layout import (
     arrange_listed,
     give_keys,
     label_by_pattern,
+    refuse_tables,
     renumber,
 )
 from .writer import ShardSet, split_samples
@@ -169,6 +170,8 @@ def _arranged(
             are_images = any(map(is_image, found.samples[0].files))
             found.layout = Layout.images if are_images else Layout.stems
         label_by_pattern(found, pattern)
+    if layout is Layout.auto:
+        refuse_tables(found)
     if classes:
         renumber(found, classes)
     give_keys(found)

@@ -27,12 +27,15 @@ _CONTAINERS = {
         "a table of many rows",
         f"{_UNPACK}, or give the rows to a loader with sl.external",
     ),
+    r"\.(warc|wet)": ("a crawl of many pages", _UNPACK),
+    r"\d{5}-of-\d{5}(\.json)?": ("a part of a set, with many samples", _UNPACK),
     r"\.(mds|beton|rec|mdb)": ("another loader's file of many samples", _UNPACK),
 }
 _PATTERNS = {
     re.compile(rf"{pattern}(\.(gz|bz2|xz|zstd?))?$", re.IGNORECASE): words
     for pattern, words in _CONTAINERS.items()
 }
+_TABLE = re.compile(r"\.(([ct]sv|h5|hdf5?|sqlite3?|db|xlsx?)(\.gz)?|json\.(gz|zstd?))$", re.I)
 
 
 def media_kind(extension: str) -> str | None:
@@ -43,3 +46,8 @@ def media_kind(extension: str) -> str | None:
 def container(name: str) -> tuple[str, str] | None:
     """What a file is and what to do with it instead of packing it, if it holds many samples."""
     return next((words for pattern, words in _PATTERNS.items() if pattern.search(name)), None)
+
+
+def may_be_a_table(name: str) -> bool:
+    """Whether it is of a type that holds one sample in some sets, and many in others."""
+    return _TABLE.search(name) is not None

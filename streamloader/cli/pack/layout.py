@@ -3,7 +3,7 @@
 import enum
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from streamloader.cli.commands import Failure
@@ -11,7 +11,7 @@ from streamloader.cli.members import is_image
 from streamloader.formats.lists.classes import UnknownClass, renumbered
 from streamloader.storage.naming.hidden import is_hidden
 
-from .file_types import AUDIO, IMAGE, MEDIA, VIDEO, container, media_kind
+from .file_types import AUDIO, IMAGE, MEDIA, VIDEO, container, may_be_a_table, media_kind
 
 CURES = (
     "For labels, put each class in a folder of its own, take it from the file's name with "
@@ -136,6 +136,18 @@ def renumber(result: Arrangement, classes: list[str]) -> None:
     _label(result, [classes[number] for number in numbers], classes)
 
 
+def refuse_tables(result: Arrangement) -> None:
+    """Raises if most samples would be a table with no label, since its rows may be the samples."""
+    alone = [s.files.values() for s in result.samples if s.label is None and len(s.files) == 1]
+    tables = [name for (name,) in alone if may_be_a_table(name)]
+    if 2 * len(tables) > len(result.samples):
+        raise Failure(
+            f"{tables[0]} may hold many samples, and pack would make one of all of it. Write each "
+            "sample to files of its own, or give the rows to a loader with sl.external. If each "
+            "such file is one sample, pass --layout stems."
+        )
+
+
 def give_keys(result: Arrangement) -> None:
     """Gives each sample a unique key with no dot.
 
@@ -201,16 +213,19 @@ def _leave_out_containers(result: Arrangement, stems: Stems, kinds: dict[str, st
         del kinds[stem]
 
 
-def _are_images(kinds: Collection[str]) -> bool:
+def _are_images(kinds: dict[str, str]) -> bool:
     """Whether stems of these kinds are a set of images, whatever else lies among them."""
-    counts = Counter(kinds)
-    images = counts[IMAGE]
+    counts = Counter(kinds.values())
+    images, main = counts[IMAGE], _commonest_in_folders(kinds)
+    folders = {s.partition("/")[0] for s, kind in kinds.items() if kind == main and "/" in s}
+    if main and len(folders) > 1 and counts[main] > 2 * images:
+        return False  # a logo or a cover, among classes of another type
     is_first = images >= max(1, counts[AUDIO], counts[VIDEO], counts["npy"])
     return is_first and len(kinds) - images <= max(images, _FEW_STRAYS)
 
 
 def _guess(stems: Stems, kinds: dict[str, str]) -> Layout:
-    are_images = _are_images(kinds.values())
+    are_images = _are_images(kinds)
     main = IMAGE if are_images else _commonest_in_folders(kinds)
     chosen = [stem for stem, kind in kinds.items() if kind == main]
     if 2 * sum(len(stems[stem]) == 1 for stem in chosen) <= len(chosen):
@@ -241,10 +256,11 @@ def _needed_kind(layout: Layout, kinds: dict[str, str]) -> str | None:
         return IMAGE
     if layout is Layout.stems:
         return IMAGE if 2 * sum(kind == IMAGE for kind in kinds.values()) > len(kinds) else None
-    in_folders = [kind for stem, kind in kinds.items() if "/" in stem]
+    in_folders = {stem: kind for stem, kind in kinds.items() if "/" in stem}
     if _are_images(in_folders):
         return IMAGE
-    return next((kind for kind in MEDIA if 2 * in_folders.count(kind) > len(in_folders)), None)
+    counts = Counter(in_folders.values())
+    return next((kind for kind in MEDIA if 2 * counts[kind] > len(in_folders)), None)
 
 
 def _sample(stem: str, files: Sequence[tuple[str, str]]) -> Sample:

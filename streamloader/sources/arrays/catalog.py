@@ -23,7 +23,9 @@ from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
 from streamloader.sources.files.file_table import FileTable
 from streamloader.sources.source import Context, Source
+from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read
+from streamloader.storage.stores import Stores
 
 from .transposed import Transposed
 
@@ -46,7 +48,7 @@ class Cut(NamedTuple):
 async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source:
     """Opens the data of `sl.arrays`."""
     stores, projection = context.stores, _ArrayProjection(context.projection)
-    files = await stores.find(urls, (".bin", ".npy") if cut.dtype else (".npy",))
+    files = await _find(urls, cut, stores)
     if not cut.rows and cut.window is None:
         names = [file.given_url for file in files]
         whole = _WholeFiles(await FileTable.open(stores, "", names, files), projection)
@@ -86,6 +88,15 @@ async def open_arrays(urls: Sequence[str], cut: Cut, context: Context) -> Source
     ]
     catalog = _StridedFiles(readable, layouts, projection, identity)
     return catalog_source(catalog, context, "the samples are of one size in each file", damage)
+
+
+async def _find(urls: Sequence[str], cut: Cut, stores: Stores) -> list[File]:
+    try:
+        return await stores.find(urls, (".bin", ".npy") if cut.dtype else (".npy",))
+    except MissingError:
+        if cut.dtype or not cut.window:
+            raise
+    return await stores.find(urls, (".npy", ".bin"))  # whose headers may state their type
 
 
 class _ArrayProjection:

@@ -9,6 +9,7 @@ from streamloader.formats import counts as counts_format
 from streamloader.order.indexed import Shuffle
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.storage.redaction import redacted
 from streamloader.storage.urls import Urls
 
 
@@ -65,6 +66,6 @@ def _counts(counts: object) -> GivenUrls | dict[str, int] | None:
     if not isinstance(counts, Mapping):
         raise TypeError("counts must be a dict from shard names to counts, or the URL of a file.")
     try:
-        return dict(counts_format.checked(counts.items()))
+        return dict(counts_format.checked(counts.items(), redacted))
     except counts_format.BadCounts as error:
         raise ValueError(f"counts {error}.") from None

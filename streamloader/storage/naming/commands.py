@@ -6,6 +6,7 @@ Any word of a command may be a password, so only what is known to be none is let
 import os
 import re
 import shlex
+from itertools import pairwise
 from urllib.parse import unquote
 
 HIDDEN = "***"
@@ -20,6 +21,7 @@ _OBJECT = re.compile(r"(?:s3|gs|ais|az|hdfs|oss)://[^@]*/([^/:@=\s]+)")
 _WORD = re.compile(r"""(?P<before>[("'\[<]*)(?P<core>\S*?)(?P<after>[)"'\]>:;,.!?]{0,4})(?!\S)""")
 _PROSE = re.compile(r"[A-Za-z][a-z]{0,15}(?:[A-Z][a-z]{2,15}){0,4}(?:n't)?|[A-Z]{2,5}|\d{1,3}")
 _SECRET_NAME = r"authorization|cookie|token|secret|passw|pwd|credential|api.?key"
+_SECRET_OPTION = re.compile(rf"-u$|--(?!no-)[\w-]*(?:{_SECRET_NAME}|user|header)[\w-]*")
 # The shell's trace of a command, and the value of a header or a setting.
 _SECRET_LINE_END = re.compile(rf"(?im)(^\++ |(?:{_SECRET_NAME})\w*[\"']? ?[:=] ?|bearer ).*")
 
@@ -45,10 +47,16 @@ def outline(command: str) -> str:
     if not _PROGRAM.fullmatch(program) or any("$" in w or "`" in w for w in found[:start]):
         program = HIDDEN
     # A quoted word may be a command itself, as for ssh.
-    places = [part.partition("?")[0] for word in found[start + 1 :] for part in word.split()]
+    given = [word for option, word in pairwise(found[start:]) if not _is_secret(option, word)]
+    places = [part.partition("?")[0] for word in given for part in word.split()]
     names = [name for p in places if _SHARD_NAME.fullmatch(name := re.split(r"[/:@=]", p)[-1])]
     names += [match[1] for place in places if (match := _OBJECT.fullmatch(place))]
     return " ".join([program, *names[:1]])
+
+
+def _is_secret(option: str, word: str) -> bool:
+    """Whether a word is, or holds, the value of an option such as `--password`."""
+    return bool(_SECRET_OPTION.fullmatch(option) or _SECRET_OPTION.match(word))
 
 
 def complaint(stderr: str, command: str) -> str:

@@ -125,6 +125,8 @@ def test_other_folders_are_classes_only_when_asked(pack, names):
         (["0.tar", "0_stats.json", "sizes.json", "streamloader-index/0.slidx"], "sl.shards"),
         (["a/0.tar.gz", "b/1.tgz"], "sl.shards"),
         (["train.tfrecord-00000-of-00001", "features.json"], "sl.records"),
+        (["c4-train.00000-of-01024.json.gz"], "Write each sample"),
+        (["0.warc.gz"], "Write each sample"),
         (["photos.zip"], "Unpack it"),
     ],
 )
@@ -288,3 +290,17 @@ def test_it_says_when_there_are_no_labels(pack):
     (note,) = pack(["a.jpg", "b.jpg"])[1]["notes"]
     assert "no labels" in note and "--label" in note
     assert not pack(["a.jpg", "b.jpg"], "--label", ".", "--overwrite")[1]["notes"]
+
+
+@pytest.mark.parametrize("extension", ["csv", "tsv.gz", "h5", "json.gz"])
+def test_tables_are_samples_only_with_labels_or_when_that_is_said(tmp_path, pack, extension):
+    names = [f"a_1.{extension}", f"b_2.{extension}"]
+    assert "--layout stems" in failure("pack", folder(tmp_path, names), tmp_path / "out")
+    assert len(pack(names, "--layout", "stems")[0]) == 2
+    assert pack(names, "--label", "^.", "--overwrite")[1]["classes"] == ["a", "b"]
+
+
+def test_a_logo_does_not_make_classes_of_text_a_set_of_images(pack):
+    found, result = pack(["logo.png", "neg/1.txt", "neg/2.txt", "pos/1.txt"])
+    assert {key: s["cls"] for key, s in found.items()} == {"neg/1": "0", "neg/2": "0", "pos/1": "1"}
+    assert list(result["left_out"]) == ["logo.png"]

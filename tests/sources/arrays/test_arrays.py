@@ -101,8 +101,10 @@ def test_tokens_come_without_any_header(tmp_path, monkeypatch, name, content, op
         (gzip.compress(bytes(99)), "compressed"),
         (b"PK\3\4", "zip archive"),
         (struct.pack("<2i", 20240522, 1), "another of llm.c's formats"),
+        (b"MMIDIDX\0\0", "Megatron's index"),
+        (b'{"tokens": 50000, "tokenizer": "gpt2"}', "text"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_is_plainly_no_tokens_needs_an_offset(tmp_path, content, message):
     path = put(tmp_path / "a.npy", content.ljust(200))
@@ -299,3 +301,8 @@ def test_rows_in_fortran_order_take_few_reads(bucket, shape, shuffle):
         found = column(data, storage=sl.Storage(endpoint_url=proxy.url), shuffle=shuffle)
     same(found[found.reshape(len(found), -1)[:, 0].argsort()], whole)
     assert len(proxy.data_requests()) < 100
+
+
+def test_a_folder_of_files_with_known_headers_needs_no_dtype(tmp_path):
+    put(tmp_path / "a.bin", llmc(TOKENS))
+    same(column(sl.arrays(tmp_path, window=4)), TOKENS.reshape(-1, 4))
