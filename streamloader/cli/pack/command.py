@@ -161,6 +161,10 @@ def _arranged(
             f"Files that are listed more than once ({len(inputs.repeated):,}, such as "
             f"{inputs.repeated[0]}) are packed {'for each line' if inputs.labelled else 'once'}."
         )
+    if inputs.unread:
+        found.notes.append(
+            f"The list's other columns are not packed: {', '.join(inputs.unread[:20])}."
+        )
     if label:
         try:
             pattern = re.compile(label)

@@ -29,6 +29,7 @@ class Inputs:
     labelled: list[tuple[str, int]] = field(default_factory=list)  # a list's lines
     repeated: list[str] = field(default_factory=list)  # in a list
     classes: list[str] | None = None  # if a list's labels were names
+    unread: list[str] = field(default_factory=list)  # a list's other columns
 
 
 async def find_inputs(stores: Stores, source: str, destination: str, classes: list[str]) -> Inputs:
@@ -102,7 +103,7 @@ async def _listed(stores: Stores, file: File, url: str, classes: list[str]) -> I
     files = {name: by_url[each] for each, name in names.items()}
     labelled = [(names[u], label) for u, label in zip(urls, entries.labels or (), strict=False)]
     repeated = [names[each] for each, count in Counter(urls).items() if count > 1]
-    return Inputs(files, _top_folders(files), labelled, repeated, entries.classes)
+    return Inputs(files, _top_folders(files), labelled, repeated, entries.classes, entries.unread)
 
 
 def _names(files: dict[str, File]) -> dict[str, str]:

@@ -38,6 +38,7 @@ class LabelList:
     lines: "array.array[int]" = field(default_factory=lambda: array.array("q"))
     labels: "array.array[int] | None" = None  # None if it has only names
     classes: list[str] | None = None  # in the order of their labels, if it names them
+    unread: list[str] = field(default_factory=list)  # the headings of its other columns
 
 
 def parse(lines: Sequence[str], classes: Collection[str] = ()) -> LabelList:
@@ -120,6 +121,7 @@ def _with_heading(lines: Sequence[str], heading: Heading, classes: Collection[st
     if is_pair and heading.delimiter == " " and name_and_number(lines[top[0][0] - 1]):
         return _names_and_numbers(entry_lines(lines, heading.line + 1))
     found = _from_rows(rows(), len(heading.cells), name, label, classes)
+    found.unread = [c for n, c in enumerate(heading.cells) if c and n not in (name, label)]
     is_guessed = (
         label is not None and label < name and label not in matching(heading, LABEL_HEADING)
     )

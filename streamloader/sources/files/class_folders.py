@@ -58,6 +58,13 @@ class Labelled:
         if log.isEnabledFor(logging.DEBUG):
             for path in (*self.outside, *self.of_other_types, *self.hidden):
                 log.debug("%s%s is left out.", self.root, path)
+        if hidden := list(filter(is_hidden, self.classes)):
+            log.warning(
+                "Hidden folders of %s count as classes, and shift the labels (%s). Unless a model "
+                "rests on that, set hidden_folders to False, in a pipeline of version 1 too.",
+                self.root,
+                _some(hidden),
+            )
         if self.empty_classes:
             log.warning(
                 "No sample is in %s of %s (%s). They keep their labels.",

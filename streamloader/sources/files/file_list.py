@@ -113,10 +113,13 @@ async def read_list(
                 f"{file.url} lists no file. It needs a line like 'cat/1.jpg 0' for each."
             )
         if needs_labels and entries.labels is None:
+            cure = "Write each line like 'cat/1.jpg 0', and begin any other with '# '"
+            if entries.unread:
+                cure = "Head the column of labels 'label', or add one"
             raise BadLine(
                 entries.lines[0],
-                f"{line_syntax.shown(entries.names[0].removeprefix(RELATIVE))} has no label. Write "
-                "each line like 'cat/1.jpg 0', and begin any other with '# '",
+                f"{line_syntax.shown(entries.names[0].removeprefix(RELATIVE))} has no label. "
+                + cure,
             )
     return entries, Origin(file.url, base, entries.lines)
 

@@ -304,3 +304,11 @@ def test_a_logo_does_not_make_classes_of_text_a_set_of_images(pack):
     found, result = pack(["logo.png", "neg/1.txt", "neg/2.txt", "pos/1.txt"])
     assert {key: s["cls"] for key, s in found.items()} == {"neg/1": "0", "neg/2": "0", "pos/1": "1"}
     assert list(result["left_out"]) == ["logo.png"]
+
+
+def test_a_table_s_other_columns_are_named(tmp_path):
+    path = folder(tmp_path, ["1.jpg"]) / "list.csv"
+    path.write_text(",file,caption\n0,1.jpg,An ant\n")
+    assert "columns are not packed: caption." in run("pack", path, tmp_path / "out").stdout
+    with pytest.raises(sl.DataError, match="Head the column of labels 'label'"):
+        list(sl.Loader(sl.files(file_list=path), device="cpu"))

@@ -81,3 +81,12 @@ def test_one_label_does_not_stand_for_two_classes_in_a_mix(tmp_path, caplog):
 
     mixed = sl.mix({sl.files(root): 2, sl.files(folders(tmp_path / "c", "fox")): 1})
     assert sorted(valid_labels(epoch(mixed))) == [0, 0, 1] and "The label 0 is" in caplog.text
+
+
+def test_a_pipeline_with_no_version_says_that_hidden_folders_shift_its_labels(tmp_path, caplog):
+    dataset = {"type": "files", "root": str(folders(tmp_path, ".trash", "cat"))}
+    options = {"fields": {"label": sl.Int("cls")}, "batch_size": 4, "device": "cpu"}
+    assert labels(sl.Loader.from_json(json.dumps({"dataset": dataset}), **options)) == [[0, 1]]
+    assert "shift the labels (.trash)" in caplog.text
+    dataset["hidden_folders"] = False
+    assert labels(sl.Loader.from_json(json.dumps({"dataset": dataset}), **options)) == [[0]]
