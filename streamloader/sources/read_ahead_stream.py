@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from streamloader.reading.read_ahead import ReadAhead, ResumePoint
+from streamloader.reading.spill import Spill
 
 from .source import Position, Taken
 
@@ -12,15 +13,18 @@ from .source import Position, Taken
 class ReadAheadStream:
     """A stream whose samples come through a `ReadAhead`. Its producer may add to `skips`."""
 
-    def __init__(self, ahead: ReadAhead, skips: list[Exception]) -> None:
-        self._ahead, self._skips = ahead, skips
+    def __init__(
+        self, ahead: ReadAhead, skips: list[Exception], spill: Spill | None = None
+    ) -> None:
+        self._ahead, self._skips, self._spill = ahead, skips, spill
 
     @property
     def fill(self) -> float:
         return self._ahead.fill
 
     def ready(self, most: int) -> int:
-        return self._ahead.ready(most)
+        """None once samples wait on disk, so that they come back a batch at a time."""
+        return 0 if self._spill and self._spill.is_in_use else self._ahead.ready(most)
 
     def take_skips(self) -> list[Exception]:
         skips, self._skips[:] = list(self._skips), ()
@@ -35,6 +39,8 @@ class ReadAheadStream:
     async def _take(self, count: int, position: Callable[[Any, int], Position]) -> Taken:
         """`take`, for a source whose `position` is made of a checkpoint and a release key."""
         parts, resume_point = await self._ahead.take(count)
+        if self._spill and self._spill.is_in_use:
+            parts = [await self._spill.restored(part) for part in parts]
         return Taken(parts, functools.partial(_position, position, resume_point))
 
 

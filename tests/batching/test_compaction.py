@@ -31,9 +31,8 @@ def test_memory_holds_behind_a_filter_that_keeps_few(tmp_path, index):
             shard.seek(member.size, 1)
         shard.write(bytes(1024))
     code = """
-        import pathlib, sys, streamloader as sl
-        status = pathlib.Path("/proc/self/status").read_text
-        peak = lambda: int(status().split("VmHWM:")[1].split()[0])
+        import sys, streamloader as sl
+        from rig.child import peak_mebibytes as peak
         data = sl.shards(sys.argv[1], index=sys.argv[2] == "True")
         keep = sl.Filter(lambda sample: int(sample["__key__"]) % 40 == 0)
         options = {"memory": "64MiB", "storage": sl.Storage(mmap=False), "device": "cpu"}
@@ -42,4 +41,4 @@ def test_memory_holds_behind_a_filter_that_keeps_few(tmp_path, index):
             print(len(next(iter(loader))["bin"]), peak() - before)
     """
     count, grown = map(int, child.run(code, path, index).split())
-    assert count == 128 and grown < 200 * 1024
+    assert count == 128 and grown < 200

@@ -19,6 +19,11 @@ def environment(**variables):
     return os.environ | variables | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
+def peak_mebibytes():
+    """For the child to call. `ru_maxrss` would begin at its parent's size."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+
+
 def run(code, *arguments, timeout=120, **variables):
     """Gives what the child printed. It must succeed, and write nothing to standard error."""
     done = subprocess.run(

@@ -11,6 +11,7 @@ import numpy as np
 from streamloader.order.hashing import Hashes
 from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.read_ahead import Chunk, ReadAhead
+from streamloader.reading.spill import Spill
 from streamloader.runtime.tasks import cancel, on_thread
 from streamloader.runtime.workers.calls import Raised, is_async
 from streamloader.runtime.workers.choice import make_workers
@@ -65,6 +66,7 @@ class Caller:
         *,
         checkpoint: Any = None,
         in_order: bool = False,
+        spill: Spill | None = None,
     ) -> int:
         """Puts the places from `start` on into `ahead`, by `make`. Gives where they ended.
 
@@ -87,9 +89,12 @@ class Caller:
                 under_way.popleft()
                 if count := len(samples):
                     start += count
-                    chunk = Chunk(np.arange(start - count, start), samples, start, checkpoint)
-                    await ahead.put(size, functools.partial(_ready, chunk))
                     step = max(min(buffers.buffer_size * count // size, most), least)
+                    used = await ahead.room_for(size)
+                    if spill and spill.takes(size, used):
+                        samples, size = await spill.put(samples), 0
+                    chunk = Chunk(np.arange(start - count, start), samples, start, checkpoint)
+                    ahead.start(size, functools.partial(_ready, chunk))
                 if is_last:
                     break
         finally:

@@ -11,6 +11,7 @@ from streamloader.order.hashing import hashed, key
 from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.memory import MemoryNeed
 from streamloader.reading.read_ahead import ReadAhead
+from streamloader.reading.spill import Spill
 from streamloader.runtime import arguments
 from streamloader.runtime.tasks import on_thread
 from streamloader.runtime.threads import Threads
@@ -100,15 +101,22 @@ class StreamedExternal:
             )
 
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
+        context = self._context
+        spill = (
+            Spill(buffers, context.memory, context.fraction)
+            if self.description.window > 1
+            else None
+        )
+
         async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
-                await self._produce(at, ahead, buffers)
+                await self._produce(at, ahead, buffers, spill)
                 if not endless:
                     return
                 at = Position(at.cycle + 1)
 
-        return _Stream(position, ReadAhead(produce, buffers.budget))
+        return _Stream(position, ReadAhead(produce, buffers.budget), spill)
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> None:
         return None
@@ -122,7 +130,9 @@ class StreamedExternal:
                 self._code.name,
             )
 
-    async def _produce(self, at: Position, ahead: ReadAhead, buffers: FetchBuffers) -> None:
+    async def _produce(
+        self, at: Position, ahead: ReadAhead, buffers: FetchBuffers, spill: Spill | None
+    ) -> None:
         name, seed, ranks = self._code.name, self._context.seed, self._context.ranks
         reader = None
         if self._code.is_iterable:
@@ -148,7 +158,13 @@ class StreamedExternal:
         first = delay.oldest(at.next_key)
         try:
             end = await self._caller.fill(
-                ahead, buffers, make, first, checkpoint=at.cycle, in_order=reader is not None
+                ahead,
+                buffers,
+                make,
+                first,
+                checkpoint=at.cycle,
+                in_order=reader is not None,
+                spill=spill,
             )
         finally:
             if reader is not None:
@@ -168,8 +184,8 @@ class StreamedExternal:
 
 
 class _Stream(ReadAheadStream):
-    def __init__(self, position: Position, ahead: ReadAhead) -> None:
-        super().__init__(ahead, [])
+    def __init__(self, position: Position, ahead: ReadAhead, spill: Spill | None) -> None:
+        super().__init__(ahead, [], spill)
         self._discard = position.discard
 
     async def take(self, count: int) -> Taken:

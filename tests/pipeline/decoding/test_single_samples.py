@@ -225,16 +225,3 @@ def test_copying_on_the_trainers_thread_counts_as_its_wait(tmp_path, monkeypatch
     with singly(write_shards(tmp_path, [40], lambda n: numbered(n, 100_000))) as loader:
         list(loader)
     assert loader.stats()["bottleneck"] == "decode"
-
-
-def test_large_samples_are_copied_into_memory_that_is_there_already(tmp_path):
-    paths = write_shards(tmp_path, [200], lambda n: [(f"{n}.bin", b"x" * 110_000)])
-    code = """
-        import resource, sys, streamloader as sl
-        with sl.Loader(sl.shards(sys.argv[1]), batches_per_epoch=3000) as loader:
-            for number, sample in enumerate(loader):
-                if number in (999, 2999):
-                    print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
-    """
-    before, after = map(int, child.run(code, *paths).split())
-    assert after - before < 2000 * 3  # each has 27 pages

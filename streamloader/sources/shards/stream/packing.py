@@ -1,8 +1,7 @@
-"""Packs streamed samples into a table, and keeps its bytes on disk while memory is full."""
+"""Packs streamed samples into a table."""
 
 import mmap
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,7 @@ import numpy as np
 from streamloader.formats.archives.parts import chunks
 from streamloader.formats.archives.tar_stream import Streamed
 from streamloader.order.hashing import hashed
-from streamloader.reading.buffers import BufferPool
-from streamloader.reading.scratch import Scratch, Stretch
 from streamloader.runtime.errors import Damage, DataError
-from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import MISSING, Buffer, Detail, Samples, Selector, lacking
 from streamloader.storage.files import File
 
@@ -76,45 +72,3 @@ def packed(
         hashed(seed, shards), np.array([row.sample.row for row in rows], np.int64)
     )
     return samples
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Spilled(Buffer):
-    """An empty buffer, in the place of one whose bytes are on disk."""
-
-    stretch: Stretch
-
-
-def spilled(samples: Samples, scratch: Scratch) -> Samples:
-    """Packed samples without their buffer. Only `restored` can use them. It blocks."""
-    stretch = scratch.put(
-        [samples.buffer[0].view[: int((samples.offset + samples.size).max(initial=0))]]
-    )
-    samples.buffer[:] = _Spilled(memoryview(b""), stretch=stretch)
-    return samples
-
-
-async def restored(samples: Samples, pool: BufferPool) -> Samples:
-    """The samples, with the bytes of the spilled ones back in memory."""
-    rows = np.flatnonzero([isinstance(buffer, _Spilled) for buffer in samples.buffer.tolist()])
-    if not len(rows):
-        return samples
-    # A sample's members lie together.
-    offsets, sizes = samples.offset[rows], samples.size[rows]
-    ends = np.where(sizes < 0, 0, offsets + sizes).max(axis=1, initial=0)
-    starts = np.minimum(np.where(sizes < 0, 2**62, offsets).min(axis=1, initial=2**62), ends)
-    places = np.cumsum(ends - starts) - (ends - starts)
-    buffer = pool.lease(int((ends - starts).sum()))
-
-    def read() -> None:
-        at = 0
-        for old, start, end in zip(samples.buffer[rows], starts, ends, strict=True):
-            for chunk in old.stretch[start:end].chunks():
-                buffer.view[at : at + len(chunk)] = chunk
-                at += len(chunk)
-
-    await on_thread(read)
-    moved = replace(samples, buffer=samples.buffer.copy(), offset=samples.offset.copy())
-    moved.buffer[rows] = buffer
-    moved.offset[rows] = np.where(sizes < 0, 0, offsets + (places - starts)[:, None])
-    return moved

@@ -11,8 +11,7 @@ from streamloader.order.hashing import key
 from streamloader.order.streamed import Piece, Pieces
 from streamloader.reading.buffers import FetchBuffers, capacity
 from streamloader.reading.read_ahead import Chunk, ReadAhead
-from streamloader.reading.scratch import Scratch
-from streamloader.runtime import machine
+from streamloader.reading.spill import Spill
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Samples
@@ -23,7 +22,7 @@ from streamloader.storage.files import File
 from .cursor import Position
 from .evidence import Mark, Trail, confirm_finished
 from .interleave import Interleave, StreamCheckpoint
-from .packing import Row, packed, spilled
+from .packing import Row, packed
 from .shard_cursor import OtherShard, ShardCursor
 from .shard_stream import RETURNED, ShardStream
 
@@ -34,8 +33,6 @@ MAX_CHUNK_ROWS = 2**14
 MAX_EXTENSIONS = 1024  # without fields, each of which is a column
 
 _MAX_CHUNK_BLOCKS = 256  # so that small members of large samples do not wait for long
-_SCRATCH_FILE_BYTES = 2**30
-_LEEWAY = 4  # times a default budget, which rests on the first samples alone
 
 
 class Producer:
@@ -55,7 +52,6 @@ class Producer:
         self._extensions: set[str] = set()
         self._told_ignored = self._told_returned = False
         self._outcomes: dict[int, ShardDamage] = {}  # by shard
-        self.has_spilled = False
 
     async def produce(
         self,
@@ -63,6 +59,7 @@ class Producer:
         pieces: Pieces,
         ahead: ReadAhead,
         buffers: FetchBuffers,
+        spill: Spill,
         skips: list[Exception],
     ) -> None:
         """One pass, from `at` on."""
@@ -73,13 +70,11 @@ class Producer:
         rows: list[Row] = []
         # The rest of a pass may be all damage where the whole is not.
         is_whole_pass = checkpoint == StreamCheckpoint(at.cycle)
-        scratch = Scratch("raise memory, or lower shuffle_window", _SCRATCH_FILE_BYTES)
-        most = self._most_in_memory(buffers.budget)
 
         async def chunk(rows: list[Row], arrived: int, mark: Mark, spills: bool) -> Chunk:
             samples = await self.pack(rows, seed, buffers)
             if spills:
-                samples = await on_thread(spilled, samples, scratch)
+                samples = await spill.put(samples)
             return Chunk(np.arange(arrived - len(rows), arrived), samples, arrived, mark)
 
         async def flush() -> None:
@@ -87,9 +82,7 @@ class Producer:
             full, room, rows, size, blocks = rows, capacity(size), [], 0, 0
             if full:
                 used = await ahead.room_for(room)
-                # The window is a number of samples, on which the order rests, whatever their size.
-                spills = self._window > 1 and used > 0 and used + room > most
-                self.has_spilled |= spills
+                spills = self._window > 1 and spill.takes(room, used)
                 make = functools.partial(chunk, full, trail.arrived, trail.cut(checkpoint), spills)
                 ahead.start(0 if spills else room, make)
 
@@ -128,12 +121,6 @@ class Producer:
     async def pack(self, rows: list[Row], seed: int, buffers: FetchBuffers) -> Samples:
         buffer = buffers.pool.lease(sum(row.sample.size for row in rows))
         return await on_thread(packed, rows, buffer, self._files, self._selectors, seed)
-
-    def _most_in_memory(self, budget: int) -> int:
-        if self._context.memory is not None:
-            return budget
-        share = int(machine.memory() * self._context.fraction)
-        return max(budget, min(_LEEWAY * budget, share // 2))
 
     def _add_columns(self, file: File, extensions: list[str]) -> None:
         if len(self._extensions.union(extensions)) > MAX_EXTENSIONS:

@@ -10,6 +10,7 @@ from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.memory import MemoryNeed
 from streamloader.reading.read_ahead import ReadAhead
 from streamloader.reading.scratch import Scratch
+from streamloader.reading.spill import Spill
 from streamloader.runtime import machine
 from streamloader.runtime.errors import DataError
 from streamloader.samples.table import Samples
@@ -21,7 +22,6 @@ from streamloader.storage.local.store import LocalFile
 from . import evidence, shard_bytes
 from .cursor import Position, StreamedCursor
 from .joining import Joiner
-from .packing import restored
 from .probe import Probe, first_samples, identity
 from .producer import BEGUN_EARLY, MAX_CHUNK_ROWS, Producer
 from .shard_cursor import ShardCursor
@@ -160,18 +160,19 @@ class StreamedSource:
 
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
         skips: list[Exception] = []
+        spill = Spill(buffers, self._context.memory, self._context.fraction)
 
         async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
                 await self._producer.produce(
-                    at, self.cursor.pieces(at.cycle), ahead, buffers, skips
+                    at, self.cursor.pieces(at.cycle), ahead, buffers, spill, skips
                 )
                 if not endless:
                     return
                 at = self.cursor.start(at.cycle + 1)
 
-        return _Stream(self, self._producer, ReadAhead(produce, buffers.budget), buffers, skips)
+        return _Stream(self, ReadAhead(produce, buffers.budget), buffers, spill, skips)
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples | None:
         def open_shard(shard: int) -> ShardStream:
@@ -194,23 +195,16 @@ class _Stream(ReadAheadStream):
     def __init__(
         self,
         source: StreamedSource,
-        producer: Producer,
         ahead: ReadAhead,
         buffers: FetchBuffers,
+        spill: Spill,
         skips: list[Exception],
     ) -> None:
-        super().__init__(ahead, skips)
-        self._source, self._producer, self._buffers = source, producer, buffers
-
-    def ready(self, most: int) -> int:
-        """None once samples wait on disk, so that they come back a batch at a time."""
-        return 0 if self._producer.has_spilled else super().ready(most)
+        super().__init__(ahead, skips, spill)
+        self._source, self._buffers = source, buffers
 
     async def take(self, count: int) -> Taken:
-        parts, after = await self._take(count, evidence.Mark.position)
-        if self._producer.has_spilled:
-            parts = [await restored(part, self._buffers.pool) for part in parts]
-        return Taken(parts, after)
+        return await self._take(count, evidence.Mark.position)
 
     async def filler(self) -> Samples:
         """The data's first sample: a resumed rank would have to read all to find its own last."""
