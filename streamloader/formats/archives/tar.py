@@ -297,6 +297,8 @@ class TarScanner:
 
     def _check_end(self, start: int, end: int) -> None:
         """Checks the zeros at the end. Any number will do, unless they begin inside a member."""
+        if start == 0 and end > _RECORD:  # more than an empty archive has
+            raise TarError("has nothing but zeros, as a download that never began. Copy it again")
         if self._ends_in_zeros and not self._closes(start, end, _RECORD, *_OTHER_RECORDS):
             raise self._zeroed_member(
                 start, ". If that member really ends in zeros, unpack the shard and pack it again"

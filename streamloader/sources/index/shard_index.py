@@ -14,6 +14,8 @@ from streamloader.storage.files import File, read
 T = TypeVar("T")
 Locate = Callable[[index.Summary, int], tuple[int, int]]  # a part's offset and length
 
+ZEROED_END = "its first or last header is zeros"
+
 _FIRST_READ = 4096
 
 
@@ -77,7 +79,11 @@ async def change_at_ends(shard: File, summary: index.Summary) -> str:
     """How a tar's two ends differ from those that were indexed, if they do."""
     first, last = await _edge_bytes(shard, summary.last_header)
     if index.edge_hash(first, last) != summary.edges:
-        return "its first or last header differs"
+        is_zeroed = summary.broken_at is None and bytes(tar.BLOCK) in (
+            first[: tar.BLOCK],
+            last[: tar.BLOCK],
+        )
+        return ZEROED_END if is_zeroed else "its first or last header differs"
     scanner = tar.TarScanner(summary.last_header)
     try:
         member = next(scanner.scan(bytes(last[: tar.BLOCK]), summary.last_header), None)

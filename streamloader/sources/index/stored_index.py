@@ -15,7 +15,7 @@ from streamloader.storage.files import UNKNOWN, File
 from streamloader.storage.stores import Stores
 
 from . import sidecars
-from .shard_index import ShardIndex, change_at_ends
+from .shard_index import ZEROED_END, ShardIndex, change_at_ends
 
 _READ_WHOLE_UP_TO = 2**15
 _KEPT_OPEN = 2048
@@ -91,7 +91,9 @@ class StoredIndex:
         index, _ = await gather_or_cancel([self._read(number), self._describe([number])])
         assert index is not None
         if number not in self._checked:
-            if change := await change_at_ends(self._files[number], index.summary):
+            change = await change_at_ends(self._files[number], index.summary)
+            # Zeros are damage, which each sample's own headers show. A new index would hide it.
+            if change and change != ZEROED_END:
                 raise self.stale(number, change)
             self._checked.add(number)
         return index

@@ -64,6 +64,7 @@ DAMAGE = {
     ),
     "zero hole": (inserted(bytes(512)), "zeros in place of data from byte 25,600", range(9)),
     "empty": (b"", "is an empty file", ()),
+    "all zeros": (bytes(len(WHOLE)), "has nothing but zeros", ()),
     "html": (b"\n<!DOCTYPE html>" + b" " * 900, "an HTML or XML page", ()),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer", ()),
     "repeat": (

@@ -100,16 +100,17 @@ def test_a_shard_packed_again_at_its_size_gives_no_wrong_bytes(place, change):
     assert delivered(url, **options) == new
 
 
-def test_zeros_in_the_middle_are_damage(place):
+@pytest.mark.parametrize("lost", [range(20, 50), range(30), range(70, COUNT)], ids=str)
+def test_zeros_in_the_middle_or_at_an_end_are_damage(place, lost):
     content = bytearray(tar_bytes(members().items()))
     store_index(place(bytes(content))[0])
-    content[20 * 2048 : 50 * 2048] = bytes(30 * 2048)
+    content[lost.start * 2048 : lost.stop * 2048] = bytes(30 * 2048)
     url, options = place(bytes(content))
-    with pytest.raises(sl.DataError, match=r"sample '020': .* is lost, as the shard has zeros"):
+    with pytest.raises(sl.DataError, match=rf"'{lost[0]:03}': .* is lost, as the shard has zeros"):
         delivered(url, **options)
     for _ in range(2):  # the second comes from the disk cache
         got = delivered(url, on_error="skip", **options)
-        assert got == {name: v for name, v in members().items() if not 20 <= int(name[:3]) < 50}
+        assert got == {name: v for name, v in members().items() if int(name[:3]) not in lost}
 
 
 @pytest.mark.parametrize("seed", range(12))
