@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from streamloader.order.hashing import Ints
 
 from .host_pool import HostPool
-from .outputs import HostJaxOutput, HostTorchOutput, NativeOutput, Output, numbers, rounded
+from .outputs import (
+    HostJaxOutput,
+    HostTorchOutput,
+    NativeOutput,
+    Output,
+    largest_number,
+    numbers,
+    rounded,
+)
 
 _OUTPUTS = {"torch": HostTorchOutput, "jax": HostJaxOutput}
 
@@ -70,7 +78,7 @@ class CpuDevice:
         pass
 
     def largest(self, array: Any) -> float:
-        return float(numbers(*self.output.unwrap(array)).max())
+        return float(largest_number(*self.output.unwrap(array)))
 
     def normalised(
         self, array: Any, white: float, mean: NDArray[Any], std: NDArray[Any], dtype: str

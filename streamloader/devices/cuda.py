@@ -21,7 +21,7 @@ from streamloader.runtime.threads import Threads
 from .cuda_outputs import cuda_output
 from .device import Workload
 from .host_pool import HostPool
-from .outputs import numbers
+from .outputs import largest_number, numbers
 
 _MAX_COPIERS = 6
 _PREFETCH_SHARE = 40  # of the card's memory, one part in so many
@@ -135,7 +135,7 @@ class _CudaContext:
 
     def largest(self, array: Any) -> float:
         with self._current():
-            largest = numbers(*self.output.unwrap(array)).max()
+            largest = largest_number(*self.output.unwrap(array))
         return float(self.gpu.context.download(largest.data.ptr, 1, largest.dtype)[0])
 
     def normalised(

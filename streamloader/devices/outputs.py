@@ -101,3 +101,9 @@ def rounded(values: NDArray[np.float32], dtype: str) -> NDArray[Any]:
     # The upper half of a float32, rounded to the nearest and from a tie to the even one.
     bits = values.view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def largest_number(array: Any, dtype: str) -> Any:
+    """The maximum of one of a device's own arrays, on that device, with NaN taken for 0."""
+    values = numbers(array, dtype)
+    return np.where(values == values, values, 0).max()

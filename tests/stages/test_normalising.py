@@ -45,6 +45,15 @@ def test_floats_up_to_255_need_their_white(after, dtype):
     assert np.array_equal(after(lambda x: cast(x, dtype), white=255), after(lambda x: x))
 
 
+def test_a_nan_does_not_hide_floats_up_to_255(after):
+    def spoilt(x):
+        (x := cast(x, "float32"))[0, 0, 0, 0] = float("nan")
+        return x
+
+    with pytest.raises(ValueError, match="white=255"):
+        after(spoilt)
+
+
 def test_floats_up_to_about_1_and_whole_numbers_need_nothing(after):
     usual = after(lambda x: x)
     assert np.array_equal(after(lambda x: cast(x, "int32")), usual)
