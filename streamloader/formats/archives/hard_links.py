@@ -12,7 +12,7 @@ class HardLinks:
     """The contents of a tar's hard links. Feed all of it to `find`, and again to `collect`."""
 
     def __init__(self, put_aside: PutAside) -> None:
-        self._walk, self._put_aside = TarWalk(0), put_aside
+        self._walk, self._put_aside = TarWalk(0, defers=True), put_aside
         self._files: dict[bytes, _Span] = {}
         self._holes: dict[_Span, SparseMap] = {}
         self._targets: dict[int, _Span] = {}  # by the place of the link's header

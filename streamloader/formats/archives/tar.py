@@ -53,6 +53,10 @@ class TarError(Exception):
     """A tar that is damaged or cut short. The message follows its name."""
 
 
+class DoubtfulJoint(TarError):
+    """Zeros between members that may be the padding of an appended tar. What follows can tell."""
+
+
 class Member(NamedTuple):
     """One entry of a tar, and where it lies."""
 
@@ -85,13 +89,17 @@ class TarScanner:
 
     Call `scan` with at least `needed` bytes from `position` on, until there are no more. Given the
     block before `position` too, it sees zeros that begin inside a member.
+
+    Args:
+        defers: Passes a `DoubtfulJoint`, and raises it only if the next zeros do not bear it out.
     """
 
-    def __init__(self, position: int = 0, archive: int = 0) -> None:
+    def __init__(self, position: int = 0, archive: int = 0, defers: bool = False) -> None:
         self.position = position
         self.archive = archive  # where the present one began, of several laid end to end
         self.needed = BLOCK
-        self._start = position
+        self.doubt: DoubtfulJoint | None = None  # that has been deferred
+        self._start, self._defers = position, defers
         self._overrides: dict[bytes, bytes] = {}
         self._extended = 0  # headers since the last member
         self._zeros_from: int | None = None
@@ -268,38 +276,52 @@ class TarScanner:
                 "download does: an archive ends in at most 256 MiB of them. Copy it again"
             )
 
+    def _padded_end(self, start: int, record: int) -> int:
+        """Where the present archive ends, if its end mark is at `start`."""
+        marked = start + _END_MARK
+        return marked + (self.archive - marked) % record
+
     def _closes(self, start: int, end: int, *records: int) -> bool:
         """Whether zeros are an end mark, alone or with padding to a record of one of the sizes."""
-        marked = start + _END_MARK
-        return end == marked or any(end == marked + (self.archive - marked) % n for n in records)
+        return any(end == self._padded_end(start, record) for record in (BLOCK, *records))
 
     def _check_joint(self, start: int, header: bytes) -> None:
         """Checks that the zeros before a header close an archive.
 
         Padding to an unusual record is refused here, since a zeroed page looks the same. But GNU's
-        tar -A of several tars leaves each one's padding, counted from a place that nothing marks.
+        tar -A of several tars leaves each one's padding. The first is counted from a place that
+        nothing marks, and the next from the end of the first, which is what bears that out.
         """
-        end = self.position
-        is_appended = (
-            header[257:265] == _GNU_MAGIC
-            and _END_MARK <= end - start < _END_MARK + _RECORD
+        end, doubt = self.position, None
+        is_padding = _END_MARK <= end - start < _END_MARK + _RECORD
+        is_plainly_appended = (
+            is_padding
+            and header[257:265] == _GNU_MAGIC
             and not self._ends_in_zeros
             and (start % _PAGE or end % _PAGE)
         )
-        if not (is_appended or self._closes(start, end, _RECORD)):
-            raise TarError(
-                f"has zeros in place of data from byte {start:,}, as an unfinished download does: "
-                "they are neither an end mark nor the usual padding, and more follows. Copy it "
-                "again. If it is whole, and was joined from tars that were padded otherwise, "
-                "unpack it with tar --ignore-zeros and pack it again"
-            )
-        self._zeros_from, self.archive = None, self.position
+        if not self._closes(start, end, _RECORD):
+            if self.doubt:
+                raise self.doubt
+            if not is_padding:
+                raise TarError(_no_joint(start))
+            if not is_plainly_appended:
+                doubt = DoubtfulJoint(_no_joint(start))
+                if not self._defers:
+                    raise doubt
+        self._zeros_from, self.archive, self.doubt = None, end, doubt
 
     def _check_end(self, start: int, end: int) -> None:
         """Checks the zeros at the end. Any number will do, unless they begin inside a member."""
         if start == 0 and end > _RECORD:  # more than an empty archive has
             raise TarError("has nothing but zeros, as a download that never began. Copy it again")
-        if self._ends_in_zeros and not self._closes(start, end, _RECORD, *_OTHER_RECORDS):
+        # After the last tar's own padding, tar -A writes an end mark and pads the whole again.
+        appended = _padded(self._padded_end(start, _RECORD) + _END_MARK, _RECORD)
+        if self.archive and end == appended != _padded(start + _END_MARK, _RECORD):
+            self.doubt = None
+        elif self.doubt:
+            raise self.doubt
+        elif self._ends_in_zeros and not self._closes(start, end, _RECORD, *_OTHER_RECORDS):
             raise self._zeroed_member(
                 start, ". If that member really ends in zeros, unpack the shard and pack it again"
             )
@@ -345,14 +367,18 @@ class TarScanner:
 class TarWalk:
     """A `TarScanner` for bytes that come in order, cut anywhere."""
 
-    def __init__(self, position: int, archive: int = 0) -> None:
+    def __init__(self, position: int, archive: int = 0, defers: bool = False) -> None:
         self.position = position
-        self._scanner = TarScanner(position, archive)
+        self._scanner = TarScanner(position, archive, defers)
         self._tail = b""  # a header that is not whole yet, and the block before it
 
     @property
     def archive(self) -> int:
         return self._scanner.archive
+
+    @property
+    def doubt(self) -> DoubtfulJoint | None:
+        return self._scanner.doubt
 
     def feed(self, data: bytes) -> Iterator[Member]:
         self.position += len(data)
@@ -379,8 +405,17 @@ def shown(name: bytes) -> str:
     return repr(name.decode(errors="replace"))
 
 
-def _padded(size: int) -> int:
-    return (size + BLOCK - 1) & -BLOCK
+def _no_joint(start: int) -> str:
+    return (
+        f"has zeros in place of data from byte {start:,}, as an unfinished download does: they "
+        "are neither an end mark nor the usual padding, and more follows. Copy it again. If it is "
+        "whole, and was joined from tars that were padded otherwise or by one tar -A of several, "
+        "unpack it with tar --ignore-zeros and pack it again"
+    )
+
+
+def _padded(size: int, unit: int = BLOCK) -> int:
+    return size + -size % unit
 
 
 def _checksum_holds(header: bytes) -> bool:

@@ -51,6 +51,7 @@ class TarStream:
     Args:
         is_sample: Whether a run gets a row. It may be asked before the run is complete.
         note: Is told of every complete run, after `is_sample` has been asked.
+        defers: As for a `TarScanner`.
     """
 
     def __init__(
@@ -64,8 +65,9 @@ class TarStream:
         is_sample: Callable[[Sample], bool] = lambda _: True,
         note: Callable[[Sample], object] = lambda _: None,
         holding: Holding | None = None,
+        defers: bool = False,
     ) -> None:
-        self._walk, self._grouper = TarWalk(position, archive), Grouper(resolve_links=False)
+        self._walk, self._grouper = TarWalk(position, archive, defers), Grouper(resolve_links=False)
         self._takes, self._wants, self._is_sample, self._note = takes, wants, is_sample, note
         self._start, self._holding = position, holding
         self.row = row

@@ -1,6 +1,7 @@
 """Builds a shard's index by walking its headers."""
 
 from collections.abc import Callable, Sequence
+from typing import Self
 
 from streamloader.formats import index
 from streamloader.formats.archives import compression, tar
@@ -41,15 +42,16 @@ def require_offsets(files: Sequence[File]) -> None:
 class _Scan:
     """The state of one shard's scan, which is given the bytes that it asks for."""
 
-    def __init__(self, shard: File) -> None:
+    def __init__(self, shard: File, defers: bool = False) -> None:
         self._shard = shard
-        self._scanner = tar.TarScanner()
+        self._scanner = tar.TarScanner(defers=defers)
         self._grouper = Grouper(resolve_links=True)
         self._samples: list[Sample] = []
         self._members = 0
         self._damage = ""
         self.last_header = 0
         self.done = False
+        self.is_in_doubt = False  # whether it ended with a joint that nothing has borne out
 
     @property
     def position(self) -> int:
@@ -85,6 +87,7 @@ class _Scan:
                 scanner.finish(self._shard.size, data[scanner.position - base :])
         except tar.TarError as error:
             self._damage, self.done = str(error), True
+            self.is_in_doubt = isinstance(error, tar.DoubtfulJoint) or bool(scanner.doubt)
             # The index's edges then cover the damage, so that a repair in place shows.
             self.last_header = max(min(scanner.stopped_at, self._shard.size) - tar.BLOCK, 0)
 
@@ -114,15 +117,22 @@ class _Scan:
             broken_at if self._damage else None,
         )
 
+    async def run(self, advance: Callable[[int], None]) -> Self:
+        while not self.done:
+            before = self.position
+            if opened := self._shard.blocking_reader():
+                await on_thread(self.read_some, opened, abandon=True)
+            else:
+                data = bytes(await read(self._shard, *self.wanted()))
+                await on_thread(self.feed, data, abandon=True)
+            advance(self.position - before)
+        return self
+
 
 async def scan(shard: File, advance: Callable[[int], None]) -> bytes:
     """The index of a described shard. `advance` is told of the bytes passed."""
-    state = _Scan(shard)
-    while not state.done:
-        before = state.position
-        if opened := shard.blocking_reader():
-            await on_thread(state.read_some, opened, abandon=True)
-        else:
-            await on_thread(state.feed, bytes(await read(shard, *state.wanted())), abandon=True)
-        advance(state.position - before)
+    state = await _Scan(shard).run(advance)
+    if state.is_in_doubt:
+        further = await _Scan(shard, defers=True).run(lambda _: None)
+        state = state if further.is_in_doubt else further
     return await on_thread(state.encode, await edges(shard, state.last_header), abandon=True)

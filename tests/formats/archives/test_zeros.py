@@ -98,6 +98,37 @@ def test_several_tars_appended_at_once_are_read_but_a_zeroed_page_in_them_is_not
         epoch(sl.shards(tmp_path / "b.tar", index=index))
 
 
+@pytest.mark.parametrize("suffix", [".tar", ".tgz"])
+@pytest.mark.parametrize("counts", [(4, 4, 5), (3, 4, 1, 2), (6, 600, 600, 9, 1)], ids=str)
+def test_appended_tars_of_any_writer_are_read_where_the_padding_bears_them_out(
+    tmp_path, counts, suffix, caplog
+):
+    numbers = iter(range(sum(counts)))
+    for n, count in enumerate(counts):
+        (tmp_path / str(n)).write_bytes(archive([next(numbers) for _ in range(count)]))
+    gnu_tar(tmp_path, "-Af " + " ".join(map(str, range(len(counts)))))
+    content, path = (tmp_path / "0").read_bytes(), tmp_path / f"a{suffix}"
+    path.write_bytes(content if suffix == ".tar" else gzip.compress(content))
+    for index in (None, False):
+        with labelled(sl.shards(path, index=index), batch_size=8) as loader:
+            batches, states = zip(*[(batch, saved(loader)) for batch in loader], strict=True)
+            assert valid_labels(batches) == list(range(sum(counts)))
+            for at in {0, len(states) // 2 - 1, len(states) - 2}:
+                loader.load_state_dict(states[at])
+                assert valid_labels(loader) == valid_labels(batches[at + 1 :])
+    assert "comes back" not in caplog.text
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("count", range(10, 15))
+def test_a_zeroed_sample_is_not_taken_for_a_joint(tmp_path, count, index):
+    (tmp_path / "a.tar").write_bytes(zeroed(archive(range(count)), 5 * SAMPLE, 6 * SAMPLE))
+    data = sl.shards(tmp_path, index=index)
+    with pytest.raises(sl.DataError, match="zeros in place of data from byte 10,240"):
+        epoch(data)
+    assert valid_labels(epoch(data, on_error="skip")) == [0, 1, 2, 3]
+
+
 def test_a_last_member_of_zeros_is_believed_before_the_padding_of_a_common_record():
     content = tar_bytes([("a.bin", bytes(3000))])[:3584]
     assert walk(content.ljust(2**15, b"\0"), 700) == 1

@@ -139,6 +139,7 @@ class Joiner:
                 is_sample=finder.has_returned,
                 note=finder.note,
                 holding=holding,
+                defers=True,
             )
 
             def add(runs: Iterable[Streamed]) -> None:

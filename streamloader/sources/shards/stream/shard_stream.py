@@ -83,7 +83,7 @@ class ShardStream:
         self._bytes = ShardBytes(file, depth)
         self._links: HardLinks | None = None
         self._tails, self._joined_from = Tails(), cursor.joined_from
-        self._is_too_long_to_search = False
+        self._is_too_long_to_search = self._is_appended = False
         # A cursor of version 1 may be from a command that unpacked this file.
         is_plain = not file.url.lower().endswith(compression.SUFFIXES)
         is_trusted = is_plain if cursor.outline == NOT_KNOWN else is_untouched(file, cursor.stamp)
@@ -141,6 +141,7 @@ class ShardStream:
             is_sample=(lambda run: tails.head_of(run.start) is None) if tails else _always,
             note=self._runs.append,
             holding=self._holding,
+            defers=self._is_appended,
         )
         self._parts = self._bytes.parts(at.start)
 
@@ -172,6 +173,9 @@ class ShardStream:
                 ended = not part
                 await on_thread(self._parse, part, block)
         except (tar.TarError, CompressionError) as error:
+            if isinstance(error, tar.DoubtfulJoint) and await self._passes_joint():
+                block.samples, block.damage = [], []
+                return await self._advance(block)
             ended, problem = True, str(error)
         if not self._is_at_cursor and stream.position >= start:
             self._check_resumed()
@@ -180,6 +184,23 @@ class ShardStream:
         if not cursor.blocks:
             self.opening = zlib.crc32(stream.pending[1], self._outline)
         return ended, problem
+
+    async def _passes_joint(self) -> bool:
+        """Whether the shard bears out its doubtful joint. If so, it goes back to the cursor."""
+        if self._is_appended:
+            return False
+        await self._parts.aclose()
+        walk = tar.TarWalk(0, defers=True)
+        with contextlib.suppress(tar.TarError, CompressionError):
+            async with contextlib.aclosing(self._bytes.parts()) as parts:
+                async for part in parts:
+                    await on_thread(list, walk.feed(part))
+            walk.finish()
+        if walk.doubt:
+            return False
+        self._is_appended, self._watch = True, Watch(None)
+        self._rewind(is_trusted=False)
+        return True
 
     def _parse(self, part: bytes, block: Block) -> None:
         samples: list[Streamed] = []
