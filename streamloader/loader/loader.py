@@ -5,7 +5,7 @@ import dataclasses
 import pickle
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from streamloader.fields.field import Field
 from streamloader.pipeline.settings import Settings
@@ -194,9 +194,21 @@ class Loader:
         if self._session is not None:
             self._session.choose(self._chosen)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Where the loader stands after the batches delivered so far, as a little JSON."""
-        return self._started().state()
+    @overload
+    def state_dict(self, *, gather: Literal[False] = False) -> dict[str, Any]: ...
+
+    @overload
+    def state_dict(self, *, gather: Literal[True]) -> list[dict[str, Any]]: ...
+
+    def state_dict(self, *, gather: bool = False) -> dict[str, Any] | list[dict[str, Any]]:
+        """Where the loader stands after the batches delivered so far, as a little JSON.
+
+        Args:
+            gather: Gives the list of all ranks' states, through torch.distributed, JAX or mpi4py.
+                Every process must then call it. Without it, no rank waits for another.
+        """
+        session = self._started()
+        return ranks.gathered(session.state(), session.ranks) if gather else session.state()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next loop go on with the batch that followed `state`.

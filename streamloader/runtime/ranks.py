@@ -1,8 +1,12 @@
 """Finds this process's place among the data-parallel ranks."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass
+from typing import Any
+
+from . import process_groups
 
 # Slurm numbers its batch, extern and interactive shells from here. They are not one of the tasks.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
@@ -22,6 +26,30 @@ def find(rank: int | None, world_size: int | None) -> Ranks:
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return Ranks(distributed.get_rank(), distributed.get_world_size(), "from torch.distributed")
     return _from_variables("RANK", "WORLD_SIZE") or _from_slurm() or Ranks()
+
+
+def gathered(own: Any, ranks: Ranks) -> list[Any]:
+    """Every rank's piece of JSON, in their order. It waits until all processes have called it."""
+    if ranks.world_size == 1:
+        return [own]
+    group = next((g for g in process_groups.running() if g.size >= ranks.world_size), None)
+    if group is None:
+        raise RuntimeError(
+            f"gather=True needs a way to reach all {ranks.world_size} ranks, and none is running. "
+            "Start torch.distributed or jax.distributed, or import mpi4py.MPI. Or leave it out, "
+            "and save each rank's own state_dict()."
+        )
+    texts = group.all_gather(json.dumps([ranks.rank, ranks.world_size, own]))
+    # Under tensor or pipeline parallelism, several processes are the same rank.
+    pieces = {(rank, size): piece for rank, size, piece in map(json.loads, reversed(texts))}
+    expected = [(rank, ranks.world_size) for rank in range(ranks.world_size)]
+    if sorted(pieces) != expected:
+        found = ", ".join(f"{rank} of {size}" for rank, size in sorted(pieces))
+        raise RuntimeError(
+            f"gather=True needs every rank, but the loaders in the processes of {group.name} are "
+            f"ranks {found}. Correct their rank= and world_size=."
+        )
+    return [pieces[place] for place in expected]
 
 
 def refuse_dataloader_worker() -> None:

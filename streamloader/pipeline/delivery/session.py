@@ -50,10 +50,10 @@ class Session:
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
-        self._ranks = ranks.find(settings.rank, settings.world_size)
-        log.info("Rank %d of %d (%s).", *dataclasses.astuple(self._ranks))
+        self.ranks = ranks.find(settings.rank, settings.world_size)
+        log.info("Rank %d of %d (%s).", *dataclasses.astuple(self.ranks))
         self._meter = Meter()
-        self.engine = Engine(dataset, settings, self._ranks, self._meter)
+        self.engine = Engine(dataset, settings, self.ranks, self._meter)
         weakref.finalize(self, self.engine.thread.stop).atexit = False
         self._epochs = Epochs()
         self._ledger = Ledger(self._epochs, self._meter)
@@ -87,7 +87,7 @@ class Session:
         self._epochs.choose(epoch)
 
     def load(self, given: object) -> None:
-        saved = state.own(given, self._ranks)
+        saved = state.own(given, self.ranks)
         modes = state.modes(saved)
         identities = [source.get("identity") for source in saved["sources"]]
         sources = list(zip(modes, identities, strict=True))
