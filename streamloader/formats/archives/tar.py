@@ -44,9 +44,10 @@ _COMPRESSIONS = {
     b"\x1f\x8b\x08": "gzip",
     b"\xfd7zXZ\x00": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x50\x2a\x4d\x18": "zstd",
+    **{bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)},  # to be skipped
     **{b"BZh%d" % level: "bzip2" for level in range(1, 10)},
 }
+_UNREAD_COMPRESSIONS = {b"\x04\x22\x4d\x18": "lz4", b"\x5d\0\0": "lzma", b"LZIP": "lzip"}
 
 
 class TarError(Exception):
@@ -355,6 +356,10 @@ class TarScanner:
             found = "an HTML or XML page, probably an error from a download. Fetch it again"
         elif start.startswith(b"version https://git-lfs"):
             found = "a Git LFS pointer. Run git lfs pull"
+        elif kind := compression(header):
+            found = f"{kind} data, so it was compressed twice. Decompress it once"
+        elif kind := next((k for m, k in _UNREAD_COMPRESSIONS.items() if header.startswith(m)), ""):
+            found = f"{kind} data. Decompress it, or name it as 'pipe:{kind} -dc FILE'"
         else:
             found = f"something that starts with {header[:16]!r}. Check the file"
         return TarError(f"is not a tar archive: at byte 0 it holds {found}")

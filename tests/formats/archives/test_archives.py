@@ -162,6 +162,12 @@ def test_zstd_with_a_long_window(shard, bits, is_read):
             read(path)
 
 
+@pytest.mark.parametrize("kind", [0x50, 0x5E])
+def test_zstd_frames_that_are_to_be_skipped(shard, kind):
+    skipped = bytes([kind]) + b"\x2a\x4d\x18\4\0\0\0note"
+    assert read(shard(skipped + zstd(tar_bytes(MEMBERS)) + skipped, "s.tar.zst")) == SAMPLES
+
+
 def test_a_plain_tar_with_a_compressed_name(shard):
     assert read(shard(tar_bytes(MEMBERS), "s.tgz")) == SAMPLES
 

@@ -66,6 +66,7 @@ DAMAGE = {
     "empty": (b"", "is an empty file", ()),
     "all zeros": (bytes(len(WHOLE)), "has nothing but zeros", ()),
     "html": (b"\n<!DOCTYPE html>" + b" " * 900, "an HTML or XML page", ()),
+    "lzma": (lzma.compress(WHOLE, lzma.FORMAT_ALONE, preset=0), "pipe:lzma -dc FILE", ()),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer", ()),
     "repeat": (
         inserted(header("000009.cls")),
@@ -134,6 +135,7 @@ def test_damaged_compressed_shards(tmp_path, compress):
         (packed[: len(packed) // 2], "the file is cut short"),
         (packed[:-6] + b"xx" + packed[-4:], "has damaged"),
         (packed + b"trailing nonsense", "has damaged"),
+        (gzip.compress(packed), "compressed twice"),
     ]:
         (tmp_path / "a.tgz").write_bytes(content)
         with pytest.raises(sl.DataError, match=rf"a\.tgz .*{message}"):
