@@ -16,7 +16,7 @@ class Timing:
     disable_sockets_for: float = 30.0  # after a failure to connect, or an unusual response
     disable_obstore_for: float = 5.0  # between single tries, once it keeps failing
     obstore_call_limit: float = 1.5  # for a blocking call, which cannot be interrupted
-    # Credentials that expire are renewed at least ten minutes before they do, and a link dies with
-    # the credentials that signed it.
+    # Credentials that expire are renewed at least ten minutes before they do, and a signature
+    # lasts as long as they do, or 15 minutes.
     resign_after: float = 300.0
     recount_cache_after: float = 60.0

@@ -49,6 +49,7 @@ class Refuse:
     status: int = 503
     code: str = ""  # SlowDown for a 503
     headers: dict = field(default_factory=dict)
+    message: str = "No."
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,7 @@ class _Forwarder(Handler):
         elif isinstance(fault, Refuse):
             request.status = fault.status
             code = fault.code or ("SlowDown" if fault.status == 503 else "Refused")
-            xml = f"<Error><Code>{code}</Code><Message>No.</Message></Error>"
+            xml = f"<Error><Code>{code}</Code><Message>{fault.message}</Message></Error>"
             self.answer(fault.status, fault.headers, xml.encode())
         elif not (isinstance(fault, Delay) and self.proxy.closing.wait(fault.seconds)):
             self.relay(request, body)

@@ -2,29 +2,32 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
 from botocore import UNSIGNED, exceptions, loaders
+from botocore.awsrequest import create_request_object
 from yarl import URL
 
-from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
+from streamloader.storage.errors import ForbiddenError, StorageError
 from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import scrubbed
 from streamloader.storage.retry import Retries, RetryableError, Server
 
+from . import refusals
+from .names import in_directory_bucket, named_region, split
+
 T = TypeVar("T")
 
-_LINK_SECONDS = 3600
-_STALE_CREDENTIALS = frozenset(
-    {"ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired"}
-    | {"InvalidAccessKeyId", "SignatureDoesNotMatch"}
-)
+_MOST_CORRECTIONS = 2
+_SESSION_SECONDS = 10.0  # botocore renews a directory bucket's session at least so long beforehand
 _BROKEN_CONNECTION = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -54,10 +57,12 @@ def _session(profile: str | None) -> Any:
     return session
 
 
-def split(url: str) -> tuple[str, str]:
-    """The bucket and the key."""
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    return bucket, key
+class _HeldBack(Exception):
+    """Carries a GET out of botocore, addressed but not yet signed, and its signer."""
+
+
+def _hold_back(params: dict[str, Any], request_signer: Any, **_: Any) -> None:
+    raise _HeldBack(params, request_signer)
 
 
 class Clients:
@@ -69,8 +74,11 @@ class Clients:
     def __init__(self, http: HttpClient) -> None:
         self._http, self._settings = http, http.settings
         self._payer = {"RequestPayer": "requester"} if self._settings.requester_pays else {}
+        # botocore itself reads only AWS_DEFAULT_REGION, unlike the AWS CLI and the other SDKs.
+        self._first_region = self._settings.region or os.environ.get("AWS_REGION") or None
         self._regions: dict[str, str] = {}
         self._clients: dict[str | None, Any] = {}
+        self._gets: dict[tuple[Any, str], tuple[Any, ...]] = {}  # by client and bucket
         self._making = asyncio.Lock()
         # Calls in flight may still use the clients of the session before this one.
         self._open, self._retired = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
@@ -78,6 +86,7 @@ class Clients:
         self._started = False
         self.ca_bundle: str | None = None
         self._changed_at = time.monotonic()  # what was signed before this is out of date
+        self._renewed_at = self._changed_at
 
     async def start(self, url: str) -> None:
         async def endpoint(client: Any) -> str:
@@ -92,17 +101,37 @@ class Clients:
         await self._retired.aclose()
         await self._open.aclose()
 
-    def outdated(self, signed_at: float) -> bool:
-        return signed_at < max(self._changed_at, time.monotonic() - self._http.timing.resign_after)
+    def outdated(self, signed_at: float, url: str = "") -> bool:
+        """Whether what was signed then, for `url`, is to be signed anew."""
+        lasts = self._http.timing.resign_after
+        if in_directory_bucket(url):
+            lasts = min(lasts, _SESSION_SECONDS)
+        return signed_at < max(self._changed_at, time.monotonic() - lasts)
 
     async def sign(self, url: str) -> Request:
+        """The GET that boto3 would send, good for any range. Some policies refuse signed links."""
         bucket, key = split(url)
-        about = {"Bucket": bucket, "Key": key, **self._payer}
-        link: str = await self._using(
-            url, lambda client: client.generate_presigned_url("get_object", about, _LINK_SECONDS)
-        )
-        headers = {"x-amz-request-payer": "requester"} if self._payer else {}
-        return Request(URL(link, encoded=True), headers, self.ca_bundle)
+
+        async def signed(client: Any) -> Any:
+            # Addressing takes longer than signing, so it is done once for each bucket.
+            if (client, bucket) not in self._gets:
+                try:
+                    await client.get_object(Bucket=bucket, Key="key", **self._payer)
+                except _HeldBack as held:
+                    self._gets[client, bucket] = held.args
+            get, signer = self._gets[client, bucket]
+            link = get["url"].removesuffix("key") + quote(key, safe="/~")
+            request = create_request_object(get | {"url": link, "auth_path": None})
+            await signer.sign("GetObject", request)
+            return request
+
+        request = await self._corrected(url, signed, writing=False)
+        headers = {
+            name: value
+            for name, value in request.headers.items()
+            if name.lower().startswith(("authorization", "x-amz-"))
+        }
+        return Request(URL(request.url, encoded=True), headers, self.ca_bundle)
 
     async def credentials(self, url: str) -> Any:
         """The keys as they are now, or None if requests go unsigned."""
@@ -130,15 +159,15 @@ class Clients:
         bucket = split(url)[0]
         region = refusal.headers.get("x-amz-bucket-region") or refusal.element("Region")
         async with self._making:
-            client = self._clients.get(self._region(bucket))
-            if signed_at < self._changed_at or client is None:
-                return  # another request has seen to it
-            if refusal.element("Code") in _STALE_CREDENTIALS:
+            # If it was signed before the last renewal, another request has seen to it.
+            if refusal.element("Code") in refusals.STALE_CREDENTIALS and (
+                signed_at >= self._renewed_at
+            ):
                 await self._retired.aclose()
-                self._retired, self._clients = self._open.pop_all(), {}
+                self._retired, self._clients, self._gets = self._open.pop_all(), {}, {}
                 self._session = _session(self._settings.profile)
-                self._changed_at = time.monotonic()
-            if region and region != client.meta.region_name:
+                self._changed_at = self._renewed_at = time.monotonic()
+            if region and region != self._region(bucket):
                 self._regions[bucket] = region
                 self._changed_at = time.monotonic()
 
@@ -146,58 +175,45 @@ class Clients:
         arguments |= {"Bucket": split(url)[0], **self._payer}
 
         async def send(client: Any) -> Any:
+            await self.server.ready()
             self._http.counters.requests += 1
-            try:
-                return await getattr(client, operation)(**arguments)
-            except exceptions.ClientError as error:
-                about, code = (
-                    error.response["ResponseMetadata"],
-                    error.response["Error"].get("Code"),
-                )
-                return Response(
-                    about["HTTPStatusCode"], about["HTTPHeaders"], f"<Code>{code}</Code>"
-                )
+            response = await getattr(client, operation)(**arguments)
+            self.server.answered = True
+            return response
 
-        async def attempt() -> Any:
-            for _ in range(2):
-                await self.server.ready()
-                signed_at = time.monotonic()
-                response = await self._using(url, send)
-                self.server.answered = True
-                if not isinstance(response, Response):
-                    return response
-                if retryable := response.retryable():
-                    raise retryable
-                await self.correct(url, response, signed_at)
-                if self._changed_at < signed_at:
-                    break
-            raise self.error(url, response, writing=not operation.startswith("list"))
-
-        return await Retries(self.server, url).run(attempt)
+        writing = not operation.startswith("list")
+        return await Retries(self.server, url).run(lambda: self._corrected(url, send, writing))
 
     def error(self, url: str, refusal: Response, writing: bool = False) -> StorageError:
-        status, code = refusal.status, refusal.element("Code")
-        said = f"{status} {code}" if code and not code.isdecimal() else str(status)
-        if status == 404:
-            return MissingError(f"{url} does not exist ({said}). Check the name and endpoint.")
-        if code in _STALE_CREDENTIALS:
-            # Not a ForbiddenError, which callers may take for a file that is not there.
-            return StorageError(f"{url} is refused ({said}). Check or renew the credentials.")
-        if status in (401, 403) and writing:
-            return ForbiddenError(
-                f"{url} cannot be written ({said}). It needs credentials with s3:PutObject, and "
-                "with s3:DeleteObject to overwrite shards."
-            )
-        if status in (401, 403):
-            advice = (
-                "It is not public: drop anonymous=True and give credentials."
-                if self._settings.anonymous
-                else "Check the name, and that the credentials may read it (s3:GetObject, and "
-                "s3:ListBucket for folders and globs). A requester-pays bucket needs "
-                "Storage(requester_pays=True)."
-            )
-            return ForbiddenError(f"{url} is refused ({said}). {advice}")
-        return StorageError(f"{url} is refused ({said}). Check the endpoint and the region.")
+        return refusals.error(url, refusal, self._settings.anonymous, writing)
+
+    async def _corrected(
+        self, url: str, function: Callable[[Any], Awaitable[Any]], writing: bool
+    ) -> Any:
+        """Like `_using`, but tries again if a refusal leads to another region or credentials."""
+
+        async def outcome(client: Any) -> Any:
+            try:
+                return await function(client)
+            except exceptions.ClientError as error:
+                if error.operation_name not in client.meta.service_model.operation_names:
+                    raise  # it is of the service that gives credentials
+                return refusals.from_botocore(error)
+
+        for _ in range(_MOST_CORRECTIONS + 1):
+            signed_at = time.monotonic()
+            response = await self._using(url, outcome)
+            if not isinstance(response, Response):
+                return response
+            self.server.answered = True
+            if response.element("Code") == "BadDigest":
+                raise RetryableError("the upload was damaged on its way")
+            if retryable := response.retryable():
+                raise retryable
+            await self.correct(url, response, signed_at)
+            if self._changed_at < signed_at:
+                break
+        raise self.error(url, response, writing)
 
     async def _using(self, url: str, function: Callable[[Any], Awaitable[T]]) -> T:
         """Calls `function` with the bucket's client, and puts botocore's errors in our words."""
@@ -233,32 +249,31 @@ class Clients:
         raise failure
 
     def _region(self, bucket: str) -> str | None:
-        return self._regions.get(bucket, self._settings.region)
+        return self._regions.get(bucket) or named_region(bucket) or self._first_region
 
     async def _client(self, bucket: str) -> Any:
         async with self._making:
             region = self._region(bucket)
             if region not in self._clients:
-                client = await self._connect(region, None)
-                if (URL(client.meta.endpoint_url).host or "").endswith(".amazonaws.com"):
-                    # Otherwise links name the global endpoint, which newer regions do not serve.
-                    style = (client.meta.config.s3 or {}).get("addressing_style", "virtual")
-                    client = await self._connect(region, {"addressing_style": style})
-                self._clients[region] = client
+                self._clients[region] = await self._connect(region)
             return self._clients[region]
 
-    async def _connect(self, region: str | None, s3: dict[str, str] | None) -> Any:
+    async def _connect(self, region: str | None) -> Any:
         settings = self._settings
         config = AioConfig(
-            signature_version=UNSIGNED if settings.anonymous else "s3v4",
+            # Naming any other would switch off the sessions of directory buckets.
+            signature_version=UNSIGNED if settings.anonymous else None,
             retries={"total_max_attempts": 1},
             connect_timeout=self._http.connect_timeout,
             read_timeout=settings.timeout,
+            # Uploads bring their own, since many servers refuse botocore's trailers.
             request_checksum_calculation="when_required",
-            s3=s3,
+            response_checksum_validation="when_required",
         )
-        return await self._open.enter_async_context(
+        client = await self._open.enter_async_context(
             self._session.create_client(
                 "s3", region_name=region, endpoint_url=settings.endpoint_url, config=config
             )
         )
+        client.meta.events.register_last("before-call.s3.GetObject", _hold_back)
+        return client

@@ -24,7 +24,8 @@ from streamloader.storage.http.backends.obstore import (
 from streamloader.storage.http.backends.side_loops import SideLoops
 from streamloader.storage.http.client import HttpClient, Route
 
-from .clients import Clients, split
+from .clients import Clients
+from .names import split
 
 _LARGE_BLOCK = 31 * 2**20  # glibc overlooks those of 32 MiB
 _LOOPS = 4  # each copies what it has received
@@ -79,8 +80,9 @@ class ObstoreBuckets:
         if os.getpid() != _PROCESS:
             return None
         url = f"s3://{bucket}/key"
-        link, keys = (await self._clients.sign(url)).url, await self._clients.credentials(url)
-        scope = link.query.get("X-Amz-Credential", "//us-east-1/s3/aws4_request").split("/")
+        signed, keys = await self._clients.sign(url), await self._clients.credentials(url)
+        link, signature = signed.url, signed.headers.get("Authorization")
+        scope = (signature or "//us-east-1/s3/aws4_request").partition(",")[0].split("/")
         if scope[-2:] != ["s3", "aws4_request"]:
             return None
         timeout, has_tls = self._settings.timeout, link.scheme == "https"

@@ -19,7 +19,8 @@ from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
 from streamloader.storage.remote_base import RemoteStore
 
-from .clients import Clients, split
+from .clients import Clients
+from .names import in_directory_bucket, split
 from .upload import upload
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _PAGE_KEYS = 1000
 
 
 class _Route:
-    """The `Route` of one object: a presigned link, renewed as it ages or is refused."""
+    """The `Route` of one object: a signed request, renewed as it ages or is refused."""
 
     pinned = False
 
@@ -40,7 +41,7 @@ class _Route:
         self._signed_at = 0.0
 
     async def request(self) -> Request:
-        if self._request is None or self._clients.outdated(self._signed_at):
+        if self._request is None or self._clients.outdated(self._signed_at, self.url):
             signed_at = time.monotonic()
             self._request = await self._clients.sign(self.url)
             self._signed_at = signed_at
@@ -147,12 +148,13 @@ class S3Store(RemoteStore):
         found = {}
         pages_left = len(files) // _LIST_FROM
         before_first = split(urls[0])[1][:-1]
-        start = {"StartAfter": before_first} if before_first else {}
+        is_sorted = not in_directory_bucket(prefix)
+        start = {"StartAfter": before_first} if before_first and is_sorted else {}
         async with contextlib.aclosing(self._pages(prefix, Delimiter="/", **start)) as pages:
             async for page in pages:
                 found.update({url: (size, version) for url, size, version in page})
                 pages_left -= 1
-                if not pages_left or (page and page[-1][0] >= urls[-1]):
+                if not pages_left or (is_sorted and page and page[-1][0] >= urls[-1]):
                     break
         for file in files:
             file.size, file.version = found.get(file.url, (UNKNOWN, ""))
@@ -161,13 +163,16 @@ class S3Store(RemoteStore):
         self, prefix: str, **options: str
     ) -> AsyncGenerator[list[tuple[str, int, str]], None]:
         bucket, key = split(prefix)
+        # A directory bucket lists only whole folders, and in no order.
+        asked = key[: key.rfind("/") + 1] if in_directory_bucket(prefix) else key
         while True:
             page = await self._clients.call(
-                "list_objects_v2", prefix, Prefix=key, MaxKeys=_PAGE_KEYS, **options
+                "list_objects_v2", prefix, Prefix=asked, MaxKeys=_PAGE_KEYS, **options
             )
             yield [
                 (f"s3://{bucket}/{entry['Key']}", entry["Size"], entry.get("ETag", ""))
                 for entry in page.get("Contents", ())
+                if entry["Key"].startswith(key)
             ]
             if not page.get("IsTruncated"):
                 return
