@@ -6,11 +6,12 @@ import functools
 import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
 from streamloader.reading.buffers import FetchBuffers
+from streamloader.runtime.errors import DataError
+from streamloader.runtime.progress import progress_bar
 from streamloader.runtime.tasks import on_thread
 from streamloader.runtime.timer import Timer
 from streamloader.samples.table import Faults, Samples
@@ -19,6 +20,7 @@ from .batcher import BatchSpec
 from .compaction import compacted
 from .encoded_group import EncodedGroup
 from .plan import Plan, Progress
+from .rejects import Filters, RejectWatch
 from .streams import Positions, Streams
 
 log = logging.getLogger("streamloader")
@@ -26,21 +28,8 @@ log = logging.getLogger("streamloader")
 Groups = AsyncGenerator[EncodedGroup, None]
 Room = Callable[[], int]  # how many batches may be drawn now
 
-_MAX_REJECTED_IN_A_ROW = 2**20  # or twice the dataset, if that is known
-_KEPT_FOR_A_REJECT = 4  # with fewer, batches would hold more buffers than were planned for
-_FRUITLESS_PASSES = 3  # whole ones, which are enough to tell where the length is not known
-_FEWEST_REJECTED = 1024  # a few passes over a tiny dataset may keep nothing by chance
-
-
-class Filters(Protocol):
-    """The stages that decide which samples are kept."""
-
-    @property
-    def last_rejection(self) -> str:
-        """A sentence on which of them last rejected a sample, and what it was shown."""
-
-    def sift(self, samples: Samples) -> tuple[Samples, list[int], Faults]:
-        """Blocks. The samples that pass, their rows, and the faults of those that were skipped."""
+_STRIDE = 4096  # the most samples that a replay draws at once
+_REPLAYING = "Rank %d reads past %d samples, to find its place in epoch %d after %d batches."
 
 
 class EpochReader:
@@ -53,9 +42,10 @@ class EpochReader:
         filters: Filters | None,
         timer: Timer,
         with_spares: bool,
+        shows_progress: bool | None,
     ) -> None:
         self._plan, self._buffers, self._filters, self._timer = plan, buffers, filters, timer
-        self._with_spares = with_spares
+        self._with_spares, self._shows_progress = with_spares, shows_progress
 
     def groups(self, start: Progress, onward: bool, room: Room) -> Groups:
         """The groups to the end of the epoch; if `onward`, through those that follow it too."""
@@ -71,8 +61,10 @@ class EpochReader:
         plan = self._plan
         streams = Streams(plan, self._buffers, start)
         try:
-            while True:
+            while not plan.is_past_the_last(start):
                 epoch = _Epoch(plan, streams, start, self._filters, self._timer)
+                if start.behind:
+                    await epoch.replay(self._shows_progress)
                 while epoch.end is None:
                     if (group := await epoch.draw(room())) is not None:
                         yield group
@@ -80,7 +72,7 @@ class EpochReader:
                 if not onward:
                     return
                 start = plan.following(epoch.end)
-                if not plan.endless:
+                if not (plan.endless or plan.is_past_the_last(start)):
                     await streams.close()
                     streams = Streams(plan, self._buffers, start)
         finally:
@@ -98,9 +90,29 @@ class _Epoch:
         self._batches, self._rows = plan.batches_left(start), plan.rows_left(start)
         self._drawn = start  # counting the samples that the batcher holds
         self._skips: list[Exception] = []  # that wait for the next batch
-        self._rejected, self._last_kept = 0, start.cycles  # the first counts since the second
-        self._kept, self._left_out, self._is_whole = 0, 0, start.batch == 0
+        self._rejects, self._is_whole = RejectWatch(plan, start), start.batch == 0
         self.end: Progress | None = None
+
+    async def replay(self, shows_progress: bool | None) -> None:
+        """Draws and drops the samples that it is behind by. Only `Filter`s see them."""
+        plan, streams, at = self._plan, self._streams, self._drawn
+        filters = self._filters if plan.counts_kept else None
+        log.info(_REPLAYING, plan.ranks.rank, at.behind, at.epoch, at.batch)
+        with progress_bar("Replaying", at.behind, shows_progress, in_bytes=False) as advance:
+            while at.behind:
+                count = max(min(at.behind, plan.rule.size), streams.ready(min(at.behind, _STRIDE)))
+                samples, positions = await streams.take(count, at.positions)
+                streams.take_skips()
+                if samples is None:
+                    raise DataError("The data ends before the place where the state was saved.")
+                drawn = kept = len(samples)
+                at = replace(at, positions=positions(drawn), row=at.row + drawn * plan.endless)
+                if filters is not None:
+                    _, rows, faults = await on_thread(filters.sift, samples, abandon=True)
+                    self._rejects.check(filters, at, drawn, kept := len(rows), faults.values())
+                at = replace(at, behind=at.behind - kept)
+                advance(kept)
+        self._drawn = at
 
     async def draw(self, room: int) -> EncodedGroup | None:
         """Draws what is ready for up to `room` batches, or else waits for what one lacks.
@@ -127,16 +139,18 @@ class _Epoch:
         faults: Faults = {}
         self._rows = None if self._rows is None else self._rows - count
         rejects: list[int] = []
-        moved = functools.partial(_moved, self._plan, before, positions, rejects)
+        dropped: list[int] = []  # those, and the rows that were skipped
+        moved = functools.partial(_moved, self._plan, before, positions, rejects, dropped)
         if self._filters is not None:
             # Closing ends the user's functions only after this task.
             samples, rows, faults = await on_thread(self._filters.sift, samples, abandon=True)
-            rejects += sorted(set(range(count)).difference(rows, faults))
+            dropped += sorted(set(range(count)).difference(rows))
+            rejects += (row for row in dropped if row not in faults)
         self._drawn = moved(count, 0)
         if self._filters is not None:
-            self._check_rejected(self._filters, count, len(rows), faults)
-            self._left_out += count - len(rows)
-            if rows and self._kept < _KEPT_FOR_A_REJECT * self._left_out:
+            causes = *self._skips, *faults.values()
+            self._rejects.check(self._filters, self._drawn, count, len(rows), causes)
+            if rows and self._rejects.are_many:
                 samples = compacted(samples)
         if not rows or (spec := self._batcher.push(samples)) is None:
             self._skips += faults.values()
@@ -176,7 +190,7 @@ class _Epoch:
         if not (self._plan.endless or self._drawn.ended):
             await self._streams.first.finish()
         if self._filters is not None and self._is_whole and self._drawn.batch == 0:
-            self._explain_empty(self._filters)
+            self._rejects.explain_empty(self._filters, self._drawn)
         self.end = end = self._plan.finished(self._drawn)
         last = last or EncodedGroup(None, [0], [0], lambda _: end)
         skips = [*last.skips.get(0, ()), *self._skips]
@@ -186,52 +200,24 @@ class _Epoch:
             last, after=lambda _: end, skips={0: skips} if skips else {}, ends_epoch=True
         )
 
-    def _explain_empty(self, filters: Filters) -> None:
-        """Says why a whole epoch has no batch. It is an error if no sample was kept."""
-        rejected = self._drawn.rejected
-        if rejected and not self._kept:
-            raise ValueError(
-                f"None of the epoch's {rejected:,} samples got through the Filter. "
-                + filters.last_rejection
-            )
-        if self._kept:
-            log.warning(
-                'last_batch="drop" leaves no batch of the %d samples that the Filter kept.',
-                self._kept,
-            )
-
-    def _check_rejected(self, filters: Filters, drawn: int, kept: int, faults: Faults) -> None:
-        """Raises once it is plain that an endless epoch will never get another sample."""
-        plan, cycles = self._plan, self._drawn.cycles
-        if kept:
-            self._rejected, self._last_kept, self._kept = 0, cycles, self._kept + kept
-            return
-        self._rejected += drawn
-        limit = _MAX_REJECTED_IN_A_ROW if plan.length is None else 2 * plan.length + 64
-        passes = min(now - then for now, then in zip(cycles, self._last_kept, strict=True))
-        if passes > _FRUITLESS_PASSES:
-            limit = min(limit, _FEWEST_REJECTED)
-        if plan.batches_per_epoch is not None and self._rejected > limit:
-            raise ValueError(
-                f"None of the last {self._rejected:,} samples got through the Filter, so the batch "
-                f"would never fill. {filters.last_rejection}"
-            ) from next(iter([*self._skips, *faults.values()]), None)
-
 
 def _moved(
     plan: Plan,
     start: Progress,
     positions: Callable[[int], Positions],
     rejects: Sequence[int],
+    dropped: Sequence[int],
     rows: int,
     batches: int,
 ) -> Progress:
+    taken = rows - (bisect.bisect_left(dropped, rows) if plan.counts_kept else 0)
     return Progress(
         start.epoch,
         positions(rows),
         start.row + rows * plan.endless,
         start.batch + batches,
         start.samples + rows * plan.ranks.world_size,
+        taken=None if start.taken is None else start.taken + taken,
         rejected=start.rejected + bisect.bisect_left(rejects, rows),
     )
 

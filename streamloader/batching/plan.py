@@ -24,6 +24,10 @@ class Progress:
     batch: int = 0  # in this epoch
     samples: int = 0  # drawn in this epoch, by all ranks
     ended: bool = False
+    # The samples that this rank has taken since its streams began, of which level ranks take
+    # equally many. With `batches_per_epoch`, only those that a Filter kept count.
+    taken: int | None = 0  # None after a state that did not count them
+    behind: int = 0  # how many of those `positions` and `row` have still to be moved past
     rejected: int = field(default=0, compare=False)  # by a Filter, since this loop began
 
     @property
@@ -43,28 +47,33 @@ class Plan:
         ranks: Ranks,
         batches_per_epoch: int | None,
         filters: bool,
+        level: bool = True,
+        epochs: int | None = None,
     ) -> None:
         self.sources, self.weights, self.rule, self.ranks = sources, weights, rule, ranks
         self.batches_per_epoch, self._filters = batches_per_epoch, filters
+        self.level, self.epochs = level or ranks.world_size == 1, epochs
+        self.counts_kept = filters and batches_per_epoch is not None  # in `Progress.taken`
         self.endless = batches_per_epoch is not None or len(sources) > 1
         self.descriptions = [source.description for source in sources]
         lengths = [about.length for about in self.descriptions if about.length is not None]
         self.length = sum(lengths) if len(lengths) == len(sources) else None
-        # Whether one rank's progress tells every rank's.
-        self.portable = all(source.cursor.portable for source in sources) and not filters
+        self._can_skip = all(source.cursor.portable for source in sources) and not self.counts_kept
+        # Whether one rank's positions are every rank's.
+        self.portable = self._can_skip and not filters and self.level
 
     def check(self) -> None:
         """Raises unless ranks can stay level. All raise alike, so that none is left waiting."""
         if self.batches_per_epoch is not None:
             return
-        if self.batches_left(self.start(0)) == 0:
+        if self.batches_left(self.start(0)) == 0 and self.rows_left(self.start(0)) != 0:
             log.warning('last_batch="drop" leaves no batch of these %d samples.', self.length)
         if self.length is None and len(self.sources) > 1:
             raise ValueError(f"A mix needs to know where its epoch ends, but {self._unknown()}")
-        if self.batches_left(self.start(0)) is None and self.ranks.world_size > 1:
+        if self.batches_left(self.start(0)) is None and self.level and self.ranks.world_size > 1:
             raise ValueError(
                 f"{self.ranks.world_size} ranks must take equally many batches, but "
-                + self._unknown()
+                f"{self._unknown()} For evaluation or inference, pass level=False."
             )
 
     def batches(self) -> int:
@@ -81,25 +90,42 @@ class Plan:
         return share(left, ranks.world_size, 0 if self.endless else ranks.rank)
 
     def batches_left(self, progress: Progress) -> int | None:
-        """The batches left in the epoch, on every rank. None where only reading will tell."""
+        """The batches left in the epoch. None where only reading will tell."""
         if progress.ended:
             return 0
         if self.batches_per_epoch is not None:
             return max(self.batches_per_epoch - progress.batch, 0)
         if self.length is None or self._filters:
             return None
+        if not self.level:
+            return self.rule.count(mine := self.rows_left(progress) or 0, mine)
         left, world_size = max(self.length - progress.samples, 0), self.ranks.world_size
         most = share(left, world_size, 0)
         return self.rule.count(most if self.endless else left // world_size, most)
 
-    def start(self, epoch: int) -> Progress:
-        """The beginning of an epoch, with nothing known of those before it."""
-        if not self.endless:
-            return Progress(epoch, (self.sources[0].cursor.start(epoch),))
-        row = epoch * self._rows_to_end(Progress(0, ()))
-        rows = mixing.drawn(self.weights, row)
-        jumps = (source.cursor.jump(epoch, n) for source, n in zip(self.sources, rows, strict=True))
-        return Progress(epoch, tuple(jumps), row)
+    def start(self, epoch: int, known: Progress | None = None) -> Progress:
+        """The beginning of an epoch, had all before it been whole.
+
+        Where only reading can find that, it is `behind`, by less if an earlier place is `known`.
+        """
+        cycle = 0 if self.endless else epoch
+        origin = Progress(epoch, tuple(source.cursor.start(cycle) for source in self.sources))
+        if not (self.endless and epoch):
+            return origin
+        taken = epoch * self._rows_to_end(origin)
+        if self._can_skip:
+            return Progress(epoch, self._moved(origin, taken), taken, taken=taken)
+        if known is None or known.taken is None or known.taken - known.behind > taken:
+            known = origin
+        behind = taken - (known.taken or 0) + known.behind
+        return Progress(epoch, known.positions, known.row, taken=taken, behind=behind)
+
+    def in_step_with(self, other: Progress) -> Progress:
+        """This rank's progress when another level rank's is `other`, whose positions it ignores."""
+        if other.ended and not self.endless:
+            return self.finished(other)
+        origin = self.start(0 if self.endless else other.epoch)
+        return replace(other, positions=origin.positions, row=0, behind=other.taken or 0)
 
     def finished(self, progress: Progress) -> Progress:
         """The epoch's end. That of a pass is the same on every rank, wherever each one stopped."""
@@ -113,7 +139,13 @@ class Plan:
         if not self.endless:
             return self.start(progress.epoch + 1)
         rows = self._rows_to_end(progress) if self.portable else 0
-        return Progress(progress.epoch + 1, self._moved(progress, rows), progress.row + rows)
+        positions, taken = self._moved(progress, rows), None if rows else progress.taken
+        return Progress(
+            progress.epoch + 1, positions, progress.row + rows, taken=taken, behind=progress.behind
+        )
+
+    def is_past_the_last(self, progress: Progress) -> bool:
+        return self.epochs is not None and progress.epoch >= self.epochs
 
     def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
         if len(self.sources) == 1:

@@ -41,6 +41,9 @@ class Loader:
         last_batch: `"partial"` makes the last batch shorter, `"drop"` leaves it out, and `"pad"`
             fills it with copies that `__valid__` flags.
         batches_per_epoch: Cuts epochs from an endless stream, each going on where the last ended.
+        epochs: Loops after so many epochs give nothing, also once a state is loaded.
+        level: False gives each rank its own share once, however many batches that makes. It is for
+            evaluation and inference, where ranks do not wait for each other at every step.
         rank: The data-parallel rank. Defaults to that of torch.distributed, torchrun or srun.
         world_size: The number of data-parallel ranks.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. Only `"auto"` falls back to the CPU.
@@ -51,7 +54,7 @@ class Loader:
         memory: The most fetched bytes to hold, such as `"4GiB"`. The default fits the window.
         prefetch: The most batches to make ahead. The default follows from their size.
         storage: How files and objects are reached.
-        progress: Whether indexing shows a progress bar. By default it does on a terminal.
+        progress: Whether indexing and replaying show a bar. By default they do on a terminal.
     """
 
     def __init__(
@@ -66,6 +69,8 @@ class Loader:
         seed: int = 0,
         last_batch: Literal["partial", "drop", "pad"] = "partial",
         batches_per_epoch: int | None = None,
+        epochs: int | None = None,
+        level: bool = True,
         rank: int | None = None,
         world_size: int | None = None,
         device: str = "auto",
@@ -91,6 +96,8 @@ class Loader:
             seed=seed,
             last_batch=last_batch,
             batches_per_epoch=batches_per_epoch,
+            epochs=epochs,
+            level=level,
             rank=rank,
             world_size=world_size,
             device=str(device),
@@ -124,7 +131,7 @@ class Loader:
         return iter(self)
 
     def __len__(self) -> int:
-        """The batches in a whole epoch, on every rank. A TypeError where that cannot be known."""
+        """The batches in a whole epoch of this rank. A TypeError where that cannot be known."""
         return self._settings.batches_per_epoch or self._started().plan().batches()
 
     def __bool__(self) -> bool:
@@ -214,8 +221,8 @@ class Loader:
         """Makes the next loop go on with the batch that followed `state`.
 
         Args:
-            state: From `state_dict`, or a list of every rank's. One from other data or another
-                seed raises a ValueError that names the difference.
+            state: Any one rank's, or a list of every rank's, which spares a replay. One from other
+                data or another seed raises a ValueError that names the difference.
         """
         self._started().load(state)
 

@@ -63,6 +63,8 @@ class Engine:
                     self._ranks,
                     settings.batches_per_epoch,
                     settings.filters,
+                    settings.level,
+                    settings.epochs,
                 )
                 if saved is None:
                     self.plan = plan

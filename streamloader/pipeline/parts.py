@@ -51,7 +51,9 @@ def build_parts(
         for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
     ]
     filters = stages if settings.filters else None
-    reader = EpochReader(plan, buffers, filters, meter, with_spares=settings.on_error == "skip")
+    reader = EpochReader(
+        plan, buffers, filters, meter, settings.on_error == "skip", settings.progress
+    )
 
     def fetch_spares(seed: int, count: int) -> Samples | None:
         return thread.call(lambda: reader.spares(seed, count)).result()

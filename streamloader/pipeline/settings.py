@@ -32,6 +32,8 @@ class Settings:
     seed: int
     last_batch: str
     batches_per_epoch: int | None
+    epochs: int | None
+    level: bool
     rank: int | None
     world_size: int | None
     device: str
@@ -46,13 +48,19 @@ class Settings:
     def __post_init__(self) -> None:
         self._check_fields()
         self._check_stages()
-        for name in ("batch_size", "batches_per_epoch", "prefetch"):
+        for name in ("batch_size", "batches_per_epoch", "epochs", "prefetch"):
             if getattr(self, name) is not None:
                 self._integer(name, 1)
         arguments.choice("on_error", self.on_error, ("raise", "skip"))
         self._integer("seed", -(2**63), 2**64 - 1)
         arguments.choice("shuffle", self.shuffle, (False, True, "full"))
         arguments.choice("last_batch", self.last_batch, ("partial", "drop", "pad"))
+        arguments.choice("level", self.level, (True, False))
+        if not self.level and self.batches_per_epoch is not None:
+            raise ValueError(
+                "level=False reads each rank's share once, and batches_per_epoch reads it over and "
+                "over. Pass one of them."
+            )
         arguments.choice("metadata", self.metadata, (True, False))
         arguments.choice("progress", self.progress, (True, False, None))
         if not isinstance(self.storage, Storage):

@@ -1,11 +1,15 @@
 """A loader's progress as JSON. docs/formats.md describes it."""
 
 import contextlib
+import json
+import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 from streamloader.batching.plan import Plan, Progress
 from streamloader.runtime import arguments
+from streamloader.runtime.quantities import counted
 from streamloader.runtime.ranks import Ranks
 from streamloader.sources.source import Incomparable, Movable, Position, Source
 
@@ -29,16 +33,19 @@ class _KeepsEvidence(Protocol):
 
 def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
     sources = zip(plan.sources, plan.weights, progress.positions, strict=True)
-    return {
+    state = {
         "format": FORMAT,
         "version": VERSION,
         "owner": None if plan.portable else [plan.ranks.rank, plan.ranks.world_size],
+        "level": plan.level,
         **_order(plan, settings),
         "epoch": progress.epoch,
         "batch": progress.batch,
         "samples": progress.samples,
         "row": progress.row,
         "ended": progress.ended,
+        "taken": None if plan.portable else progress.taken,
+        "behind": progress.behind,
         "sources": [
             {
                 "mode": source.description.mode,
@@ -50,10 +57,11 @@ def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
             for source, weight, position in sources
         ],
     }
+    return state | {"checksum": _checksum(state)}
 
 
 def own(given: Any, ranks: Ranks) -> State:
-    """The state that is this rank's to load, from one state or from those of all ranks."""
+    """The state that this rank is to load, of one or of those of all ranks: its own, if any is."""
     states: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not states or not all(isinstance(s, Mapping) and s.get("format") == FORMAT for s in states):
         raise ValueError("That is not a loader's state. Pass what state_dict() returned.")
@@ -63,18 +71,9 @@ def own(given: Any, ranks: Ranks) -> State:
                 raise _Refused(
                     f"it has format version {state['version']}, which needs a newer streamloader"
                 )
-        if len({(state["epoch"], state["batch"]) for state in states}) > 1:
+        if len({(s["epoch"], s["batch"]) for s in states if s.get("level", True)}) > 1:
             raise _Refused("the states in the list were saved at different steps")
-        for state in states:
-            if state["owner"] is None or list(state["owner"]) == [ranks.rank, ranks.world_size]:
-                return dict(state)
-        rank, world_size = states[0]["owner"]
-        whose = f"rank {rank}'s" if len(states) == 1 else "other ranks'"
-        raise _Refused(
-            f"it is {whose} own, of {world_size} ranks, and this is rank {ranks.rank} of "
-            f"{ranks.world_size}. Streamed shards, iterables and Filter give each rank a position "
-            "of its own: save every rank's state, and resume on as many ranks"
-        )
+        return dict(next((state for state in states if _is_own(state, ranks)), states[0]))
 
 
 def modes(state: State) -> list[str]:
@@ -86,12 +85,62 @@ def parse(state: State, plan: Plan, settings: Settings) -> Progress:
     with _sound():
         if differences := list(_differences(state, plan, settings)):
             raise _Refused("; ".join(differences))
-        saved = zip(plan.sources, state["sources"], strict=True)
-        positions = tuple(_parsed(source, was, state["version"]) for source, was in saved)
         epoch, row, batch, samples = (
             arguments.integer(name, state[name], 0) for name in ("epoch", "row", "batch", "samples")
         )
-        return Progress(epoch, positions, row, batch, samples, bool(state["ended"]))
+        behind = arguments.integer("behind", state.get("behind", 0), 0)
+        taken = state.get("taken")
+        taken = None if taken is None else arguments.integer("taken", taken, behind)
+        progress = Progress(epoch, (), row, batch, samples, bool(state["ended"]), taken, behind)
+        if not _is_own(state, plan.ranks):
+            _require_in_step(state, plan)
+            return plan.in_step_with(progress)
+        saved = zip(plan.sources, state["sources"], strict=True)
+        positions = tuple(_parsed(source, was, state["version"]) for source, was in saved)
+        return replace(progress, positions=positions)
+
+
+def _checksum(state: State) -> int:
+    """Of what may differ from rank to rank."""
+    own = [state[name] for name in ("owner", "epoch", "batch", "samples", "row", "ended", "behind")]
+    own += [[source["position"], source.get("evidence")] for source in state["sources"]]
+    return zlib.crc32(json.dumps(own, sort_keys=True).encode())
+
+
+def _is_own(state: State, ranks: Ranks) -> bool:
+    """Whether its positions are this rank's.
+
+    torch.distributed.checkpoint takes each value of a state from any of the ranks that saved it.
+    """
+    if state["owner"] is None:
+        return True
+    may_be_blended = ranks.world_size > 1 and state["version"] > 1
+    return list(state["owner"]) == [ranks.rank, ranks.world_size] and (
+        not may_be_blended or state["checksum"] == _checksum(state)
+    )
+
+
+def _require_in_step(state: State, plan: Plan) -> None:
+    """Raises unless this rank can find its own place from a state that is not its own."""
+    world_size, now = state["owner"][1], plan.ranks.world_size
+    if not state.get("level", True):
+        raise _Refused(
+            f"it is not that of rank {plan.ranks.rank} of {now} alone, and with level=False each "
+            "rank goes at its own pace. Save every rank's state, under a name of its own"
+        )
+    if not plan.endless and (state["ended"] or not state["batch"]):
+        return
+    if world_size != now:
+        raise _Refused(
+            f"it was saved on {counted(world_size, 'rank')}, and this run has {now}. With streamed "
+            "shards, iterables or a Filter, what is left cannot be shared out anew. Resume on as "
+            "many ranks, or begin an epoch with set_epoch"
+        )
+    if state.get("taken") is None:
+        raise _Refused(
+            "it is another rank's, from a run that has not counted its samples from the start. "
+            "Load each rank's own state, or the list from state_dict(gather=True)"
+        )
 
 
 def _dumped(source: Source, position: Position) -> dict[str, Any]:
@@ -119,6 +168,8 @@ def _differences(state: State, plan: Plan, settings: Settings) -> Iterator[str]:
     for name in ("seed", "shuffle"):
         if state[name] != _order(plan, settings)[name]:
             yield f"it has {name}={state[name]!r}, and this loader {_order(plan, settings)[name]!r}"
+    if plan.level and not state.get("level", True):
+        yield "it has level=False, so its ranks may not be in step"
     if state["endless"] != plan.endless:
         yield "only one of it and this loader has batches_per_epoch"
     for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):

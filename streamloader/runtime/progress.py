@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each step in bytes. By default, shown only on a terminal."""
+def progress_bar(
+    title: str, total: int, wanted: bool | None, in_bytes: bool = True
+) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each step. By default, shown only on a terminal."""
     if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
         yield lambda _: None
         return
 
     from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
+    from rich.progress import DownloadColumn, MofNCompleteColumn, Progress
 
     with Progress(
         *Progress.get_default_columns(),
-        DownloadColumn(),
+        DownloadColumn() if in_bytes else MofNCompleteColumn(),
         console=Console(stderr=True),
         redirect_stdout=False,
         redirect_stderr=False,

@@ -51,9 +51,6 @@ class IndexedCursor:
     def skip(self, position: Position, rows: int) -> Position:
         return self.order.advance(position, self.world_size, rows * self.world_size)
 
-    def jump(self, epoch: int, rows: int) -> Position:
-        return self.skip(Position(), rows)
-
     def dump(self, position: Position) -> dict[str, Any]:
         return {"cycle": position.cycle, "deals": [list(pair) for pair in position.history]}
 

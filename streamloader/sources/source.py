@@ -85,9 +85,6 @@ class Cursor(Protocol):
     def skip(self, position: Position, rows: int) -> Position:
         """Where every rank is `rows` samples later. Unless it is portable, `rows` is 0."""
 
-    def jump(self, epoch: int, rows: int) -> Position:
-        """Where to begin `epoch` from nothing, when earlier ones took `rows` from each rank."""
-
     def dump(self, position: Position) -> dict[str, Any]: ...
 
     def parse(self, saved: dict[str, Any]) -> Position:

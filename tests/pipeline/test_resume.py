@@ -220,7 +220,7 @@ def test_things_that_are_no_state_are_refused(paths):
 
 
 @pytest.mark.parametrize(("kind", "stages"), [("streamed", []), ("indexed", ODD)])
-def test_one_ranks_state_is_refused_on_another_and_a_list_serves_all(paths, kind, stages):
+def test_a_list_of_states_serves_each_rank_with_no_replay(paths, kind, stages):
     def make(rank, world_size=2):
         options = {"batches_per_epoch": 9, "stages": stages}
         return labelled(dataset(kind, paths), rank=rank, world_size=world_size, **options)
@@ -231,11 +231,10 @@ def test_one_ranks_state_is_refused_on_another_and_a_list_serves_all(paths, kind
             runs.append(steps(loader, 2))
     states = [run[0][1] for run in runs]
     with make(1) as loader:
-        with pytest.raises(ValueError, match="it is rank 0's own, of 2 ranks, and this is rank 1"):
-            loader.load_state_dict(states[0])
         loader.load_state_dict(states)
+        assert saved(loader) == states[1]
         assert steps(loader, 1)[0][0] == runs[1][1][0]
-    with make(1, 3) as loader, pytest.raises(ValueError, match="resume on as many ranks"):
+    with make(1, 3) as loader, pytest.raises(ValueError, match="Resume on as many ranks"):
         loader.load_state_dict(states)
 
 
@@ -295,14 +294,3 @@ def test_set_epoch_during_a_loop_leaves_its_state_true(paths, chosen):
         assert (saved(loader)["epoch"], saved(loader)["batch"]) == (chosen, 0)
         next(batches)
         assert (saved(loader)["epoch"], saved(loader)["batch"]) == (0, 2)
-
-
-def test_set_epoch_alone_on_streamed_shards_goes_past_those_that_were_open(
-    tmp_path, short_turns, caplog
-):
-    data, seen = sl.shards(write_shards(tmp_path, [10] * 200), index=False), []
-    for chosen in range(3):
-        with labelled(data, batches_per_epoch=20, **WINDOWED) as loader:
-            loader.set_epoch(chosen)
-            seen += valid_labels(loader)
-    assert len(set(seen)) == 240 and "cannot tell where epoch 2 begins" in caplog.text

@@ -187,7 +187,7 @@ def test_resume_on_other_ranks_is_exact_or_refused(kind, data):
         strict=True,
     )
     if kind.streamed:
-        with pytest.raises(ValueError, match="resume on as many ranks"):
+        with pytest.raises(ValueError, match="Resume on as many ranks"):
             resumed(data, states, rank=0, world_size=3, **options)
     else:
         after = [resumed(data, states[0], rank=r, world_size=3, **options) for r in range(3)]

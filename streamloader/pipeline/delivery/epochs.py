@@ -66,4 +66,4 @@ class Epochs:
             return plan.following(progress)
         if self._epoch_start is not None and self._chosen == self._epoch_start.epoch:
             return self._epoch_start
-        return plan.start(self._chosen)
+        return plan.start(self._chosen, progress)

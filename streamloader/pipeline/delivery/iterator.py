@@ -60,6 +60,8 @@ class EpochIterator:
                 prefetcher = self._state.prefetcher or session.begin(
                     await asyncio.wrap_future(session.prepare()), self._state
                 )
+                if prefetcher is None:
+                    raise StopAsyncIteration
                 session.check()
                 await prefetcher.queue.wait_async()
                 self._open(session, prefetcher, asked_at)
@@ -74,6 +76,8 @@ class EpochIterator:
         prefetcher = self._state.prefetcher or session.begin(
             session.prepare().result(), self._state
         )
+        if prefetcher is None:
+            raise StopIteration
         session.check()
         prefetcher.queue.wait()
         self._open(session, prefetcher, asked_at)

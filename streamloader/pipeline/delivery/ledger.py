@@ -80,5 +80,5 @@ class Ledger:
     def _advance(self, progress: Progress) -> None:
         before = self._epochs.advance(progress)
         self._meter.counts["rejected"] += progress.rejected - before.rejected
-        if self._counts_wraps:
+        if self._counts_wraps and not before.behind:
             self._meter.counts["wraps"] += sum(progress.cycles) - sum(before.cycles)

@@ -27,6 +27,10 @@ log = logging.getLogger("streamloader")
 
 T = TypeVar("T")
 
+_UNFINISHED = (
+    "This loop gives nothing, since epochs=%d and the last was left after %d batches. To read that "
+    "epoch again, call set_epoch(%d)."
+)
 SUPERSEDED = (
     "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
     "Make a second Loader to have two loops at once."
@@ -103,14 +107,18 @@ class Session:
         self._ledger.settle()
         return self._meter.report(dataclasses.asdict(self.engine.stores.counters))
 
-    def begin(self, parts: PipelineParts, loop: LoopState) -> Prefetcher:
-        """Starts the next epoch. Called again after an interrupt, it starts the same one."""
+    def begin(self, parts: PipelineParts, loop: LoopState) -> Prefetcher | None:
+        """Starts the next epoch, if any. Called again after an interrupt, it starts the same."""
         plan = self.plan()
         if self._beginning is None or self._beginning[0] is not loop:
             if self._prefetched is None:
                 self._stop_prefetcher()
             self._ledger.close()
             start = self._epochs.next_start(plan)
+            if plan.is_past_the_last(start):
+                self._stop_prefetcher()
+                self._warn_if_unfinished(plan)
+                return None
             loop.may_be_over = self._epochs.choice is Choice.NONE and start.batch > 0
             self._beginning = loop, start
         start = self._beginning[1]
@@ -148,6 +156,11 @@ class Session:
     def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         self.check()
         return self.engine.thread.call(function)
+
+    def _warn_if_unfinished(self, plan: Plan) -> None:
+        at = self._epochs.shown(plan)
+        if not (at.ended or plan.is_past_the_last(at)):
+            log.warning(_UNFINISHED, plan.epochs, at.batch, at.epoch)
 
     def _stop_prefetcher(self) -> None:
         if self._prefetcher is not None:

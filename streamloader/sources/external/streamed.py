@@ -53,9 +53,6 @@ class _Cursor:
     def skip(self, position: Position, rows: int) -> Position:
         return position
 
-    def jump(self, epoch: int, rows: int) -> Position:
-        return Position(0, discard=rows)
-
     def dump(self, position: Position) -> dict[str, Any]:
         return {
             "cycle": position.cycle,
@@ -111,7 +108,7 @@ class StreamedExternal:
         async def produce(ahead: ReadAhead) -> None:
             at = position
             while True:
-                await self._produce(at, ahead, buffers, spill)
+                await self._produce(at, endless, ahead, buffers, spill)
                 if not endless:
                     return
                 at = Position(at.cycle + 1)
@@ -131,7 +128,12 @@ class StreamedExternal:
             )
 
     async def _produce(
-        self, at: Position, ahead: ReadAhead, buffers: FetchBuffers, spill: Spill | None
+        self,
+        at: Position,
+        endless: bool,
+        ahead: ReadAhead,
+        buffers: FetchBuffers,
+        spill: Spill | None,
     ) -> None:
         name, seed, ranks = self._code.name, self._context.seed, self._context.ranks
         reader = None
@@ -176,7 +178,7 @@ class StreamedExternal:
                 f"{name} ended after {reader.seen:,} samples, short of where the loader stood. To "
                 "be resumed, an iterable must give the same samples again from its beginning."
             )
-        if end == 0:
+        if end == 0 and (endless or ranks.rank == 0):
             raise RuntimeError(
                 f"{name} gave rank {ranks.rank} no sample in pass {at.cycle}. It is empty, has "
                 "fewer samples than there are ranks, or rests on an iterator that is spent."

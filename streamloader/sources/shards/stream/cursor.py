@@ -1,7 +1,5 @@
 """Positions in streamed shards, which are each rank's own."""
 
-import logging
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +10,6 @@ from streamloader.sources.source import Context
 
 from .interleave import Finished, StreamCheckpoint
 from .shard_cursor import NOT_KNOWN, PLACE_FIELDS, ShardCursor
-
-log = logging.getLogger("streamloader")
 
 
 @dataclass(frozen=True)
@@ -35,38 +31,14 @@ class StreamedCursor:
 
     portable = False
 
-    def __init__(
-        self,
-        shards: int,
-        counts: Ints | None,
-        context: Context,
-        at_once: int,
-        rows_per_shard: float,
-    ) -> None:
+    def __init__(self, shards: int, counts: Ints | None, context: Context) -> None:
         self._shards, self._counts, self._context = shards, counts, context
-        self._at_once, self._rows_per_shard = at_once, rows_per_shard
 
     def start(self, cycle: int) -> Position:
         return Position(StreamCheckpoint(cycle))
 
     def skip(self, position: Position, rows: int) -> Position:
         return position
-
-    def jump(self, epoch: int, rows: int) -> Position:
-        """Estimates where `epoch` begins, past all shards that would be open by then."""
-        if not epoch:
-            return self.start(0)
-        log.warning(
-            "Streamed shards cannot tell where epoch %d begins, so some samples may come again and "
-            "others be passed over. For an exact resume, use load_state_dict or index the shards.",
-            epoch,
-        )
-        mine = max(self._shards // self._context.ranks.world_size, 1)
-        at_once = min(self._at_once, mine)
-        groups = max(math.ceil(rows / max(self._rows_per_shard * at_once, 1)), epoch)
-        cycle, group = divmod(groups, -(-mine // at_once))
-        piece = group * at_once
-        return Position(StreamCheckpoint(cycle, 0, piece))
 
     def dump(self, position: Position) -> dict[str, Any]:
         checkpoint = position.checkpoint

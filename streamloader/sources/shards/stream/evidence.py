@@ -18,12 +18,12 @@ _EDGE_SHARDS = 32
 _FIRST_BYTES, _LAST_BYTES = 2**12, 2**14  # a tar's padding is shorter than the last
 
 
-async def edges(files: Sequence[File], rank: int) -> str | None:
-    """A hash of both ends of some shards, which are others on each rank. None for commands."""
+async def edges(files: Sequence[File]) -> str | None:
+    """A hash of both ends of some shards, the same on every rank. None for commands."""
     if not all(file.seekable for file in files):
         return None
     count = min(len(files), _EDGE_SHARDS)
-    chosen = [files[(n * len(files) // count + rank) % len(files)] for n in range(count)]
+    chosen = [files[n * len(files) // count] for n in range(count)]
     parts = await gather_or_cancel(
         read(file, offset, size)
         for file in chosen

@@ -66,7 +66,7 @@ async def open_streamed(
     probe = await first_samples(files, 0, 1, open_shard)
     if probe is None:
         raise DataError(f"No shard holds a sample that can be read, {files[0].url} included.")
-    edges = await evidence.edges(files, context.ranks.rank)
+    edges = await evidence.edges(files)
     return StreamedSource(files, counts, probe, edges, context, how)
 
 
@@ -102,8 +102,7 @@ class StreamedSource:
             mine = length * sample_size / world_size
         elif min(file.size for file in files) >= 0:
             mine = sum(sizes) * (_USUAL_COMPRESSION if probe.sequential else 1) / world_size
-        rows_per_shard = min(mine * world_size / len(files), 2**30) / sample_size
-        self.cursor = StreamedCursor(len(files), counts, context, self._at_once, rows_per_shard)
+        self.cursor = StreamedCursor(len(files), counts, context)
         open_shards = min(self._at_once, -(-len(files) // world_size))
         reads = (
             _READS_AHEAD
