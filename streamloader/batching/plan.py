@@ -82,6 +82,15 @@ class Plan:
             raise TypeError(f"The loader has no length, because {self._unknown()}")
         return batches
 
+    def samples(self, of_all_ranks: bool) -> int:
+        """The samples in a whole epoch, with any that `last_batch="drop"` leaves out."""
+        self.batches()
+        if of_all_ranks and self.batches_per_epoch is None:
+            return self.length or 0
+        mine = self.rows_left(self.start(0))
+        mine = self.rule.samples_in(self.batches()) if mine is None else mine
+        return mine * (self.ranks.world_size if of_all_ranks else 1)
+
     def rows_left(self, progress: Progress) -> int | None:
         """The most samples that this rank may still draw in the epoch, if there is a most."""
         if self.batches_per_epoch is not None or self.length is None:

@@ -35,7 +35,7 @@ _numbers = itertools.count(1)
 def create(text: bytes | None, flags: int) -> int:
     if text is None:
         raise ValueError("The JSON is NULL.")
-    loader = Loader.from_json(text, trust=bool(flags & _TRUST))
+    loader = Loader.from_json(text, trust=bool(flags & _TRUST), to_tuple=None)
     if loader._settings.batch_size is None:
         raise ValueError('The C API delivers batches: give the pipeline a "batch_size".')
     if loader._settings.output in ("torch", "jax"):

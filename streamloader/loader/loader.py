@@ -16,7 +16,11 @@ from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.settings import Storage
 
+from . import views
+from .tuples import Tuples
+
 if TYPE_CHECKING:
+    from streamloader.pipeline.delivery.iterator import EpochIterator
     from streamloader.pipeline.delivery.session import Session
 
 _ATTRIBUTES = ("_dataset", "_settings", "_session", "_chosen", "_closed", "_lock")
@@ -49,6 +53,7 @@ class Loader:
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. Only `"auto"` falls back to the CPU.
         output: The type of numeric columns. `"auto"` is CuPy on a GPU, and numpy on the CPU.
         metadata: Adds the columns `__key__`, `__url__` and `__valid__`.
+        to_tuple: Names of columns. Each batch is then a tuple of those, in place of a dict.
         on_error: `"skip"` puts a good sample in the slot of one that gives a `DataError`, flags it
             in `__valid__`, and counts it.
         memory: The most fetched bytes to hold, such as `"4GiB"`. The default fits the window.
@@ -76,6 +81,7 @@ class Loader:
         device: str = "auto",
         output: Literal["auto", "numpy", "cupy", "torch", "jax"] = "auto",
         metadata: bool = True,
+        to_tuple: Sequence[str] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         memory: int | str | None = None,
         prefetch: int | None = None,
@@ -103,6 +109,7 @@ class Loader:
             device=str(device),
             output=output,
             metadata=metadata,
+            to_tuple=to_tuple,
             on_error=on_error,
             memory=None if memory is None else arguments.byte_count("memory", memory),
             prefetch=prefetch,
@@ -116,17 +123,15 @@ class Loader:
         self._closed = False
         self._lock = threading.RLock()  # a signal handler may close it
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        from streamloader.pipeline.delivery.iterator import EpochIterator
+    def __iter__(self) -> Iterator[Any]:
+        names = self._settings.to_tuple
+        return self._loop() if names is None else Tuples(self._loop(), names)
 
-        return EpochIterator(self._started)
+    def __aiter__(self) -> AsyncIterator[Any]:
+        names = self._settings.to_tuple
+        return self._loop() if names is None else Tuples(self._loop(), names)
 
-    def __aiter__(self) -> AsyncIterator[dict[str, Any]]:
-        from streamloader.pipeline.delivery.iterator import EpochIterator
-
-        return EpochIterator(self._started)
-
-    def __call__(self) -> Iterator[dict[str, Any]]:
+    def __call__(self) -> Iterator[Any]:
         """The same as `iter`, which is how a `webdataset.DataPipeline` starts its first stage."""
         return iter(self)
 
@@ -172,6 +177,26 @@ class Loader:
         # A subclass's own attributes go the usual way.
         own = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
         return _unpickled, (type(self), pickled, self._chosen), own or None
+
+    @property
+    def batch_size(self) -> int | None:
+        """The argument. It and the next three are what trainers read of a `DataLoader`."""
+        return self._settings.batch_size
+
+    @property
+    def dataset(self) -> views.DatasetView:
+        """Has `set_epoch`, and as its length the samples in an epoch of all ranks."""
+        return views.DatasetView(self)
+
+    @property
+    def sampler(self) -> views.Sampler:
+        """Has `set_epoch`, and as its length the samples in an epoch of this rank."""
+        return views.sampler(self)
+
+    @property
+    def batch_sampler(self) -> views.BatchSampler | None:
+        """Has `set_epoch`, `sampler`, `batch_size`, `drop_last` and the loader's length."""
+        return None if self.batch_size is None else views.BatchSampler(self)
 
     def to_json(self) -> str:
         """The loader's arguments, for `from_json` or the C API. Its position is in `state_dict`.
@@ -252,6 +277,14 @@ class Loader:
         if (session := self._stop()) is not None and not session.engine.thread.inherited:
             await asyncio.wrap_future(session.engine.thread.ended)
             session.engine.thread.join()
+
+    def _loop(self) -> "EpochIterator":
+        from streamloader.pipeline.delivery.iterator import EpochIterator
+
+        return EpochIterator(self._started)
+
+    def _samples(self, of_all_ranks: bool) -> int:
+        return self._started().plan().samples(of_all_ranks)
 
     def _options(self) -> dict[str, Any]:
         return {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(self._settings)}

@@ -39,6 +39,7 @@ class Settings:
     device: str
     output: str
     metadata: bool
+    to_tuple: Sequence[str] | None
     on_error: str
     memory: int | None
     prefetch: int | None
@@ -75,6 +76,7 @@ class Settings:
             self._integer("world_size", 1)
             self._integer("rank", 0, self.world_size - 1)
         self._check_device()
+        self._check_to_tuple()
 
     @functools.cached_property
     def rule(self) -> BatchRule:
@@ -146,6 +148,19 @@ class Settings:
                 raise ValueError(f"{type(stage).__name__} works on batches: pass a batch_size.")
             if isinstance(stage, Normalize):
                 stage._image(self.fields or {})
+
+    def _check_to_tuple(self) -> None:
+        if (names := self.to_tuple) is None:
+            return
+        is_list = isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)
+        if not (is_list and names):
+            raise TypeError(f'to_tuple must be names like ("image", "label"), not {names!r}.')
+        object.__setattr__(self, "to_tuple", tuple(names))
+        if self.fields is None or any(isinstance(s, MapBatch | OnDevice) for s in self.stages):
+            return  # only a batch will show its columns
+        columns = [column for name, field in self.fields.items() for column in field.outputs(name)]
+        for name in names:
+            arguments.choice("to_tuple", name, [*columns, *_METADATA * self.metadata])
 
     def _check_device(self) -> None:
         if not re.fullmatch(r"cuda:\d+", self.device):

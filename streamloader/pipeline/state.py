@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from streamloader.batching.plan import Plan, Progress
 from streamloader.runtime import arguments
@@ -29,6 +29,17 @@ class _KeepsEvidence(Protocol):
     def evidence(self, position: Position) -> dict[str, Any]: ...
 
     def with_evidence(self, position: Position, saved: dict[str, Any]) -> Position: ...
+
+
+class Bookmark(NamedTuple):
+    """A place that can become a state later. It is cheap enough to take after every batch."""
+
+    plan: Plan
+    settings: Settings
+    progress: Progress
+
+    def state(self) -> dict[str, Any]:
+        return dump(*self)
 
 
 def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:

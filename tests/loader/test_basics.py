@@ -20,7 +20,8 @@ def test_the_public_names_are_these():
     Normalize OnDevice Storage StorageError Text arrays copy_to external files mix record_stream
     records shards"""
     assert sl.__all__ == names.split()
-    methods = "aclose close explain from_json load_state_dict set_epoch state_dict stats to_json"
+    methods = """aclose batch_sampler batch_size close dataset explain from_json load_state_dict
+    sampler set_epoch state_dict stats to_json"""
     assert [name for name in dir(sl.Loader) if not name.startswith("_")] == methods.split()
 
 
@@ -31,6 +32,8 @@ def test_importing_and_describing_a_loader_loads_nothing_heavy():
         print(*sys.modules)
     """).split()
     heavy = {"torch", "jax", "cupy", "botocore", "webdataset", "aiohttp", "PIL", "rich", "typer"}
+    heavy |= {"accelerate", "lightning", "pytorch_lightning", "transformers"}
+    heavy.add("streamloader.trainers")
     assert not heavy & set(loaded)
 
 

@@ -15,6 +15,7 @@ from streamloader.pipeline.parts import PipelineParts
 from streamloader.pipeline.prefetch.groups import GroupIterator
 from streamloader.pipeline.prefetch.prefetcher import Prefetcher
 from streamloader.pipeline.settings import Settings
+from streamloader.pipeline.state import Bookmark
 from streamloader.pipeline.stats import Meter, Stats
 from streamloader.runtime import ranks
 from streamloader.runtime.errors import CLOSED
@@ -81,9 +82,12 @@ class Session:
         return self._call(lambda: self.engine.prepare(device))
 
     def state(self) -> dict[str, Any]:
+        return self.bookmark().state()
+
+    def bookmark(self) -> Bookmark:
         plan = self.plan()
         self._ledger.settle()
-        return state.dump(plan, self._settings, self._epochs.shown(plan))
+        return Bookmark(plan, self._settings, self._epochs.shown(plan))
 
     def choose(self, epoch: int) -> None:
         self._ledger.settle()
