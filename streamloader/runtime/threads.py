@@ -4,6 +4,8 @@ The standard pool refuses work once the main thread has ended, which would stop 
 on another thread, and at exit it works through its whole queue before anything can cancel it.
 """
 
+# uvloop and others import this, which fails once the main thread has ended.
+import concurrent.futures.thread  # noqa: F401
 import contextlib
 import queue
 import threading

@@ -18,6 +18,8 @@ _SIGNATURE = re.compile(
     flags=re.IGNORECASE,
 )
 _AZURE_SIGNATURE = re.compile(r"s(ig|[eprstv]|pr|ip|rt|k\w+)")
+# In abfss://container@account, what looks like a login is part of the address.
+_AZURE_SCHEMES, _CONTAINER = ("abfs", "abfss", "az"), re.compile(r"\$?[a-z0-9-]{3,63}")
 
 _SECRET_LETTERS = "HubdpUEF"
 _SECRET_OPTION = re.compile(
@@ -94,11 +96,13 @@ def _parts(url: str) -> tuple[str, str, str]:
     match = _URL.fullmatch(url)
     if not match:
         return url, "", ""
-    place, kind = match["place"], match["scheme"].lower()
+    place, kind, user = match["place"], match["scheme"].lower(), match["user"] or ""
+    if kind in _AZURE_SCHEMES and _CONTAINER.fullmatch(user):
+        place, user = f"{user}@{place}", ""
     mark = (_WEB_QUERY if kind in ("http", "https") else _OTHER_QUERY).search(place)
     end = mark.start() if mark and kind not in ("s3", "hf", "file") else len(place)
     query = place[end:].partition("#")[0].removeprefix("?")
-    return f"{match['scheme']}://{place[:end]}", match["user"] or "", query
+    return f"{match['scheme']}://{place[:end]}", user, query
 
 
 def _harmless_words(command: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from .counters import Counters
 from .errors import StorageError
 from .files import File, Store
 from .local.store import LocalStore
+from .redaction import redacted
 from .settings import Storage
 from .timing import Timing
 from .urls import WEB, scheme
@@ -81,15 +83,26 @@ class Registry:
             self._s3 = await S3Store.start(self._http(), url)
             return self._s3
 
-        from .remote.fsspec import FsspecStore
         from .remote.programs import ProgramStore, has_program
 
         try:
-            return FsspecStore(url, self._settings, self._counters, self._timing)
+            return self._fsspec(kind, url)
         except StorageError as refusal:
             if not has_program(kind):
                 raise
             return ProgramStore(self._settings, self._counters, str(refusal))
+
+    def _fsspec(self, kind: str, url: str) -> Store:
+        try:
+            importlib.import_module("fsspec")
+        except ImportError:
+            raise StorageError(
+                f"{redacted(url)}: {kind}:// is read through fsspec, which is not installed. Run "
+                "`pip install fsspec` and add the scheme's package (gcsfs for gs, adlfs for az)."
+            ) from None
+        from .remote.fsspec.store import FsspecStore
+
+        return FsspecStore(url, self._settings, self._counters, self._timing)
 
     def _http(self) -> "RangeFetcher":
         """The connections that all stores behind HTTP share."""

@@ -55,6 +55,8 @@ def test_a_path_object_is_never_a_command():
     [
         ("https://me:SECRET@h:1/a.tar?sig=SECRET#SECRET", "https://h:1/a.tar"),
         ("az://box/a.tar?sig=SECRET", "az://box/a.tar"),
+        ("abfss://box@account/a.tar?sig=SECRET", "abfss://box@account/a.tar"),
+        ("abfss://me:SECRET@account/a.tar", "abfss://account/a.tar"),
         ("sftp://me:SECRET@h/a?.tar", "sftp://h/a?.tar"),
         ("s3://b/a?b=c.tar", "s3://b/a?b=c.tar"),
         ("/data/a?b=c.tar", "/data/a?b=c.tar"),

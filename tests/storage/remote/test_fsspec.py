@@ -1,6 +1,7 @@
 """Other schemes, through fsspec's file system in memory."""
 
 import sys
+import threading
 import uuid
 
 import pytest
@@ -74,6 +75,27 @@ async def test_faults_are_retried_and_reported_without_secrets(make, root, hurry
         await whole(stores, file)
     told = told_by(caught.value) + file.url + file.identity
     assert "SECRET" not in told and "SIGNED" not in told
+
+
+async def test_a_call_that_never_ends_fails_and_holds_up_no_other(make, root, hurry):
+    memory, released = fsspec.get_filesystem_class("memory"), threading.Event()
+
+    class Stalls(memory):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return memory._strip_protocol(path.removeprefix("stalls://"))
+
+        def cat_file(self, path, start=None, end=None):
+            assert path.endswith("a-1.tar") or released.wait(60)
+            return super().cat_file(path, start, end)
+
+    fsspec.register_implementation("stalls", Stalls, clobber=True)
+    stores = make(timeout=0.3, retries=1, connections=1)
+    stalled, sound = await opened(stores, root.replace("memory", "stalls") + "/a-*.tar")
+    with pytest.raises(StorageError, match="went silent, and 2 tries"):
+        await whole(stores, stalled)
+    assert await whole(stores, sound) == b"a-1.tar"
+    released.set()
 
 
 async def test_what_is_missing_is_named(make, monkeypatch):

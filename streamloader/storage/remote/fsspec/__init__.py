@@ -1,0 +1,1 @@
+"""Every other scheme, such as gs:// and az://, through fsspec."""
