@@ -33,6 +33,7 @@ class MadeSamples(NamedTuple):
     samples: Samples
     size: int
     is_last: bool = False
+    checkpoint: Any = None  # how their source would carry on after them
 
 
 class Caller:
@@ -64,7 +65,6 @@ class Caller:
         start: int,
         end: int | None = None,
         *,
-        checkpoint: Any = None,
         in_order: bool = False,
         spill: Spill | None = None,
     ) -> int:
@@ -85,7 +85,7 @@ class Caller:
                     stop = stop if end is None else min(stop, end)
                     under_way.append(asyncio.ensure_future(make(asked, stop)))
                     asked = stop
-                samples, size, is_last = await under_way[0]
+                samples, size, is_last, checkpoint = await under_way[0]
                 under_way.popleft()
                 if count := len(samples):
                     start += count

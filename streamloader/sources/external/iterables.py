@@ -26,13 +26,16 @@ class Reader:
     def __init__(self, code: UserCode, thread: Executor, arrays: frozenset[str]) -> None:
         self._code, self._thread, self._arrays = code, thread, arrays
         self._iterator: Any = None
-        self._closing = False
+        self._closing = self._has_claimed = False
+        self.prepare: Callable[[], None] = lambda: None  # runs on `thread`, before it is opened
         self.seen = 0  # items so far, of all ranks
         self.error: Exception | None = None  # which ended the pass
 
     async def read(self, numbers: range) -> Results:
         """The items with these numbers; fewer at the end. Those between them are dropped."""
         results: Results = []
+        if self.error is not None:
+            return results
         try:
             if self._iterator is None:
                 self._claim()
@@ -45,8 +48,15 @@ class Reader:
             self.error = contained(error)
         return results
 
+    async def restart(self) -> None:
+        await self._close_iterator()
+        self._iterator, self.seen, self.error = None, 0, None
+
     async def close(self) -> None:
         self._closing = True
+        await self._close_iterator()
+
+    async def _close_iterator(self) -> None:
         if inspect.isasyncgen(self._iterator):
             await finish_despite_cancel(self._iterator.aclose())
         elif inspect.isgenerator(self._iterator):
@@ -54,13 +64,16 @@ class Reader:
             self._thread.submit(self._iterator.close)
 
     def _claim(self) -> None:
-        if self._code.is_one_shot and not self._code.claim.acquire(blocking=False):
+        is_needed = self._code.is_one_shot and not self._has_claimed
+        if is_needed and not self._code.claim.acquire(blocking=False):
             raise RuntimeError(
                 "An iterator can be read only once, and this one has been. Pass the generator "
                 "function itself, or an iterable that begins again."
             )
+        self._has_claimed = True
 
     def _open(self) -> None:
+        self.prepare()
         fn = self._code.fn
         items = fn() if self._code.is_generator_function else fn
         self._iterator = aiter(items) if isinstance(items, AsyncIterable) else iter(items)

@@ -1,7 +1,9 @@
 """A Python source with no length. Of W ranks, each keeps every W-th sample, through a window."""
 
+import asyncio
+import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from streamloader.sources.source import STREAMED, Context, Description, Taken
 from .calls import Caller, MadeSamples
 from .encoding import is_stop
 from .iterables import Reader
+from .marks import Mark, MarkingReader
+from .own_state import OwnState
 from .user_code import UserCode
 
 log = logging.getLogger("streamloader")
@@ -40,6 +44,8 @@ class Position:
     cycle: int
     next_key: int = 0
     discard: int = 0  # rows to pass over first, since only reading tells where passes end
+    mark: Mark | None = None  # from before all that is still to be delivered
+    sets_epoch: bool = True  # not in the rest of a pass that a state of version 1 began without
 
 
 class _Cursor:
@@ -62,7 +68,18 @@ class _Cursor:
 
     def parse(self, saved: dict[str, Any]) -> Position:
         names = ("cycle", "next_turn", "discard")
-        return Position(*(arguments.integer(name, saved[name], 0) for name in names))
+        cycle, next_key, discard = (arguments.integer(name, saved[name], 0) for name in names)
+        return Position(cycle, next_key, discard, sets_epoch=not next_key)
+
+    def evidence(self, position: Position) -> dict[str, Any]:
+        """The mark is one string, since torch.distributed.checkpoint loads only keys it has."""
+        return {"set_epoch": position.sets_epoch, "mark": json.dumps(position.mark)}
+
+    def with_evidence(self, position: Position, saved: dict[str, Any]) -> Position:
+        if (mark := json.loads(saved["mark"])) is not None:
+            state, seen, checksum = mark
+            mark = Mark(state, arguments.integer("mark", seen, 1), checksum)
+        return replace(position, mark=mark, sets_epoch=bool(saved["set_epoch"]))
 
 
 class StreamedExternal:
@@ -88,6 +105,8 @@ class StreamedExternal:
         )
         self._caller = Caller(code, context)
         self._thread = Threads(1, "streamloader-external")
+        self._own = OwnState(code)
+        self._one_pass = asyncio.Lock()  # an abandoned pass must be over before the next begins
         if code.is_iterable and context.ranks.world_size > 1 and context.ranks.rank == 0:
             log.warning(
                 "Each rank reads all of %s and keeps one sample in %d, so it must give the same "
@@ -106,9 +125,10 @@ class StreamedExternal:
         )
 
         async def produce(ahead: ReadAhead) -> None:
-            at = position
+            at = replace(position, discard=0)
             while True:
-                await self._produce(at, endless, ahead, buffers, spill)
+                async with self._one_pass:
+                    await self._produce(at, endless, ahead, buffers, spill)
                 if not endless:
                     return
                 at = Position(at.cycle + 1)
@@ -136,8 +156,12 @@ class StreamedExternal:
         spill: Spill | None,
     ) -> None:
         name, seed, ranks = self._code.name, self._context.seed, self._context.ranks
-        reader = None
-        if self._code.is_iterable:
+        reader: Reader | None = None
+        if self._code.is_iterable and self._own.is_used:
+            reader = MarkingReader(
+                self._code, self._thread, self._caller.arrays, self._own, ranks.world_size
+            )
+        elif self._code.is_iterable:
             reader = Reader(self._code, self._thread, self._caller.arrays)
 
         def number(place: int) -> int:
@@ -153,18 +177,20 @@ class StreamedExternal:
             numbers = numbers[: len(results)]
             seeds = hashed(key(seed, at.cycle, "augment"), np.array(numbers, np.int64))
             group = await self._caller.group(numbers, seeds, results)
-            return group._replace(is_last=len(results) < stop - start)
+            after = replace(at, mark=reader.mark) if isinstance(reader, MarkingReader) else at
+            return group._replace(is_last=len(results) < stop - start, checkpoint=after)
 
         delay = Delay(key(seed, at.cycle, "delay", ranks.rank), self.description.window)
-        await ahead.begin(delay, at.next_key, at.cycle)
+        await ahead.begin(delay, at.next_key, at)
         first = delay.oldest(at.next_key)
         try:
+            if isinstance(reader, MarkingReader):
+                await reader.begin(at.cycle, at.sets_epoch, at.mark, number(first))
             end = await self._caller.fill(
                 ahead,
                 buffers,
                 make,
                 first,
-                checkpoint=at.cycle,
                 in_order=reader is not None,
                 spill=spill,
             )
@@ -194,7 +220,7 @@ class _Stream(ReadAheadStream):
         while rows := min(self._discard, _DISCARDED_AT_ONCE):
             await self._ahead.take(rows)
             self._discard -= rows
-        return await self._take(count, Position)
+        return await self._take(count, lambda at, next_key: replace(at, next_key=next_key))
 
     async def filler(self) -> Samples:
         raise AssertionError("Without a length, no rank owes a batch that it has no sample for.")
