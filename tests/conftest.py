@@ -17,7 +17,10 @@ hypothesis.settings.load_profile("seeded")
 
 SHARED = Path(os.environ.get("STREAMLOADER_TEST_DATA") or Path(__file__).parents[2] / "shared")
 
-_FOREIGN = re.compile(r"(AWS|HF|SLURM|WDS)_.*|(LOCAL_)?(RANK|WORLD_SIZE)|.*_PROXY", re.IGNORECASE)
+_FOREIGN = re.compile(
+    r"(AWS|HF|MV2|OMPI|PALS|PMIX?|SLURM|WDS)_.*|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|.*_PROXY",
+    re.IGNORECASE,
+)
 
 
 def pytest_configure(config):

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 
-from streamloader.runtime.machine import cores, local_rank
+from streamloader.runtime.launchers import local_rank
+from streamloader.runtime.machine import cores
 
 from .cpu import CpuDevice
 from .device import Device, Workload
@@ -15,10 +16,15 @@ log = logging.getLogger("streamloader")
 
 
 def framework_device() -> int:
-    """The GPU that the calling thread has made current. Starts neither framework."""
+    """The GPU that the calling thread has made current. Starts no framework."""
     torch = sys.modules.get("torch")
     if hasattr(torch, "cuda") and torch.cuda.is_initialized() and torch.cuda.current_device():  # type: ignore[union-attr]
         return int(torch.cuda.current_device())  # type: ignore[union-attr]
+    # `jax.distributed.initialize` keeps a process to its own cards by this setting.
+    config = getattr(sys.modules.get("jax"), "config", None)
+    card = getattr(config, "values", {}).get("jax_cuda_visible_devices", "").partition(",")[0]
+    if card.isdecimal():
+        return int(card)
     if sys.modules.get("cupy") is not None and driver_version():
         try:
             from streamloader.gpu.device import cards

@@ -48,7 +48,7 @@ class Loader:
         epochs: Loops after so many epochs give nothing, also once a state is loaded.
         level: False gives each rank its own share once, however many batches that makes. It is for
             evaluation and inference, where ranks do not wait for each other at every step.
-        rank: The data-parallel rank. Defaults to that of torch.distributed, torchrun or srun.
+        rank: The data-parallel rank. Defaults to that of the process group or the launcher.
         world_size: The number of data-parallel ranks.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. Only `"auto"` falls back to the CPU.
         output: The type of numeric columns. `"auto"` is CuPy on a GPU, and numpy on the CPU.
@@ -137,7 +137,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch of this rank. A TypeError where that cannot be known."""
-        return self._settings.batches_per_epoch or self._started().plan().batches()
+        return self._settings.batches_per_epoch or self._started().length()
 
     def __bool__(self) -> bool:
         return True

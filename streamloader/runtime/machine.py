@@ -2,26 +2,11 @@
 
 import contextlib
 import os
-import re
 from pathlib import Path
 
+from .launchers import local_ranks
+
 _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def _number(names: tuple[str, ...], default: int) -> int:
-    """The first of some variables that is a count, which Slurm writes like "8(x4)"."""
-    for name in names:
-        if match := re.match(r"\d+", os.environ.get(name, "")):
-            return int(match[0])
-    return default
-
-
-def local_rank() -> int:
-    return _number(("LOCAL_RANK", "SLURM_LOCALID"), 0)
-
-
-def local_ranks() -> int:
-    return max(_number(("LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"), 1), 1)
 
 
 def cores() -> int:

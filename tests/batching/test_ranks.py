@@ -13,7 +13,6 @@ from rig.reading import epoch, labelled, labels, valid_labels
 from rig.s3 import free_port
 from rig.shards import numbered, pictured, write_shards
 from streamloader.fields.image import pixels
-from streamloader.runtime import ranks
 
 
 def counted(paths, counts):
@@ -80,33 +79,6 @@ def test_all_ranks_together_fetch_each_byte_once(tmp_path, bucket):
         for rank in range(3):
             epoch(data, rank=rank, world_size=3, batch_size=32, **options)
         assert 768 * 50_000 < proxy.sent(".tar") <= 1.05 * sum(map(os.path.getsize, paths))
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({}, (0, 1)),
-        ({"RANK": "2", "WORLD_SIZE": "3", "SLURM_PROCID": "0", "SLURM_NTASKS": "1"}, (2, 3)),
-        (
-            {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_NTASKS": "4"},
-            (1, 4),
-        ),
-        ({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, (0, 1)),  # sbatch's shell
-        ({"WORLD_SIZE": "2", "LOCAL_RANK": "1"}, "WORLD_SIZE is set but RANK is not"),
-        ({"SLURM_PROCID": "1"}, "SLURM_PROCID is set but SLURM_NTASKS is not"),
-        ({"RANK": "2", "WORLD_SIZE": "2"}, "name no rank"),
-    ],
-)
-def test_ranks_from_launchers(monkeypatch, variables, expected):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    if isinstance(expected, str):
-        with pytest.raises(ValueError, match=expected):
-            ranks.find(None, None)
-    else:
-        found = ranks.find(None, None)
-        assert (found.rank, found.world_size) == expected
-    assert ranks.find(5, 6).rank == 5
 
 
 def test_ranks_are_found_at_first_use(tmp_path, monkeypatch):

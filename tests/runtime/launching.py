@@ -18,6 +18,7 @@ def launched(launcher, task, folder):
     python, port = [*offline.python()], free_port()
     if launcher == "mpi":
         pytest.importorskip("mpi4py")
+    if launcher.startswith("mpi"):
         mpirun = shutil.which("mpirun") or pytest.skip("needs mpirun")
         python += ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
         python += [mpirun, "-n", "2", child.command("")[0]]

@@ -1,6 +1,7 @@
 """Two ranks, of which each runs a task and writes down what it returns."""
 
 import contextlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import streamloader as sl
 from rig.reading import labelled, labels
+from streamloader.runtime import launchers
 
 launcher, task, folder, port = sys.argv[1], sys.argv[2], Path(sys.argv[3]), sys.argv[4]
 
@@ -57,11 +59,25 @@ def gather(rank):
     return report
 
 
+def found(rank):
+    """Before the group starts, one loader is asked for its length, and another for a batch."""
+    endless = labelled(sl.external(lambda info: {"cls": 0}), batches_per_epoch=10**5)
+    with labelled(folder / "data", shuffle=True) as loader, endless:
+        report = {"early": len(loader), "local": launchers.local_rank()}
+        next(loop := iter(endless))
+        with contextlib.nullcontext() if launcher == "mpirun" else process_group(rank):
+            try:
+                list(itertools.islice(loop, 0 if launcher == "mpirun" else None))
+            except RuntimeError as error:
+                report["begun early"] = str(error)
+            return report | {"labels": labels(loader), "length": len(loader)}
+
+
 def run(rank):
     (folder / f"{rank}.json").write_text(json.dumps(globals()[task](rank)))
 
 
-if __name__ == "__main__" and launcher == "mpi":
+if __name__ == "__main__" and launcher.startswith("mpi"):
     run(int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]))
 elif __name__ == "__main__":
     spawn = multiprocessing.get_context("spawn")

@@ -1,5 +1,6 @@
 """A loader from its first use on: its engine, its progress, and the loop that is under way."""
 
+import copy
 import dataclasses
 import logging
 import weakref
@@ -32,6 +33,10 @@ _UNFINISHED = (
     "This loop gives nothing, since epochs=%d and the last was left after %d batches. To read that "
     "epoch again, call set_epoch(%d)."
 )
+_NEW_LENGTH = (
+    "len(loader) was %d, and is now %s, since this process has become rank %s. If a schedule "
+    "rests on it, ask for it after the ranks have started."
+)
 SUPERSEDED = (
     "This loop is over: a newer one has begun on the same loader, or its epoch or state was set. "
     "Make a second Loader to have two loops at once."
@@ -54,12 +59,11 @@ class Session:
     """The trainer's handle on an engine. Only the loader and its loops refer to it."""
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
-        self._settings = settings
-        self.ranks = ranks.find(settings.rank, settings.world_size)
-        log.info("Rank %d of %d (%s).", *dataclasses.astuple(self.ranks))
-        self._meter = Meter()
-        self.engine = Engine(dataset, settings, self.ranks, self._meter)
-        weakref.finalize(self, self.engine.thread.stop).atexit = False
+        self._dataset, self._settings, self._meter = dataset, settings, Meter()
+        self._start_engine(ranks.find(settings.rank, settings.world_size))
+        self._lengths: dict[ranks.Ranks, int] = {}  # those handed out
+        self._loaded: object = None  # a state, which ranks that start later must load anew
+        self._must_reload = False
         self._epochs = Epochs()
         self._ledger = Ledger(self._epochs, self._meter)
         self._prefetcher: Prefetcher | None = None
@@ -74,10 +78,17 @@ class Session:
         return self._epochs.phase is not Phase.UNUSED
 
     def plan(self) -> Plan:
-        return self.engine.plan or self._call(self.engine.open).result()
+        self._follow_ranks()
+        return self._plan()
+
+    def length(self) -> int:
+        length = self.plan().batches()
+        self._lengths = {self.ranks: length}
+        return length
 
     def prepare(self) -> Future[PipelineParts]:
         """Starts the engine. Call it on the trainer's thread, whose current device counts."""
+        self._follow_ranks()
         device = framework_device()
         return self._call(lambda: self.engine.prepare(device))
 
@@ -95,6 +106,7 @@ class Session:
         self._epochs.choose(epoch)
 
     def load(self, given: object) -> None:
+        self._find_ranks_again()
         saved = state.own(given, self.ranks)
         modes = state.modes(saved)
         identities = [source.get("identity") for source in saved["sources"]]
@@ -106,6 +118,7 @@ class Session:
         self.engine.adopt(plan)
         self._beginning = None
         self._epochs.load(progress)
+        self._loaded, self._must_reload = copy.deepcopy(given), False
 
     def stats(self) -> Stats:
         self._ledger.settle()
@@ -113,7 +126,8 @@ class Session:
 
     def begin(self, parts: PipelineParts, loop: LoopState) -> Prefetcher | None:
         """Starts the next epoch, if any. Called again after an interrupt, it starts the same."""
-        plan = self.plan()
+        ranks.confirm(self.ranks)
+        plan = self._plan()
         if self._beginning is None or self._beginning[0] is not loop:
             if self._prefetched is None:
                 self._stop_prefetcher()
@@ -140,6 +154,7 @@ class Session:
 
     def open(self, group: GroupIterator, asked_at: float, fill: float) -> None:
         """Notes that the trainer is about to take from `group`. Calling it again does no harm."""
+        ranks.confirm_in_loop(self.ranks)
         self._ledger.open(group, asked_at, fill)
         if group.tally.ends_epoch:
             self._has_ended_an_epoch = True
@@ -156,6 +171,42 @@ class Session:
             )
         if self.engine.thread.stopping:
             raise RuntimeError(CLOSED)
+
+    def _plan(self) -> Plan:
+        return self.engine.plan or self._call(self.engine.open).result()
+
+    def _start_engine(self, found: ranks.Ranks) -> None:
+        log.info("Rank %s.", found)
+        self.engine, self.ranks = Engine(self._dataset, self._settings, found, self._meter), found
+        weakref.finalize(self, self.engine.thread.stop).atexit = False
+
+    def _find_ranks_again(self) -> None:
+        """Until the first loop, a group of processes may still start."""
+        old = self.engine.thread
+        if self._epochs.phase is Phase.LOOPING or old.stopping or old.inherited:
+            return
+        found = ranks.find_again(self.ranks)
+        if found == self.ranks:
+            self.ranks = found
+            return
+        self._must_reload = self.has_position
+        self._start_engine(found)
+        if old.stopping:  # closed meanwhile
+            self.engine.thread.stop()
+        old.stop()
+        old.join()
+
+    def _follow_ranks(self) -> None:
+        """Also brings a loaded state and a length that was handed out up to date."""
+        self._find_ranks_again()
+        if self._must_reload:
+            choice = self._epochs.choice
+            self.load(self._loaded)
+            self._epochs.choice = choice
+        if self._lengths and self.ranks not in self._lengths:
+            plan, (_, was) = self._plan(), self._lengths.popitem()
+            if (now := plan.batches_left(plan.start(0))) != was:
+                log.warning(_NEW_LENGTH, was, "unknown" if now is None else now, self.ranks)
 
     def _call(self, function: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         self.check()
