@@ -13,10 +13,13 @@ BIN := $(CURDIR)/.venv/bin
 MINIO := .tools/minio
 C_SOURCES := $(shell find streamloader -name '*.[ch]')
 
-# The extra with the CuPy that suits the NVIDIA driver, if there is one.
+# The extra with the CuPy that suits the NVIDIA driver, if there is one. CUDA 13 builds no kernels
+# for cards below compute capability 7.5.
+NEWEST_CUDA := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+	| awk '/^[0-9]/ && $$1 < 7.5 { old = 1 } END { print old ? 12 : 13 }')
 CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
 	c.CDLL("libcuda.so.1").cuDriverGetVersion(c.byref(v)); \
-	print(f"cuda{min(v.value // 1000, 13)}" if v.value >= 12000 else "")' 2>/dev/null)
+	print(f"cuda{min(v.value // 1000, $(NEWEST_CUDA))}" if v.value >= 12000 else "")' 2>/dev/null)
 
 # The stamp of a venv that has these extras.
 with = .venv/with-$(shell echo $(1) | tr ' ' ,)

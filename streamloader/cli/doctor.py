@@ -86,7 +86,8 @@ def _gpu() -> Iterator[Check]:
     try:
         names = map(cards.name, range(count))
         yield Check("cupy", "ok", f"{cards.CUPY_VERSION}, with {', '.join(names)}")
-        faults = self_test.on_gpu()
+        unfit = choice.why_no_kernels(cards.current())
+        faults = [unfit] if unfit else self_test.on_gpu()
     except Exception as error:  # the compiler's and the driver's have no common type
         faults = [f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"]
     if faults:

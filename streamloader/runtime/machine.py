@@ -1,27 +1,67 @@
 """This process's share of the machine."""
 
 import contextlib
+import ctypes
+import functools
 import os
-from pathlib import Path
+import sys
+import tempfile
+from pathlib import Path, PurePath
 
 from .launchers import local_ranks
 
-_CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MFD_CLOEXEC = 1
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
 
 
 def cores() -> int:
     """This rank's share of the cores. One that is bound to some has been given it already."""
     everyones = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else everyones
-    return max(min(allowed, everyones // local_ranks(), 32), 1)
+    return max(min(allowed, min(everyones, _cpu_quota()) // local_ranks(), 32), 1)
 
 
 def memory() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for limit in _CGROUP_MEMORY_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            total = min(total, int(Path(limit).read_text()))
-    return total // local_ranks()
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([total, *(limit for (limit,) in limits)]) // local_ranks()
+
+
+@functools.cache
+def _cpu_quota() -> int:
+    """The cores' worth of time that a container or a job may use, rounded up."""
+    limits = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min((-(-quota // period) for quota, period in limits), default=sys.maxsize)
+
+
+def _limits(controller: str, *files: str) -> list[list[int]]:
+    """The numbers in `files`, for this process's cgroup and each one above it that sets a limit.
+
+    Version 2 has no `controller`. A container may see only the top, which is then its own.
+    """
+    group, found = PurePath("/"), []
+    with contextlib.suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                group = PurePath(path)
+    for folder in (group, *group.parents):
+        with contextlib.suppress(OSError, ValueError):  # no limit is "max" or -1
+            home = _CGROUPS / controller / folder.relative_to("/")
+            numbers = [int(word) for file in files for word in (home / file).read_text().split()]
+            if min(numbers) > 0:
+                found.append(numbers)
+    return found
+
+
+def memory_file() -> int:
+    """A new file's descriptor. With no name, it cannot be left behind, nor fill /dev/shm."""
+    # By libc, since conda-forge's Python has no `os.memfd_create`.
+    if _memfd_create and (descriptor := int(_memfd_create(b"streamloader", _MFD_CLOEXEC))) >= 0:
+        return descriptor
+    with tempfile.TemporaryFile(prefix="streamloader") as file:
+        return os.dup(file.fileno())
 
 
 def cache_folder() -> Path:

@@ -47,6 +47,8 @@ def test_no_card_and_no_credentials_are_no_failure(no_card):
 def test_a_card_without_cupy_is_a_failure_with_its_cure(monkeypatch):
     monkeypatch.setattr(choice, "driver_version", lambda: 12)
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.delitem(sys.modules, "streamloader.gpu.device.cards", raising=False)
+    monkeypatch.delattr("streamloader.gpu.device.cards", raising=False)
     assert "pip install" in report("doctor", status=1)["cupy"]["detail"]
 
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 import cupy
 
 CUPY_VERSION: str = cupy.__version__
+CUDA_VERSION: int = cupy.cuda.driver.get_build_version() // 1000  # that CuPy is for
 
 
 def count() -> int:
@@ -16,6 +17,11 @@ def count() -> int:
 
 def name(card: int) -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(card)["name"].decode())
+
+
+def capability(card: int) -> float:
+    """Its compute capability, such as 7.5."""
+    return int(cupy.cuda.Device(card).compute_capability) / 10
 
 
 def current() -> int:

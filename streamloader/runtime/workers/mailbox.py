@@ -9,7 +9,6 @@ import itertools
 import os
 import pickle
 import socket
-import tempfile
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -25,14 +24,6 @@ Message = list[NDArray[np.uint8]]
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # the application may not be ignoring it
 _PARTS_PER_CALL = 1024  # IOV_MAX
-
-
-def shared_memory() -> int:
-    """A file's descriptor. With no name, it cannot be left behind, nor fill /dev/shm."""
-    with contextlib.suppress(AttributeError, OSError):
-        return os.memfd_create("streamloader-worker")
-    with tempfile.TemporaryFile(prefix="streamloader-worker") as file:
-        return os.dup(file.fileno())
 
 
 def opened(message: Message) -> Any:

@@ -22,10 +22,11 @@ from typing import Any
 import cloudpickle
 
 from streamloader.runtime.errors import CLOSED
+from streamloader.runtime.machine import memory_file
 
 from . import worker_process
 from .calls import Call, Raised, attempt
-from .mailbox import Mailbox, opened, shared_memory
+from .mailbox import Mailbox, opened
 from .pools import MAX_CALLS_PER_JOB, Threaded
 
 _GRACE_SECONDS = 0.25  # to exit unforced
@@ -43,7 +44,7 @@ class _Process:
     def __init__(self) -> None:
         with contextlib.ExitStack() as undo:
             ours, theirs = map(undo.enter_context, socket.socketpair())
-            memory = shared_memory()
+            memory = memory_file()
             self.mailbox = undo.enter_context(contextlib.closing(Mailbox(ours, memory)))
             shared = theirs.fileno(), memory
             setting = [list(map(str, sys.path)), sys.argv, [os.getpid(), *shared]]

@@ -24,6 +24,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from streamloader.runtime.machine import memory_file
 from streamloader.storage.errors import StorageError
 from streamloader.storage.files import Decision, MemoryMap
 
@@ -203,13 +204,13 @@ def mostly_in_memory(addresses: NDArray[np.int64]) -> bool:
 
     The kernel reads them, many in one call and without the GIL.
     """
-    if not hasattr(os, "memfd_create"):
+    if not hasattr(resource, "RUSAGE_THREAD"):
         return False
     vectors = np.ones((len(addresses), 2), np.int64)
     vectors[:, 0] = addresses
     faults = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
     try:
-        sink = os.memfd_create("streamloader")
+        sink = memory_file()
     except OSError:
         return False
     try:

@@ -272,7 +272,7 @@ def test_nothing_is_put_in_dev_shm_and_too_little_shared_memory_is_said(data):
     with labelled(data, stages=spawned(work)) as loader:
         batches = iter(loader)
         held = next(batches)["held"][-1]
-        assert "streamloader-worker" in held and "/dev/shm" not in held
+        assert "memfd:streamloader" in held and "/dev/shm" not in held
         with pytest.raises(MemoryError, match=r"needs 2\.0 MiB of shared memory.*lower workers"):
             next(batches)
 

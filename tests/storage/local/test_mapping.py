@@ -152,4 +152,5 @@ def test_a_few_pages_from_disk_do_not_make_a_file_cold(monkeypatch, misses, is_w
         maps.resource, "getrusage", lambda _: SimpleNamespace(ru_majflt=next(counts))
     )
     memory = np.zeros(1000, np.uint8)
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda-forge's Python
     assert maps.mostly_in_memory(memory.ctypes.data + np.arange(1000)) == is_warm
