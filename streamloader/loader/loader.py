@@ -284,7 +284,10 @@ class Loader:
         return EpochIterator(self._started)
 
     def _samples(self, of_all_ranks: bool) -> int:
-        return self._started().plan().samples(of_all_ranks)
+        samples = self._started().plan().samples(of_all_ranks)
+        if not of_all_ranks:
+            len(self)  # so that a change of the ranks is reported
+        return samples
 
     def _options(self) -> dict[str, Any]:
         return {f.name: getattr(self._settings, f.name) for f in dataclasses.fields(self._settings)}

@@ -132,10 +132,11 @@ def test_real_ranks_share_the_data_after_an_early_len(tmp_path, launcher):
     assert launcher == "mpirun" or "now rank 1 of 2" in second["begun early"]
 
 
-def test_a_length_that_has_changed_is_reported_once(tmp_path, launch, caplog):
+@pytest.mark.parametrize("asked", [len, lambda loader: len(loader.sampler) / 4])
+def test_a_length_that_has_changed_is_reported_once(tmp_path, launch, caplog, asked):
     with labelled(write_shards(tmp_path, [16])) as loader, labelled(tmp_path) as unasked:
         loader.set_epoch(3)
-        assert len(loader) == 4
+        assert asked(loader) == 4
         launch("RANK=1 WORLD_SIZE=2")
         assert labels(iter(loader)) == labels(unasked) == [[8, 9, 10, 11], [12, 13, 14, 15]]
         assert loader.state_dict()["epoch"] == 3 and len(loader) == 2
