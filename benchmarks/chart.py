@@ -15,8 +15,8 @@ OURS, PEER = "#2a78d6", "#8a8f98"
 # By the starts of a table's title and of a case's name.
 BARS = {
     "streamloader, local disk": ("Local shards", "streamloader"),
-    "streamloader, S3 by obstore": ("From MinIO", "streamloader, obstore"),
-    "streamloader, S3 by default": ("From MinIO", "streamloader, aiohttp"),
+    "streamloader, S3 over TLS": ("From MinIO, TLS", "TLS, s3://"),
+    "streamloader, S3 without TLS": ("From MinIO, plain", "plain, s3://"),
     "DALI at its fastest, local disk": ("Local shards", "DALI, fastest"),
     "DALI at its leanest, local disk": ("Local shards", "DALI, leanest"),
 }

@@ -9,7 +9,9 @@ import resource
 import statistics
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -53,6 +55,18 @@ def cpu_seconds() -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
+def cpu_by_thread() -> Counter[str]:
+    """Seconds, by the name of a Python thread, or the first word of another's."""
+    names = {str(thread.native_id): thread.name for thread in threading.enumerate()}
+    spent: Counter[str] = Counter()
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            name, _, rest = (task / "stat").read_text().partition("(")[2].rpartition(")")
+            ticks = sum(map(int, rest.split()[11:13]))
+            spent[names.get(task.name, name.split("-")[0])] += ticks / os.sysconf("SC_CLK_TCK")
+    return spent
+
+
 def timed(counts: Iterable[int], seconds: float = 1e9, sync: Callable[[], object] = int) -> Figures:
     """Consumes `counts`, each the number of samples just taken, for at most `seconds`."""
     started, cpu, samples, first = time.perf_counter(), cpu_seconds(), 0, None
@@ -88,14 +102,17 @@ def alone(case: Callable[[], T]) -> T:
         return process.submit(case).result()
 
 
-def compare(title: str, cases: Mapping[str, Case], rounds: int) -> dict[str, list[Figures]]:
-    """Ratios are to the first case, round by round: the median, then the least and greatest."""
+def measure(cases: Mapping[str, Case], rounds: int) -> dict[str, list[Figures]]:
     results: dict[str, list[Figures]] = {name: [] for name in cases}
     for _ in range(rounds):
         for name, case in cases.items():
             results[name].append(alone(case))
-    publish(title, results)
     return results
+
+
+def compare(title: str, cases: Mapping[str, Case], rounds: int) -> None:
+    """Ratios are to the first case, round by round: the median, then the least and greatest."""
+    publish(title, measure(cases, rounds))
 
 
 def publish(title: str, results: Mapping[str, list[Figures]]) -> None:

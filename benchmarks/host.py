@@ -7,7 +7,6 @@ share the machine's cores with the reader, and their CPU time is not counted.
 """
 
 import contextlib
-import importlib.util
 import itertools
 import json
 import os
@@ -24,10 +23,11 @@ import host_endurance as endurance
 import host_servers as servers
 from harness import Case, command_line, compare, parser_for, report
 from host_readers import Reading, our_images, ours, plain_copies, webdataset, webdataset_images
+from remote import Remote
 
 import streamloader as sl
 
-TRANSPORTS = ["aiohttp", *(["obstore"] if importlib.util.find_spec("obstore") else [])]
+TRANSPORTS = ["auto", "aiohttp"]
 
 
 @dataclass(frozen=True)
@@ -131,9 +131,9 @@ def s3(bench: Bench) -> None:
         cases = {"webdataset": partial(webdataset, few, shuffle=True)}
         for transport in TRANSPORTS:
             cases[f"{transport}, stored index"] = _over(
-                transport, reading, shuffle=True, again=transport == "aiohttp"
+                transport, reading, shuffle=True, again=transport == "auto"
             )
-        cases["aiohttp, streamed"] = _over("aiohttp", reading, shuffle=True, index=False)
+        cases["auto, streamed"] = _over("auto", reading, shuffle=True, index=False)
         compare("S3 at 30 ms and 80 MB/s a connection, shuffled, one process", cases, bench.rounds)
 
 
@@ -146,8 +146,14 @@ def tls(bench: Bench) -> None:
         compare("S3 over TLS, in order, every payload copied", cases, bench.rounds)
 
 
+def links(bench: Bench) -> None:
+    remote = Remote(bench.jpegs().urls, bench.scaled(720), bench.scratch, 4 * bench.scale, "cpu")
+    with remote.served(tls=True) as cases:
+        compare("Every way to MinIO over TLS, shuffled, images copied", cases, bench.rounds)
+
+
 def loops(bench: Bench) -> None:
-    """Over TLS, since the bytes of plain HTTP pass the event loop by."""
+    """By aiohttp, with which the event loop moves every byte."""
     with bench.on_s3(tls=True) as reading:
         some = replace(reading, urls=reading.urls[:12])
         cases = {loop: _over("aiohttp", some, loop=loop) for loop in ("asyncio", "uvloop")}
@@ -212,7 +218,7 @@ def stopping(bench: Bench) -> None:
 
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     run.__name__: run
-    for run in (jpeg, text, s3, tls, loops, images, cold, tenfold, memory, stopping)
+    for run in (jpeg, text, s3, tls, links, loops, images, cold, tenfold, memory, stopping)
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import data
-from harness import Figures, timed
+from harness import Figures, cpu_by_thread, private_megabytes, timed
 
 import streamloader as sl
 from streamloader.gpu.device import rows
@@ -14,6 +14,7 @@ from streamloader.runtime import machine
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 256
+WARM_SECONDS = 1.5
 
 
 def loader(urls: Sequence[str], image: dict[str, Any] | None = None, **options: Any) -> sl.Loader:
@@ -40,6 +41,32 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
     half = (times[-1] - times[0]) / 2
     late = sum(at > times[0] + half for at in times)
     return figures | {"samples/s in the second half": late and late * BATCH / half}
+
+
+def steady(urls: Sequence[str], seconds: float, device: str, **options: Any) -> Figures:
+    """Its rate once the shuffle window is full, and whose the CPU time is.
+
+    On the CPU nothing is decoded. Each image is copied once, as it would be for a card.
+    """
+    options |= {"device": device, "batches_per_epoch": 10**6}
+    if device == "cpu":
+        fields = {"image": sl.Bytes("jpg"), "label": sl.Int("cls")}
+        options |= {"fields": fields, "batch_size": BATCH, "shuffle": True, "output": "numpy"}
+    made = sl.Loader(sl.shards(urls), **options) if device == "cpu" else loader(urls, **options)
+    with made as batches:
+        gc.collect()
+        counts = (len(batch["label"]) for batch in batches)
+        first = timed(counts, 0)["first batch s"]
+        timed(counts, WARM_SECONDS)
+        before, began = cpu_by_thread(), time.perf_counter()
+        figures = timed(counts, seconds) | {"first batch s": first}
+        samples = figures["samples/s"] * (time.perf_counter() - began)
+        spent = cpu_by_thread()
+        spent.subtract(before)
+        for thread, name in (("tokio", "obstore's"), ("streamloader", "the loop's")):
+            figures[f"us are {name}"] = spent[thread] / samples * 1e6
+        retries = batches.stats()["storage"]["retries"]
+        return figures | {"MB": private_megabytes(), "retries": retries}
 
 
 def ours_warm(paths: Sequence[str], compiled: bool = True) -> Figures:

@@ -5,7 +5,6 @@ Without DALI installed, streamloader runs alone.
 
 import importlib.util
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,17 +13,15 @@ import data
 import gpu_ceilings
 import gpu_cliffs
 import gpu_training
-import host_servers
 import jobs
 from data import SHARD_SAMPLES
-from harness import Case, alone, command_line, compare, parser_for, publish
-
-import streamloader as sl
-from rig.indexes import store_index
+from harness import Case, alone, command_line, compare, measure, parser_for, publish
+from remote import Remote, by_checkout
 
 S3_SHARDS = 16
 # DALI's threads, and the share of images that it gives to the card's JPEG engines.
 DALI_SETTINGS = ((4, 1.0), (8, 0.9), (14, 0.65), (14, 0.8), (14, 0.9))
+DALI_BESIDE_S3 = (8, 0.9)
 
 
 @dataclass
@@ -34,6 +31,8 @@ class Bench:
     gigabytes: float
     rounds: int
     seconds: float
+    device: str
+    against: dict[str, list[Path]]  # other checkouts, for S3 over "TLS" and "plain"
 
     @cached_property
     def shards(self) -> list[str]:
@@ -77,37 +76,26 @@ def local(bench: Bench) -> None:
     compare(f"Local shards to float16 batches, {size / 1e9:.1f} GB", cases, bench.rounds)
 
 
-def s3(bench: Bench, tls: bool = False) -> None:
-    import botocore.session
-
-    def upload(path: str) -> None:
-        client.put_object(Bucket="photos", Key=Path(path).name, Body=Path(path).read_bytes())
-
-    certificate = host_servers.certify(bench.scratch / "certificates") if tls else None
-    with host_servers.minio(bench.scratch / "minio", certificate) as endpoint:
-        os.environ.update(host_servers.environment(endpoint, certificate))
-        client = botocore.session.Session().create_client("s3")
-        if not client.list_buckets()["Buckets"]:
-            client.create_bucket(Bucket="photos")
-            with ThreadPoolExecutor(8) as threads:
-                list(threads.map(upload, bench.shards[:S3_SHARDS]))
-            store_index(bench.shards[:S3_SHARDS], "s3://photos/streamloader-index")
-        cases = dict(list(bench.dali.items())[:1])
-        has_obstore = bool(importlib.util.find_spec("obstore"))
-        for transport in ("aiohttp", "obstore")[: 1 + has_obstore]:
-            options = {"storage": sl.Storage(transport=transport), "batches_per_epoch": 10**6}
-            cases[f"streamloader, {transport}"] = partial(
-                jobs.ours, ["s3://photos"], 5 * bench.seconds, **options
-            )
-        if has_obstore and not tls:
-            cases["ranges, and no loader"] = partial(
-                gpu_ceilings.ranges, "photos", bench.shards[:S3_SHARDS], bench.seconds
-            )
-        compare(
-            f"{'Over TLS from' if tls else 'From'} MinIO, against DALI from local disk",
-            cases,
-            bench.rounds,
-        )
+def s3(bench: Bench) -> None:
+    """Over TLS and then without, from the same objects."""
+    remote = Remote(
+        bench.shards[:S3_SHARDS], SHARD_SAMPLES, bench.scratch, 2 * bench.seconds, bench.device
+    )
+    peer = {}
+    if has_dali():
+        data.dali_indexes(bench.shards)
+        data.read_through(bench.shards)
+        case = partial(jobs.dali, bench.shards, *DALI_BESIDE_S3, bench.seconds)
+        peer = {f"DALI {DALI_BESIDE_S3}, local disk": case}
+    results = {}
+    for tls, label in ((True, "TLS"), (False, "plain")):
+        with remote.served(tls) as cases:
+            named = {f"{label}, {name}": cases[name] for name in cases if tls or name == "s3://"}
+            for folder in bench.against[label]:
+                named[f"{label}, s3:// by {folder}"] = partial(by_checkout, folder, cases["s3://"])
+            measured = measure((peer if tls else {}) | named, bench.rounds)
+        results |= measured
+        publish(f"From MinIO, {label}", dict(list(results.items())[:1]) | measured)
 
 
 def training(bench: Bench) -> None:
@@ -125,7 +113,6 @@ def cliffs(bench: Bench) -> None:
 BENCHMARKS = {
     "local": local,
     "s3": s3,
-    "tls": partial(s3, tls=True),
     "training": training,
     "cliffs": cliffs,
 }
@@ -137,9 +124,22 @@ def main() -> None:
     parser.add_argument(
         "--seconds", type=float, default=2.5, help="of a case that is not a whole pass"
     )
+    parser.add_argument(
+        "--device", default="cuda", help="cpu tries s3 with no card, and decodes nothing"
+    )
+    for way in ("tls", "plain"):
+        parser.add_argument(
+            f"--{way}-against", type=Path, nargs="*", default=[], help="other checkouts, for s3"
+        )
     with command_line(parser, BENCHMARKS) as given:
         bench = Bench(
-            data.photos(given.photos), given.scratch, given.gigabytes, given.rounds, given.seconds
+            data.photos(given.photos),
+            given.scratch,
+            given.gigabytes,
+            given.rounds,
+            given.seconds,
+            given.device,
+            {"TLS": given.tls_against, "plain": given.plain_against},
         )
         for name in given.names:
             BENCHMARKS[name](bench)

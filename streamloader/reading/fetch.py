@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.samples.table import Buffer, Samples
+from streamloader.samples.addresses import address_of
+from streamloader.samples.table import Buffer, Objects, Samples
 from streamloader.storage.files import File, MemoryMap
 from streamloader.storage.stores import Read, Stores
 
@@ -159,10 +160,16 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
 async def fetch(
     reads: Reads, files: Sequence[File], stores: Stores, buffers: FetchBuffers
 ) -> Samples:
-    """Does the reads, and gives their samples: in a buffer, or in their files' maps."""
+    """Does the reads, and gives their samples: in a buffer, a store's blocks or files' maps."""
     files = reads.located.files or files
     if len(reads.file):
-        await stores.room_for(files[reads.file[0]])
+        read_files = [files[number] for number in reads.file.tolist()]
+        await stores.room_for(read_files[0])
+        reader = stores.block_reader(read_files) if read_files[0].remote else None
+        if reader and (homes := _read_of_each_row(reads)) is not None:
+            spans = zip(read_files, reads.start.tolist(), reads.length.tolist(), strict=True)
+            blocks = [Buffer(b, address_of(b)) for b in await reader.read_blocks(list(spans))]
+            return _placed(reads, np.array(blocks)[homes], -reads.start)
     buffer = buffers.pool.lease(buffers.capacity(reads.size))
     columns = (
         array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
@@ -179,9 +186,23 @@ async def fetch(
     owners = np.full(len(samples), buffer)
     shift = reads.destination - reads.start
     if any(mappings):
-        homes = np.array([Buffer.of_map(m) if m else buffer for m in mappings])
-        owners[reads.member // samples.size.shape[1]] = homes[reads.read]
+        places = np.array([Buffer.of_map(m) if m else buffer for m in mappings])
+        owners[reads.member // samples.size.shape[1]] = places[reads.read]
         shift[[mapping is not None for mapping in mappings]] = 0
+    return _placed(reads, owners, shift)
+
+
+def _read_of_each_row(reads: Reads) -> Ints | None:
+    """None if a sample takes several reads, since its members must share one buffer."""
+    rows = reads.member // reads.located.samples.size.shape[1]
+    homes = np.zeros(len(reads.located.samples), np.int64)
+    homes[rows] = reads.read
+    return homes if homes[rows].tobytes() == reads.read.tobytes() else None
+
+
+def _placed(reads: Reads, owners: Objects, shift: Ints) -> Samples:
+    """The samples in their buffers, given how far each read's bytes have moved."""
+    samples = reads.located.samples
     offset = np.zeros(samples.offset.size, np.int64)
     offset[reads.member] = samples.offset.ravel()[reads.member] + shift[reads.read]
     return replace(samples, buffer=owners, offset=offset.reshape(samples.offset.shape))

@@ -55,6 +55,17 @@ class GroupReader(Protocol):
         """Waits, first come first served, until further reads would soon be begun."""
 
 
+class BlockReader(Protocol):
+    """A `GroupReader` that receives into memory of its own, which it can give away."""
+
+    @property
+    def gives_blocks(self) -> bool:
+        """Whether `read_blocks` saves a copy over `read`."""
+
+    async def read_blocks(self, spans: Sequence[tuple[Any, int, int]]) -> list[memoryview]:
+        """The bytes of each (file, offset, size), in memory that is freed with its last view."""
+
+
 class File(Protocol):
     """One file or object. Once its size and version are known, every read is tied to them."""
 

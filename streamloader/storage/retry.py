@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 log = logging.getLogger("streamloader")
 
-LONGEST_RETRY_AFTER = 120.0
+LONGEST_RETRY_AFTER = 300.0  # the window of the Hugging Face hub's quotas
 _WARN_EVERY = 15.0
 _FIRST_CONTACT_TRIES = 3
 _FIRST_CONTACT_SECONDS = 3.0
@@ -58,16 +58,19 @@ class Server:
     async def ready(self) -> None:
         """Waits for the end of any back-off."""
         while (wait := self._back_off_until - time.monotonic()) > 0:
-            await asyncio.sleep(wait + _jitter.uniform(0, wait / 4))
+            await asyncio.sleep(wait + _jitter.uniform(0, min(wait / 4, self.timing.longest_delay)))
 
     def back_off(self, seconds: float) -> None:
         """Holds back every request to this server for so long."""
         self._back_off_until = max(self._back_off_until, time.monotonic() + seconds)
 
-    def warn(self, url: str, failure: RetryableError, waited: float) -> None:
-        if waited >= self.timing.warn_after and time.monotonic() - self._warned_at >= _WARN_EVERY:
+    def warn(self, url: str, failure: RetryableError, waited: float, asked: float) -> None:
+        """Tells of a failure that has lasted, or that will since the server `asked` for a wait."""
+        is_due = time.monotonic() - self._warned_at >= _WARN_EVERY
+        if is_due and max(waited, asked) >= self.timing.warn_after:
             self._warned_at = time.monotonic()
-            log.warning("%s: %s. Still trying after %.0f s.", url, failure, waited)
+            wait = f", and asks for a wait of {asked:.0f} s" if asked >= 1 else ""
+            log.warning("%s: %s%s. Still trying after %.0f s.", url, failure, wait, waited)
 
 
 class Retries:
@@ -109,9 +112,9 @@ class Retries:
                 f"{self._url}: {failure}, and {self.failures} tries in {waited:.0f} s all failed. "
                 "Check the server, or wait longer with Storage(retries=...)."
             )
-        server.warn(self._url, failure, waited)
         server.counters.retries += 1
         asked = min(failure.retry_after, LONGEST_RETRY_AFTER)
+        server.warn(self._url, failure, waited, asked)
         delay = max(_jitter.uniform(*delays(self.failures, server.timing)), asked)
         if failure.busy:
             server.back_off(delay)

@@ -31,9 +31,8 @@ class Storage:
         anonymous: Sends unsigned requests, for public buckets.
         requester_pays: Agrees to pay for reads from a requester-pays bucket.
         headers: Sent with `http(s)://` requests, but not after a redirect to another origin.
-        transport: What reads ranges from S3. `"auto"` is obstore if it is installed and the
-            endpoint is https, else aiohttp. Over plain http, aiohttp leaves first attempts to
-            sockets on threads, which are faster than either.
+        transport: What moves the bytes of ranges over HTTP. `"auto"` and `"obstore"` use obstore
+            wherever it can serve, and aiohttp for the rest. `"aiohttp"` uses nothing else.
         connections: The most ranges in flight at once. By default it follows the bandwidth.
         retries: How often in a row a request may fail. The default lasts over two minutes.
         timeout: Seconds of silence after which a request has failed.

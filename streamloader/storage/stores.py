@@ -1,14 +1,14 @@
 """`Stores`, through which the rest of the package finds, reads and writes files."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self, cast
 
 from streamloader.runtime.tasks import gather_or_cancel
 
 from . import finding
 from .counters import Counters
 from .errors import read_only
-from .files import UNKNOWN, File, MemoryMap, Store, WritableStore
+from .files import UNKNOWN, BlockReader, File, MemoryMap, Store, WritableStore
 from .reading import read_in_groups
 from .redaction import redacted
 from .registry import Registry
@@ -78,6 +78,14 @@ class Stores:
     async def read(self, reads: Sequence[Read], in_place: bool) -> list[MemoryMap | None]:
         """Does many reads at once. If `in_place`, mapped data gives its map and copies nothing."""
         return await read_in_groups(reads, in_place)
+
+    def block_reader(self, files: Iterable[File]) -> BlockReader | None:
+        """What reads all of these files into its own memory, if that saves a copy."""
+        reader, *others = {file.group_reader for file in files}
+        # Not isinstance, which takes long for a protocol.
+        if others or not getattr(reader, "gives_blocks", False):
+            return None
+        return cast(BlockReader, reader)
 
     async def write(self, url: str, content: bytes) -> None:
         await (await self.store(url)).write(url, content)

@@ -12,10 +12,8 @@ class Timing:
     warn_after: float = 3.0  # of one request's failures
     least_hedge_after: float = 1.0  # before a slow range is asked for a second time
     measure_for: float = 0.5  # each number of connections that is tried
-    keep_idle_for: float = 15.0  # a socket. S3 hangs up after about 20
-    disable_sockets_for: float = 30.0  # after a failure to connect, or an unusual response
+    keep_idle_for: float = 15.0  # one of obstore's connections. S3 hangs up after about 20
     disable_obstore_for: float = 5.0  # between single tries, once it keeps failing
-    obstore_call_limit: float = 1.5  # for a blocking call, which cannot be interrupted
     # Credentials that expire are renewed at least ten minutes before they do, and a signature
     # lasts as long as they do, or 15 minutes.
     resign_after: float = 300.0

@@ -1,4 +1,3 @@
-import importlib.util
 import shutil
 import ssl
 import subprocess
@@ -15,11 +14,11 @@ from streamloader.storage.timing import Timing
 async def make(request, timing):
     """Makes `Stores` from settings, and closes them after the test.
 
-    A test that uses the `transport` fixture runs on each transport, and any other on aiohttp.
+    A test that uses the `transport` fixture runs on each transport, and any other on the default.
     """
     made = []
     uses_both = "transport" in request.fixturenames
-    defaults = {"transport": request.getfixturevalue("transport") if uses_both else "aiohttp"}
+    defaults = {"transport": request.getfixturevalue("transport") if uses_both else "auto"}
 
     def make(**settings):
         made.append(Stores(Storage(**defaults | settings), Timing(**timing)))
@@ -37,6 +36,7 @@ def proxy(request, bucket, monkeypatch):
     if "link" in request.fixturenames and request.getfixturevalue("link").endswith("https"):
         tls, certificate = request.getfixturevalue("certified")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     with Proxy(bucket.endpoint, tls) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
@@ -60,16 +60,13 @@ def hurry(timing):
 
 @pytest.fixture(params=["aiohttp-http", "aiohttp-https", "obstore-http", "obstore-https"])
 def link(request):
-    """Each has its own way of making a first attempt. The scheme is that of `proxy`."""
+    """A transport, and the scheme of `proxy`."""
     return request.param
 
 
 @pytest.fixture
 def transport(link):
-    name = link.partition("-")[0]
-    if not importlib.util.find_spec(name):
-        pytest.skip(f"needs {name}")
-    return name
+    return link.partition("-")[0]
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """Sends requests by aiohttp, and sorts their failures into those to retry and the rest."""
 
+import asyncio
 import contextlib
 import functools
+import math
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +21,7 @@ from streamloader.storage.settings import Storage
 from streamloader.storage.timing import Timing
 
 from .concurrency import ConcurrencyLimiter
+from .pace import LEAST_RATE, paced
 from .responses import Response
 
 _CONNECT_SECONDS = 5.0
@@ -41,21 +44,8 @@ class Request:
         return f"{self.url.host}:{self.url.port}"
 
     @functools.cached_property
-    def plain_address(self) -> tuple[str, int] | None:
-        """The host and port, or None if it needs TLS."""
-        url = self.url
-        return (url.raw_host or "", url.port or 80) if url.scheme == "http" else None
-
-    @functools.cached_property
-    def head(self) -> bytes:
-        """Its bytes as they are sent, but for the `Range` header and the blank line."""
-        url = self.url
-        host = f"[{url.raw_host}]" if ":" in (url.raw_host or "") else url.raw_host
-        host = host if url.is_default_port() else f"{host}:{url.port}"
-        headers = {"Host": host, "User-Agent": "streamloader", "Accept": "*/*", **_HEADERS}
-        headers |= {name.title(): value for name, value in self.headers.items()}
-        lines = [f"{name}: {value}" for name, value in headers.items()]
-        return "\r\n".join([f"GET {url.raw_path_qs} HTTP/1.1", *lines, ""]).encode()
+    def origin(self) -> URL:
+        return self.url.origin()
 
 
 class Route(Protocol):
@@ -94,12 +84,13 @@ class HttpClient:
             auto_decompress=False,
             headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
-            # Small, so that aiohttp stops early and leaves a range's bytes to `backends.aiohttp`.
+            # Small, so that aiohttp stops early and leaves a range's bytes to `body.receive`.
             read_bufsize=2**14,
         )
 
-    def server(self, url: URL) -> Server:
-        name = f"{url.scheme}://{url.host}:{url.port}"
+    def server(self, url: URL | str) -> Server:
+        """That of a URL's origin, or the one with this name."""
+        name = url if isinstance(url, str) else f"{url.scheme}://{url.host}:{url.port}"
         if name not in self._servers:
             self._servers[name] = Server(name, self.settings.retries, self.counters, self.timing)
         return self._servers[name]
@@ -112,7 +103,26 @@ class HttpClient:
 
         async def attempt() -> tuple[Response, bytes]:
             async with self.ask(route, {}) as (response, raw):
-                return response, await raw.content.read()
+                return response, await self.short_body(raw)
+
+        return await Retries(route.server, route.url).run(attempt)
+
+    async def short_body(self, raw: aiohttp.ClientResponse, enough: float = math.inf) -> bytes:
+        """A body, or its start if that is `enough` bytes."""
+        body = bytearray()
+        async with paced(self.settings.timeout, LEAST_RATE) as progress:
+            while len(body) < enough and (piece := await raw.content.readany()):
+                body += piece
+                progress(len(piece))
+        return bytes(body)
+
+    async def follow(self, route: Route, is_goal: Callable[[Request], bool]) -> Request:
+        """Where redirects lead a request without a range: to their end, or the first goal."""
+
+        async def attempt() -> Request:
+            if raw := await self._open(route, {}, is_goal):
+                raw.release()
+            return await route.request()
 
         return await Retries(route.server, route.url).run(attempt)
 
@@ -131,6 +141,13 @@ class HttpClient:
 
     async def open(self, route: Route, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
         """Like `ask`, but the caller releases the response, and sees to faults in its body."""
+        raw = await self._open(route, headers, lambda _: False)
+        assert raw is not None
+        return raw
+
+    async def _open(
+        self, route: Route, headers: Mapping[str, str], is_goal: Callable[[Request], bool]
+    ) -> aiohttp.ClientResponse | None:
         repairs = redirects = 0
         await route.server.ready()
         request: Request | None = await route.request()
@@ -149,6 +166,9 @@ class HttpClient:
             if repairs > _MAX_REPAIRS or redirects > _MAX_REDIRECTS:
                 break
             request = await route.repair(request, refusal)
+            if request and is_goal(request):
+                route.server.answered = True
+                return None
         assert isinstance(refusal, Response)
         raise route.error(refusal)
 
@@ -158,19 +178,19 @@ class HttpClient:
         url = request.url
         self.counters.requests += 1
         try:
-            raw = await self._session.get(
-                url,
-                headers={**request.headers, **headers},
-                allow_redirects=False,
-                proxy=self.proxy(url.scheme, request.server),
-                ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
-            )
+            # aiohttp's own timeout begins again with each byte of the headers.
+            async with asyncio.timeout(self.connect_timeout + self.settings.timeout):
+                raw = await self._session.get(
+                    url,
+                    headers={**request.headers, **headers},
+                    allow_redirects=False,
+                    proxy=self.proxy(url.scheme, request.server),
+                    ssl=self._tls(request.ca_bundle) if url.scheme == "https" else True,
+                )
             if raw.status in (200, 206, 416):
                 return raw
             async with raw:
-                body = b""
-                while len(body) < 4096 and (piece := await raw.content.readany()):
-                    body += piece
+                body = await self.short_body(raw, enough=4096)
             return Response(raw.status, raw.headers, body.decode(errors="replace"))
         except aiohttp.ClientConnectorCertificateError as error:
             distrust = getattr(error.certificate_error, "verify_message", "it is invalid")

@@ -84,6 +84,7 @@ class ConcurrencyLimiter:
         self._long: deque[asyncio.Future[None]] = deque()
         self._durations: deque[float] = deque(maxlen=_REMEMBERED)
         self._finished = 0
+        self.slow_after = 0.0  # three times the 90th percentile of ranges' times
         self.hedge_after = 2 * timing.least_hedge_after
         self._throttled_at = 0.0
         self._start_interval()
@@ -94,7 +95,7 @@ class ConcurrencyLimiter:
 
     @property
     def wants_slots(self) -> bool:
-        """Whether whoever has a slot should give it back. Any thread may ask."""
+        """Whether whoever has a slot should give it back."""
         return bool(self._short or self._long) or self._busy > self.limit
 
     def slot(self, size: int) -> "_Slot":
@@ -142,7 +143,8 @@ class ConcurrencyLimiter:
         self._durations.append(seconds)
         if self._finished % 16 == 0:
             usual = sorted(self._durations)[len(self._durations) * 9 // 10]
-            self.hedge_after = max(3 * usual, self._timing.least_hedge_after)
+            self.slow_after = 3 * usual
+            self.hedge_after = max(self.slow_after, self._timing.least_hedge_after)
 
         self._unqueued += not (had_queue or self._short or self._long)
         began, fetched, finished = self._interval

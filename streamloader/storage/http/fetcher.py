@@ -2,21 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Protocol
+
+import numpy as np
 
 from streamloader.runtime.tasks import cancel
 from streamloader.storage.files import MemoryMap
 from streamloader.storage.retry import RetryableError
 
-from .backends.sockets import SocketPool
 from .client import HttpClient
 from .concurrency import Backlog
-from .ranges import FirstAttempt, HttpRange
-from .scheduler import RangeScheduler, ScheduledAttempt
+from .links import LinkPools
+from .obstore import is_usable
+from .ranges import FirstAttempt, HttpRange, RangedFile
+from .scheduler import RangeScheduler
 
-
-class _HasRanges(Protocol):
-    def ranges(self, offset: int, destination: memoryview) -> list[HttpRange]: ...
+PART_BYTES = 4 * 2**20  # a longer read goes over several connections
 
 
 class RangeFetcher:
@@ -24,28 +24,61 @@ class RangeFetcher:
 
     def __init__(self, client: HttpClient) -> None:
         self.client = client
-        self.sockets = SocketPool(client)
-        self._scheduler = RangeScheduler(client.limiter, client.counters)
+        self.links = LinkPools(client)
+        self._scheduler = RangeScheduler(client.limiter, client.settings.timeout)
         self._backlog = Backlog()
 
+    @property
+    def gives_blocks(self) -> bool:
+        return is_usable(self.client)
+
     async def read(
-        self, reads: Sequence[tuple[_HasRanges, int, memoryview]], in_place: bool
+        self, reads: Sequence[tuple[RangedFile, int, memoryview]], in_place: bool
     ) -> list[MemoryMap | None]:
         """Fills every destination, or raises. Either way, nothing writes to them afterwards."""
+        await self._fetch([part for read in reads for part in _parts(*read)])
+        return [None] * len(reads)
+
+    async def read_blocks(self, spans: Sequence[tuple[RangedFile, int, int]]) -> list[memoryview]:
+        blocks: list[HttpRange | memoryview] = []
         ranges = []
-        for file, offset, destination in reads:
-            ranges += file.ranges(offset, destination)
+        for file, offset, size in spans:
+            if size <= PART_BYTES:
+                file.check_range(offset, size)
+                ranges.append(HttpRange(file, offset, size, None))
+                blocks.append(ranges[-1])
+            else:
+                blocks.append(room := np.empty(size, np.uint8).data)
+                ranges += _parts(file, offset, room)
+        await self._fetch(ranges)
+        return [block.content if isinstance(block, HttpRange) else block for block in blocks]
+
+    async def wait_for_room(self) -> None:
+        await self._backlog.below(self._backlog_limit)
+
+    async def stop(self) -> None:
+        """Ends all attempts, so that obstore's pools can be closed."""
+        await self._scheduler.close()
+
+    async def close(self) -> None:
+        """Closes the connections, after `stop`."""
+        self.links.close()
+        await self.client.close()
+
+    async def _fetch(self, ranges: list[HttpRange]) -> None:
         with self._backlog.counting(len(ranges)) as one_done:
-            group, has_backends = _Group(one_done), True
+            group, may_choose = _Group(one_done), True
             try:
                 for wanted in ranges:
                     await group.down_to(self._backlog_limit())
                     await wanted.route.server.ready()
                     group.unfilled += 1
+                    target = None
                     try:
-                        target = await wanted.chooser(wanted.route) if has_backends else None
+                        if may_choose:
+                            target = await wanted.file.chooser(wanted.route, wanted.size)
                     except RetryableError:  # aiohttp meets it again, and waits it out
-                        target, has_backends = None, False
+                        may_choose = False
                     if target is None:
                         group.follow_up(wanted, None)
                     else:
@@ -53,23 +86,17 @@ class RangeFetcher:
                 await group.down_to(0)
             finally:
                 await group.close(self._scheduler)
-        return [None] * len(reads)
-
-    async def wait_for_room(self) -> None:
-        await self._backlog.below(self._backlog_limit)
-
-    async def stop(self) -> None:
-        """Ends all attempts, so that backends can be closed."""
-        await self._scheduler.close()
-
-    async def close(self) -> None:
-        """Closes the connections, after `stop`."""
-        self.sockets.close()
-        await self.client.close()
 
     def _backlog_limit(self) -> int:
-        """The most ranges to have asked for. Attempts wait cheaply, and outlast a busy loop."""
-        return self.client.limiter.limit * (6 if self._scheduler.are_running else 2)
+        """The most ranges to have asked for. obstore's attempts wait cheaply."""
+        return self.client.limiter.limit * (6 if self._scheduler.is_running else 2)
+
+
+def _parts(file: RangedFile, offset: int, destination: memoryview) -> list[HttpRange]:
+    """Cuts a read into the parts that each get a request."""
+    file.check_range(offset, len(destination))
+    rooms = {at: destination[at : at + PART_BYTES] for at in range(0, len(destination), PART_BYTES)}
+    return [HttpRange(file, offset + at, len(room), room) for at, room in rooms.items()]
 
 
 class _Group:
@@ -77,7 +104,6 @@ class _Group:
 
     def __init__(self, one_done: Callable[[], None]) -> None:
         self._one_done = one_done
-        self.out: set[ScheduledAttempt] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.unfilled = self._awaited = 0
         self._is_over = False

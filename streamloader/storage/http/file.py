@@ -4,18 +4,15 @@ from streamloader.storage.files import UNSIZED, Reader, check_range
 from streamloader.storage.remote_base import RemoteFile
 from streamloader.storage.retry import Retries
 
-from .attempts import BackendChooser
 from .client import Route
 from .fetcher import RangeFetcher
-from .ranges import HttpRange
+from .obstore import Chooser
 from .responses import ExpectedVersion
 from .stream import HttpStream
 
-PART_BYTES = 4 * 2**20  # a longer read goes over several connections
-
 
 class HttpFile(RemoteFile):
-    """A `File` that is asked for by `route`. Without a `chooser`, its backend is the sockets."""
+    """A `File` that is asked for by `route`. Without a `chooser`, obstore takes it for a link."""
 
     def __init__(
         self,
@@ -23,11 +20,12 @@ class HttpFile(RemoteFile):
         identity: str,
         route: Route,
         fetcher: RangeFetcher,
-        chooser: BackendChooser | None = None,
+        chooser: Chooser | None = None,
     ) -> None:
         super().__init__(url, identity, fetcher)
         self.route, self.client = route, fetcher.client
-        self._chooser = chooser or fetcher.sockets.choose
+        self.chooser = chooser or fetcher.links.choose
+        self._encoding: str | None = None
         self.confirmed_size: int | None = None  # of an unsized file, once read to its true end
 
     async def describe(self) -> None:
@@ -41,11 +39,11 @@ class HttpFile(RemoteFile):
                 self.client.limiter.slot(1),
                 self.client.ask(self.route, {"Range": "bytes=0-0"}) as (response, raw),
             ):
-                size = 0 if response.status == 416 else response.extent(self.url)[1]
+                size = 0 if response.status == 416 else response.extent(self.url).size
                 if response.status == 206:
-                    await raw.content.readany()  # so that the connection can be used again
+                    await self.client.short_body(raw, 1)  # so that the connection can be used again
             self.seekable = size == 0 or (response.status == 206 and size != UNSIZED)
-            self.size, self.version = size, response.version
+            self.size, self.version, self._encoding = size, response.version, response.encoding
 
         await Retries(self.route.server, self.url).run(attempt)
 
@@ -57,13 +55,11 @@ class HttpFile(RemoteFile):
 
     def expected(self) -> ExpectedVersion:
         """What a response must match. A pinned route needs no version, as it names one."""
-        return ExpectedVersion(self.url, self.size, "" if self.route.pinned else self.version)
+        version = "" if self.route.pinned else self.version
+        return ExpectedVersion(self.url, self.size, version, self._encoding)
 
-    def ranges(self, offset: int, destination: memoryview) -> list[HttpRange]:
-        """Cuts a read into the parts that each get a request."""
-        check_range(self, offset, len(destination))
-        source = self.client, self.route, self._chooser, self.expected()
-        return [
-            HttpRange(*source, offset + at, destination[at : at + PART_BYTES])
-            for at in range(0, len(destination), PART_BYTES)
-        ]
+    def check_range(self, offset: int, size: int) -> None:
+        check_range(self, offset, size)
+
+    def note_ignored_range(self) -> None:
+        pass

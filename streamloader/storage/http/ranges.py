@@ -2,63 +2,108 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
+import aiohttp
+import numpy as np
+
+from streamloader.runtime.tasks import on_thread
+from streamloader.storage.files import UNSIZED
 from streamloader.storage.retry import Retries, RetryableError
 
-from .attempts import BackendChooser
-from .backends.aiohttp import receive
+from . import body
 from .client import HttpClient, Route
-from .responses import ExpectedVersion
+from .obstore import Chooser, Target
+from .pace import LEAST_RANGE_RATE, LEAST_RATE, Progress, paced
+from .responses import NOT_AS_ASKED, ExpectedVersion
 
-# Waits for the end of a backend's attempt, and raises what that met.
+# Waits for the end of obstore's attempt, and raises what that met.
 FirstAttempt = Callable[[], Awaitable[None]]
+
+# A shorter body may be a part of obstore's far larger receiving buffer, and would keep all of that.
+# It is also copied sooner than a thread could be asked to.
+_SMALL_BYTES = 2**19
+_PROGRESS_BYTES = 2**14  # that make up for the failures before them
+
+
+class RangedFile(Protocol):
+    client: HttpClient
+    route: Route
+    chooser: Chooser
+
+    def expected(self) -> ExpectedVersion: ...
+
+    def check_range(self, offset: int, size: int) -> None: ...
+
+    def note_ignored_range(self) -> None: ...
 
 
 class HttpRange:
-    """A range to fill, and how far it has come.
+    """A range to fill, and how far it has come. With no `destination`, it finds its own memory.
 
     Two requests may fill it at once. They write the same bytes, being tied to one version.
     """
 
     def __init__(
-        self,
-        client: HttpClient,
-        route: Route,
-        chooser: BackendChooser,
-        expected: ExpectedVersion,
-        offset: int,
-        destination: memoryview,
+        self, file: RangedFile, offset: int, size: int, destination: memoryview | None
     ) -> None:
-        self._client, self.route, self.chooser = client, route, chooser
-        self.expected, self.offset, self.destination = expected, offset, destination
+        self.file, self.route, self._client = file, file.route, file.client
+        self._expected, self._offset, self.size = file.expected(), offset, size
+        self._destination = destination
+        self._block: memoryview | None = None  # from obstore, in place of a destination
         self._done = 0
         self._retries: Retries | None = None
         self._first_attempt: FirstAttempt | None = None
 
     @property
     def is_filled(self) -> bool:
-        return self._done == len(self.destination)
+        return self._done == self.size
+
+    @property
+    def content(self) -> memoryview:
+        """Its bytes, once it is filled."""
+        return self._block or self._room()
+
+    async def fetch_by(self, target: Target) -> None:
+        """Lets obstore try once."""
+        server = self.route.server
+        if server.is_backing_off or target.pool.is_disabled:
+            return
+        server.counters.requests += 1
+        block = await target.pool.get(target.path, self._offset, self.size, self._expected, server)
+        if block is None:
+            return
+        if self._destination is None:
+            self._block = block if self.size >= _SMALL_BYTES else memoryview(block.tobytes())
+        elif self.size < _SMALL_BYTES:
+            self._destination[:] = block
+        else:
+            await on_thread(np.copyto, np.asarray(self._destination), np.asarray(block))
+        self._arrived(0, self.size)
 
     async def fetch(self, first_attempt: FirstAttempt | None) -> None:
         """Fills the range by aiohttp, with retries, after the end of any first attempt."""
-        self._retries, self._first_attempt = (
-            Retries(self.route.server, self.expected.url),
-            first_attempt,
-        )
+        self._retries = Retries(self.route.server, self._expected.url)
+        self._first_attempt = first_attempt
         await self._retries.run(self._attempt)
-
-    def arrived(self, start: int, stop: int) -> None:
-        """Records that a request has filled from `start` to `stop`, and all before that."""
-        self._client.counters.bytes_fetched += stop - start
-        if stop > self._done:
-            self._done = stop
-            if self._retries:
-                self._retries.progressed()
 
     async def receive(self) -> None:
         """Takes the range up at the byte where earlier requests broke off."""
         while not self.is_filled:
             await self._request(self._done)
+
+    def _room(self) -> memoryview:
+        if self._destination is None:
+            self._destination = np.empty(self.size, np.uint8).data
+        return self._destination
+
+    def _arrived(self, start: int, stop: int) -> None:
+        """Records that a request has filled from `start` to `stop`, and all before that."""
+        self._client.counters.bytes_fetched += stop - start
+        if stop > self._done:
+            if self._retries and stop // _PROGRESS_BYTES > self._done // _PROGRESS_BYTES:
+                self._retries.progressed()
+            self._done = stop
 
     async def _attempt(self) -> None:
         if first_attempt := self._first_attempt:
@@ -67,7 +112,7 @@ class HttpRange:
         if self.is_filled:
             return
         limiter, route = self._client.limiter, self.route
-        async with limiter.slot(len(self.destination)):
+        async with limiter.slot(self.size):
             if self._retries and self._retries.failures >= 2:
                 route.start_over()
             await route.server.ready()
@@ -75,16 +120,53 @@ class HttpRange:
                 await self.receive()
 
     async def _request(self, start: int) -> None:
-        client, at = self._client, start
+        offset, timeout = self._offset + start, self._client.settings.timeout
+        span = f"bytes={offset}-{self._offset + self.size - 1}"
+        async with self._client.ask(self.route, {"Range": span}) as (response, raw):
+            first, length, _ = response.check(self._expected)
+            if first == 0 and response.status == 200:
+                self.file.note_ignored_range()
+            elif first != offset:
+                raise RetryableError(NOT_AS_ASKED)
+            if first == offset and raw.content_length is not None:
+                async with paced(timeout, LEAST_RANGE_RATE) as keep_on:
+                    await self._receive(raw, start, min(start + length, self.size), keep_on)
+            else:
+                async with paced(timeout, LEAST_RATE) as keep_on:
+                    await self._pick_out(raw, start, offset - first, length, keep_on)
+
+    async def _receive(
+        self, raw: aiohttp.ClientResponse, at: int, stop: int, keep_on: Progress
+    ) -> None:
+        """Takes a body that begins as asked, and whose every byte counts as it comes."""
 
         def progress(count: int) -> None:
             nonlocal at
             at += count
-            self.arrived(at - count, at)
+            self._arrived(at - count, at)
+            keep_on(count)
 
-        span = f"bytes={self.offset + at}-{self.offset + len(self.destination) - 1}"
-        async with client.ask(self.route, {"Range": span}) as (response, raw):
-            response.check_range(self.expected, self.offset + at)
-            await receive(raw, self.destination[at:], progress, client.settings.timeout)
-        if at == start:
-            raise RetryableError("the answer was empty")
+        await body.receive(raw, self._room()[at:stop], progress)
+
+    async def _pick_out(
+        self, raw: aiohttp.ClientResponse, start: int, skip: int, length: int, keep_on: Progress
+    ) -> None:
+        """Takes the range from a body that begins earlier, or that states no length.
+
+        The latter is believed only once it has ended after `length` bytes, as it should.
+        """
+        length = self._expected.size if length == UNSIZED else length
+        wanted, found, seen = min(self.size - start, length - skip), bytearray(), 0
+        is_sized = raw.content_length is not None
+        while seen <= length and not (is_sized and len(found) == wanted):
+            if not (piece := await raw.content.readany()):
+                break
+            found += piece[max(skip - seen, 0) : max(skip + wanted - seen, 0)]
+            seen += len(piece)
+            self._client.counters.bytes_fetched += len(piece)
+            keep_on(len(piece))
+        if not is_sized and seen != length:
+            raise RetryableError(NOT_AS_ASKED)
+        self._client.counters.bytes_fetched -= wanted
+        self._room()[start : start + wanted] = found
+        self._arrived(start, start + wanted)

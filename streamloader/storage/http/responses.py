@@ -5,12 +5,16 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from streamloader.storage.errors import StorageError, changed
 from streamloader.storage.files import UNSIZED
 from streamloader.storage.retry import RetryableError
 
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
+NOT_AS_ASKED = "the server sent other bytes than the range asked for"
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+_QUOTA_FIGURE = re.compile(r";\s*([rt])=([0-9]+)")
 _BY_DATE = "modified "
 _REDIRECTS = (301, 302, 303, 307, 308)
 
@@ -22,6 +26,10 @@ class ExpectedVersion:
     url: str  # safe to show
     size: int
     version: str  # empty if there is none to compare
+    encoding: str | None = None  # None if no response has shown how it is stored
+
+    def allows_encoding(self, header: str) -> bool:
+        return self.encoding in (None, _encoding(header))
 
     def check(self, size: int, headers: Mapping[str, str]) -> None:
         """Raises if `size`, or the headers, tell of another file."""
@@ -32,6 +40,14 @@ class ExpectedVersion:
             now = headers.get("etag" if known == self.version else "last-modified", known)
             if now != known and _bare(now) != _bare(known):
                 raise changed(self.url, "it was replaced")
+
+
+class Extent(NamedTuple):
+    """Where a body lies in its file. The length and the size may be `UNSIZED`."""
+
+    start: int
+    length: int
+    size: int  # of the whole file
 
 
 @dataclass(frozen=True)
@@ -48,8 +64,8 @@ class Response:
         return self.headers.get("location") if self.status in _REDIRECTS else None
 
     @property
-    def keeps_alive(self) -> bool:
-        return "close" not in self.headers.get("connection", "").lower()
+    def encoding(self) -> str:
+        return _encoding(self.headers.get("content-encoding", ""))
 
     @property
     def version(self) -> str:
@@ -61,14 +77,18 @@ class Response:
         match = re.search(f"<{name}>([\\w.-]+)</{name}>", self.body)
         return match[1] if match else ""
 
-    def extent(self, url: str) -> tuple[int, int]:
-        """Where in the file the body starts, and the file's size."""
-        if self.status == 200:
-            length = self.headers.get("content-length", "")
-            return 0, int(length) if length.isdecimal() else UNSIZED
-        if match := _CONTENT_RANGE.fullmatch(self.headers.get("content-range", "")):
-            return int(match[1]), UNSIZED if match[2] == "*" else int(match[2])
-        raise StorageError(f"{url}: the server does not say which bytes it sent.")
+    def extent(self, url: str) -> Extent:
+        """Which bytes of the file the body is. Raises if the headers disagree about that."""
+        stated = self.headers.get("content-length", "")
+        length = int(stated) if stated.isdecimal() else UNSIZED
+        if self.status == 200 and "content-range" not in self.headers:
+            return Extent(0, length, length)
+        if not (match := _CONTENT_RANGE.fullmatch(self.headers.get("content-range", ""))):
+            raise StorageError(f"{url}: the server does not say which bytes it sent.")
+        first, last = int(match[1]), int(match[2])
+        if last < first or length not in (UNSIZED, last + 1 - first):
+            raise RetryableError(NOT_AS_ASKED)
+        return Extent(first, last + 1 - first, UNSIZED if match[3] == "*" else int(match[3]))
 
     def retryable(self) -> RetryableError | None:
         """The error to retry on, if this is a refusal that may pass."""
@@ -77,26 +97,34 @@ class Response:
         busy = busy or self.element("Code") == "SlowDown"
         if busy or status == 408 or self.element("Code") == "RequestTimeout":
             wait = _seconds(self.headers.get("retry-after", "0"))
+            wait = max(wait, _until_renewed(self.headers.get("ratelimit", "")))
             return RetryableError(f"the server answered {status}", busy=busy, retry_after=wait)
         return None
 
-    def check(self, expected: ExpectedVersion) -> int:
-        """Raises unless the body is of the file as it was described. Gives where it starts."""
+    def check(self, expected: ExpectedVersion) -> Extent:
+        """Raises unless the body is of the file as it was described."""
         if self.status == 416:
             raise changed(expected.url, "it is shorter now")
-        start, size = self.extent(expected.url)
-        expected.check(size, self.headers)
-        return start
+        if not expected.allows_encoding(self.encoding):
+            raise RetryableError("the server compressed its answer, though asked not to")
+        extent = self.extent(expected.url)
+        expected.check(extent.size, self.headers)
+        return extent
 
-    def check_range(self, expected: ExpectedVersion, offset: int) -> None:
-        """Raises unless the body is the expected file's, from `offset` on."""
-        if self.check(expected) != offset:
-            raise RetryableError("the server sent other bytes than the range asked for")
+
+def _encoding(header: str) -> str:
+    return header.strip().lower().removeprefix("identity")
 
 
 def _bare(tag: str) -> str:
     """An ETag without its quotes, which listings may omit, or the mark of a weak one."""
     return tag.removeprefix("W/").strip('"')
+
+
+def _until_renewed(rate_limit: str) -> float:
+    """The seconds until the spent quotas of a `RateLimit` header, such as `"api";r=0;t=55`."""
+    quotas = [dict(_QUOTA_FIGURE.findall(quota)) for quota in rate_limit.split(",")]
+    return max((float(q.get("t", 0)) for q in quotas if not float(q.get("r", 0))), default=0.0)
 
 
 def _seconds(retry_after: str) -> float:

@@ -10,7 +10,7 @@ from streamloader.storage.files import UNSIZED
 from streamloader.storage.retry import Retries, RetryableError
 
 from .client import HttpClient, Route, as_retryable
-from .responses import ExpectedVersion, Response
+from .responses import NOT_AS_ASKED, ExpectedVersion, Response
 
 
 class _StreamedFile(Protocol):
@@ -83,10 +83,10 @@ class HttpStream:
         # Asking from one byte back keeps the range valid at the very end of the file.
         resume = {"Range": f"bytes={self._seen - 1}-"} if file.version and self._seen > 1 else {}
         self._response = raw = await file.client.open(file.route, resume)
-        self._at = Response(raw.status, raw.headers).check(file.expected())
+        self._at = Response(raw.status, raw.headers).check(file.expected()).start
         self._crc = 0
         if self._at > self._seen:
-            raise RetryableError("the server sent other bytes than the range asked for")
+            raise RetryableError(NOT_AS_ASKED)
         return raw
 
     def _passed(self, piece: bytes) -> None:

@@ -4,10 +4,13 @@ A revision is looked up once, and every read then names its commit, so a push ch
 """
 
 import asyncio
+import contextlib
+import functools
 import json
 import os
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -16,14 +19,15 @@ from yarl import URL
 
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File
-from streamloader.storage.http.client import Request
+from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.fetcher import RangeFetcher
 from streamloader.storage.http.file import HttpFile
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
 from streamloader.storage.remote_base import RemoteStore
+from streamloader.storage.retry import Server
 
-from .web import WebRoute, same_origin
+from .web import EXPIRED, WebRoute, same_origin
 
 _URL = re.compile(
     r"(?P<root>hf://(?:(?P<kind>datasets|models|spaces)/)?+(?P<repo>[\w.-]+/[\w.-]+)"
@@ -35,6 +39,7 @@ _ADVICE = (
     "Check the name. A private or gated dataset needs HF_TOKEN or `hf auth login`, from an "
     "account that has accepted its terms."
 )
+_KEPT_ROUTES = 2**14  # of files that may be named again
 
 Listing = dict[str, tuple[int, str]]  # the size and version at each path
 
@@ -63,10 +68,41 @@ def _token() -> str:
 
 
 class _FileRoute(WebRoute):
-    """The route of one file. It is pinned to a commit later, as naming a file asks nothing."""
+    """The route of one file: a signed link, which all of its requests share.
 
-    def pin(self, link: str) -> None:
-        self._first = self._current = Request(URL(link, encoded=True), self._first.headers)
+    The hub has a quota for such links, and ties one to the `Range` that it was asked with. So it
+    is asked once, and with none.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        endpoint: str,
+        client: HttpClient,
+        server: Server,
+        resolve: Callable[[str], Awaitable[Request]],
+    ) -> None:
+        super().__init__(url, endpoint, {}, client, _ADVICE, pinned=True)
+        self.server, self.current, self._resolve = server, None, resolve
+        self._resolving, self._resolved_at = asyncio.Lock(), 0.0
+
+    async def request(self) -> Request:
+        async with self._resolving:
+            if self.current is None:
+                self.current = self._first = await self._resolve(self.url)
+                self._resolved_at = time.monotonic()
+            return self.current
+
+    async def repair(self, request: Request, refusal: Response) -> Request | None:
+        if refusal.status not in EXPIRED:
+            return await super().repair(request, refusal)
+        if request is self.current:
+            self.current = None
+        return await self.request()
+
+    def start_over(self) -> None:
+        if time.monotonic() > self._resolved_at + self.server.timing.longest_delay:
+            self.current = None
 
 
 class HubStore(RemoteStore):
@@ -80,12 +116,14 @@ class HubStore(RemoteStore):
         self._commits: dict[str, str] = {}
         self._listings: dict[tuple[str, str, bool], Listing] = {}
         self._looking = asyncio.Lock()
+        # Apart from the hub's own, so that reads go on while its quota is spent.
+        self._file_server = self._client.server(f"the file server of {self._base}")
+        self._route = functools.lru_cache(_KEPT_ROUTES)(self._new_route)
 
     def file(self, url: str) -> HttpFile:
-        parts, client = _parse(url), self._client
-        route = _FileRoute(url, self._endpoint, self._headers, client, _ADVICE, pinned=True)
+        parts = _parse(url)
         identity = f"{redacted(self._endpoint)} hf://{_repository(parts)}/{parts['path']}"
-        return HttpFile(url, identity, route, self._fetcher)
+        return HttpFile(url, identity, self._route(url), self._fetcher)
 
     async def describe(self, files: Sequence[HttpFile]) -> None:
         for file in files:
@@ -106,35 +144,59 @@ class HubStore(RemoteStore):
         return list(files)
 
     def _fill_in(self, file: HttpFile, listing: Listing) -> None:
-        assert isinstance(file.route, _FileRoute)
-        parts = _parse(file.url)
-        commit, path = self._commits[parts["root"]], quote(parts["path"])
-        repository = _repository(parts).removeprefix("models/")
-        file.route.pin(f"{self._base}/{repository}/resolve/{commit}/{path}")
-        file.size, file.version = listing[parts["path"]]
+        file.size, file.version = listing[_parse(file.url)["path"]]
+
+    def _new_route(self, url: str) -> _FileRoute:
+        return _FileRoute(url, self._endpoint, self._client, self._file_server, self._resolve)
+
+    async def _resolve(self, url: str) -> Request:
+        """The request for a file's bytes. Small files are served by the hub itself."""
+        parts = _parse(url)
+        commit, path = await self._commit(parts), quote(parts["path"] or "")
+        link = f"{self._endpoint}/{_repository(parts).removeprefix('models/')}/resolve/{commit}"
+        route = WebRoute(url, f"{link}/{path}", self._headers, self._client, _ADVICE)
+
+        def is_signed(request: Request) -> bool:
+            # A mirror may pass the question on to the hub.
+            is_elsewhere = not same_origin(request.url, URL(self._endpoint))
+            return is_elsewhere and f"/resolve/{commit}/" not in request.url.path
+
+        return await self._client.follow(route, is_signed)
 
     @property
     def _base(self) -> str:
         """The endpoint without any password, which travels as a header."""
         return redacted(self._endpoint)
 
-    async def _listing(self, parts: re.Match[str], folder: str, deep: bool) -> Listing:
-        root, api = parts["root"], f"{self._endpoint}/api/{_repository(parts)}"
-        async with self._looking:
-            try:
+    async def _commit(self, parts: re.Match[str]) -> str:
+        if (root := parts["root"]) not in self._commits:
+            revision = quote(unquote(parts["revision"] or "main"), safe="")
+            link = f"{self._endpoint}/api/{_repository(parts)}/revision/{revision}?expand=sha"
+            async with self._asking(root):
                 if root not in self._commits:
-                    revision = quote(unquote(parts["revision"] or "main"), safe="")
-                    about = await self._get(root, f"{api}/revision/{revision}?expand=sha")
-                    self._commits[root] = about[1]["sha"]
+                    self._commits[root] = (await self._get(root, link))[1]["sha"]
+        return self._commits[root]
+
+    async def _listing(self, parts: re.Match[str], folder: str, deep: bool) -> Listing:
+        root, commit = parts["root"], await self._commit(parts)
+        if (root, folder, deep) not in self._listings:
+            link = f"{self._endpoint}/api/{_repository(parts)}/tree/{commit}/{quote(folder)}"
+            link = link.rstrip("/") + ("?recursive=true" if deep else "")
+            async with self._asking(root):
                 if (root, folder, deep) not in self._listings:
-                    link = f"{api}/tree/{self._commits[root]}/{quote(folder)}".rstrip("/")
-                    link += "?recursive=true" if deep else ""
                     self._listings[root, folder, deep] = await self._pages(root, link)
-            except (ValueError, LookupError, TypeError):
-                pass
-            else:
-                return self._listings[root, folder, deep]
-        raise StorageError(f"{root}: {self._base} does not answer as a hub. Check HF_ENDPOINT.")
+        return self._listings[root, folder, deep]
+
+    @contextlib.asynccontextmanager
+    async def _asking(self, root: str) -> AsyncIterator[None]:
+        """A block that asks the hub's API, one at a time, and reads its answer."""
+        try:
+            async with self._looking:
+                yield
+        except (ValueError, LookupError, TypeError):
+            raise StorageError(
+                f"{root}: {self._base} does not answer as a hub. Check HF_ENDPOINT."
+            ) from None
 
     async def _pages(self, root: str, link: str) -> Listing:
         listing: Listing = {}

@@ -18,7 +18,7 @@ from streamloader.storage.remote_base import RemoteStore
 from streamloader.storage.urls import WEB
 
 _PRINTABLE = "".join(map(chr, range(33, 127)))
-_EXPIRED = (400, 401, 403, 404, 410)  # what content networks say of a link that is too old
+EXPIRED = (400, 401, 403, 404, 410)  # what content networks say of a link that is too old
 
 _ADVICE = "Check that a signed link has not expired, and any token in Storage(headers=...)."
 
@@ -68,10 +68,11 @@ class WebRoute:
             raise StorageError(f"{url} leads to no valid HTTP address. Check its host and port.")
         self.url, self.pinned, self._advice = url, pinned, advice
         self.server = client.server(first.url)
-        self._first = self._current = first
+        self._first = first
+        self.current: Request | None = first  # None while it has to be looked up
 
     async def request(self) -> Request:
-        return self._current
+        return self.current or self._first
 
     async def repair(self, request: Request, refusal: Response) -> Request | None:
         if refusal.location:
@@ -83,15 +84,15 @@ class WebRoute:
                 return None
             if same_origin(target.url, self._first.url):
                 target = Request(target.url, self._first.headers)
-            self._current = target
-        elif refusal.status in _EXPIRED and request is not self._first:
+            self.current = target
+        elif refusal.status in EXPIRED and request is not self._first:
             self.start_over()
         else:
             return None
-        return self._current
+        return self.current
 
     def start_over(self) -> None:
-        self._current = self._first
+        self.current = self._first
 
     def error(self, refusal: Response) -> StorageError:
         self.start_over()

@@ -1,10 +1,8 @@
-"""First attempts, which threads take one after another while the event loop is elsewhere."""
+"""Groups of ranges, which share the connections and end apart."""
 
 import asyncio
 import gc
 import random
-import threading
-import time
 import weakref
 
 import numpy as np
@@ -21,7 +19,6 @@ pytestmark = pytest.mark.usefixtures("transport", "hurry")
 
 CONTENT = payload(6, 2**20)
 PIECE = 40_000
-WITH_BACKENDS = pytest.mark.parametrize("link", ["aiohttp-http", "obstore-http", "obstore-https"])
 
 
 @pytest.fixture
@@ -40,19 +37,6 @@ def pieces(count):
 async def until(condition):
     while not condition():
         await asyncio.sleep(0.005)
-
-
-@WITH_BACKENDS
-async def test_ranges_go_on_while_the_loop_is_held_up(make, proxy, url):
-    stores = make(connections=4)
-    (file,) = await opened(stores, url)
-    proxy.inject(Delay(0.2), times=4)
-    read = asyncio.create_task(fetched(stores, spans(file, 20)))
-    await until(lambda: len(proxy.data_requests()) >= 4)
-    while len(proxy.data_requests()) < 20:
-        time.sleep(0.005)
-    assert await read == pieces(20)
-    assert (stores.counters.requests, stores.counters.bytes_fetched) == (21, 20 * PIECE)
 
 
 async def test_another_request_gets_a_slot_among_many_ranges(make, proxy, url):
@@ -107,7 +91,7 @@ async def test_a_cancelled_group_is_left_alone_and_the_others_arrive(make, proxy
 
 @pytest.mark.parametrize("ending", ["filled", "cancelled", "failed"])
 async def test_a_group_that_has_ended_holds_no_buffer(make, bucket, proxy, url, ending):
-    before, stores = threading.enumerate(), make(connections=2, timeout=0.5)
+    stores = make(connections=2, timeout=0.5)
     (file,) = await opened(stores, url)
     if ending == "cancelled":
         proxy.inject(Stall(), times=None)
@@ -126,20 +110,3 @@ async def test_a_group_that_has_ended_holds_no_buffer(make, bucket, proxy, url, 
             await until(lambda: alive() is None)
     finally:
         gc.enable()
-    await stores.close()
-    assert not [t for t in threading.enumerate() if t.name.endswith("range") and t not in before]
-
-
-@WITH_BACKENDS
-async def test_without_threads_aiohttp_fetches_everything(make, proxy, url, monkeypatch):
-    stores, start = make(), threading.Thread.start
-
-    def refuse(thread):
-        if thread.name == "streamloader-range":
-            raise RuntimeError("can't start new thread")
-        start(thread)
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    (file,) = await opened(stores, url)
-    assert await fetched(stores, spans(file, 10)) == pieces(10)
-    assert all("aiohttp" in request.headers["User-Agent"] for request in proxy.requests)

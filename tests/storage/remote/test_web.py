@@ -135,14 +135,6 @@ async def test_a_date_stands_in_for_a_missing_etag(make, proxy, url):
         await whole(stores, file)
 
 
-async def test_a_range_that_is_ignored_later_is_never_taken_for_it(make, proxy, url):
-    stores = make(retries=2)
-    (file,) = await opened(stores, url)
-    proxy.hidden = NO_RANGES
-    with pytest.raises(StorageError, match="other bytes than the range"):
-        await fetched(stores, [(file, 5, 5)])
-
-
 @pytest.mark.parametrize("fault", [Cut, Reset, Stall])
 @pytest.mark.parametrize(
     ("hidden", "chunks"),

@@ -1,13 +1,12 @@
 """Objects in S3. aiobotocore finds credentials, lists and signs; `http` moves the bytes."""
 
 import contextlib
-import importlib.util
 import os
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from streamloader.runtime.tasks import map_limited
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
@@ -21,10 +20,8 @@ from streamloader.storage.remote_base import RemoteStore
 
 from .clients import Clients
 from .names import in_directory_bucket, split
+from .obstore import ObstoreBuckets
 from .upload import upload
-
-if TYPE_CHECKING:
-    from .obstore import ObstoreBuckets
 
 _LIST_FROM = 16  # objects in one folder, from which a listing is cheaper than asking for each
 _PAGE_KEYS = 1000
@@ -68,15 +65,14 @@ class S3Store(RemoteStore):
     def __init__(self, fetcher: RangeFetcher) -> None:
         self._fetcher, self._http = fetcher, fetcher.client
         self._clients = Clients(self._http)
-        self._obstore: ObstoreBuckets | None = None
+        self._obstore = ObstoreBuckets(self._clients, self._http)
 
     @classmethod
     async def start(cls, fetcher: RangeFetcher, url: str) -> Self:
-        """A store that knows its endpoint and its backend. `url` is for error messages."""
+        """A store that knows its endpoint. `url` is for error messages."""
         store = cls(fetcher)
         try:
             await store._clients.start(url)
-            store._obstore = store._start_obstore(url)
         except BaseException:
             await store.close()
             raise
@@ -84,7 +80,7 @@ class S3Store(RemoteStore):
 
     def file(self, url: str) -> HttpFile:
         identity = f"{redacted(self._clients.endpoint)} {url}"
-        chooser = self._obstore.choose if self._obstore else None
+        chooser = self._obstore.choose
         return HttpFile(url, identity, _Route(url, self._clients), self._fetcher, chooser)
 
     async def describe(self, files: Sequence[HttpFile]) -> None:
@@ -124,22 +120,8 @@ class S3Store(RemoteStore):
         return redacted(self._clients.endpoint), await self._clients.identity()
 
     async def close(self) -> None:
-        if self._obstore:
-            self._obstore.close()
+        self._obstore.close()
         await self._clients.close()
-
-    def _start_obstore(self, url: str) -> "ObstoreBuckets | None":
-        wish = self._http.settings.transport
-        # Without TLS, the sockets copy each byte once, and obstore three times.
-        if wish == "auto" and not self._clients.endpoint.startswith("https:"):
-            return None
-        if wish != "aiohttp" and importlib.util.find_spec("obstore"):
-            from .obstore import ObstoreBuckets
-
-            return ObstoreBuckets(self._clients, self._http)
-        if wish == "obstore":
-            raise StorageError(f'{url}: transport="obstore" needs `pip install obstore`.')
-        return None
 
     async def _describe_by_listing(self, files: list[HttpFile]) -> None:
         """Describes files from a listing. It gives up where they are few among many others."""

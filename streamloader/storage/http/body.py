@@ -5,16 +5,14 @@ piece. So once it has read the headers, its connection is borrowed until the bod
 """
 
 import asyncio
-import time
-from collections.abc import Callable
 
 import aiohttp
 
-Progress = Callable[[int], None]  # is told of each further count of bytes
+from .pace import Progress
 
 
 async def receive(
-    response: aiohttp.ClientResponse, destination: memoryview, progress: Progress, timeout: float
+    response: aiohttp.ClientResponse, destination: memoryview, progress: Progress
 ) -> None:
     """Reads until `destination` is full or the body ends. Raises what aiohttp would."""
     body, at, size = response.content, 0, len(destination)
@@ -24,7 +22,7 @@ async def receive(
             # aiohttp now holds nothing back, so the socket's next byte belongs at `at`.
             transport = response.connection.transport if response.connection else None
             if is_exact and transport and not transport.is_closing() and not body.is_eof():
-                await _BodyProtocol(transport, destination[at:], progress, timeout).run()
+                await _BodyProtocol(transport, destination[at:], progress).run()
                 body.feed_eof()  # which gives the connection back to the pool
                 return
             if not (piece := await body.readany()):
@@ -38,15 +36,11 @@ async def receive(
 class _BodyProtocol(asyncio.BufferedProtocol):
     """Stands in for aiohttp's protocol on a connection, for the rest of one body."""
 
-    def __init__(
-        self, transport: asyncio.Transport, room: memoryview, progress: Progress, timeout: float
-    ) -> None:
+    def __init__(self, transport: asyncio.Transport, room: memoryview, progress: Progress) -> None:
         self._transport, self._owner = transport, transport.get_protocol()
-        self._room, self._progress, self._timeout = room, progress, timeout
+        self._room, self._progress = room, progress
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[type[Exception] | None] = self._loop.create_future()
-        self._heard_at = time.monotonic()
-        self._timer = self._loop.call_later(timeout, self._check_silence)
 
     async def run(self) -> None:
         """Receives the body. However this ends, nothing writes to the destination afterwards."""
@@ -54,7 +48,6 @@ class _BodyProtocol(asyncio.BufferedProtocol):
             self._transport.set_protocol(self)
             failure = await self._ended
         finally:
-            self._timer.cancel()
             # TLS remembers its last buffered protocol, which must not keep the destination.
             self._room, self._progress = memoryview(b""), lambda _: None
             if not self._transport.is_closing():
@@ -69,7 +62,7 @@ class _BodyProtocol(asyncio.BufferedProtocol):
         if not self._room:
             self._transport.abort()  # the server sends more than it said, so it is not asked again
             return
-        self._room, self._heard_at = self._room[nbytes:], time.monotonic()
+        self._room = self._room[nbytes:]
         self._progress(nbytes)
         if not self._room:
             self._end(None)
@@ -77,12 +70,6 @@ class _BodyProtocol(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end(aiohttp.ClientPayloadError)
         self._owner.connection_lost(exc)
-
-    def _check_silence(self) -> None:
-        if (left := self._heard_at + self._timeout - time.monotonic()) > 0:
-            self._timer = self._loop.call_later(left, self._check_silence)
-        else:
-            self._end(TimeoutError)
 
     def _end(self, failure: type[Exception] | None) -> None:
         if not self._ended.done():

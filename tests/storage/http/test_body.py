@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import uvloop
 
-from streamloader.storage.http.backends.aiohttp import receive
+from streamloader.storage.http.body import receive
 
 BODY = random.Random(0).randbytes(2**20)
 EARLY = 1000  # bytes that come with the headers
@@ -45,8 +45,8 @@ class Link:
             self.started.set()
 
         self.started.clear()
-        async with self.session.get(self.url) as response:
-            await receive(response, memoryview(destination), progress, timeout)
+        async with self.session.get(self.url) as response, asyncio.timeout(timeout):
+            await receive(response, memoryview(destination), progress)
         return destination
 
 

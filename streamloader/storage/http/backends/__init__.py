@@ -1,1 +1,0 @@
-"""The clients that move the bytes of ranges."""
