@@ -40,8 +40,28 @@ plugins:
 
 nav:
   - index.md
-  - promises.md
-  - Data: [shards.md, datasets.md, storage.md]
-  - Batches: [order.md, fields.md, images.md, stages.md, gpu.md]
-  - Use: [trainers.md, cli.md, migrating.md, benchmarks.md, sizing.md]
-  - Reference: [api.md, pipelines.md, c-api.md, formats.md, architecture.md]
+  - Guides:
+      - shards.md
+      - datasets.md
+      - storage.md
+      - images.md
+      - stages.md
+      - order.md
+      - ranks.md
+      - resume.md
+      - trainers.md
+      - gpu.md
+      - sizing.md
+      - cli.md
+      - migrating.md
+  - Reference:
+      - loader.md
+      - fields.md
+      - errors.md
+      - promises.md
+      - limits.md
+      - pipelines.md
+      - c-api.md
+      - api.md
+      - benchmarks.md
+  - Internals: [formats.md, architecture.md]

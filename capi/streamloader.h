@@ -37,7 +37,8 @@ typedef struct {
 } sl_array;
 
 /* A column. Either `array` is all of it, or `list` has an array for each sample. Then `array` has
- * the dtype "list" and no data. Both ways, array.shape[0] counts the samples. */
+ * the dtype "list" and no data. Both ways, array.shape[0] counts the samples. Bytes, text, keys
+ * and JSON values, as their text, are lists. */
 typedef struct {
   const char* name;
   sl_array array;
@@ -51,7 +52,8 @@ typedef struct {
   const sl_output* outputs;
 } sl_batch;
 
-/* Opens the pipeline that `json` describes. `flags` is 0 or SL_TRUST. */
+/* Opens the pipeline that `json` describes. `flags` is 0 or SL_TRUST. The loader uses each device's
+ * primary context, as the CUDA runtime does. */
 sl_status sl_create(const char* json, unsigned flags, sl_loader** loader);
 
 /* Stops the loader and waits for that. A thread in sl_next gets an error. NULL is allowed. */
@@ -77,7 +79,7 @@ const sl_output* sl_find(const sl_batch* batch, const char* name);
 
 /* Copies an output into `size` bytes of the caller's, on `device`. `flags` is 0 or
  * SL_NON_BLOCKING, with which the stream must outlive the batch. Either way the batch may be
- * released at once. */
+ * released at once. A copy from host memory always blocks. */
 sl_status sl_copy(const sl_batch* batch, const char* name, void* destination, size_t size,
                   int device, void* stream, unsigned flags);
 

@@ -5,6 +5,7 @@ is then made to give a batch.
 """
 
 import ast
+import inspect
 import json
 import re
 import shutil
@@ -92,7 +93,7 @@ def assumed():
         "fields": {"image": sl.Image("jpg", size=224, dtype="float32"), "label": sl.Int("cls")},
         "step": step,
         "table": [types.SimpleNamespace(id="a", jpeg_bytes=JPEG, label=1)],
-        "tokenizer": lambda texts, return_tensors: {"input_ids": np.ones((len(texts), 4), int)},
+        "tokenizer": lambda texts, **_: {"input_ids": np.ones((len(texts), 4), int)},
     }
 
 
@@ -106,7 +107,7 @@ def give_a_batch(value):
     if isinstance(value, sl.Loader):
         with value:
             assert next(iter(value))["__key__"]
-    elif type(value).__name__ == "DataPipeline":
+    elif type(value).__name__ == "DataLoader":
         assert next(iter(value))
 
 
@@ -139,9 +140,30 @@ def test_python_blocks_run(page, on_gpu, folder, bucket, tmp_path, monkeypatch):
     names = assumed()
     for block in blocks(page):
         if on_gpu or '"cuda"' not in block:
-            if '"torch"' in block:
+            if "torch" in block:
                 pytest.importorskip("torch")
             run(block, page, names)
+
+
+def test_the_webdataset_recipe_resumes_exactly(folder, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(folder)
+    (block,) = blocks(ROOT / "docs/migrating.md")
+    first, second = assumed(), assumed()
+    exec(block, first)
+    exec(block, second)
+    with first["loader"], second["loader"]:
+        batches = iter(first["batches"])
+        next(batches)
+        second["loader"].load_state_dict(first["loader"].state_dict())
+        rest = [labels.tolist() for _, labels in second["batches"]]
+        assert rest == [labels.tolist() for _, labels in batches] and len(rest[0]) == 70 - 64
+
+
+def test_the_table_of_arguments_has_them_all():
+    table = (ROOT / "docs/loader.md").read_text().split("## ")[1]
+    names = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.M)))
+    assert names == list(inspect.signature(sl.Loader).parameters)
 
 
 def test_json_blocks_load():

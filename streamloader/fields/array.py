@@ -35,6 +35,10 @@ _CHECKED_BYTES = 2**20  # at a time, so that they stay in the processor's cache
 class Array(Field):
     """A numeric array in npy format. The column is one array, with the batch as its first axis.
 
+    Two shapes in one batch without `pad`, or two types without `dtype`, are a `DataError` that is
+    never skipped. From `arrays`, only the bytes of `region` are fetched, unless there is a `Filter`
+    or a `Map`. Those see the npy bytes, so use `Auto` to work on the array in a stage.
+
     Args:
         dtype: What to cast to. A value that does not fit is an error: an integer type must hold
             it exactly, and a float type once rounded. Defaults to the stored type.

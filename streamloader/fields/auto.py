@@ -34,6 +34,10 @@ _CHECKS = {
 class Auto(ValueField):
     """Decoded by its extension, as webdataset's `.decode()` does. The column is a list.
 
+    `txt` gives text, `cls` an int, `json` its value, `npy`, `npz` and `ten` arrays, and `msg` and
+    `cbor` what their packages give. `gz` is unpacked first, and unknown extensions stay bytes. Its
+    first use imports webdataset, and so PyTorch if that is installed.
+
     Args:
         pickle: Allows pickle and `torch.load`, which run whatever code the data holds.
         limit: The most bytes that a `.gz` or `.npz` member may unpack to, such as `"1GiB"`.

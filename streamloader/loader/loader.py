@@ -252,7 +252,20 @@ class Loader:
         self._started().load(state)
 
     def stats(self) -> Stats:
-        """Rates, waits, retries and skips so far. Printed, it ends with the bottleneck."""
+        """Rates, waits, retries and skips so far. Printed, it ends with the bottleneck.
+
+        - `batches`, `samples`, `bytes`, `seconds`, `samples_per_second` and `bytes_per_second`
+          leave out the time between loops. The bytes are those of encoded samples.
+        - `start_up_seconds` is the wait for each loop's first batch, and `waited` the share of the
+          remaining time that the trainer waited.
+        - `stages` has each one's `busy_seconds`, summed over threads, and its `queue_fill`.
+        - `storage` has `requests`, `bytes_fetched`, `retries`, `hedged_requests`, `cache_hit_bytes`
+          and `cache_miss_bytes`.
+        - `rejected`, `skipped` and `left_to_pillow` count samples. `last_skips` has up to 100
+          messages, and `wraps` counts how often endless data began again.
+        - `bottleneck` is the stage to blame, or `"trainer"` if that waited under 5% of the time.
+          `advice` says what to change.
+        """
         if self._session is None:
             from streamloader.storage.counters import Counters
 

@@ -50,6 +50,9 @@ def mix(weights: Mapping[Dataset, float]) -> Dataset:
     The shares hold in every batch, to within a sample or two. A dataset that runs out begins
     again with a new shuffle. An epoch is as long as all of them together.
 
+    All ranks draw from a dataset in the same steps, so one that gives less than a sample to a batch
+    comes in bursts. The datasets share `shuffle_window` by weight.
+
     Args:
         weights: Shares of the samples, on any scale. A weight of 0 leaves a dataset out.
     """

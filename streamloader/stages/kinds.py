@@ -35,6 +35,9 @@ class Filter(_Call):
     """Keeps the samples for which `fn(sample)` is true, and fills batches up with later ones.
 
     The sample is a dict of its fields, with images and arrays still encoded. None is an error.
+
+    With `on_error="skip"`, a sample that fails up to the last `Filter` is dropped, and gets no
+    stand-in.
     """
 
 
@@ -44,6 +47,14 @@ class Map(_Call):
 
     Images and arrays are still encoded, and must stay so. New entries become new columns:
     numbers and arrays are stacked, and must agree in dtype and shape; the rest become lists.
+
+    Python's numbers become bool, int64, float64 or complex128. `__key__`, `__url__`, `__valid__`
+    and the columns that fields add may not be changed. Returned arrays are copied, so `fn` may
+    reuse a buffer that its workers do not share.
+
+    Processes get `fn` by cloudpickle, and `OMP_NUM_THREADS=1` unless it is set. Samples travel
+    through shared memory that is not in `/dev/shm`. A worker that dies is an error, and workers die
+    with the trainer. Closing cancels `async` calls, ends processes, and waits for calls on threads.
 
     Args:
         workers: How many samples are worked on at once.
@@ -65,6 +76,8 @@ class MapBatch(_Call):
 
     Numeric columns are numpy arrays here, and go to the loader's device afterwards. `Image` columns
     are not among them on any device, so with one the rows must keep their order and number.
+
+    Where the values leave that in doubt, `fn` is called again on the same rows in another order.
     """
 
 
@@ -74,6 +87,9 @@ class OnDevice(_Call):
 
     Its arrays are PyTorch's with `output="torch"`. Otherwise they are CuPy's on a GPU, and
     numpy's on the CPU.
+
+    `fn` is never called twice at once. It may change a column in place, and reuse a buffer from
+    call to call.
     """
 
 

@@ -71,7 +71,14 @@ async def pack(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pack files into shuffled, indexed WebDataset shards."""
+    """Pack files into shuffled, indexed WebDataset shards.
+
+    Other files of a sample's stem go into it too. Equal keys get ~2, ~3 and so on. Of a table, only
+    the files and the labels are packed. Shards for S3 are made in TMPDIR, four at a time.
+
+    A folder of tars, Parquet or other files of many samples is refused. If each file is one sample,
+    pass --layout stems.
+    """
     most_bytes, folder = byte_count("--shard-size", shard_size), located(destination)
     folder = folder.rstrip("/") + "/"
     if not re.fullmatch(r"\w[\w.+-]*", name):

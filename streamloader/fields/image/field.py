@@ -18,6 +18,11 @@ _USUAL_COMPRESSION = 20
 class Image(ImageOptions):
     """A picture in any format that Pillow reads. CPU and GPU give the same values.
 
+    A float value is `(level / 255 - mean) / std`, worked out in float32 and then rounded to
+    `dtype`. Deep grey, and 16-bit RGB in PNG and TIFF, keep their precision there. Other deep
+    colour has 256 levels. A side that `resize` leaves shorter than `size` is padded with black. A
+    picture whose orientation tag cannot be read stays as it is stored.
+
     Args:
         size: The output's shape: an int for a square, or `(height, width)`. Without it the column
             is a list of full-size arrays.

@@ -20,6 +20,9 @@ class Mask(Field):
 
     It takes the nearest pixel, and keeps stored values: a palette's indices, or 16-bit numbers.
 
+    Its size must be its picture's. Padding is 0. Where the sample has no picture, the image's
+    `default` is framed as a picture of the mask's size.
+
     Args:
         like: The name of the `Image` field whose size, crop and flip it shares.
         dtype: A label that does not fit is an error.

@@ -1,6 +1,11 @@
 """A tar parser that is handed bytes and says which it wants next: v7, ustar, GNU and PAX.
 
 It never takes damage for the end of the archive.
+
+Any run of zeros from 1,024 bytes up may end a tar, unless it begins inside the last member. Between
+members, zeros must be an end mark, alone or with the padding that tar and `tar -A` leave. Tar has
+no checksum of data and no count, so a cut exactly between two joined tars, and zeros that look like
+an end or a joint, can be told only by a stated count.
 """
 
 import zlib

@@ -1,4 +1,9 @@
-"""Finds good samples for the slots of bad ones."""
+"""Finds good samples for the slots of bad ones.
+
+A stand-in comes from outside the batch unless no other can be found, since a twin would be a false
+negative in contrastive training. A Python source cannot be searched, so its last resort is the
+run's first good sample.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

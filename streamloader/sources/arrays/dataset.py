@@ -38,6 +38,11 @@ def arrays(
 ) -> Dataset:
     """`.npy` files, by default one sample each. A sample's only member is `npy`: see `Array`.
 
+    It reads npy versions 1 to 3 with any numeric type, byte order and memory order. Rows of a file
+    in Fortran order are slow, since each column takes a read. A file may have at most 1,048,576
+    rows that hold nothing. With `dtype`, a folder stands for its `.bin` files too, and a raw file
+    that is plainly something else, such as text, is a `DataError` unless `offset` is given.
+
     Args:
         urls: Paths and URLs, or lists of them. Each may hold braces, `::` or a glob, or name a
             folder or a prefix.

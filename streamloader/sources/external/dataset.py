@@ -55,6 +55,14 @@ def external(
     and lists JSON. Numbers and lists that an `Array` field reads become npy. None is a missing
     member, and any other value is a TypeError. `__key__` names the sample.
 
+    `info` gives the sample's place in the data, so shuffling, ranks and resuming do not change it.
+    Once a function has raised StopIteration, it must do so for every later number.
+
+    An iterable's `set_epoch` is called before each pass. If it has `state_dict` and
+    `load_state_dict`, hand it over unread, and keep its state to plain data. A resume then checks
+    256 samples, and reads the pass again from its beginning if they differ. A sync iterable that is
+    still waiting a second after the loader is closed is left behind, with a warning.
+
     Args:
         fn: A plain or `async` function that makes sample number `info.idx_in_epoch`. `info` also
             has `idx_in_batch`, `iteration` and `epoch_idx`. Or a sync or async iterable, or a

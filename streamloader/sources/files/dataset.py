@@ -46,6 +46,24 @@ def files(
 ) -> Dataset:
     """A dataset of one sample for each file, whose members are its last extension and `cls`.
 
+    Links are followed. An empty class folder keeps its label, with a warning. The member of a file
+    with no extension is `bin`. `shuffle=True` is a uniform permutation. Up to 4,096 files are
+    checked at the start, and of more, each is checked when it is read.
+
+    In a list:
+
+    - Columns are parted by commas, semicolons, tabs or spaces, with CSV's quotes. Comments, empty
+      rows and a title are left out. Without a heading there must be two columns, in either order.
+    - The names are in the column headed `file`, or else in the one that holds file names. The
+      labels are in the column headed `label`, or like `class`, `category` or `target`, or else in
+      the only other one that is not an id, a size or a split.
+    - Class names are numbered in sorted order. Names as close as `cat` and `Cat`, and numbers among
+      names, are errors unless `classes` has them. `7.0` is 7, but `0.5` and `NA` are errors.
+    - Backslashes are slashes. A file is found whichever Unicode form its accents have.
+
+    In a mix, a label that stands for two classes is an error if one comes from a list, and
+    otherwise a warning.
+
     Args:
         root: A folder or prefix with a folder for each class, labelled as torchvision's
             ImageFolder labels them. With `file_list`, what its names are relative to.

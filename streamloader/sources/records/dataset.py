@@ -24,6 +24,13 @@ class Records(Leaf):
 def records(*urls: Urls, index: Urls | None = None) -> Dataset:
     """TFRecord files of `tf.train.Example`s. A sample's members are its features, by name.
 
+    Both checksums of every record are verified. A feature of one string serves any field, one int64
+    serves `Int`, and a list of numbers serves `Array`. `Auto` gives any feature's whole list.
+
+    gzip and zlib files give the same batches and states as their plain twins, and nothing is
+    unpacked to disk. Their index takes up to 3% of the unpacked size. `shuffle="full"` unpacks
+    about half a MiB for each record, so prefer `shuffle=True`.
+
     Args:
         urls: Paths and URLs, or lists of them. Each may hold braces, `::` or a glob, or name a
             folder or a prefix of `.tfrecord` files.

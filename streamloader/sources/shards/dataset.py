@@ -40,6 +40,21 @@ def shards(
 ) -> Dataset:
     """WebDataset tars, read as they are.
 
+    A shard that is named twice is read twice, with a warning. If a folder's manifest or
+    `sizes.json` lists shards that it lacks, that is a `StorageError`: name a part of a set with
+    braces or a glob. In a list, relative names are beside it, `#` begins a comment, and `pipe:` is
+    refused.
+
+    A key that comes back whole is another sample. One that comes back with only some of its
+    extensions, as after `tar -r`, is a `DataError`. A stream knows the last 4,194,304 keys of a
+    shard. It reads a shard with hard links three times, and keeps members that lie apart under
+    `TMPDIR`.
+
+    Counts are matched to shards by the ends of their names, and every shard needs one.
+    `_stats.json` is looked for beside up to 50,000 shards. DALI's index of version 1.1 has no keys,
+    so a state that was saved with it needs it again. A state from `pipe:` commands also serves
+    files, unless more than 8 shards are shuffled, but a state from files does not serve commands.
+
     Args:
         urls: Paths and URLs, or lists of them. Each may hold braces, `::` or a glob, or name a
             folder, a prefix, or a `.txt` file with a shard on each line.
