@@ -88,7 +88,7 @@ def train(args: argparse.Namespace) -> None:
                 if is_first:
                     print(f"step {step} loss {loss.item():.6f}", flush=True)
                 if is_first and step % args.save_every == 0:
-                    # With indexed shards, one rank's state serves any number of ranks.
+                    # Any one rank's state resumes them all.
                     state = {name: part.state_dict() for name, part in parts.items()}
                     partial = args.checkpoint.with_suffix(".partial")
                     torch.save(state | {"epoch": epoch, "step": step}, partial)

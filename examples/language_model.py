@@ -7,35 +7,10 @@ import argparse
 import os
 
 import transformers
-from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
 import streamloader as sl
-
-
-class LoaderState(transformers.TrainerCallback, ExportableState):
-    """Keeps the loader's position in each checkpoint's trainer_state.json."""
-
-    def __init__(self, loader: sl.Loader) -> None:
-        self.loader = loader
-
-    def state(self) -> dict:
-        return self.loader.state_dict()
-
-    def on_train_begin(self, args, state, control, **_) -> None:
-        self.loader.load_state_dict(state.stateful_callbacks[type(self).__name__])
-
-
-class Trainer(transformers.Trainer):
-    def __init__(self, loader: sl.Loader, **options) -> None:
-        super().__init__(callbacks=[LoaderState(loader)], **options)
-        self.loader = loader
-
-    def get_train_dataloader(self) -> sl.Loader:
-        return self.loader
-
-    def get_resumed_dataloader(self, dataloader: sl.Loader, num_batches: int) -> sl.Loader:
-        return dataloader  # it is at its place already, with nothing to read and throw away
+from streamloader.trainers.transformers import Trainer
 
 
 def train(args: argparse.Namespace) -> None:
@@ -55,13 +30,11 @@ def train(args: argparse.Namespace) -> None:
         batch_size=args.batch_size,
         shuffle=True,
         last_batch="drop",
-        metadata=False,  # the batch becomes the model's keyword arguments
         output="torch",
     )
     settings = transformers.TrainingArguments(
         args.folder,
         num_train_epochs=args.epochs,
-        per_device_train_batch_size=args.batch_size,
         learning_rate=3e-3,
         save_steps=args.save_every,
         logging_steps=1,
@@ -70,7 +43,7 @@ def train(args: argparse.Namespace) -> None:
     )
     last = get_last_checkpoint(args.folder) if os.path.isdir(args.folder) else None
     with loader:
-        trainer = Trainer(loader, model=transformers.LlamaForCausalLM(config), args=settings)
+        trainer = Trainer(transformers.LlamaForCausalLM(config), settings, train_dataset=loader)
         trainer.train(resume_from_checkpoint=last)
 
 

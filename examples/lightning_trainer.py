@@ -66,8 +66,6 @@ def train(args: argparse.Namespace) -> None:
         logger=False,
         enable_progress_bar=False,
     )
-    # A loader finds its rank and its GPU at first use, which is after Lightning has set them up.
-    # So no `with` here.
     loader = make_loader(args.urls, args.batch_size, training=True)
     validation = make_loader(args.val or args.urls, args.batch_size, training=False)
     trainer.fit(Classifier(args.classes), loader, validation, ckpt_path="last")

@@ -106,7 +106,8 @@ def give_a_batch(value):
         value = sl.Loader(value)
     if isinstance(value, sl.Loader):
         with value:
-            assert next(iter(value))["__key__"]
+            batch = next(iter(value))
+            assert len(batch[0] if isinstance(batch, tuple) else batch["__key__"])
     elif type(value).__name__ == "DataLoader":
         assert next(iter(value))
 
@@ -142,6 +143,8 @@ def test_python_blocks_run(page, on_gpu, folder, bucket, tmp_path, monkeypatch):
         if on_gpu or '"cuda"' not in block:
             if "torch" in block:
                 pytest.importorskip("torch")
+            for name in re.findall(r"\b(lightning|transformers|accelerate)\b", block):
+                pytest.importorskip(name)
             run(block, page, names)
 
 

@@ -62,6 +62,8 @@ class Loader:
         progress: Whether indexing and replaying show a bar. By default they do on a terminal.
     """
 
+    prefetch_factor = None  # so that accelerate's skip_first_batches gets as far as a clear error
+
     def __init__(
         self,
         dataset: Dataset,

@@ -21,7 +21,7 @@ def test_the_public_names_are_these():
     records shards"""
     assert sl.__all__ == names.split()
     methods = """aclose batch_sampler batch_size close dataset explain from_json load_state_dict
-    sampler set_epoch state_dict stats to_json"""
+    prefetch_factor sampler set_epoch state_dict stats to_json"""
     assert [name for name in dir(sl.Loader) if not name.startswith("_")] == methods.split()
 
 

@@ -48,11 +48,13 @@ class Watched:
     def noted(self, batch):
         if self.trains:
             Watched.delivered += 1
-            if "__key__" in batch:
+            if "input_ids" in batch:
+                keys = batch["input_ids"][:, 0].tolist()
+            elif "__key__" in batch:
                 pairs = zip(batch["__key__"], batch["__valid__"].tolist(), strict=True)
                 keys = [int(key) for key, valid in pairs if valid]
             else:
-                keys = batch["input_ids"][:, 0].tolist() if "input_ids" in batch else []
+                keys = []
             state = self.loader.state_dict()
             note = {"life": Watched.life, "epoch": state["epoch"], "batch": state["batch"]}
             with (FOLDER / "batches").open("a") as notes:

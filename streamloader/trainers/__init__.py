@@ -1,0 +1,1 @@
+"""Support for Lightning, Transformers and accelerate. Importing streamloader imports none of it."""

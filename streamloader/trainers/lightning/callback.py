@@ -1,0 +1,77 @@
+"""Keeps Lightning's training loaders at the right place, from epoch to epoch and on resuming."""
+
+from typing import Any
+
+from streamloader.loader.loader import Loader
+
+from .checkpoint import Resumption, is_ours, take
+from .follower import Follower
+
+
+class LoaderCallback:
+    """Puts a `Follower` in the place of each `Loader`, and does nothing where there is none."""
+
+    def __init__(self) -> None:
+        self._followers: list[Follower] = []
+        self._resumption: Resumption | None = None
+        # The last epoch's states, each with its loader if that is still at hand.
+        self._before: list[tuple[Any, Loader | None]] = []
+
+    def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            self._resumption = take(checkpoint)
+
+    def on_train_start(self, trainer: Any, _: Any) -> None:
+        loop, saved, self._resumption = trainer.fit_loop, self._resumption, None
+        if saved is not None:
+            loop.setup_data()  # a reload that is due would otherwise follow this hook
+        if not self._follow(loop):
+            return
+        if saved is None:
+            if loop.is_resuming and trainer.current_epoch:
+                for follower in self._followers:
+                    follower.begin_epoch(trainer.current_epoch)
+                self._before = []
+                iter(loop._data_fetcher)
+        elif saved.begins_epoch:
+            self._before = [(state, None) for state in filter(is_ours, saved.states)]
+            for part in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
+                part.on_iteration_done()  # so that none takes itself to be restarting
+        else:
+            self._before = []
+            loop._combined_loader._load_state_dicts(saved.states)
+            iter(loop._data_fetcher)
+            loop._data_fetcher.done |= not saved.has_batches_left
+
+    def on_train_epoch_start(self, trainer: Any, _: Any) -> None:
+        self._follow(trainer.fit_loop)
+        before, self._before = self._before, []
+        if not trainer.current_epoch:  # Lightning's loop over the loaders has begun already
+            return
+        for number, follower in enumerate(self._followers):
+            if trainer.overfit_batches:
+                follower.begin_epoch(0)
+            elif number < len(before):
+                state, loader = before[number]
+                follower.begin_after(state, loader is follower.loader)
+            else:
+                follower.begin_epoch(trainer.current_epoch)
+
+    def on_train_epoch_end(self, *_: Any) -> None:
+        self._before = [(follower.state(), follower.loader) for follower in self._followers]
+
+    def _follow(self, loop: Any) -> list[Follower]:
+        """Changes the list in place, so that `trainer.train_dataloader` stays what it was."""
+        loaders = loop._combined_loader.flattened
+        for number, loader in enumerate(loaders):
+            if isinstance(loader, Follower) and loader not in self._followers:
+                loader = loader.loader  # from another trainer, in the user's own CombinedLoader
+            if isinstance(loader, Loader):
+                ahead = getattr(loop._data_fetcher, "batches", None)
+                counts = loop.epoch_loop.batch_progress.total
+                follower = Follower(loader, None if ahead is None else counts, len(ahead or ()))
+                loaders[number] = follower
+                if loops := loop._combined_loader._iterator.iterators:
+                    loops[number] = follower.followed(loops[number])
+        self._followers = [loader for loader in loaders if isinstance(loader, Follower)]
+        return self._followers

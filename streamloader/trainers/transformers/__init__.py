@@ -1,0 +1,5 @@
+"""Transformers' `Trainer`, which takes a `Loader` wherever it takes a dataset."""
+
+from .trainer import Trainer
+
+__all__ = ["Trainer"]

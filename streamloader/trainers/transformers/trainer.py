@@ -1,0 +1,106 @@
+"""The subclass of Transformers' `Trainer`."""
+
+from typing import Any
+
+import transformers
+
+from streamloader.loader.loader import Loader
+from streamloader.trainers import rank_files
+
+from .feeds import Batch, EvaluationFeed, TrainingFeed
+
+_METADATA = {"__key__", "__url__", "__valid__"}
+_PARTS = ("predictions", "label_ids", "inputs", "losses")
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """Takes a `Loader` as `train_dataset`, as `eval_dataset` and in `predict`.
+
+    Each checkpoint holds the training loader's place, and an evaluation scores each sample once.
+    The batch sizes are the loaders'.
+
+    Attributes:
+        eval_keys: The key of each sample of the last evaluation, in the order of its predictions.
+    """
+
+    eval_keys: list[str]
+    compute_metrics: Any
+    _feed: TrainingFeed | None = None
+
+    def get_train_dataloader(self) -> Any:
+        self._feed = None
+        if not isinstance(self.train_dataset, Loader):
+            return super().get_train_dataloader()
+        self._feed = TrainingFeed(self.train_dataset, self._inputs)
+        self.args.per_device_train_batch_size = self._train_batch_size = self._feed.batch_size
+        return self._feed
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if not isinstance(dataloader, TrainingFeed):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        if not dataloader.is_resumed:  # the checkpoint has no state, as with `save_only_model`
+            dataloader.skipped = num_batches
+        return dataloader
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        data = self.eval_dataset[data] if isinstance(data, str) else data
+        if isinstance(data, Loader):
+            return EvaluationFeed(data, self._inputs)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, Loader):
+            return EvaluationFeed(test_dataset, self._inputs)
+        return super().get_test_dataloader(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(feed := dataloader, EvaluationFeed):
+            return super().evaluation_loop(dataloader, *arguments, **options)
+        args, score = self.args, self.compute_metrics
+        averages = args.average_tokens_across_devices
+
+        def score_in_order(given: Any) -> Any:
+            parts = {name: feed.in_order(getattr(given, name)) for name in _PARTS}
+            return score(transformers.EvalPrediction(**parts))
+
+        self.gather_function, args.per_device_eval_batch_size = feed.gather, feed.batch_size
+        # Each rank's loss is weighed by its samples, so it must be the mean of just those.
+        args.average_tokens_across_devices = False
+        if score is not None and not args.batch_eval_metrics:
+            self.compute_metrics = score_in_order
+        try:
+            output = super().evaluation_loop(feed, *arguments, **options)
+        finally:
+            args.average_tokens_across_devices, self.compute_metrics = averages, score
+        self.eval_keys = feed.keys
+        return output._replace(
+            predictions=feed.in_order(output.predictions),
+            label_ids=feed.in_order(output.label_ids),
+            num_samples=len(self.eval_keys),
+        )
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """Every process calls it, before the file that completes a checkpoint is written."""
+        super()._save_rng_state(output_dir)
+        if self._feed is not None:
+            state = self._feed.loader.state_dict()
+            rank_files.save(state, output_dir, "loader", self.args.process_index)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if self._feed is None or checkpoint is None or self.args.ignore_data_skip:
+            return
+        if state := rank_files.load(checkpoint, "loader", self.args.process_index):
+            self._feed.loader.load_state_dict(state)
+            self._feed.is_resumed = True
+
+    def _inputs(self, batch: Batch) -> Any:
+        """Drops and renames columns, and collates, as is done with a dataset's samples."""
+        self._set_signature_columns_if_needed()
+        wanted = self._signature_columns if self.args.remove_unused_columns else batch
+        inputs = {name: batch[name] for name in batch if name in wanted and name not in _METADATA}
+        if self.data_collator is not transformers.default_data_collator:
+            rows = zip(*inputs.values(), strict=True)
+            return self.data_collator([dict(zip(inputs, row, strict=True)) for row in rows])
+        return {"labels" if n in ("label", "label_ids") else n: c for n, c in inputs.items()}

@@ -1,0 +1,39 @@
+"""The kinds of data that trainers are tried on. A sample's `number` is its own."""
+
+import streamloader as sl
+from rig.shards import write_shards
+
+KINDS = ("indexed", "streamed", "filtered", "mixed")
+BATCHES = 5  # in an epoch of each kind, on two ranks
+
+
+def write(folder):
+    write_shards(folder / "a", [10, 9, 10, 9])
+    write_shards(folder / "b", [7, 6], first=100)
+    write_shards(folder / "val", [16, 17])
+
+
+def loader(folder, kind, **options):
+    """Only the epochs of the first are whole passes, unless `batches_per_epoch` is None."""
+    is_streamed = kind in ("streamed", "mixed")
+    data = sl.shards(folder / "a", index=False) if is_streamed else sl.shards(folder / "a")
+    defaults = {"fields": {"number": sl.Int("cls")}, "batch_size": 4, "shuffle": True}
+    if kind != "indexed":
+        defaults["batches_per_epoch"] = BATCHES
+    if kind == "filtered":
+        defaults["stages"] = [sl.Filter(lambda sample: sample["number"] % 3)]
+    if kind == "mixed":
+        data = sl.mix({data: 2, sl.shards(folder / "b"): 1})
+    return sl.Loader(data, device="cpu", output="torch", prefetch=8, **defaults | options)
+
+
+def validation(folder, **options):
+    """33 samples."""
+    defaults = {"fields": {"number": sl.Int("cls")}, "batch_size": 4, "output": "torch"}
+    return sl.Loader(sl.shards(folder / "val"), device="cpu", **defaults | options)
+
+
+def epochs(folder, kind, count, **options):
+    """The batches that a plain loop gets."""
+    with loader(folder, kind, **options) as plain:
+        return [batch["number"].tolist() for _ in range(count) for batch in plain]
