@@ -8,6 +8,9 @@ the catalog, the order, and decoding the index pages that those reads need. It l
 opening: what comes before that in a real loader, up to `len(loader)`. It expands the shards'
 names, and reads and parses a manifest on the local disk.
 
+requests: those that one rank makes in an epoch on 100,000 shards in S3, for indexes and for data.
+The loader's own code asks for them, of a store that only counts. It runs only if it is named.
+
 classes: different classes in a batch of each of some sizes, where each shard holds one class.
 """
 
@@ -21,6 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from counted_requests import requests
 from harness import Figures, alone, private_megabytes, report
 
 import streamloader as sl
@@ -151,7 +155,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=4096)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    if unknown := set(given.names) - set(parser.get_default("names")):
+    if unknown := set(given.names) - {*parser.get_default("names"), "requests"}:
         parser.error(f"there is no benchmark {min(unknown)!r}")
     shards, ranks = given.shards, given.ranks
     if "plan" in given.names:
@@ -165,6 +169,9 @@ def main() -> None:
             alone(partial(_store_manifest, Path(folder), shards))
             cases = {"len(loader)": partial(opening, Path(folder), shards, ranks)}
             report(f"Opening a loader on {shards:,} shards", cases, 1)
+    if "requests" in given.names:
+        cases = {f"world_size={ranks}": partial(requests, ranks)}
+        report("One rank's requests in an epoch, on 100,000 shards", cases, 1)
     if "classes" in given.names:
         cases = {f"world_size={count}": partial(classes, count) for count in (1, 8, 64)}
         report("Classes in a batch, from 1,000 shards of one class each", cases, 1)

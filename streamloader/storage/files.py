@@ -1,5 +1,6 @@
 """The protocols of files and stores, and plain ways to read any file."""
 
+import abc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -104,6 +105,17 @@ class File(Protocol):
         """The URL of `name` in its folder, as secret as `given_url`.
 
         None for a command, and for a link with a query.
+        """
+
+
+class Presumable(abc.ABC):
+    """A file that can do without being described, as its first read tells as much."""
+
+    @abc.abstractmethod
+    def presume(self, size: int, misfit: Callable[[int | None], Exception]) -> None:
+        """Takes `size` on trust. If the first read finds another, it raises `misfit` of that.
+
+        That is None if the read shows only that the file is shorter.
         """
 
 

@@ -1,4 +1,4 @@
-"""Each benchmark that needs no GPU runs, on tiny data. Its figures are not judged."""
+"""Each benchmark that needs no GPU runs, on tiny data. Its timings are not judged."""
 
 import importlib.util
 import json
@@ -54,6 +54,12 @@ def test_a_host_benchmark_runs(scratch, tmp_path, name, needs):
             pytest.skip(f"needs {need}")
     options = ["--photos", scratch, "--scratch", scratch, "--scale", "0.002"]
     run("host.py", tmp_path / "figures", *options, name)
+
+
+def test_a_rank_of_thousands_makes_about_one_further_request_for_each_piece(tmp_path):
+    (table,) = run("plan.py", tmp_path / "figures", "requests", "--ranks", "4096")
+    (counted,) = table["results"]["world_size=4096"]
+    assert 1 / 3 < counted["for each of data"] < 0.35  # a piece is three reads of data
 
 
 def test_the_plan_benchmarks_run(tmp_path):

@@ -24,6 +24,7 @@ class ShardIndex:
 
     def __init__(self, home: File | bytes, head: bytes | bytearray, name: str) -> None:
         self._home, self._name = home, name
+        self._origin = home
         self.summary = index.decode_summary(head)
         self._pages_from = index.head_size(head)
         self._size = self._pages_from + self.summary.size
@@ -35,7 +36,9 @@ class ShardIndex:
         """Reads the summary, or raises `BadIndex`. Up to `whole_up_to` bytes stay in memory."""
         if file.size <= whole_up_to:
             content = bytes(await read(file))
-            return cls(content, content, file.url)
+            opened = cls(content, content, file.url)
+            opened._origin = file
+            return opened
         head = await read(file, 0, _FIRST_READ)
         if (size := index.head_size(head)) > len(head):
             head = await read(file, 0, size)
@@ -46,6 +49,15 @@ class ShardIndex:
         s = self.summary
         notes = s.faults, s.ignored, s.returned, s.broken_at
         return Entry(s.shard_size, s.samples, s.digest, self._size, s.extensions, *notes)
+
+    @property
+    def held(self) -> int:
+        """The bytes that `let_go` would free."""
+        return 0 if self._home is self._origin else self._size
+
+    def let_go(self) -> None:
+        """Reads its pages from the file that it was opened from, from now on."""
+        self._home = self._origin
 
     async def page(self, number: int) -> index.Page:
         decode = functools.partial(index.decode_page, self.summary, number)

@@ -1,7 +1,8 @@
 """Reads an index that is stored with the data, and checks each shard against it at first use."""
 
 import asyncio
-from collections import OrderedDict
+import functools
+from collections import OrderedDict, deque
 from collections.abc import Sequence
 
 from streamloader.formats import manifest
@@ -11,13 +12,16 @@ from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.storage.errors import MissingError
-from streamloader.storage.files import UNKNOWN, File
+from streamloader.storage.files import UNKNOWN, File, Presumable
 from streamloader.storage.stores import Stores
 
 from . import sidecars
 from .shard_index import ZEROED_END, ShardIndex, change_at_ends
 
-_READ_WHOLE_UP_TO = 2**15
+MANY_RANKS = 64  # from which each reads too little of a remote shard to afford checking all of it
+
+_READ_WHOLE_UP_TO = {False: 2**15, True: 2**18}  # by whether the index is remote
+_HELD_BYTES = 2**26  # of indexes that were read whole
 _KEPT_OPEN = 2048
 _DESCRIBED_AT_START = 20_000  # local shards; more than these are left until their first use
 _CURE = "Run streamloader index again, or pass index=False."
@@ -44,15 +48,21 @@ def manifest_url(folder: str) -> str:
 
 
 class StoredIndex:
-    """What manifests say of `files`, and each one's own index, opened at its first use."""
+    """What manifests say of `files`, and each one's own index, opened at its first use.
 
-    def __init__(self, stores: Stores, files: Sequence[File]) -> None:
+    Among many ranks, a remote shard's ends are left to the one that calls `check_ends`.
+    """
+
+    def __init__(self, stores: Stores, files: Sequence[File], world_size: int = 1) -> None:
         self._stores, self._files = stores, files
+        self.shares_checks = world_size >= MANY_RANKS
         self.entries: dict[int, Entry] = {}  # by the shard's number
         self._manifests: dict[int, File] = {}
         self._decided: set[int] = set()
         self._checked: set[int] = set()
         self._open: OrderedDict[int, ShardIndex] = OrderedDict()
+        self._held: deque[ShardIndex] = deque()
+        self._held_bytes = 0
         self._opening: dict[int, asyncio.Lock] = {}
 
     async def add(self, file: File, numbers: Sequence[int]) -> None:
@@ -74,7 +84,7 @@ class StoredIndex:
     async def check_doubtful(self) -> None:
         """Checks the shards with faults or no samples, whose entries are acted on at once."""
         doubtful = [n for n, entry in self.entries.items() if entry.faults or not entry.samples]
-        await map_limited(self.open, doubtful, at_once=32)
+        await map_limited(self.check_ends, doubtful, at_once=32)
 
     async def open(self, number: int) -> ShardIndex:
         async with self._opening.setdefault(number, asyncio.Lock()):
@@ -87,16 +97,39 @@ class StoredIndex:
             self._open.popitem(last=False)
         return index
 
+    async def check_ends(self, number: int) -> None:
+        """Raises if a listed shard's ends are not those that were indexed."""
+        if number in self.entries and number not in self._checked:
+            await self._check_ends(number, await self.open(number))
+
     async def _fetch(self, number: int) -> ShardIndex:
+        shard = self._files[number]
+        is_shared = self.shares_checks and shard.remote
+        if is_shared and shard.size == UNKNOWN and isinstance(shard, Presumable):
+            shard.presume(self.entries[number].size, functools.partial(self._resized, number))
         index, _ = await gather_or_cancel([self._read(number), self._describe([number])])
         assert index is not None
+        self._hold(index)
+        if not is_shared:
+            await self._check_ends(number, index)
+        return index
+
+    async def _check_ends(self, number: int, index: ShardIndex) -> None:
         if number not in self._checked:
             change = await change_at_ends(self._files[number], index.summary)
             # Zeros are damage, which each sample's own headers show. A new index would hide it.
             if change and change != ZEROED_END:
                 raise self.stale(number, change)
             self._checked.add(number)
-        return index
+
+    def _hold(self, index: ShardIndex) -> None:
+        """Makes room for an index that was read whole. The oldest go back to reading by pages."""
+        if index.held:
+            self._held.append(index)
+            self._held_bytes += index.held
+        while self._held_bytes > _HELD_BYTES or len(self._held) > _KEPT_OPEN:
+            self._held_bytes -= self._held[0].held
+            self._held.popleft().let_go()
 
     async def _read(self, number: int) -> ShardIndex | None:
         entry, home = self.entries[number], self._manifests[number]
@@ -112,7 +145,7 @@ class StoredIndex:
                 file.size = entry.index_size
             else:
                 await self._stores.describe([file])
-            index = await ShardIndex.open(file, _READ_WHOLE_UP_TO)
+            index = await ShardIndex.open(file, _READ_WHOLE_UP_TO[file.remote])
             if index.summary.digest != entry.digest:
                 raise BadIndex("is not the one that the manifest lists")
         except BadIndex as error:
@@ -130,11 +163,14 @@ class StoredIndex:
         new = [self._files[number] for number in numbers if self._files[number].size == UNKNOWN]
         await self._stores.describe(new)
         for number in numbers:
-            size, indexed = self._files[number].size, self.entries[number].size
-            if size != indexed:
-                raise self.stale(number, f"it has {size:,} bytes, and had {indexed:,}")
+            if (size := self._files[number].size) != self.entries[number].size:
+                raise self._resized(number, size)
         self._stores.choose_access([self._files[n] for n in numbers if n not in self._decided])
         self._decided.update(numbers)
+
+    def _resized(self, number: int, size: int | None) -> DataError:
+        has = "fewer" if size is None else f"{size:,}"
+        return self.stale(number, f"it has {has} bytes, and had {self.entries[number].size:,}")
 
     def stale(self, number: int, how: str) -> DataError:
         """The error for a shard that has changed since it was indexed."""
@@ -142,9 +178,11 @@ class StoredIndex:
         return DataError(f"{shard.url} is not the shard that {home.url} describes: {how}. {_CURE}")
 
 
-async def find(stores: Stores, files: Sequence[File], locations: Sequence[str]) -> StoredIndex:
+async def find(
+    stores: Stores, files: Sequence[File], locations: Sequence[str], world_size: int = 1
+) -> StoredIndex:
     """The index at `locations`, which the user named; else those in the shards' own folders."""
-    stored = StoredIndex(stores, files)
+    stored = StoredIndex(stores, files, world_size)
 
     async def look_beside(numbers: list[int]) -> None:
         name = f"{manifest.FOLDER}/{manifest.NAME}"

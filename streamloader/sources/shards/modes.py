@@ -125,7 +125,7 @@ async def _open_indexed(
 ) -> Source:
     stores = context.stores
     require_offsets(files)  # before any request is spent on an index
-    stored = await stored_index.find(stores, files, locations)
+    stored = await stored_index.find(stores, files, locations, context.ranks.world_size)
     numbers = [number for number in range(len(files)) if number not in stored.entries]
     rest = [files[number] for number in numbers]
     await stores.describe(rest)
@@ -160,7 +160,9 @@ async def _open_indexed(
     converted = [number for number in numbers if files[number] in from_dali]
     lacking = await map_limited(lambda n: dali_index.lacks_names(files[n], built[n]), converted, 8)
     rescans = Rescans(files, open_index, stale, set(itertools.compress(converted, lacking)))
-    catalog = TarCatalog(files, entries, open_index, context.projection.selectors, rescans)
+    check_ends = stored.check_ends if stored.shares_checks else None
+    selectors = context.projection.selectors
+    catalog = TarCatalog(files, entries, open_index, selectors, rescans, check_ends)
     if any(lacking[:1]):
         catalog.identity["numbered keys"] = True
     return catalog_source(catalog, context, how, damage)

@@ -41,6 +41,10 @@ class ExpectedVersion:
             if now != known and _bare(now) != _bare(known):
                 raise changed(self.url, "it was replaced")
 
+    def shorter(self) -> Exception:
+        """The error for a range that begins past the file's end."""
+        return changed(self.url, "it is shorter now")
+
 
 class Extent(NamedTuple):
     """Where a body lies in its file. The length and the size may be `UNSIZED`."""
@@ -104,7 +108,7 @@ class Response:
     def check(self, expected: ExpectedVersion) -> Extent:
         """Raises unless the body is of the file as it was described."""
         if self.status == 416:
-            raise changed(expected.url, "it is shorter now")
+            raise expected.shorter()
         if not expected.allows_encoding(self.encoding):
             raise RetryableError("the server compressed its answer, though asked not to")
         extent = self.extent(expected.url)

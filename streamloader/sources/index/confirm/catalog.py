@@ -27,7 +27,11 @@ _UNKNOWN_NAME_BYTES = 512  # the longest to expect of a name that the index lack
 
 
 class TarCatalog(IndexCatalog):
-    """The `Catalog` of tars, whose samples are confirmed once they are fetched."""
+    """The `Catalog` of tars, whose samples are confirmed once they are fetched.
+
+    Args:
+        check_ends: Called for each shard whose last sample is read. One rank does so in a pass.
+    """
 
     def __init__(
         self,
@@ -36,6 +40,7 @@ class TarCatalog(IndexCatalog):
         open_index: Callable[[int], Awaitable[ShardIndex]],
         selectors: tuple[Selector, ...] | None,
         rescans: Rescans,
+        check_ends: Callable[[int], Awaitable[None]] | None,
     ) -> None:
         last_headers = self._last_headers = np.zeros(len(files), np.int64)
 
@@ -45,7 +50,7 @@ class TarCatalog(IndexCatalog):
             return index
 
         super().__init__(files, entries, opened, selectors)
-        self._rescans = rescans
+        self._rescans, self._check_ends = rescans, check_ends
         self._nameless = np.zeros(len(files), bool)
         self._nameless[list(rescans.nameless)] = True
         names = [name.encode(errors="surrogateescape") for one in self._selectors for name in one]
@@ -54,6 +59,9 @@ class TarCatalog(IndexCatalog):
 
     async def locate(self, numbers: Ints) -> Located:
         located, slices = await self._locate(numbers)
+        if self._check_ends:
+            ended = located.file[numbers + 1 == self._starts[located.file + 1]]
+            await map_limited(self._check_ends, ended.tolist(), at_once=32)
         samples, tables = located.samples, {table for table, _, _ in slices}
         keys = samples.key.astype("S", copy=False)
         longest = max(table.width for table in tables) + self._longest_extension

@@ -19,6 +19,7 @@ from streamloader.storage.redaction import redacted
 from streamloader.storage.remote_base import RemoteStore
 
 from .clients import Clients
+from .file import S3File
 from .names import in_directory_bucket, split
 from .obstore import ObstoreBuckets
 from .upload import upload
@@ -81,7 +82,7 @@ class S3Store(RemoteStore):
     def file(self, url: str) -> HttpFile:
         identity = f"{redacted(self._clients.endpoint)} {url}"
         chooser = self._obstore.choose
-        return HttpFile(url, identity, _Route(url, self._clients), self._fetcher, chooser)
+        return S3File(url, identity, _Route(url, self._clients), self._fetcher, chooser)
 
     async def describe(self, files: Sequence[HttpFile]) -> None:
         folders = defaultdict(list)
