@@ -19,6 +19,7 @@ from .sources.records.dataset import records
 from .sources.shards.dataset import shards
 from .sources.source import Dataset
 from .stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice
+from .stages.mixup import Mixup
 from .storage.errors import StorageError
 from .storage.settings import Storage
 
@@ -36,6 +37,7 @@ __all__ = [
     "Map",
     "MapBatch",
     "Mask",
+    "Mixup",
     "Normalize",
     "OnDevice",
     "Storage",

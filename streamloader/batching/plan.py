@@ -51,13 +51,17 @@ class Plan:
         epochs: int | None = None,
     ) -> None:
         self.sources, self.weights, self.rule, self.ranks = sources, weights, rule, ranks
+        self.descriptions = [source.description for source in sources]
+        lengths = [about.length for about in self.descriptions if about.length is not None]
+        self.length = length = sum(lengths) if len(lengths) == len(sources) else None
+        self._repeats = rule.samples_in(1) < rule.size
+        if self._repeats and batches_per_epoch is None and length is not None and not filters:
+            fewest, most = length // ranks.world_size, share(length, ranks.world_size, 0)
+            batches_per_epoch = rule.count(fewest, most) or 1
         self.batches_per_epoch, self._filters = batches_per_epoch, filters
         self.level, self.epochs = level or ranks.world_size == 1, epochs
         self.counts_kept = filters and batches_per_epoch is not None  # in `Progress.taken`
         self.endless = batches_per_epoch is not None or len(sources) > 1
-        self.descriptions = [source.description for source in sources]
-        lengths = [about.length for about in self.descriptions if about.length is not None]
-        self.length = sum(lengths) if len(lengths) == len(sources) else None
         self._can_skip = all(source.cursor.portable for source in sources) and not self.counts_kept
         # Whether one rank's positions are every rank's.
         self.portable = self._can_skip and not filters and self.level
@@ -66,6 +70,8 @@ class Plan:
         """Raises unless ranks can stay level. All raise alike, so that none is left waiting."""
         if self.batches_per_epoch is not None:
             return
+        if self._repeats:
+            raise ValueError(f"repeats needs to know where an epoch ends, but {self._unknown()}")
         if self.batches_left(self.start(0)) == 0 and self.rows_left(self.start(0)) != 0:
             log.warning('last_batch="drop" leaves no batch of these %d samples.', self.length)
         if self.length is None and len(self.sources) > 1:
@@ -88,7 +94,7 @@ class Plan:
         if of_all_ranks and self.batches_per_epoch is None:
             return self.length or 0
         mine = self.rows_left(self.start(0))
-        mine = self.rule.samples_in(self.batches()) if mine is None else mine
+        mine = self.rule.size * self.batches() if mine is None else mine
         return mine * (self.ranks.world_size if of_all_ranks else 1)
 
     def rows_left(self, progress: Progress) -> int | None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamloader.order.hashing import Ints
 
+from .device import Region
 from .host_pool import HostPool
 from .outputs import (
     HostJaxOutput,
@@ -57,6 +58,9 @@ class CpuDevice:
     def from_host(self, values: NDArray[Any]) -> Any:
         return self.output.wrap(values)
 
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(numbers(*self.output.unwrap(array)))
+
     def written(
         self,
         shape: tuple[int, ...],
@@ -85,6 +89,13 @@ class CpuDevice:
     ) -> Any:
         unit = np.divide(numbers(*self.output.unwrap(array)), white, dtype=np.float32)
         return self.output.wrap(rounded((unit - mean) / std, dtype), dtype)
+
+    def blended(self, array: Any, region: Region, share: float) -> Any:
+        source, dtype = self.output.unwrap(array)
+        out, own = source.copy("K"), np.asarray(numbers(source[region], dtype), np.float32)
+        values = own * np.float32(share) + np.roll(own, 1, 0) * np.float32(1 - share)
+        out[region] = rounded(values, dtype)
+        return self.output.wrap(out, dtype)
 
     def export(self, array: Any) -> Any:
         return self.output.export(array)

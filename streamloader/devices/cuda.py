@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamloader.gpu.device import cards, nvtx
 from streamloader.gpu.device.cuda_stream import CallOrder, CudaStreamContext, load_kernels
 from streamloader.gpu.device.uploader import Uploader
+from streamloader.gpu.image.blend import blend
 from streamloader.gpu.image.normalise import normalise
 from streamloader.gpu.output import arrays, tensors
 from streamloader.gpu.output.group_memory import GroupMemory, PoolMemory, TensorMemory
@@ -19,7 +20,7 @@ from streamloader.order.hashing import Ints
 from streamloader.runtime.threads import Threads
 
 from .cuda_outputs import cuda_output
-from .device import Workload
+from .device import Region, Workload
 from .host_pool import HostPool
 from .outputs import largest_number, numbers
 
@@ -99,6 +100,10 @@ class _CudaContext:
     def from_host(self, values: NDArray[Any]) -> Any:
         return self.output.wrap(self.gpu.uploaded(values)) if self._uploads else values
 
+    def to_host(self, array: Any) -> NDArray[Any]:
+        with self._current():
+            return np.asarray(numbers(*self.output.unwrap(array)).get())
+
     def written(
         self,
         shape: tuple[int, ...],
@@ -145,6 +150,15 @@ class _CudaContext:
             source = numbers(*self.output.unwrap(array))
             out = self.gpu.empty_like(source, np.dtype("uint16" if dtype == "bfloat16" else dtype))
             normalise(source, white, mean, std, out)
+        return self.output.wrap(out, dtype)
+
+    def blended(self, array: Any, region: Region, share: float) -> Any:
+        with self._current():
+            source, dtype = self.output.unwrap(array)
+            out = self.gpu.copied(source) if region else self.gpu.empty_like(source, source.dtype)
+            own, to = source[region], out[region]
+            blend(own[1:], own[:-1], share, to[1:])
+            blend(own[:1], own[-1:], share, to[:1])
         return self.output.wrap(out, dtype)
 
     def export(self, array: Any) -> Any:

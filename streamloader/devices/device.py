@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -17,6 +18,8 @@ from .outputs import Output
 
 if TYPE_CHECKING:
     from streamloader.gpu.output.group_memory import GroupMemory
+
+Region = tuple[slice | EllipsisType, ...]  # of an array. With no entries, it is the whole
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class DeviceContext(Protocol):
     def from_host(self, values: NDArray[Any]) -> Any:
         """A host array as a working array."""
 
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """The values of a working array, which it waits for."""
+
     def written(
         self,
         shape: tuple[int, ...],
@@ -77,6 +83,9 @@ class DeviceContext(Protocol):
         self, array: Any, white: float, mean: NDArray[Any], std: NDArray[Any], dtype: str
     ) -> Any:
         """`(array / white - mean) / std`, worked out in float32."""
+
+    def blended(self, array: Any, region: Region, share: float) -> Any:
+        """A copy in which `region` of each row is `share` of itself, and else the row before."""
 
     def export(self, array: Any) -> Any:
         """A working array in the `output` type."""

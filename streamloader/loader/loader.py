@@ -44,6 +44,8 @@ class Loader:
         seed: With the epoch, it decides the order and the augmentation. The same on every rank.
         last_batch: `"partial"` makes the last batch shorter, `"drop"` leaves it out, and `"pad"`
             fills it with copies that `__valid__` flags.
+        repeats: Puts so many copies of each sample in its batch, each with its own augmentation, as
+            DeiT does. An epoch keeps its length, so a pass over the data takes so many epochs.
         batches_per_epoch: Cuts epochs from an endless stream, each going on where the last ended.
         epochs: Loops after so many epochs give nothing, also once a state is loaded.
         level: False gives each rank its own share once, however many batches that makes. It is for
@@ -75,6 +77,7 @@ class Loader:
         shuffle_window: int | None = None,
         seed: int = 0,
         last_batch: Literal["partial", "drop", "pad"] = "partial",
+        repeats: int = 1,
         batches_per_epoch: int | None = None,
         epochs: int | None = None,
         level: bool = True,
@@ -103,6 +106,7 @@ class Loader:
             shuffle_window=shuffle_window,
             seed=seed,
             last_batch=last_batch,
+            repeats=repeats,
             batches_per_epoch=batches_per_epoch,
             epochs=epochs,
             level=level,

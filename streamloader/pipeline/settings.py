@@ -8,13 +8,24 @@ from dataclasses import dataclass
 
 from streamloader.batching.batcher import BatchRule
 from streamloader.batching.fixed_size import FixedSize
+from streamloader.batching.repeated import Repeated
 from streamloader.devices.device import Workload
 from streamloader.fields.field import Field, field_kinds
 from streamloader.order.delay import MAX_WINDOW
 from streamloader.order.indexed import Shuffle
 from streamloader.runtime import arguments
 from streamloader.samples.projection import Projection
-from streamloader.stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice, Stage, checked
+from streamloader.stages.kinds import (
+    DeviceStage,
+    Filter,
+    Map,
+    MapBatch,
+    Normalize,
+    OnDevice,
+    Stage,
+    checked,
+)
+from streamloader.stages.mixup import Mixup
 from streamloader.storage.settings import Storage
 
 _METADATA = ("__key__", "__url__", "__valid__")
@@ -31,6 +42,7 @@ class Settings:
     shuffle_window: int | None
     seed: int
     last_batch: str
+    repeats: int
     batches_per_epoch: int | None
     epochs: int | None
     level: bool
@@ -62,6 +74,7 @@ class Settings:
                 "level=False reads each rank's share once, and batches_per_epoch reads it over and "
                 "over. Pass one of them."
             )
+        self._check_repeats()
         arguments.choice("metadata", self.metadata, (True, False))
         arguments.choice("progress", self.progress, (True, False, None))
         if not isinstance(self.storage, Storage):
@@ -81,7 +94,8 @@ class Settings:
     @functools.cached_property
     def rule(self) -> BatchRule:
         """How samples are batched. Without a batch size, each travels as a batch of one."""
-        return FixedSize(self.batch_size or 1, self.last_batch)
+        plain = FixedSize(self.batch_size or 1, self.last_batch)
+        return plain if self.repeats == 1 else Repeated(plain, self.repeats)
 
     @functools.cached_property
     def filters(self) -> bool:
@@ -115,7 +129,7 @@ class Settings:
             self.output,
             tuple(filter(None, programs)),
             has_host_stages=any(isinstance(stage, MapBatch) for stage in self.stages),
-            has_device_stages=any(isinstance(stage, OnDevice | Normalize) for stage in self.stages),
+            has_device_stages=any(isinstance(stage, DeviceStage) for stage in self.stages),
         )
 
     def _check_fields(self) -> None:
@@ -143,11 +157,21 @@ class Settings:
 
     def _check_stages(self) -> None:
         object.__setattr__(self, "stages", checked(self.stages))
-        for stage in self.stages:
-            if self.batch_size is None and isinstance(stage, MapBatch | OnDevice | Normalize):
+        for place, stage in enumerate(self.stages):
+            if self.batch_size is None and isinstance(stage, MapBatch | DeviceStage):
                 raise ValueError(f"{type(stage).__name__} works on batches: pass a batch_size.")
             if isinstance(stage, Normalize):
                 stage._image(self.fields or {})
+            if isinstance(stage, Mixup):
+                may_be_changed = not all(isinstance(s, Filter) for s in self.stages[:place])
+                stage._check(self.fields or {}, may_be_changed)
+
+    def _check_repeats(self) -> None:
+        self._integer("repeats", 1)
+        if self.repeats > (self.batch_size or 1):
+            raise ValueError(f"repeats={self.repeats} needs a batch_size of at least that.")
+        if self.repeats > 1 and not self.level:
+            raise ValueError("level=False gives each sample once, so it cannot go with repeats.")
 
     def _check_to_tuple(self) -> None:
         if (names := self.to_tuple) is None:

@@ -182,7 +182,7 @@ def _differences(state: State, plan: Plan, settings: Settings) -> Iterator[str]:
     if plan.level and not state.get("level", True):
         yield "it has level=False, so its ranks may not be in step"
     if state["endless"] != plan.endless:
-        yield "only one of it and this loader has batches_per_epoch"
+        yield "only one of it and this loader has batches_per_epoch or repeats"
     for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):
         data = f"dataset {number + 1}" if len(plan.sources) > 1 else "the data"
         if was["mode"] != source.description.mode:

@@ -21,6 +21,7 @@ _ADVICE = {  # in the order of the stages
     "MapBatch": "Move work that goes sample by sample into a Map with more workers=.",
     "OnDevice": "Make it cheaper, and keep it from waiting for the device.",
     "Normalize": "Without an OnDevice stage before it, sl.Image's own mean and std are faster.",
+    "Mixup": 'Run it on a GPU (device="cuda").',
     "trainer": "The loader keeps up.",
 }
 

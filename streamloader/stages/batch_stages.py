@@ -1,4 +1,4 @@
-"""Takes a batch through `MapBatch`, onto the device, and through `OnDevice` and `Normalize`."""
+"""Takes a batch through `MapBatch`, onto the device, and through the stages that run there."""
 
 import functools
 import threading
@@ -9,12 +9,14 @@ import numpy as np
 
 from streamloader.devices.device import DeviceContext
 from streamloader.fields.field import Field
+from streamloader.fields.image.field import Image
 from streamloader.order.hashing import key
 from streamloader.runtime.timer import Timer
 from streamloader.runtime.workers.calls import Raised, attempt, reported
 from streamloader.runtime.workers.snapshot import snapshot
 
-from .kinds import MapBatch, Normalize, OnDevice, Stage, name_of, takes_seed
+from .kinds import DeviceStage, MapBatch, Normalize, OnDevice, Stage, name_of, takes_seed
+from .mixup import Mixup, mixed
 from .normalising import normalised
 from .row_order import RowWatch, length_of
 
@@ -33,7 +35,7 @@ class BatchStages:
         self._on_device = [
             _Serial(stage, number) if isinstance(stage, OnDevice) else stage
             for number, stage in enumerate(stages)
-            if isinstance(stage, OnDevice | Normalize)
+            if isinstance(stage, DeviceStage)
         ]
         self.is_empty = not (self._on_host or self._on_device)
 
@@ -41,14 +43,19 @@ class BatchStages:
         for call in self._on_host:
             with self._timer.busy(call.name):
                 batch = self._mapped(context, call, batch, rows, seed)
-        batch = _each_array(batch, functools.partial(_placed, context))
-        for step in self._on_device:
+        # Labels that no function has seen on the device are read here, with no wait for it.
+        on_host, batch = batch, _each_array(batch, functools.partial(_placed, context))
+        for number, step in enumerate(self._on_device):
             if isinstance(step, Normalize):
                 with self._timer.busy(name_of(step)):
                     batch[step.field] = self._normalised(context, step, batch)
+            elif isinstance(step, Mixup):
+                with self._timer.busy(name_of(step)):
+                    self._mix(context, step, batch, on_host, key(seed, "mixup", number))
+                on_host = {}
             else:
                 with self._timer.busy(step.name):
-                    batch = step(context, seed, batch, context.adopt)
+                    batch, on_host = step(context, seed, batch, context.adopt), {}
         return dict(_each_array(batch, context.export)) if context.output.exports else batch
 
     def _mapped(
@@ -91,6 +98,17 @@ class BatchStages:
             raise KeyError(f"Normalize finds no {stage.field!r}. The batch has {list(batch)}.")
         each = functools.partial(normalised, context, stage, stage._image(self._fields))
         return _each_array(batch[stage.field], each)
+
+    def _mix(
+        self, context: DeviceContext, stage: Mixup, batch: Batch, on_host: Batch, seed: int
+    ) -> None:
+        for name in (stage.field, stage.label):
+            if name not in batch:
+                raise KeyError(f"Mixup finds no {name!r}. The batch has {list(batch)}.")
+        field, labels = self._fields[stage.field], on_host.get(stage.label, batch[stage.label])
+        assert isinstance(field, Image)
+        images = batch[stage.field]
+        batch[stage.field], batch[stage.label] = mixed(context, stage, field, images, labels, seed)
 
 
 class _Serial:

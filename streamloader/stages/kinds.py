@@ -15,6 +15,8 @@ from streamloader.runtime.arguments import dtype_name
 from streamloader.runtime.workers.calls import is_async
 from streamloader.runtime.workers.choice import check_workers
 
+from .mixup import Mixup
+
 
 @dataclass(frozen=True)
 class _Call:
@@ -134,14 +136,15 @@ class Normalize:
         return field
 
 
-Stage = Filter | Map | MapBatch | OnDevice | Normalize
+DeviceStage = OnDevice | Normalize | Mixup
+Stage = Filter | Map | MapBatch | DeviceStage
 
 
 def checked(stages: object) -> tuple[Stage, ...]:
     """Stages in an order in which they can run."""
     if not isinstance(stages, list | tuple):
         raise TypeError(f"stages must be a list, such as [sl.Map(fn)], not {stages!r}.")
-    phases = {Filter: 0, Map: 0, MapBatch: 1, OnDevice: 2, Normalize: 2}
+    phases = {Filter: 0, Map: 0, MapBatch: 1, OnDevice: 2, Normalize: 2, Mixup: 2}
     for place, stage in enumerate(stages):
         if type(stage) not in phases:
             kinds = ", ".join(f"sl.{kind.__name__}" for kind in phases)
@@ -149,14 +152,14 @@ def checked(stages: object) -> tuple[Stage, ...]:
         if place and phases[type(stage)] < phases[type(stages[place - 1])]:
             raise ValueError(
                 f"{type(stage).__name__} cannot follow {type(stages[place - 1]).__name__}. First "
-                "come Filter and Map, then MapBatch, then OnDevice and Normalize."
+                "come Filter and Map, then MapBatch, then OnDevice, Normalize and Mixup."
             )
     return tuple(stages)
 
 
 def name_of(stage: Stage) -> str:
-    if isinstance(stage, Normalize):
-        return f"Normalize({stage.field})"
+    if isinstance(stage, Normalize | Mixup):
+        return f"{type(stage).__name__}({stage.field})"
     return f"{type(stage).__name__}({getattr(stage.fn, '__name__', type(stage.fn).__name__)})"
 
 
