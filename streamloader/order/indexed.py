@@ -13,7 +13,7 @@ When the number of ranks changes, what each had left is laid end to end and part
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -32,6 +32,9 @@ _SHORT_BLOCK_BYTES, _WINDOW_BLOCKS = 5 * 2**18, 512
 _LEAST_BLOCKS = 64  # for each rank, so that small datasets mix too
 _LEAST_RUNS = 32  # in a window, or the even spacing of their delays would show as a pattern
 _PIECES = 4096  # for each rank
+# From so many ranks on, nearly every piece costs a request for another shard's index. So each rank
+# gets only as many pieces as it mixes at once.
+MANY_RANKS = 1024
 # These bound the index pages that a rank holds at once.
 _MAX_PIECE_SAMPLES = 4096
 _MAX_OPEN_PIECES = 2048
@@ -45,6 +48,7 @@ class Position:
     cycle: int = 0  # which pass over the data
     # For each world size that this pass has had: that size, and the samples drawn under it.
     history: tuple[tuple[int, int], ...] = ()
+    short_pieces: bool = False  # whether `MANY_RANKS` began this pass with `_PIECES` each
 
 
 def share(samples: int, world_size: int, rank: int) -> int:
@@ -81,7 +85,7 @@ class Order:
         drawn = sum(count for _, count in history) + samples
         if drawn < self.samples:
             latest = ((world_size, samples),) if samples else ()
-            return Position(position.cycle, history + latest)
+            return replace(position, history=history + latest)
         cycles, samples = divmod(drawn, self.samples)
         return Position(position.cycle + cycles, ((world_size, samples),) if samples else ())
 
@@ -94,13 +98,11 @@ class Order:
         partition: _Partition | None = None
         drawn = 0
         for earlier_size, count in history:
-            partition = _Partition(self, position.cycle, earlier_size, partition, drawn)
+            partition = _Partition(self, position, earlier_size, partition, drawn)
             drawn = count
         # After a pass that did not divide evenly, a rank takes over another's share of the next.
         delivered, owner = divmod(begun, world_size)
-        return RankOrder(
-            _Partition(self, position.cycle, world_size, partition, drawn), owner, delivered
-        )
+        return RankOrder(_Partition(self, position, world_size, partition, drawn), owner, delivered)
 
 
 def _block(order: Order, window: int, each: int) -> int:
@@ -115,16 +117,21 @@ class _Partition:
     """A pass's samples, shared among ranks: all of them, or what `earlier` left after `drawn`."""
 
     def __init__(
-        self, order: Order, cycle: int, world_size: int, earlier: "_Partition | None", drawn: int
+        self, order: Order, at: Position, world_size: int, earlier: "_Partition | None", drawn: int
     ) -> None:
-        self.order, self.cycle, self.world_size = order, cycle, world_size
+        self.order, self.cycle, self.world_size = order, at.cycle, world_size
         self.earlier, self.drawn = earlier, drawn
         self.samples: int = earlier.samples - drawn if earlier else order.samples
-        self.seed: int = key(earlier.seed, "again") if earlier else key(order.seed, cycle, "order")
+        self.seed: int = (
+            key(earlier.seed, "again") if earlier else key(order.seed, at.cycle, "order")
+        )
         self.window = max(min(order.window, share(self.samples, world_size, 0), MAX_WINDOW), 1)
         each = order.samples // world_size
         self.block: int = earlier.block if earlier else _block(order, self.window, each)
         self.piece = max(min(each // _PIECES, _MAX_PIECE_SAMPLES) // self.block, 1)  # in blocks
+        if world_size >= MANY_RANKS and self.piece > 1 and not at.short_pieces:
+            longer = -(-(each // self.block) // _MAX_OPEN_PIECES)
+            self.piece = min(longer, _MAX_PIECE_SAMPLES // self.block)
         self._held_back: dict[int, tuple[Ints, int]] = {}
 
     def delay(self, rank: int) -> Delay:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.order.indexed import HeadStart, Order, Position, RankOrder, share
+from streamloader.order.indexed import MANY_RANKS, HeadStart, Order, Position, RankOrder, share
 from streamloader.reading.buffers import FetchBuffers
 from streamloader.reading.read_ahead import ReadAhead
 from streamloader.runtime import arguments
@@ -52,15 +52,19 @@ class IndexedCursor:
         return self.order.advance(position, self.world_size, rows * self.world_size)
 
     def dump(self, position: Position) -> dict[str, Any]:
-        return {"cycle": position.cycle, "deals": [list(pair) for pair in position.history]}
+        deals = [list(pair) for pair in position.history]
+        if deals and deals[0][0] >= MANY_RANKS and not position.short_pieces:
+            deals[0].append(1)
+        return {"cycle": position.cycle, "deals": deals}
 
     def parse(self, saved: dict[str, Any]) -> Position:
         history = tuple(
             (arguments.integer("world_size", size, 1), arguments.integer("samples", drawn, 1))
-            for size, drawn in saved["deals"]
+            for size, drawn, *_ in saved["deals"]
         )
         arguments.integer("samples", sum(drawn for _, drawn in history), 0, self.order.samples - 1)
-        return Position(arguments.integer("cycle", saved["cycle"], 0), history)
+        is_short = bool(history) and history[0][0] >= MANY_RANKS and len(saved["deals"][0]) == 2
+        return Position(arguments.integer("cycle", saved["cycle"], 0), history, is_short)
 
 
 class IndexedSource:

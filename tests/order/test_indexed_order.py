@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from streamloader.order.hashing import key, permuted
 from streamloader.order.indexed import Order, Position, default_window, share
+from streamloader.sources.indexed import IndexedCursor
 
 
 @st.composite
@@ -165,3 +166,24 @@ GOLDEN = [
 @pytest.mark.parametrize(("order", "position", "world_size", "expected"), GOLDEN)
 def test_golden_orders(order, position, world_size, expected):
     assert order.for_rank(position, world_size, world_size - 1).deliveries(5).tolist() == expected
+
+
+def test_a_pass_that_many_ranks_began_in_version_1_keeps_its_order():
+    order = Order(10**9, 110_000 * 10**9, True, 0, 9761)
+    cursor = IndexedCursor(order, 4096)
+    position = cursor.parse({"cycle": 0, "deals": [[4096, 4096 * 40_000]]})
+    position = cursor.parse(cursor.dump(cursor.skip(position, 10_000)))
+    samples = order.for_rank(position, 4096, 7).reads(60_000, 60_200)[1]
+    assert samples[::40].tolist() == [833230310, 601094374, 53196183, 97207614, 262850680]
+    following = cursor.skip(position, 200_000)
+    assert not following.short_pieces and cursor.parse(cursor.dump(following)) == following
+
+
+def test_many_ranks_reach_fewer_shards_and_mix_as_many_in_a_batch():
+    order = Order(10**9, 110_000 * 10**9, True, 0, 9761)
+    reached, mixed = [], []
+    for position in (Position(short_pieces=True), Position()):
+        shards = order.for_rank(position, 4096, 0).deliveries(950 * 256) // 10_000
+        reached.append(len(set(shards.tolist())))
+        mixed.append(np.mean([len(set(batch)) for batch in shards.reshape(-1, 256).tolist()]))
+    assert reached[1] < 0.55 * reached[0] and mixed[1] > 0.99 * mixed[0]
