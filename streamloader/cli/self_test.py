@@ -47,7 +47,7 @@ def faults(context: StreamContext) -> list[str]:
     rows, wrong = np.arange(len(files)), set()
     for field in _FIELDS:
         addresses, seeds = staged.ctypes.data + np.cumsum(sizes) - sizes, hashed(0, rows)
-        batch = JpegBatch(context, addresses, sizes, seeds, kernel_images.recipe(field))
+        batch = JpegBatch(context, addresses, sizes, seeds[None], kernel_images.recipe(field))
         if not batch.covered.all():
             return ["the kernels refuse a plain JPEG"]
         views = geometry.views(field, batch.image_sizes, seeds)
@@ -58,7 +58,7 @@ def faults(context: StreamContext) -> list[str]:
 
         address = context.scratch("self-test", expected.nbytes)
         context.clear(address, expected.nbytes)
-        batch.start(address + rows * expected[0].nbytes)
+        batch.start(address + rows[None] * expected[0].nbytes)
         decoded = batch.finish()
         found = context.download(address, expected.size, expected.dtype).reshape(expected.shape)
         wrong |= {r for r in rows.tolist() if not decoded[r] or (found[r] != expected[r]).any()}

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class ColumnBuilder(Protocol):
 
     def finish(self, batch: BatchSlots) -> dict[str, Any]:
         """A batch's column, and any that go with it, once all its slots are filled."""
+
+
+class SharingBuilder(ColumnBuilder, Protocol):
+    """The builder of a field that has a `decode_key`."""
+
+    def fill(self, slots: Ints, samples: Samples, others: Sequence[Self] = ()) -> Faults:
+        """Decodes each sample once, into its slot here and in `others`, which have that key."""
 
 
 class SlotValues:

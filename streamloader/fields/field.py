@@ -5,7 +5,7 @@ import enum
 import functools
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -80,6 +80,10 @@ class Field(ABC):
     def needs(self) -> tuple[str, ...]:
         """The fields whose builders its own uses, and which are therefore filled before it."""
         return ()
+
+    def decode_key(self) -> Hashable:
+        """Fields with the same key, other than None, decode once. See `SharingBuilder`."""
+        return None
 
     def check(self, name: str, fields: Mapping[str, "Field"]) -> None:  # noqa: B027 (most need none)
         """Raises if it does not go with the loader's other fields."""

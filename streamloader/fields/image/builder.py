@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import PIL.Image
@@ -23,8 +23,8 @@ from .pillow import Drawn, EncodedImages
 class ImageBuffer(Protocol):
     """The memory of one image field, for a group of batches."""
 
-    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
-        """Decodes each image into its slot."""
+    def draw(self, slots: Ints, images: EncodedImages, others: Sequence[Self]) -> Drawn:
+        """Decodes each image into its slot, here for the first field and then in `others`."""
 
     def column(self, batch: BatchSlots) -> Any: ...
 
@@ -48,18 +48,23 @@ class ImageBuilder:
         self._seeds = np.zeros(count, np.uint64)
         self.is_unsized = np.zeros(count, bool)  # slots that hold the default, as one pixel
 
-    def fill(self, slots: Ints, samples: Samples) -> Faults:
-        self._seeds[slots] = seeds = geometry.field_seeds(samples.seed, self._name)
-        if self.field.default is not REQUIRED:
-            missing = self.field.missing(self._name, samples)[0]
-            self.is_unsized[slots] = False
-            self.is_unsized[slots[missing]] = True
-            plain = dict.fromkeys(missing, _plain(self.field.default, 1, 1))
-            samples = samples.replaced(self.field.selector, plain) if missing else samples
-        self._sizes[slots], self.orientations[slots], faults = self._buffer.draw(
-            slots, EncodedImages(self.field, samples, seeds)
-        )
-        return faults
+    def fill(self, slots: Ints, samples: Samples, others: Sequence[Self] = ()) -> Faults:
+        """Also fills `others`, whose fields have the same `decode_key`."""
+        builders, field = (self, *others), self.field
+        seeds = np.array([geometry.field_seeds(samples.seed, one._name) for one in builders])
+        missing: list[int] = []
+        if field.default is not REQUIRED and (missing := field.missing(self._name, samples)[0]):
+            plain = dict.fromkeys(missing, _plain(field.default, 1, 1))
+            samples = samples.replaced(field.selector, plain)
+        images = EncodedImages(tuple(one.field for one in builders), samples, seeds)
+        drawn = self._buffer.draw(slots, images, [other._buffer for other in others])
+        for one, own_seeds in zip(builders, seeds, strict=True):
+            one._seeds[slots], one._sizes[slots] = own_seeds, drawn.sizes
+            one.orientations[slots] = drawn.orientations
+            if field.default is not REQUIRED:
+                one.is_unsized[slots] = False
+                one.is_unsized[slots[missing]] = True
+        return drawn.faults
 
     def resize_defaults(self, slots: Ints, samples: Samples, sizes: list[tuple[int, int]]) -> None:
         """Fills unsized slots again, as if each had a picture of that (width, height)."""
@@ -67,8 +72,9 @@ class ImageBuilder:
         plain.key[:], plain.url[:] = samples.key, samples.url
         contents = {row: _plain(self.field.default, *size) for row, size in enumerate(sizes)}
         plain = plain.replaced(self.field.selector, contents)
-        images = EncodedImages(self.field, plain, self._seeds[slots])
-        self._sizes[slots], self.is_unsized[slots] = self._buffer.draw(slots, images).sizes, False
+        images = EncodedImages((self.field,), plain, self._seeds[None, slots])
+        self._sizes[slots] = self._buffer.draw(slots, images, ()).sizes
+        self.is_unsized[slots] = False
 
     def views(self, slots: Ints) -> geometry.Views:
         return geometry.views(self.field, self._sizes[slots], self._seeds[slots])
@@ -80,9 +86,10 @@ class ImageBuilder:
             scale = views.crop_length / views.resized
             start = views.crop_start + views.window_start * scale
             box = np.concatenate([start, start + views.window_length * scale], axis=1)
-            columns[f"{self._name}_size"] = np.ascontiguousarray(views.original[:, ::-1])
-            columns[f"{self._name}_box"] = box.astype(np.float32)
-            columns[f"{self._name}_flip"] = views.flip
+            columns[f"{self._name}_size"] = self._sizes[batch.rows][:, ::-1].copy()
+            rows = batch.length, *self.field.view_axis
+            columns[f"{self._name}_box"] = box.astype(np.float32).reshape(*rows, 4)
+            columns[f"{self._name}_flip"] = views.flip.reshape(rows)
         return columns
 
 
@@ -100,16 +107,18 @@ class _HostBuffer:
             self._stacks = [np.empty((batch.length, *shape), dtype) for batch in batches]
         self._outs = [image for stack in self._stacks for image in stack]
 
-    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
-        outs = [self._outs[slot] for slot in slots.tolist()] if self._stacks else None
+    def draw(self, slots: Ints, images: EncodedImages, others: Sequence[Self]) -> Drawn:
+        buffers = self, *others
+        outs = [[b._outs[slot] for slot in slots.tolist()] if b._stacks else None for b in buffers]
         jobs = pillow.start(self._context.host, images, np.arange(len(slots)), outs)
         pictures, faults = pillow.collect(jobs)
         rows, sizes = [picture.row for picture in pictures], np.ones((len(slots), 2), np.int64)
         sizes[rows] = np.array([picture.size for picture in pictures]).reshape(-1, 2)
         orientations = np.zeros(len(slots), np.int64)
         orientations[rows] = [picture.orientation for picture in pictures]
-        if outs is None:
-            self._loose.put(slots[rows], [picture.values for picture in pictures])
+        for number, buffer in enumerate(buffers):
+            if not buffer._stacks:
+                buffer._loose.put(slots[rows], [picture.values[number] for picture in pictures])
         return Drawn(sizes, orientations, faults)
 
     def column(self, batch: BatchSlots) -> Any:

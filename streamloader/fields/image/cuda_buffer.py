@@ -1,19 +1,22 @@
 """The device memory of one image field."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from streamloader.devices.device import DeviceContext
 from streamloader.fields.column import BatchSlots
-from streamloader.gpu.output.group_memory import GroupMemory
 from streamloader.order.hashing import Ints
 
 from . import kernel_images, pixels
 from .options import ImageOptions
 from .pillow import Drawn, EncodedImages
+
+if TYPE_CHECKING:
+    from streamloader.gpu.output.group_memory import GroupMemory
 
 _ALIGNMENT = 256  # of an image that is an array of its own
 
@@ -24,13 +27,13 @@ class CudaImageBuffer:
     def __init__(
         self,
         context: DeviceContext,
-        memory: GroupMemory,
+        memory: "GroupMemory",
         field: ImageOptions,
         batches: Sequence[BatchSlots],
     ) -> None:
         self._context, self._memory, self._field = context, memory, field
         self._dtype = pixels.stored_dtype(field)
-        self._pixel_bytes = len(field.mode) * self._dtype.itemsize
+        self._pixel_bytes = math.prod(pixels.shape(field, 1, 1)) * self._dtype.itemsize
         self._owners = np.repeat(np.arange(len(batches)), [batch.length for batch in batches])
         self._roomless = [batch for batch in reversed(batches) if batch.length]
         # For each slot:
@@ -40,24 +43,9 @@ class CudaImageBuffer:
         if isinstance(field.size, tuple):
             self._sizes[:] = field.size[::-1]
 
-    def draw(self, slots: Ints, images: EncodedImages) -> Drawn:
-        def make_room(sizes: Ints) -> Ints:
-            if self._field.size is None:
-                self._sizes[slots] = sizes
-                for owner in np.unique(self._owners[slots]).tolist():
-                    self._make_room(slots[self._owners[slots] == owner])
-            # Only now, since the stream must wait for the trainer to be done with the memory.
-            while self._field.size is not None and self._roomless:
-                batch = self._roomless.pop()
-                span, size = (
-                    slice(batch.start, batch.start + batch.length),
-                    self._image_bytes(batch.start),
-                )
-                self._leases[span] = lease = self._memory.lease(batch.length * size)
-                self._addresses[span] = lease.block.address + np.arange(batch.length) * size
-            return self._addresses[slots]
-
-        outcome = kernel_images.decode(self._memory.context, self._context.host, images, make_room)
+    def draw(self, slots: Ints, images: EncodedImages, others: Sequence[Self]) -> Drawn:
+        rooms = [functools.partial(buffer._places, slots) for buffer in (self, *others)]
+        outcome = kernel_images.decode(self._memory.context, self._context.host, images, rooms)
         self._context.counts["left_to_pillow"] += outcome.by_pillow
         return outcome.drawn
 
@@ -80,6 +68,21 @@ class CudaImageBuffer:
         if field.size is None:
             return [view(slot) for slot in range(batch.start, batch.start + batch.length)]
         return view(batch.start, batch.length)
+
+    def _places(self, slots: Ints, sizes: Ints) -> Ints:
+        """The address of each slot, whose output has that (width, height)."""
+        if self._field.size is None:
+            self._sizes[slots] = sizes
+            for owner in np.unique(self._owners[slots]).tolist():
+                self._make_room(slots[self._owners[slots] == owner])
+        # Only now, since the stream must wait for the trainer to be done with the memory.
+        while self._field.size is not None and self._roomless:
+            batch = self._roomless.pop()
+            span = slice(batch.start, batch.start + batch.length)
+            size = self._image_bytes(batch.start)
+            self._leases[span] = lease = self._memory.lease(batch.length * size)
+            self._addresses[span] = lease.block.address + np.arange(batch.length) * size
+        return self._addresses[slots]
 
     def _image_bytes(self, slot: int) -> int:
         return int(math.prod(self._sizes[slot].tolist()) * self._pixel_bytes)

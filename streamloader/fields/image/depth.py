@@ -1,6 +1,7 @@
 """Pictures whose samples are not of 8 bits: as brightness for an image, as stored for a mask."""
 
 import io
+import itertools
 import sys
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from PIL.ExifTags import Base as Tag
 
 from .opening import Opened
+from .options import Colour
 
 _UNSIGNED, _SIGNED = 1, 2  # TIFF's sample formats
 _WHITE_IS_ZERO, _IN_PLANES = 0, 2
@@ -25,25 +27,57 @@ _LOW_BYTES = {
 } | {"LA;16B": "RGBA"}  # whose second band is then the low byte of the grey
 
 
-def in_8_bits(opened: Opened, mode: str) -> PIL.Image.Image:
+def in_8_bits(opened: Opened, mode: str, background: Colour | None) -> PIL.Image.Image:
     """The picture in `mode`, or in grey if it is grey: that gives the same for less work."""
     picture = opened.picture
     if (deep := _deep_grey(picture)) is not None:
         values, top = deep
         wide = values.astype(np.uint32 if top < 2**16 else np.uint64)
-        return PIL.Image.fromarray(((wide * 255 + top // 2) // top).astype(np.uint8))
+        picture = PIL.Image.fromarray(((wide * 255 + top // 2) // top).astype(np.uint8))
+    if background is not None and (alpha := _alpha(opened.picture)) is not None:
+        (picture := picture.convert("RGBA")).putalpha(alpha)
+        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", alpha.size, background), picture)
     if picture.mode in (mode, "L"):
         return picture
-    picture.info.pop("transparency", None)  # it is dropped anyway, and Pillow would warn
+    if "transparency" in picture.info:  # it is dropped anyway, and Pillow would warn
+        del (picture := picture.copy()).info["transparency"]
     return picture.convert(mode)
 
 
-def fine_planes(opened: Opened, mode: str) -> list[PIL.Image.Image] | None:
+def fine_planes(
+    opened: Opened, mode: str, background: Colour | None
+) -> list[PIL.Image.Image] | None:
     """Each channel as floats from 0 to 1, or one for grey. None if 8 bits are all that it has."""
+    planes = _fine_planes(opened, mode)
+    if planes is None or background is None or (alpha := _alpha(opened.picture)) is None:
+        return planes
+    cover = np.asarray(alpha, np.float32) / 255
+    return [
+        PIL.Image.fromarray(np.asarray(plane) * cover + level / 255 * (1 - cover))
+        for plane, level in zip(itertools.cycle(planes), in_mode(background, mode))
+    ]
+
+
+def in_mode(colour: Colour, mode: str) -> bytes:
+    """A colour's level in each channel."""
+    pixel = PIL.Image.new("RGB", (1, 1), (colour,) * 3 if isinstance(colour, int) else colour)
+    return pixel.convert(mode).tobytes()
+
+
+def _alpha(picture: PIL.Image.Image) -> PIL.Image.Image | None:
+    picture.load()  # some formats tell of transparency only now
+    if not picture.has_transparency_data:
+        return None
+    if picture.mode.startswith("I"):  # which Pillow would clip before it compares
+        return PIL.Image.fromarray(np.asarray(picture) != picture.info["transparency"]).convert("L")
+    return picture.convert("RGBA").getchannel("A")
+
+
+def _fine_planes(opened: Opened, mode: str) -> list[PIL.Image.Image] | None:
     picture = opened.picture
     if (deep := _deep_grey(picture)) is not None:
         return [_plane(*deep)]
-    if (raw := _raw_mode(picture)) not in _LOW_BYTES:
+    if (raw := _raw_mode(opened)) not in _LOW_BYTES:
         return None
     with PIL.Image.open(io.BytesIO(opened.content)) as again:
         tiles: list[Any] = again.tile
@@ -65,8 +99,10 @@ def labels(opened: Opened, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray
     picture = opened.picture
     if len(picture.getbands()) > 1 or picture.mode == "F":
         raise ValueError(f"a mask has one channel of whole numbers, not mode {picture.mode!r}")
-    top, sample_format = _stretched_from(picture), _tag(picture, Tag.SampleFormat, _UNSIGNED)
-    values: NDArray[Any] = np.asarray(opened.turned(picture))[np.ix_(rows, columns)]
+    top, sample_format = _stretched_from(opened), _tag(picture, Tag.SampleFormat, _UNSIGNED)
+    if "labels" not in opened.forms:
+        opened.forms["labels"] = np.asarray(opened.turned(picture))
+    values: NDArray[Any] = opened.forms["labels"][np.ix_(rows, columns)]
     if top:
         stretched_to = 255 if picture.mode == "L" else 65535
         return (values.astype(np.int64) * top + stretched_to // 2) // stretched_to
@@ -105,22 +141,17 @@ def _plane(values: NDArray[Any], top: int) -> PIL.Image.Image:
     return PIL.Image.fromarray(values.astype(np.float32) / np.float32(top))
 
 
-def _stretched_from(picture: PIL.Image.Image) -> int | None:
+def _stretched_from(opened: Opened) -> int | None:
     """The largest number that its file can hold, if Pillow stretches that to its own largest."""
-    if (raw := _raw_mode(picture)).startswith(("L;2", "L;4")):
+    if (raw := _raw_mode(opened)).startswith(("L;2", "L;4")):
         return (1 << int(raw[2])) - 1
-    args = _decoder_arguments(picture)
-    return int(args[1]) if picture.format == "PPM" and len(args) == 2 else None
+    args = opened.decoder_arguments
+    return int(args[1]) if opened.picture.format == "PPM" and len(args) == 2 else None
 
 
-def _raw_mode(picture: PIL.Image.Image) -> str:
+def _raw_mode(opened: Opened) -> str:
     """Pillow's name for the layout of the stored samples."""
-    return str(_decoder_arguments(picture)[0])
-
-
-def _decoder_arguments(picture: Any) -> tuple[Any, ...]:
-    args = picture.tile[0].args if picture.tile else None
-    return args if isinstance(args, tuple) and args else (args,)
+    return str(opened.decoder_arguments[0])
 
 
 def _tag(picture: Any, tag: int, default: int) -> int:

@@ -1,7 +1,7 @@
 """The `Image` field. What decodes it is imported late, since Pillow takes long to load."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,19 +20,27 @@ class Image(ImageOptions):
 
     A float value is `(level / 255 - mean) / std`, worked out in float32 and then rounded to
     `dtype`. Deep grey, and 16-bit RGB in PNG and TIFF, keep their precision there. Other deep
-    colour has 256 levels. A side that `resize` leaves shorter than `size` is padded with black. A
-    picture whose orientation tag cannot be read stays as it is stored.
+    colour has 256 levels. A picture whose orientation tag cannot be read stays as it is stored.
+    Fields over one member share one decode, unless they differ in `exif` or `default`.
 
     Args:
         size: The output's shape: an int for a square, or `(height, width)`. Without it the column
-            is a list of full-size arrays.
+            is a list of whole pictures.
         crop: `"center"` resizes the short side to `resize` and keeps the middle; `"random"` keeps
-            a random place; `"random_resized"` is torchvision's RandomResizedCrop; `None` stretches.
-        resize: For `"center"` and `"random"`. Defaults to just enough to cover `size`.
+            a random place; `"random_resized"` is torchvision's RandomResizedCrop; `None` stretches;
+            `"pad"` fits the whole picture into the middle of `size`.
+        resize: The length of the short side, or the least and greatest to draw it from. Defaults
+            to just enough to cover `size`, or for `"pad"` to fit it.
+        max_size: A picture whose long side would be longer is made smaller.
+        multiple: Both sides are resized to the nearest multiple of this that fits.
         scale: For `"random_resized"`: the least and greatest share of the area.
         ratio: For `"random_resized"`: the least and greatest width over height.
-        interpolation: Both kinds are antialiased.
+        interpolation: All kinds are antialiased.
         flip: The chance of a left-right flip.
+        views: Makes so many crops of each picture, along an axis after the batch's.
+        fill: The level or RGB colour, 0 to 255, that pads a side which is shorter than `size`.
+        background: The level or RGB colour behind a transparent picture. Without it, alpha is
+            dropped.
         mean: Subtracted from values on a 0..1 scale; one number, or one for each channel.
         std: What they are then divided by.
         dtype: Float types hold 0..1, before `mean` and `std`.
@@ -51,13 +59,18 @@ class Image(ImageOptions):
     def outputs(self, name: str) -> list[str]:
         return [name, f"{name}_size", f"{name}_box", f"{name}_flip"] if self.geometry else [name]
 
+    def decode_key(self) -> Hashable:
+        return self.selector, self.turns, self.exif == "tiff", self.default
+
     def kernels(self) -> Program:
         return in_folders("jpeg", "image")
 
     def decoded_bytes(self, encoded: int, samples: int) -> int:
         levels = _USUAL_COMPRESSION * encoded
         if isinstance(self.size, tuple):
-            levels = samples * len(self.mode) * math.prod(self.size)
+            levels = samples * (self.views or 1) * len(self.mode) * math.prod(self.size)
+        elif self.short_sides is not None:
+            levels = samples * len(self.mode) * self.short_sides[1] ** 2 * 3 // 2
         return levels * {"uint8": 1, "float32": 4}.get(self.dtype, 2)
 
     def builder(

@@ -19,15 +19,16 @@ _ATTEMPTS = 10
 # What each of a sample's random numbers is for.
 _FLIP, _PLACE = 0, slice(1, 3)
 _AREAS, _RATIOS = slice(3, 3 + _ATTEMPTS), slice(3 + _ATTEMPTS, 3 + 2 * _ATTEMPTS)
+_SIDE, _VIEWS = _RATIOS.stop, 2**16
 
 Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Views:
-    """For each picture: a crop, a resize, a window (black where it overhangs) and a flip.
+    """For each view: a crop, a resize, a window, which may overhang, and a flip.
 
-    Pairs are rows of (x, y).
+    Pairs are rows of (x, y). The views of one picture are neighbours.
     """
 
     original: Ints
@@ -44,29 +45,67 @@ def field_seeds(seeds: Hashes, name: str) -> Hashes:
     return in_gil_chunks(functools.partial(hashed, key("field", name)), seeds)
 
 
+def view_seeds(field: ImageOptions, seeds: Hashes) -> Hashes:
+    """The seed of each view of each picture, in the order of `Views`."""
+    if field.views is None:
+        return seeds
+    each = hashed(seeds[:, None], _VIEWS + np.arange(field.views))
+    each[:, 0] = seeds
+    return each.ravel()
+
+
 def views(field: ImageOptions, sizes: Ints, seeds: Hashes) -> Views:
     """The framing of pictures whose `sizes` are rows of (width, height)."""
-    draws = uniform(seeds[:, None], np.arange(_RATIOS.stop))
+    sizes = sizes.repeat(field.views or 1, axis=0)
+    draws = uniform(view_seeds(field, seeds)[:, None], np.arange(_SIDE + 1))
     flip = draws[:, _FLIP] < field.flip
     origin = np.zeros_like(sizes)
     if not isinstance(field.size, tuple):
-        return Views(sizes, origin, sizes, sizes, origin, sizes, flip)
+        resized = _keeping_shape(field, sizes, sizes, draws)
+        return Views(sizes, origin, sizes, resized, origin, resized, flip)
     output = origin + field.size[::-1]
     if field.crop is None:
         return Views(sizes, origin, sizes, output, origin, output, flip)
     if field.crop == "random_resized":
         return Views(sizes, *_random_box(field, sizes, draws), output, origin, output, flip)
 
-    target = output if field.resize is None else np.full_like(sizes, field.resize)
-    resized = _covering(sizes, target)
+    resized = _keeping_shape(field, sizes, output, draws)
     spare = resized - output
     if field.crop == "random":
-        inside = _anywhere(spare, draws)
+        start = _anywhere(spare, draws)
     else:
-        inside = np.rint(spare / 2).astype(np.int64)
-    return Views(
-        sizes, origin, sizes, resized, np.where(spare < 0, -(-spare // 2), inside), output, flip
-    )
+        start = np.rint(spare / 2).astype(np.int64)
+    if field.crop != "pad":  # which rounds as Pillow's ImageOps.pad does
+        start = np.where(spare < 0, -(-spare // 2), start)
+    return Views(sizes, origin, sizes, resized, start, output, flip)
+
+
+def _keeping_shape(field: ImageOptions, sizes: Ints, output: Ints, draws: Floats) -> Ints:
+    """What whole pictures are resized to."""
+    pads = field.crop == "pad"
+    if field.short_sides is not None:
+        low, high = field.short_sides
+        side = low + (draws[:, _SIDE, None] * (high - low + 1)).astype(np.int64)
+        resized = _covering(sizes, side)
+    else:
+        resized = _contained(sizes, output) if pads else _covering(sizes, output)
+    if field.max_size is not None:
+        long_side = np.maximum(resized.max(axis=1, keepdims=True), field.max_size)
+        resized = np.maximum(field.max_size * resized // long_side, 1)
+    if pads:
+        is_over = (resized > output).any(axis=1, keepdims=True)
+        resized = np.where(is_over, _contained(sizes, output), resized)
+    if field.multiple > 1:
+        most = np.minimum(field.max_size or 2**62, output if pads else 2**62)
+        steps = np.rint(resized / field.multiple).astype(np.int64)
+        resized = steps.clip(1, most // field.multiple) * field.multiple
+    return resized
+
+
+def _contained(sizes: Ints, output: Ints) -> Ints:
+    """Keeps the shape, meets `output` along one axis, and is at most as long along the other."""
+    kept: Ints = np.rint(sizes / sizes[:, ::-1] * output[:, ::-1]).astype(np.int64)
+    return kept.clip(1, output)
 
 
 def _covering(sizes: Ints, target: Ints) -> Ints:

@@ -1,8 +1,9 @@
 """Shares a batch's images between the JPEG kernels and Pillow."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +11,22 @@ from numpy.typing import NDArray
 from streamloader.devices.host_pool import HostPool
 from streamloader.gpu.device.stream_context import StreamContext
 from streamloader.gpu.image.jpeg_batch import JpegBatch
+from streamloader.gpu.image.records import CROPS, FRAMING
 from streamloader.gpu.image.resize import Recipe
-from streamloader.gpu.jpeg.records import CROPS, FRAMING
 from streamloader.order.hashing import Ints
 
-from . import pillow, pixels
+from . import depth, geometry, pillow, pixels
 from .opening import pixel_limit
 from .options import ImageOptions
 from .pillow import Drawn, EncodedImages
+
+_CROPS = {
+    None: "STRETCHED",
+    "center": "CENTRE",
+    "random": "RANDOM",
+    "random_resized": "RANDOM_RESIZED",
+    "pad": "PADDED",
+}
 
 
 class Outcome(NamedTuple):
@@ -26,61 +35,93 @@ class Outcome(NamedTuple):
 
 
 def decode(
-    context: StreamContext, host: HostPool, images: EncodedImages, make_room: Callable[[Ints], Ints]
+    context: StreamContext,
+    host: HostPool,
+    images: EncodedImages,
+    make_room: Sequence[Callable[[Ints], Ints]],
 ) -> Outcome:
-    """Writes every image to device memory.
+    """Writes every field of every image to device memory.
 
-    `make_room` is given the images' rows of (width, height), and gives an address for each. Where
-    the field has a size, it must not look at them: Pillow may not have said yet.
+    Each field's `make_room` is given its outputs' rows of (width, height), and gives an address for
+    each. Where the field has a size, it must not look at them: Pillow may not have said yet.
     """
-    field, samples = images.field, images.samples
-    addresses, lengths = samples.addresses(field.selector), samples.column(field.selector)[1]
-    if headed := list(samples.heads(field.selector)):
+    fields, samples, selector = images.fields, images.samples, images.fields[0].selector
+    addresses, lengths = samples.addresses(selector), samples.column(selector)[1]
+    if headed := list(samples.heads(selector)):
         lengths = lengths.copy()
         lengths[headed] = 0  # not whole in memory, so left to Pillow
-    batch = JpegBatch(context, addresses, lengths, images.seeds, recipe(field))
+    batch = JpegBatch(context, addresses, lengths, images.seeds, recipe(*fields))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1
     jobs = pillow.start(host, images, uncovered)
-    for picture in pillow.collect(jobs)[0] if field.size is None else ():
+    is_ragged = any(field.size is None for field in fields)
+    for picture in pillow.collect(jobs)[0] if is_ragged else ():
         sizes[picture.row] = picture.size
-    batch.start(outputs := make_room(sizes))
+    outputs = np.array(
+        [
+            room(sizes if field.size else geometry.views(field, sizes, seeds).window_length)
+            for field, seeds, room in zip(fields, images.seeds, make_room, strict=True)
+        ]
+    )
+    batch.start(outputs)
     undecoded = _false(batch.finish())
     if len(undecoded) > len(uncovered):
         jobs += pillow.start(host, images, np.setdiff1d(undecoded, uncovered))
     pictures, faults = pillow.collect(jobs)
     for picture in pictures:
-        if field.size is None and picture.size != tuple(sizes[picture.row]):
+        if is_ragged and picture.size != tuple(sizes[picture.row]):
             faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
         else:
             sizes[picture.row], batch.orientations[picture.row] = picture.size, picture.orientation
-            context.upload(int(outputs[picture.row]), picture.values)
+            for address, values in zip(
+                outputs[:, picture.row].tolist(), picture.values, strict=True
+            ):
+                context.upload(address, values)
     return Outcome(Drawn(sizes, batch.orientations, faults), len(undecoded))
 
 
-def recipe(field: ImageOptions) -> Recipe:
-    crops = {
-        None: "STRETCHED",
-        "center": "CENTRE",
-        "random": "RANDOM",
-        "random_resized": "RANDOM_RESIZED",
-    }
+def recipe(*fields: ImageOptions) -> Recipe:
+    """For fields that turn pictures alike."""
+    return _recipe(fields, pixel_limit())
+
+
+@functools.lru_cache(64)
+def _recipe(fields: tuple[ImageOptions, ...], max_pixels: float) -> Recipe:
+    framings, first_view = np.zeros(len(fields), FRAMING), 0
+    for framing, field in zip(framings, fields, strict=True):
+        for name, value in _framing(field).items():
+            framing[name] = value
+        framing["first_view"], framing["max_pixels"] = first_view, max_pixels
+        first_view += field.views or 1
+    return Recipe(framings, fields[0].turns)
+
+
+def _framing(field: ImageOptions) -> dict[str, Any]:
     height, width = field.size if isinstance(field.size, tuple) else (0, 0)
-    framing = (
-        CROPS.index(crops[field.crop] if field.size else "WHOLE"),
-        width,
-        height,
-        field.resize or 0,
-        pixels.RADIUS[field.interpolation],
-        field.flip,
-        *field.scale,
-        *field.ratio,
-        math.log(field.ratio[1] / field.ratio[0]),
-        pixel_limit(),
-    )
-    return Recipe(
-        np.array([framing], FRAMING), pixels.levels(field), field.layout == "NHWC", field.turns
-    )
+    shortest, longest = field.short_sides or (0, 0)
+    levels = pixels.levels(field)
+    return {
+        "crop": CROPS.index(_CROPS[field.crop] if field.size else "WHOLE"),
+        "width": width,
+        "height": height,
+        "shortest": shortest,
+        "longest": longest,
+        "max_size": field.max_size or 0,
+        "multiple": field.multiple,
+        "radius": pixels.RADIUS[field.interpolation],
+        "views": field.views or 1,
+        "value_size": levels.itemsize,
+        "channels": len(levels),
+        "channels_last": field.layout == "NHWC",
+        "fill": int.from_bytes(depth.in_mode(field.fill, field.mode), "little"),
+        "flip": field.flip,
+        "least": field.scale[0],
+        "most": field.scale[1],
+        "narrowest": field.ratio[0],
+        "widest": field.ratio[1],
+        "log_ratios": math.log(field.ratio[1] / field.ratio[0]),
+        "levels": levels.tobytes(),
+    }
 
 
 def _false(flags: NDArray[np.bool_]) -> Ints:

@@ -12,6 +12,7 @@ from streamloader.fields.field import REQUIRED, Field
 from streamloader.runtime import arguments
 
 from .field import Image
+from .options import NEEDS_FILL
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,20 @@ class Mask(Field):
 
     It takes the nearest pixel, and keeps stored values: a palette's indices, or 16-bit numbers.
 
-    Its size must be its picture's. Padding is 0. Where the sample has no picture, the image's
-    `default` is framed as a picture of the mask's size.
+    Its size must be its picture's. Where the sample has no picture, the image's `default` is framed
+    as a picture of the mask's size.
 
     Args:
         like: The name of the `Image` field whose size, crop and flip it shares.
         dtype: A label that does not fit is an error.
+        fill: The label of padding. Without it, padding is an error.
         default: The label to fill the slot of a sample with no mask.
     """
 
     _: KW_ONLY
     like: str = "image"
     dtype: Literal["uint8", "uint16", "int32", "int64"] = "int64"
+    fill: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,8 +42,10 @@ class Mask(Field):
             raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
         self._set("dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
+        limits = np.iinfo(self.dtype)
+        if self.fill is not None:
+            self._set("fill", arguments.integer("fill", self.fill, limits.min, limits.max))
         if self.default is not REQUIRED:
-            limits = np.iinfo(self.dtype)
             label = arguments.integer("default", self.default, limits.min, limits.max)
             self._set("default", label)
 
@@ -48,8 +53,10 @@ class Mask(Field):
         return (self.like,)
 
     def check(self, name: str, fields: Mapping[str, Field]) -> None:
-        if not isinstance(fields.get(self.like), Image):
+        if not isinstance(image := fields.get(self.like), Image):
             raise ValueError(f"Field {name!r} is like={self.like!r}, which is no sl.Image.")
+        if self.fill is None and image.pads:
+            raise ValueError(f"Field {name!r} is like={self.like!r}, which pads. {NEEDS_FILL}.")
 
     def builder(
         self,
@@ -62,4 +69,6 @@ class Mask(Field):
         from .mask_builder import MaskBuilder
 
         like = cast(ImageBuilder, needed[self.like])
-        return MaskBuilder(name, self, self.dtype, like, context.host, slot_count(batches))
+        return MaskBuilder(
+            name, self, self.dtype, self.fill, like, context.host, slot_count(batches)
+        )

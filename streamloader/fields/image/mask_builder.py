@@ -23,9 +23,16 @@ class MaskBuilder:
     """Frames each mask as `like` has framed its picture, so it is filled after that."""
 
     def __init__(
-        self, name: str, field: Field, dtype: str, like: ImageBuilder, host: HostPool, count: int
+        self,
+        name: str,
+        field: Field,
+        dtype: str,
+        fill: int | None,
+        like: ImageBuilder,
+        host: HostPool,
+        count: int,
     ) -> None:
-        self._name, self._field, self._dtype = name, field, dtype
+        self._name, self._field, self._dtype, self._fill = name, field, dtype, fill
         self._like, self._host, self._masks = like, host, SlotValues(count)
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
@@ -34,10 +41,12 @@ class MaskBuilder:
         self._size_defaults(slots, samples, contents)
         views, orientations = self._like.views(slots), self._like.orientations[slots].tolist()
         masks: list[Any] = [None] * len(samples)
+        view_axis, each = self._like.field.view_axis, self._like.field.views or 1
 
         def render(rows: Ints) -> None:
             for row in rows.tolist():
-                masks[row] = np.empty(views.window_length[row, ::-1], self._dtype)
+                height_and_width = views.window_length[row * each, ::-1]
+                masks[row] = np.empty((*view_axis, *height_and_width), self._dtype)
                 if contents[row] is None:
                     masks[row][...] = field.default
                     continue
@@ -45,9 +54,11 @@ class MaskBuilder:
                     mask = open_image(contents[row], self._like.field.exif)
                     with mask.decoding():
                         if mask.orientation == UNSTATED and orientations[row] in TURNS:
-                            size = tuple(views.original[row].tolist())
+                            size = tuple(views.original[row * each].tolist())
                             mask = replace(mask, turn=self._turn(mask, size, orientations[row]))
-                        pixels.render_mask(mask, views, row, masks[row])
+                        outs = masks[row].reshape(each, *height_and_width)
+                        for view, out in enumerate(outs, row * each):
+                            pixels.render_mask(mask, views, view, out, self._fill)
 
         for job in self._host.spread(render, np.arange(len(samples))):
             job.result()

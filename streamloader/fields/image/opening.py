@@ -1,10 +1,12 @@
 """Opens a picture with Pillow, and says which way up it is, before its pixels take memory."""
 
 import contextlib
+import dataclasses
 import io
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import PIL.Image
 
@@ -27,6 +29,15 @@ class Opened:
     content: bytes
     orientation: int  # as its tag says, if that is to be obeyed
     turn: int  # the orientation of the pixels that Pillow gives
+    # The pixels in each form that a field has asked for, which its views and other fields share.
+    forms: dict[object, Any] = dataclasses.field(default_factory=dict, init=False)
+    decoder_arguments: tuple[Any, ...] = dataclasses.field(init=False)  # Pillow forgets them
+
+    def __post_init__(self) -> None:
+        tiles = getattr(self.picture, "tile", None)
+        args = tiles[0].args if tiles else None
+        args = args if isinstance(args, tuple) and args else (args,)
+        object.__setattr__(self, "decoder_arguments", args)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -44,6 +55,7 @@ class Opened:
             try:
                 yield
             finally:
+                self.forms.clear()
                 self.picture.close()
 
 

@@ -12,7 +12,11 @@ from streamloader.runtime import arguments
 _DEFAULT_SCALE = (0.08, 1.0)
 _DEFAULT_RATIO = (3 / 4, 4 / 3)
 _MAX_SIDE = 2**14
+_MAX_VIEWS = 1024
 
+NEEDS_FILL = "Give the label of padding, such as sl.Mask(..., fill=255)"
+
+Colour = int | tuple[int, int, int]
 Exif = bool | Literal["tiff"] | None
 
 
@@ -22,12 +26,17 @@ class ImageOptions(Field):
 
     _: KW_ONLY
     size: int | tuple[int, int] | None = None
-    crop: Literal["center", "random", "random_resized"] | None = "center"
-    resize: int | None = None
+    crop: Literal["center", "random", "random_resized", "pad"] | None = "center"
+    resize: int | tuple[int, int] | None = None
+    max_size: int | None = None
+    multiple: int = 1
     scale: tuple[float, float] = _DEFAULT_SCALE
     ratio: tuple[float, float] = _DEFAULT_RATIO
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
     flip: float = 0.0
+    views: int | None = None
+    fill: Colour = 0
+    background: Colour | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     dtype: Literal["uint8", "float16", "bfloat16", "float32"] = "uint8"
@@ -43,16 +52,19 @@ class ImageOptions(Field):
         arguments.choice("mode", self.mode, ("RGB", "L"))
         arguments.choice("exif", self.exif, (None, False, True, "tiff"))
         arguments.choice("layout", self.layout, ("NCHW", "NHWC"))
-        arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
-        arguments.choice("crop", self.crop, ("center", "random", "random_resized", None))
+        arguments.choice("interpolation", self.interpolation, ("bilinear", "bicubic", "lanczos"))
+        arguments.choice("crop", self.crop, ("center", "random", "random_resized", "pad", None))
         self._set("flip", arguments.real("flip", self.flip))
         if not 0 <= self.flip <= 1:
             raise ValueError(f"flip is a chance, from 0 to 1, not {self.flip}.")
         arguments.choice("geometry", self.geometry, (False, True))
         if self.default is not REQUIRED:
-            colour = arguments.several("default", self.default, 3)
-            self._set("default", tuple(arguments.integer("default", v, 0, 255) for v in colour))
+            self._set("default", rgb("default", self.default))
+        if self.background is not None:
+            self._set("background", rgb("background", self.background))
+        self._set("fill", colour if any(colour := rgb("fill", self.fill)) else 0)
         self._check_geometry()
+        self._check_resize()
         self._check_normalisation()
 
     @property
@@ -60,19 +72,67 @@ class ImageOptions(Field):
         """Whether pictures of every format are turned upright."""
         return self.exif in (None, True)
 
+    @property
+    def view_axis(self) -> tuple[int, ...]:
+        """The axis that `views` adds to a column, if any."""
+        return () if self.views is None else (self.views,)
+
+    @property
+    def short_sides(self) -> tuple[int, int] | None:
+        """The least and greatest that `resize` makes the short side."""
+        return (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+
+    @property
+    def pads(self) -> bool:
+        """Whether padding is to be expected, whatever the shapes of the pictures."""
+        if not isinstance(self.size, tuple):
+            return False
+        return self.crop == "pad" or min(self.short_sides or self.size) < min(self.size)
+
+    def _check_resize(self) -> None:
+        self._set("multiple", arguments.integer("multiple", self.multiple, 1, _MAX_SIDE))
+        if self.max_size is not None:
+            least = self.multiple
+            self._set("max_size", arguments.integer("max_size", self.max_size, least, _MAX_SIDE))
+        if self.resize is not None:
+            sides = arguments.several("resize", self.resize, 2)
+            low, high = (arguments.integer("resize", side, 1, _MAX_SIDE) for side in sides)
+            self._set("resize", low if low == high else (low, high))
+            if low > high:
+                raise ValueError(f"resize must have low <= high, not {self.resize}.")
+            if self.max_size is not None and self.max_size < low:
+                raise ValueError(f"max_size={self.max_size} is less than resize={self.resize}.")
+        if not isinstance(self.size, tuple):
+            return
+        if self.crop == "pad":
+            if self.multiple > min(self.size):
+                raise ValueError(f"multiple={self.multiple} does not fit in size={self.size}.")
+        elif self.multiple > 1:
+            raise ValueError('multiple goes with crop="pad", or with no size.')
+        elif self.resize is None:
+            if self.max_size is not None:
+                raise ValueError('Beside a size, max_size needs resize= or crop="pad".')
+        elif self.crop not in ("center", "random"):
+            raise ValueError(
+                f'resize goes with crop="center" or "random" or "pad", not {self.crop!r}.'
+            )
+        elif high < min(self.size):
+            raise ValueError(
+                f'resize={self.resize} is too small to cover size={self.size}. Pass crop="pad".'
+            )
+
     def _check_geometry(self) -> None:
         if self.size is not None:
             sides = arguments.several("size", self.size, 2)
             height, width = (arguments.integer("size", side, 1, _MAX_SIDE) for side in sides)
             self._set("size", (height, width))
-        elif self.crop in ("random", "random_resized") or self.resize is not None:
-            raise ValueError("A crop or resize needs size=, the shape of the output.")
-        if self.resize is not None:
-            self._set("resize", arguments.integer("resize", self.resize, 1, _MAX_SIDE))
-            if self.crop not in ("center", "random"):
-                raise ValueError(f'resize goes with crop="center" or "random", not {self.crop!r}.')
-            if self.resize < min(height, width):
-                raise ValueError(f"resize={self.resize} is too small to cover size={self.size}.")
+        elif self.crop not in ("center", None) or self.views is not None:
+            what = "A crop" if self.views is None else "views"
+            raise ValueError(f"{what} needs size=, the shape of the output.")
+        if self.views is not None:
+            self._set("views", arguments.integer("views", self.views, 1, _MAX_VIEWS))
+        if self.fill and (self.size is None or self.crop in (None, "random_resized")):
+            raise ValueError('fill is for padding, which needs a size, and resize= or crop="pad".')
         for name, default in (("scale", _DEFAULT_SCALE), ("ratio", _DEFAULT_RATIO)):
             low, high = (
                 arguments.real(name, v) for v in arguments.several(name, getattr(self, name), 2)
@@ -90,6 +150,11 @@ class ImageOptions(Field):
                 self._set(name, per_channel(name, getattr(self, name), len(self.mode)))
                 if self.dtype == "uint8":
                     raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
+
+
+def rgb(name: str, given: Any) -> tuple[int, ...]:
+    """A checked level or colour."""
+    return tuple(arguments.integer(name, v, 0, 255) for v in arguments.several(name, given, 3))
 
 
 def per_channel(name: str, given: Any, channels: int | None) -> tuple[float, ...]:

@@ -1,6 +1,7 @@
 """Decodes a batch's images with Pillow, on threads."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -15,17 +16,17 @@ from streamloader.order.hashing import Hashes, Ints
 from streamloader.samples.table import Faults, Samples
 
 from . import geometry, pixels
-from .opening import open_image
+from .opening import open_image, pixel_limit
 from .options import ImageOptions
 
 
 @dataclass(frozen=True)
 class EncodedImages:
-    """One image field of some samples, still encoded."""
+    """One member of some samples, still encoded, and the fields that are made of it."""
 
-    field: ImageOptions
+    fields: tuple[ImageOptions, ...]
     samples: Samples
-    seeds: Hashes
+    seeds: Hashes  # a row for each field
 
 
 class Picture(NamedTuple):
@@ -34,7 +35,7 @@ class Picture(NamedTuple):
     row: int
     size: tuple[int, int]  # once turned, and before any crop
     orientation: int
-    values: NDArray[Any]
+    values: list[NDArray[Any]]  # for each field
 
 
 class Drawn(NamedTuple):
@@ -46,12 +47,11 @@ class Drawn(NamedTuple):
 
 
 Job = Future[tuple[list[Picture], Faults]]
+Outs = Sequence[Sequence[NDArray[Any]] | None]  # for each field, an array for each row
 
 
-def start(
-    host: HostPool, images: EncodedImages, rows: Ints, outs: Sequence[NDArray[Any]] | None = None
-) -> list[Job]:
-    """Starts on `rows`. Each image goes into its row's entry of `outs`, or a new array."""
+def start(host: HostPool, images: EncodedImages, rows: Ints, outs: Outs = ()) -> list[Job]:
+    """Starts on `rows`. Each image goes into its entry of `outs`, or a new array."""
     return host.spread(lambda some: _render(images, some, outs), rows)
 
 
@@ -61,25 +61,34 @@ def collect(jobs: list[Job]) -> tuple[list[Picture], Faults]:
     return pictures, {row: fault for _, faults in results for row, fault in faults.items()}
 
 
-def _render(
-    images: EncodedImages, rows: Ints, outs: Sequence[NDArray[Any]] | None
-) -> tuple[list[Picture], Faults]:
-    field, samples = images.field, images.samples
+def _render(images: EncodedImages, rows: Ints, outs: Outs) -> tuple[list[Picture], Faults]:
+    first, samples = images.fields[0], images.samples
     faults: Faults = {}
     opened = {}
-    for row, content in zip(rows.tolist(), samples[rows].contents(field.selector), strict=True):
-        with blaming(field, "an image", samples, row, faults):
-            opened[row] = open_image(content, field.exif)
+    for row, content in zip(rows.tolist(), samples[rows].contents(first.selector), strict=True):
+        with blaming(first, "an image", samples, row, faults):
+            opened[row] = open_image(content, first.exif)
     sizes = np.array([image.size for image in opened.values()], np.int64).reshape(-1, 2)
-    views = geometry.views(field, sizes, images.seeds[list(opened)])
+    framed = [
+        (field, geometry.views(field, sizes, seeds[list(opened)]), out)
+        for field, seeds, out in itertools.zip_longest(images.fields, images.seeds, outs)
+    ]
     pictures = []
     for place, (row, image) in enumerate(opened.items()):
-        shape = pixels.shape(field, *views.window_length[place].tolist())
-        out = np.empty(shape, pixels.stored_dtype(field)) if outs is None else outs[row]
-        with blaming(field, "an image", samples, row, faults), image.decoding():
-            pixels.render(image, field, views, place, out)
-            pictures.append(Picture(row, image.size, image.orientation, out))
+        with blaming(first, "an image", samples, row, faults), image.decoding():
+            values = []
+            for field, views, out in framed:
+                values.append(_room(field, views, place) if out is None else out[row])
+                pixels.render(image, field, views, place, values[-1])
+            pictures.append(Picture(row, image.size, image.orientation, values))
     return pictures, faults
+
+
+def _room(field: ImageOptions, views: geometry.Views, place: int) -> NDArray[Any]:
+    width, height = views.window_length[place * (field.views or 1)].tolist()
+    if field.size is None and width * height > pixel_limit():
+        raise ValueError(f"it would be resized to {width:,} x {height:,} pixels. Pass max_size=")
+    return np.empty(pixels.shape(field, width, height), pixels.stored_dtype(field))
 
 
 @contextlib.contextmanager

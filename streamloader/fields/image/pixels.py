@@ -13,11 +13,11 @@ from streamloader.order.hashing import Ints
 from . import depth
 from .geometry import Views
 from .opening import Opened
-from .options import ImageOptions
+from .options import NEEDS_FILL, ImageOptions
 
-RADIUS = {"bilinear": 1, "bicubic": 2}
+RADIUS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 
-_FILTERS = {1: PIL.Image.Resampling.BILINEAR, 2: PIL.Image.Resampling.BICUBIC}
+_FILTERS = {radius: PIL.Image.Resampling[name.upper()] for name, radius in RADIUS.items()}
 _WEIGHT_BITS = 22
 # From here on, resizing a strip whole costs more than its window does in numpy.
 _STRIP_PIXELS = 2**21
@@ -33,9 +33,11 @@ class _Axis(NamedTuple):
     kept: int
 
 
-def shape(field: ImageOptions, width: int, height: int) -> tuple[int, int, int]:
+def shape(field: ImageOptions, width: int, height: int) -> tuple[int, ...]:
+    """That of all a field's views of one picture."""
     channels = len(field.mode)
-    return (height, width, channels) if field.layout == "NHWC" else (channels, height, width)
+    one = (height, width, channels) if field.layout == "NHWC" else (channels, height, width)
+    return *field.view_axis, *one
 
 
 def stored_dtype(field: ImageOptions) -> np.dtype[Any]:
@@ -51,13 +53,32 @@ def levels(field: ImageOptions) -> NDArray[Any]:
 
 
 def render(opened: Opened, field: ImageOptions, views: Views, row: int, out: NDArray[Any]) -> None:
-    """Decodes a picture into `out`, as row `row` of `views` says."""
+    """Decodes picture number `row` of `views` into `out`, which has the field's `shape`."""
+    form = field.mode, field.background, field.dtype == "uint8"
+    if form not in opened.forms:
+        fine = field.dtype != "uint8" and depth.fine_planes(opened, field.mode, field.background)
+        decoded = fine or [depth.in_8_bits(opened, field.mode, field.background)]
+        opened.forms[form] = list(map(opened.turned, decoded))
+    for view, image in enumerate(out if field.views else [out], row * (field.views or 1)):
+        _render_view(opened.forms[form], field, views, view, image)
+        if field.fill:
+            colour = levels(field)[
+                range(len(field.mode)), list(depth.in_mode(field.fill, field.mode))
+            ]
+            by_pixel = image if field.layout == "NHWC" else image.transpose(1, 2, 0)
+            _fill_overhang(by_pixel, views, view, colour)
+
+
+def _render_view(
+    decoded: list[PIL.Image.Image], field: ImageOptions, views: Views, row: int, out: NDArray[Any]
+) -> None:
+    """`decoded` is one picture of 8 bits, or planes of floats."""
     planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
-    if field.dtype != "uint8" and (fine := depth.fine_planes(opened, field.mode)):
-        framed = [np.asarray(_framed(opened.turned(plane), field, views, row)) for plane in fine]
+    if decoded[0].mode == "F":
+        framed = [np.asarray(_framed(plane, field, views, row)) for plane in decoded]
         planes[...] = _normalised(np.clip(framed, 0, 1), field)
         return
-    picture = _framed(opened.turned(depth.in_8_bits(opened, field.mode)), field, views, row)
+    picture = _framed(decoded[0], field, views, row)
     if field.layout == "NHWC" and field.dtype == "uint8":
         out[...] = np.atleast_3d(np.asarray(picture))
         return
@@ -73,7 +94,9 @@ def render(opened: Opened, field: ImageOptions, views: Views, row: int, out: NDA
             table.take(band, out=plane, mode="clip")  # by default it would fill a copy first
 
 
-def render_mask(opened: Opened, views: Views, row: int, out: NDArray[Any]) -> None:
+def render_mask(
+    opened: Opened, views: Views, row: int, out: NDArray[Any], fill: int | None
+) -> None:
     """Decodes labels into `out`, of (height, width). `views` are those of the mask's image."""
     width, height = views.original[row].tolist()
     if opened.size != (width, height):
@@ -90,8 +113,17 @@ def render_mask(opened: Opened, views: Views, row: int, out: NDArray[Any]) -> No
         if not limits.min <= label <= limits.max:
             raise ValueError(f"its label {label} does not fit dtype={out.dtype.name!r}")
     if labels.shape != out.shape:
-        out[...] = 0
+        if fill is None:
+            raise ValueError(f"its image is padded. {NEEDS_FILL}")
+        out[...] = fill
     (out[:, ::-1] if views.flip[row] else out)[y_part, x_part] = labels
+
+
+def _fill_overhang(image: NDArray[Any], views: Views, row: int, colour: NDArray[Any]) -> None:
+    """Colours the padding of an array whose first axes are height and width."""
+    image = image[:, ::-1] if views.flip[row] else image
+    for axis, lines in zip(_axes(views, row), (image.swapaxes(0, 1), image), strict=True):
+        lines[: max(-axis.start, 0)] = lines[axis.length - axis.start :] = colour
 
 
 def _framed(
@@ -180,12 +212,17 @@ def _taps(axis: _Axis, radius: int) -> tuple[range, list[tuple[int, Ints]]]:
         first = max(int(centre - radius * spread + 0.5), 0)
         end = min(int(centre + radius * spread + 0.5), axis.source)
         x = np.abs((np.arange(first, end) - centre + 0.5) * (1 / spread))
-        cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
-        weights = np.where(x < radius, 1 - x if radius == 1 else cubic, 0)
+        weights = np.where(x < radius, _filter(radius, x), 0)
         weights = weights / weights.cumsum()[-1] * 2**_WEIGHT_BITS
         taps.append((first, (weights + np.copysign(0.5, weights)).astype(np.int64)))
     needed = range(taps[0][0], end)
     return needed, [(first - needed.start, weights) for first, weights in taps]
+
+
+def _filter(radius: int, x: NDArray[np.float64]) -> NDArray[np.float64]:
+    if radius == 2:
+        return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+    return 1 - x if radius == 1 else np.sinc(x) * np.sinc(x / 3)
 
 
 def _blend(lines: NDArray[Any], taps: list[tuple[int, Ints]]) -> NDArray[Any]:

@@ -21,21 +21,21 @@ from streamloader.gpu.jpeg.records import (
     REGIONS,
 )
 
-from .resize import Recipe, launch_resize
+from .records import VIEW_BYTES
+from .resize import Recipe, Tables, launch_resize
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
 GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in rounds
 
 _WORDS, _BLOCKS, _PROGRESS = map(REGIONS.index, ("words", "blocks", "progress"))
-# A job's 64-bit words.
-_OUTPUT = JOB.itemsize // 8 - 1
-_REGIONS = slice(_OUTPUT - len(REGIONS), _OUTPUT)
+_REGIONS = slice(-len(REGIONS), None)  # among a job's 64-bit words
 
 
 class JpegBatch:
     """Files on their way through the kernels. Making one reads their headers.
 
     `addresses` point into host memory, and are read only until the constructor returns.
+    `seeds` has a row for each of the recipe's fields.
     """
 
     def __init__(
@@ -49,13 +49,18 @@ class JpegBatch:
         self._context, self._recipe, count = context, recipe, len(sizes)
         files = np.empty(count, FILE)
         files["size"] = sizes = sizes * (sizes <= MAX_FILE_BYTES)
-        files["device"], files["seed"] = context.gather(addresses, sizes), seeds
+        files["device"] = context.gather(addresses, sizes)
         self._files = self._put("files", files)
         self._headers = context.scratch("headers", count * HEADER.itemsize)
         jobs = context.scratch("framed", count * JOB.itemsize)
-        framing = self._put("framing", recipe.framing)
+        views = count * sum(shape[0] for shape in recipe.shapes)
+        self._views = context.scratch("views", views * VIEW_BYTES)
+        self._framings = self._put("framings", recipe.framings)
+        fields = self._framings, len(recipe.framings), self._put("seeds", seeds)
         context.launch("read_header", (count, 1), 1, self._files, self._headers, int(recipe.turns))
-        context.launch("frame", (count, 1), 1, jobs, self._files, self._headers, framing)
+        context.launch(
+            "frame", (count, 1), 1, jobs, self._views, self._files, self._headers, *fields
+        )
         self._jobs = context.download(jobs, count, JOB)
         headers = context.download(self._headers, count, HEADER)
         # Which files the kernels can take, to judge by their headers.
@@ -66,10 +71,9 @@ class JpegBatch:
         self.orientations: Ints = headers["orientation"].astype(np.int64)
 
     def start(self, outputs: Ints) -> None:
-        """Queues the decoding of each covered image, to its address in `outputs`."""
+        """Queues the decoding of each covered image, to its address in each field's `outputs`."""
         # As plain rows, since numpy copies records field by field.
-        jobs = self._jobs.view(np.int64).reshape(len(outputs), -1)
-        jobs[:, _OUTPUT] = outputs
+        jobs = self._jobs.view(np.int64).reshape(len(self._jobs), -1)
         if False in self.covered.tolist():
             jobs = jobs[self.covered]
         if not len(jobs):
@@ -79,7 +83,7 @@ class JpegBatch:
         if self._has_progressive:
             lengths = lengths + MAX_FILE_BYTES * (jobs[:, _REGIONS][:, _PROGRESS] > 0)
         jobs = jobs.take(lengths.argsort()[::-1], 0)
-        levels = self._put("levels", self._recipe.levels)
+        tables = Tables(self._views, len(self._jobs), self._framings, self._put("outputs", outputs))
         sizes = jobs[:, _REGIONS].T.copy()
         ends, cuts = sizes.cumsum(axis=1), []
         if (rounds := sum(ends[:, -1].tolist()) // GROUP_BYTES + 1) > 1:
@@ -96,10 +100,8 @@ class JpegBatch:
             self._context.clear(addresses[_BLOCKS], totals[_BLOCKS])
             largest = sizes[:, first:stop].max(axis=1).tolist()
             queued = Jobs(self._put("jobs", jobs[first:stop]), stop - first, totals, largest)
-            launch_decode(
-                self._context, queued, self._files, self._headers, len(self._recipe.levels)
-            )
-            launch_resize(self._context, queued, self._recipe, levels)
+            launch_decode(self._context, queued, self._files, self._headers, self._recipe.channels)
+            launch_resize(self._context, queued, self._recipe, tables)
 
     def finish(self) -> NDArray[np.bool_]:
         """Waits, and tells which images were decoded. The others' outputs hold nothing useful."""

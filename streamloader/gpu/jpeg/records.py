@@ -6,18 +6,7 @@ MAX_STREAM_THREADS = 1024
 PROGRESSIVE_THREADS = 512
 OK = 0
 
-FILE = np.dtype([("device", "i8"), ("size", "i8"), ("seed", "u8")])
-
-CROPS = ("WHOLE", "STRETCHED", "CENTRE", "RANDOM", "RANDOM_RESIZED")
-
-FRAMING = np.dtype(
-    [(name, "i4") for name in ("crop", "width", "height", "resize")]
-    + [("radius", "i8")]
-    + [
-        (name, "f8")
-        for name in ("flip", "least", "most", "narrowest", "widest", "log_ratios", "max_pixels")
-    ]
-)
+FILE = np.dtype([("device", "i8"), ("size", "i8")])
 
 # Pairs are (x, y).
 HEADER = np.dtype(
@@ -35,18 +24,6 @@ HEADER = np.dtype(
         ("is_progressive", "i4"),
         ("components", "i4"),
         ("component", "i4", (3, 7)),
-    ]
-)
-
-AXIS = np.dtype(
-    [
-        ("crop_start", "i4"),
-        ("crop_length", "i4"),
-        ("resized", "i4"),
-        ("window_start", "i4"),
-        ("window_length", "i4"),
-        ("pixel_start", "i4"),
-        ("pixel_count", "i4"),
     ]
 )
 
@@ -68,11 +45,8 @@ REGIONS = (
 
 JOB = np.dtype(
     [
-        ("axes", AXIS, 2),
         ("stretches", STRETCH, 2),
-        ("image", "i4"),
-        ("flip", "i4"),
+        *((name, "i4") for name in ("left", "top", "width", "image")),
         ("regions", "i8", len(REGIONS)),
-        ("output", "i8"),
     ]
 )

@@ -1,12 +1,18 @@
 """Builds all the columns of the batches that one thread is making together."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from streamloader.devices.device import DeviceContext
-from streamloader.fields.column import BatchSlots, ColumnBuilder, SlotValues, slot_count
+from streamloader.fields.column import (
+    BatchSlots,
+    ColumnBuilder,
+    SharingBuilder,
+    SlotValues,
+    slot_count,
+)
 from streamloader.fields.field import in_order
 from streamloader.fields.raw import RawBuilder
 from streamloader.order.hashing import Ints
@@ -75,13 +81,16 @@ class BatchBuilder:
         for builder in self._light:
             if len(slots):
                 drop(builder.fill(slots, samples))
-        for name, builder in self._heavy.items():
+        for name, *others in self._sharing(samples):
             members = self._members(name, samples)
             if failed := self._fields[name].missing(name, members)[1]:
                 drop(failed)
                 members = self._members(name, samples)
-            if len(slots):
-                drop(builder.fill(slots, members))
+            if len(slots) and others:
+                first, *rest = (cast(SharingBuilder, self._heavy[one]) for one in (name, *others))
+                drop(first.fill(slots, members, rest))
+            elif len(slots):
+                drop(self._heavy[name].fill(slots, members))
         return faults
 
     def finish(self, batch: BatchSlots) -> dict[str, Any]:
@@ -107,6 +116,18 @@ class BatchBuilder:
     def names(self, batch: BatchSlots) -> dict[str, Any]:
         """Its keys and URLs, which are kept only if the settings ask for metadata."""
         return {"__key__": self._keys.of(batch), "__url__": self._urls.of(batch)}
+
+    def _sharing(self, samples: Samples) -> Iterable[list[str]]:
+        """The encoded fields in order, with those together that one decode serves."""
+        groups: dict[Hashable, list[str]] = {}
+        for name in self._heavy:
+            key = self._fields[name].decode_key()
+            if key and key in groups and self._settings.maps:
+                # A `Map` may have given each field other bytes.
+                values = (detail.values for detail in samples.detail.tolist())
+                key = key if all(one[name] == one[groups[key][0]] for one in values) else None
+            groups.setdefault(key or name, []).append(name)
+        return groups.values()
 
     def _members(self, name: str, samples: Samples) -> Samples:
         """The samples with an encoded field's member as any `Map` has left it."""

@@ -111,7 +111,7 @@ def _assert_the_kernels_agree(files):
             context,
             buffer.ctypes.data + np.cumsum(sizes) - sizes,
             sizes,
-            sizes,
+            sizes[None],
             recipe(Image("jpg", size=8)),
         ).covered
     foreseen = {name: why_left_to_pillow(file) is None for name, file in files.items()}

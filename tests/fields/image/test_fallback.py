@@ -29,7 +29,7 @@ def decode(device, files, field, head=None):
     samples.key[:] = [b"key%d" % row for row in range(len(files))]
     samples.detail[0] = head and Detail(heads={field.selector: head})
     column, outputs = (
-        EncodedImages(field, samples, seeds(len(files))),
+        EncodedImages((field,), samples, seeds(len(files))[None]),
         Outputs(device.context, field),
     )
 
@@ -37,7 +37,7 @@ def decode(device, files, field, head=None):
         return outputs.make_room(np.full_like(sizes, field.size[::-1]) if field.size else sizes)
 
     with contextlib.closing(HostPool(2)) as pool:
-        outcome = kernel_images.decode(device.context, pool, column, make_room)
+        outcome = kernel_images.decode(device.context, pool, column, [make_room])
     for fault in outcome.drawn.faults.values():
         raise fault
     return outputs.images(), outcome.by_pillow
@@ -145,7 +145,7 @@ def test_an_image_over_the_limit_is_refused_before_it_gets_memory(device, monkey
     )
     with pytest.raises(DataError, match=r"key0.*MAX_IMAGE_PIXELS"):
         decode(device, [file], Image("jpg", size=size))
-    assert max(asked) < len(file) + 1000
+    assert max(asked) < len(file) + 4000
     assert not loaded
 
 

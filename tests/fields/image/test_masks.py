@@ -28,13 +28,15 @@ def labels(mode, width, height):
 
 def rendered(file, view, dtype="int64"):
     out = np.full(view.window_length[0, ::-1], 99, pixels.stored_dtype(Mask("png", dtype=dtype)))
-    pixels.render_mask(open_image(file), view, 0, out)
+    pixels.render_mask(open_image(file), view, 0, out, 200)
     return out
 
 
 def wanted(file, view):
     picture = transformed(PIL.Image.open(io.BytesIO(file)), view, PIL.Image.Resampling.NEAREST)
-    return np.asarray(picture).astype(np.int64)
+    inside = PIL.Image.new("L", tuple(view.original[0]), 1)
+    inside = transformed(inside, view, PIL.Image.Resampling.NEAREST)
+    return np.where(inside, np.asarray(picture).astype(np.int64), 200)
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "I;16", "I"])

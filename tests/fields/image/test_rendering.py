@@ -35,10 +35,16 @@ CROPS = {
     "stretch": {"size": (57, 32), "crop": None},
     "one pixel": {"size": 1, "crop": None},
     "full size": {},
+    "padded": {"size": (31, 40), "crop": "pad", "fill": (9, 120, 250)},
+    "padded in steps": {"size": (33, 50), "crop": "pad", "resize": (8, 40), "multiple": 4},
+    "padded small": {"size": 40, "crop": "pad", "max_size": 21, "fill": 114},
+    "jittered": {"size": 30, "crop": "random", "resize": (9, 60), "max_size": 70, "fill": 7},
+    "short side": {"resize": (20, 30), "max_size": 41},
+    "long side": {"max_size": 60, "multiple": 14},
 }
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize("crop", CROPS)
 def test_crops(device, crop, interpolation):
     check(device, FILES * 2, Image("jpg", interpolation=interpolation, flip=0.5, **CROPS[crop]))
@@ -52,7 +58,9 @@ def test_types_and_layouts(device, dtype, layout, mode):
     check(device, FILES, Image("jpg", **options))
     if dtype != "uint8":
         options |= {"mean": MEAN[: len(mode)], "std": STD[: len(mode)]}
-    check(device, FILES, Image("jpg", size=(23, 15), resize=16, **options))
+    check(
+        device, FILES, Image("jpg", size=(23, 15), resize=16, fill=(1, 99, 200), views=2, **options)
+    )
 
 
 def test_the_usual_validation_recipe(device):
@@ -98,7 +106,7 @@ def test_transparency_is_dropped_without_a_warning():
     assert_same(found, expected(encoded(source, "PNG"), field, 0))
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize("crop", ["center", "random"])
 def test_thin_strips(device, monkeypatch, crop, interpolation):
     monkeypatch.setattr(pixels, "_STRIP_PIXELS", 0)

@@ -7,13 +7,13 @@ import pytest
 
 from rig.host import build
 from streamloader.gpu.device import kernels
+from streamloader.gpu.image import records as image_records
 from streamloader.gpu.jpeg import records
 
 # Each numpy field, and the members that it spans.
 STRUCTS = {
     "File": (records.FILE, {}),
-    "Framing": (records.FRAMING, {}),
-    "Axis": (records.AXIS, {}),
+    "Framing": (image_records.FRAMING, {}),
     "Stretch": (records.STRETCH, {}),
     "Header": (
         records.HEADER,
@@ -26,7 +26,7 @@ STRUCTS = {
     ),
     "Job": (
         records.JOB,
-        {"axes": ("x", "y"), "stretches": ("columns", "rows"), "regions": records.REGIONS},
+        {"stretches": ("columns", "rows"), "regions": records.REGIONS},
     ),
 }
 
@@ -36,7 +36,8 @@ def test_records_match_the_structs():
         f"MAX_STREAM_THREADS == {records.MAX_STREAM_THREADS}",
         f"MAX_SCANS * WARP_THREADS == {records.PROGRESSIVE_THREADS}",
         f"OK == {records.OK}",
-        *(f"{crop} == {number}" for number, crop in enumerate(records.CROPS)),
+        *(f"{crop} == {number}" for number, crop in enumerate(image_records.CROPS)),
+        f"sizeof(View) == {image_records.VIEW_BYTES}",
     ]
     for struct, (dtype, spans) in STRUCTS.items():
         facts.append(f"sizeof({struct}) == {dtype.itemsize}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rig.host.stream_context import JUNK, HostStreamContext
-from streamloader.fields.image import kernel_images, pixels
+from streamloader.fields.image import geometry, kernel_images, pixels
 from streamloader.gpu.device.stream_context import StreamContext
 from streamloader.gpu.image.jpeg_batch import JpegBatch
 from streamloader.order.hashing import hashed
@@ -75,13 +75,12 @@ def by_kernels(device, files, field, seed=0):
     buffer, offsets, sizes = staged(files, skew=seed % 16)
     recipe = kernel_images.recipe(field)
     batch = JpegBatch(
-        device.context, buffer.ctypes.data + offsets, sizes, seeds(len(files), seed), recipe
+        device.context, buffer.ctypes.data + offsets, sizes, seeds(len(files), seed)[None], recipe
     )
     rows, outputs = np.flatnonzero(batch.covered), Outputs(device.context, field)
-    shapes, addresses = batch.image_sizes[rows], np.zeros(len(files), np.int64)
-    addresses[rows] = outputs.make_room(
-        np.full_like(shapes, field.size[::-1]) if field.size else shapes
-    )
+    views = geometry.views(field, batch.image_sizes[rows], seeds(len(files), seed)[rows])
+    addresses = np.zeros((1, len(files)), np.int64)
+    addresses[0, rows] = outputs.make_room(views.window_length[:: field.views or 1])
     batch.start(addresses)
     decoded = batch.finish()
     images = dict(zip(rows.tolist(), outputs.images(), strict=True))

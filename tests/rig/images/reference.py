@@ -17,14 +17,16 @@ def view_of(field, size, seed):
     return geometry.views(field, np.array([size]), np.array([seed], np.uint64))
 
 
-def transformed(picture, view, resample, row=0):
+def transformed(picture, view, resample, row=0, fill=0):
     def box(start, length):
         return (*start[row].tolist(), *(start[row] + length[row]).tolist())
 
     width, height = view.resized[row].tolist()
     picture = picture.crop(box(view.crop_start, view.crop_length))
     picture = picture.resize((width, picture.height), resample).resize((width, height), resample)
-    picture = picture.crop(box(view.window_start, view.window_length))
+    window = PIL.Image.new(picture.mode, view.window_length[row].tolist(), fill)
+    window.paste(picture, (-view.window_start[row]).tolist())
+    picture = window
     return picture.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if view.flip[row] else picture
 
 
@@ -34,12 +36,15 @@ def expected(file, field, seed):
         picture = PIL.ImageOps.exif_transpose(picture)
     picture = picture.convert(field.mode)
     resample = PIL.Image.Resampling[field.interpolation.upper()]
-    values = np.atleast_3d(transformed(picture, view_of(field, picture.size, seed), resample))
+    fill = PIL.Image.new("RGB", (1, 1), field.fill).convert(field.mode).getpixel((0, 0))
+    view, rows = view_of(field, picture.size, seed), range(field.views or 1)
+    values = np.array([np.atleast_3d(transformed(picture, view, resample, n, fill)) for n in rows])
+    values = values if field.views else values[0]
     if field.dtype != "uint8":
         values = values.astype(np.float32) / np.float32(255)
         values = (values - np.float32(field.mean or 0)) / np.float32(field.std or 1)
         values = bfloat16_bits(values) if field.dtype == "bfloat16" else values.astype(field.dtype)
-    return values if field.layout == "NHWC" else values.transpose(2, 0, 1)
+    return values if field.layout == "NHWC" else np.moveaxis(values, -1, -3)
 
 
 def bfloat16_bits(values):

@@ -17,6 +17,9 @@ FIELDS = (
     *damage.FIELDS,
     Image("jpg", size=(9, 30), resize=11, interpolation="bicubic", mode="L", dtype="float16"),
     Image("jpg", size=(3, 1), crop=None, interpolation="bicubic", dtype="float32"),
+    Image("jpg", size=(7, 5), crop="random_resized", scale=(0.01, 0.2), views=3, flip=0.5),
+    Image("jpg", size=(12, 9), crop="pad", resize=(2, 20), views=2, interpolation="lanczos"),
+    Image("jpg", resize=(3, 9), max_size=20, multiple=2),
 )
 
 

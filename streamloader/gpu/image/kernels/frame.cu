@@ -1,23 +1,29 @@
-// Chooses each image's crop and flip, and works out which of its pixels that takes, and how much
-// memory. The choice is that of fields/image/geometry.py, number for number: a test holds them
+// Chooses the crop and flip of each view of an image, and works out which pixels they take, and how
+// much memory. The choice is that of fields/image/geometry.py, number for number: a test holds them
 // together.
-#include "../../jpeg/kernels/records.cuh"
 #include "../../jpeg/kernels/scans.cuh"
+#include "views.cuh"
 
 constexpr int ATTEMPTS = 10;
 // What each of a sample's random numbers is for.
 constexpr int FOR_FLIP = 0, FOR_PLACE = 1, FOR_AREAS = 3, FOR_RATIOS = FOR_AREAS + ATTEMPTS;
+constexpr int FOR_SIDE = FOR_RATIOS + ATTEMPTS, FOR_VIEWS = 1 << 16;
 
 constexpr int CHROMA_REACH = 2;              // pixels on either side that upsampling looks at
 constexpr i64 MAX_REGION_BYTES = 1ll << 32;  // later stages count a region's words in an int
 constexpr i64 REGION_ALIGNMENT = sizeof(Bytes16);
 
-// Output number `counter` of SplitMix64, in [0, 1).
-__device__ inline double uniform(u64 seed, int counter) {
+// Output number `counter` of SplitMix64.
+__device__ inline u64 split_mix(u64 seed, int counter) {
   u64 x = (counter + 1) * 0x9E3779B97F4A7C15ull + seed;
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ull;
   x = (x ^ x >> 27) * 0x94D049BB133111EBull;
-  return ((x ^ x >> 31) >> 11) * 0x1p-53;
+  return x ^ x >> 31;
+}
+
+// The same in [0, 1).
+__device__ inline double uniform(u64 seed, int counter) {
+  return (split_mix(seed, counter) >> 11) * 0x1p-53;
 }
 
 __device__ inline int anywhere(int spare, u64 seed, int axis) {
@@ -48,18 +54,83 @@ __device__ void crop_at_random(const Framing& framing, u64 seed, Axis& x, Axis& 
   y.crop_start = (height - y.crop_length) / 2;
 }
 
-// Resizes until both targets are met, and keeps a window.
-__device__ void cover(const Framing& framing, u64 seed, int number, Axis& axis, const Axis& other) {
-  const int target = framing.resize ? framing.resize : axis.window_length;
-  const int other_target = framing.resize ? framing.resize : other.window_length;
-  axis.resized = max((i64)target, (i64)other_target * axis.crop_length / other.crop_length);
-  const int spare = axis.resized - axis.window_length;
-  axis.window_start = spare < 0                ? -(-spare / 2)
-                      : framing.crop == RANDOM ? anywhere(spare, seed, number)
-                                               : (int)rint(spare / 2.0);
+// The length of an axis that keeps the shape, and meets its own target and the other's.
+__device__ inline int covering(const Axis& axis, int target, const Axis& other, int other_target) {
+  return max((i64)target, (i64)other_target * axis.crop_length / other.crop_length);
 }
 
-// Fills in the pixels that the window needs, and gives the bytes of its taps.
+// The length of an axis that keeps the shape, and fits the window.
+__device__ inline int contained(const Axis& axis, const Axis& other) {
+  const double kept = rint((double)axis.crop_length / other.crop_length * other.window_length);
+  return fmin(fmax(kept, 1.0), (double)axis.window_length);
+}
+
+__device__ inline void round_to_multiple(const Framing& framing, Axis& axis) {
+  int most = framing.max_size ? framing.max_size : 0x7FFFFFFF;
+  if (framing.crop == PADDED) most = min(most, axis.window_length);
+  const int steps = rint((double)axis.resized / framing.multiple);
+  axis.resized = clamp(steps, 1, most / framing.multiple) * framing.multiple;
+}
+
+// Resizes the whole image and keeps its shape.
+__device__ void keep_shape(const Framing& framing, u64 seed, Axis& x, Axis& y) {
+  if (framing.shortest) {
+    const int choices = framing.longest - framing.shortest + 1;
+    const int side = framing.shortest + (int)(uniform(seed, FOR_SIDE) * choices);
+    x.resized = covering(x, side, y, side);
+    y.resized = covering(y, side, x, side);
+  } else if (framing.crop == WHOLE) {
+    x.resized = x.crop_length;
+    y.resized = y.crop_length;
+  } else if (framing.crop == PADDED) {
+    x.resized = contained(x, y);
+    y.resized = contained(y, x);
+  } else {
+    x.resized = covering(x, x.window_length, y, y.window_length);
+    y.resized = covering(y, y.window_length, x, x.window_length);
+  }
+  const int long_side = max(x.resized, y.resized);
+  if (framing.max_size && long_side > framing.max_size) {
+    x.resized = max((i64)framing.max_size * x.resized / long_side, 1ll);
+    y.resized = max((i64)framing.max_size * y.resized / long_side, 1ll);
+  }
+  if (framing.crop == PADDED && (x.resized > x.window_length || y.resized > y.window_length)) {
+    x.resized = contained(x, y);
+    y.resized = contained(y, x);
+  }
+  if (framing.multiple > 1) {
+    round_to_multiple(framing, x);
+    round_to_multiple(framing, y);
+  }
+}
+
+__device__ void place_window(const Framing& framing, u64 seed, int number, Axis& axis) {
+  if (framing.crop == WHOLE) axis.window_length = axis.resized;
+  const int spare = axis.resized - axis.window_length;
+  axis.window_start = spare < 0 && framing.crop != PADDED ? -(-spare / 2)
+                      : framing.crop == RANDOM            ? anywhere(spare, seed, number)
+                                                          : (int)rint(spare / 2.0);
+}
+
+__device__ View choose_view(const Framing& framing, u64 seed, const Header& header) {
+  View view{};
+  view.flip = uniform(seed, FOR_FLIP) < framing.flip;
+  Axis &x = view.x, &y = view.y;
+  x.crop_length = header.upright_width;
+  y.crop_length = header.upright_height;
+  x.resized = x.window_length = framing.width;
+  y.resized = y.window_length = framing.height;
+  if (framing.crop == RANDOM_RESIZED) {
+    crop_at_random(framing, seed, x, y);
+  } else if (framing.crop != STRETCHED) {
+    keep_shape(framing, seed, x, y);
+    place_window(framing, seed, 0, x);
+    place_window(framing, seed, 1, y);
+  }
+  return view;
+}
+
+// Fills in the pixels that the window needs, and gives the words of its taps.
 __device__ i64 trace(Axis& axis, int radius) {
   const double scale = (double)axis.crop_length / axis.resized, reach = radius * fmax(scale, 1.0);
   // Wider by a fraction of a pixel than what taps.cu reads, so rounding cannot matter.
@@ -68,15 +139,27 @@ __device__ i64 trace(Axis& axis, int radius) {
   const int end = axis.crop_start + min(high, (i64)axis.crop_length);
   axis.pixel_start = axis.crop_start + max(low, 0ll);
   axis.pixel_count = end - axis.pixel_start;
-  return sizeof(int) * axis.window_length * ((i64)(2 * reach) + 4);
+  return axis.window_length * ((i64)(2 * reach) + 4);
 }
 
-// Where an upright axis' pixels lie along the stored axis that it comes from.
-__device__ Stretch stored(const Axis& axis, bool is_mirrored, int size, int mcu_size) {
-  const int start = is_mirrored ? size - axis.pixel_start - axis.pixel_count : axis.pixel_start;
+// The pixels along an upright axis that any view needs.
+struct Needed {
+  int start = 0x7FFFFFFF, end = 0;
+
+  __device__ void add(const Axis& axis) {
+    start = min(start, axis.pixel_start);
+    end = max(end, axis.pixel_start + axis.pixel_count);
+  }
+
+  __device__ int count() const { return end - start; }
+};
+
+// Where they lie along the stored axis that they come from.
+__device__ Stretch stored(Needed needed, bool is_mirrored, int size, int mcu_size) {
+  const int start = is_mirrored ? size - needed.end : needed.start;
   const int first_mcu = max(start - CHROMA_REACH, 0) / mcu_size;
-  const int last_mcu = (min(start + axis.pixel_count + CHROMA_REACH, size) - 1) / mcu_size;
-  return {start, axis.pixel_count, first_mcu, last_mcu + 1 - first_mcu};
+  const int last_mcu = (min(start + needed.count() + CHROMA_REACH, size) - 1) / mcu_size;
+  return {start, needed.count(), first_mcu, last_mcu + 1 - first_mcu};
 }
 
 // Leaves a region's size in its pointer, for the host to turn into an address.
@@ -86,33 +169,46 @@ __device__ bool ask_for(T*& region, i64 size) {
   return size < MAX_REGION_BYTES;
 }
 
-// One thread an image.
-extern "C" __global__ void frame(Job* jobs, const File* files, Header* headers,
-                                 const Framing* given) {
+// One thread an image. `seeds` has a row for each field.
+extern "C" __global__ void frame(Job* jobs, View* views, const File* files, Header* headers,
+                                 const Framing* framings, i64 fields, const u64* seeds) {
   const int image = blockIdx.x;
-  const Framing framing = *given;
+  const i64 images = gridDim.x;
   Header& header = headers[image];
   if (header.status != OK) return;
-  const u64 seed = files[image].seed;
-  const int width = framing.crop == WHOLE ? header.upright_width : framing.width;
-  const int height = framing.crop == WHOLE ? header.upright_height : framing.height;
-  Job job{};
-  job.image = image;
-  job.flip = uniform(seed, FOR_FLIP) < framing.flip;
-  Axis &x = job.x, &y = job.y;
-  x.crop_length = header.upright_width;
-  y.crop_length = header.upright_height;
-  x.resized = x.window_length = width;
-  y.resized = y.window_length = height;
-  if (framing.crop == RANDOM_RESIZED) crop_at_random(framing, seed, x, y);
-  if (framing.crop == CENTRE || framing.crop == RANDOM) {
-    cover(framing, seed, 0, x, y);
-    cover(framing, seed, 1, y, x);
+  bool fits = (double)header.width * header.height <= framings->max_pixels;
+  Needed x, y;
+  i64 most_x_taps = 0, most_y_taps = 0, most_narrowed = 0;
+  for (int field = 0; field < fields; field++) {
+    const Framing& framing = framings[field];
+    const u64 seed = seeds[field * images + image];
+    i64 x_taps = 0, y_taps = 0, narrowed = 0;
+    for (int number = 0; number < framing.views; number++) {
+      View view = choose_view(framing, number ? split_mix(seed, FOR_VIEWS + number) : seed, header);
+      const double pixels = (double)view.x.window_length * view.y.window_length;
+      fits &= framing.crop != WHOLE || pixels <= fmin(framing.max_pixels, MAX_REGION_BYTES / 4.0);
+      view.x_taps = x_taps;
+      view.y_taps = y_taps;
+      view.narrowed = narrowed;
+      x_taps += trace(view.x, framing.radius);
+      y_taps += trace(view.y, framing.radius);
+      narrowed += (i64)view.x.window_length * view.y.pixel_count;
+      x.add(view.x);
+      y.add(view.y);
+      views[(framing.first_view + number) * images + image] = view;
+    }
+    most_x_taps = max(most_x_taps, x_taps);
+    most_y_taps = max(most_y_taps, y_taps);
+    most_narrowed = max(most_narrowed, narrowed);
   }
 
-  bool fits = (double)header.width * header.height <= framing.max_pixels;
-  fits &= ask_for(job.x_taps, trace(x, framing.radius));
-  fits &= ask_for(job.y_taps, trace(y, framing.radius));
+  Job job{};
+  job.image = image;
+  job.left = x.start;
+  job.top = y.start;
+  job.width = x.count();
+  fits &= ask_for(job.x_taps, sizeof(int) * most_x_taps);
+  fits &= ask_for(job.y_taps, sizeof(int) * most_y_taps);
   const int orientation = header.orientation;
   job.columns = stored(transposes(orientation) ? y : x, mirrors_columns(orientation), header.width,
                        header.mcu_width);
@@ -122,8 +218,8 @@ extern "C" __global__ void frame(Job* jobs, const File* files, Header* headers,
   fits &= ask_for(job.words, files[image].size - header.scan + STREAM_PADDING + sizeof(u32));
   fits &= ask_for(job.interval_ends, sizeof(u32) * header.intervals);
   fits &= ask_for(job.blocks, mcus * header.blocks_per_mcu * BLOCK_BYTES);
-  fits &= ask_for(job.decoded, sizeof(u32) * x.pixel_count * y.pixel_count);
-  fits &= ask_for(job.narrowed, sizeof(u32) * x.window_length * y.pixel_count);
+  fits &= ask_for(job.decoded, sizeof(u32) * x.count() * y.count());
+  fits &= ask_for(job.narrowed, sizeof(u32) * most_narrowed);
   if (header.is_progressive) {
     fits &= ask_for(job.progress, sizeof(Progress) + sizeof(u64) * count_histories(job, header));
   }

@@ -59,18 +59,13 @@ __device__ inline u32 to_rgb(int luma, int blue, int red) {
                   luma + ((116130 * blue + HALF) >> BITS));
 }
 
-// Pillow's mode "L". It starts from the rounded and clipped colours, so it is not the file's luma.
-__device__ inline u32 to_grey(u32 rgb) {
-  return (19595 * (rgb & 255) + 38470 * (rgb >> 8 & 255) + 7471 * (rgb >> 16) + (1 << 15)) >> 16;
-}
-
 // Where the stored pixels of a job go in its upright region.
 struct Turn {
   int first, column_step, row_step;
 
   __device__ Turn(const Job& job, int orientation) : first(0) {
-    column_step = transposes(orientation) ? job.x.pixel_count : 1;
-    row_step = transposes(orientation) ? 1 : job.x.pixel_count;
+    column_step = transposes(orientation) ? job.width : 1;
+    row_step = transposes(orientation) ? 1 : job.width;
     if (mirrors_columns(orientation)) mirror(column_step, job.columns.pixel_count);
     if (mirrors_rows(orientation)) mirror(row_step, job.rows.pixel_count);
   }

@@ -29,21 +29,6 @@ __device__ inline bool transposes(int orientation) { return orientation >= 5; }
 struct File {
   u8* device;
   i64 size;
-  u64 seed;
-};
-
-enum Crop : int { WHOLE, STRETCHED, CENTRE, RANDOM, RANDOM_RESIZED };
-
-// How a field's images are cropped and resized.
-struct Framing {
-  int crop;
-  int width, height;  // 0 for WHOLE
-  int resize;         // the short side's length; 0 for just enough to cover the output
-  i64 radius;         // of the filter: 1 is bilinear, 2 bicubic
-  double flip;
-  double least, most;                    // shares of the area
-  double narrowest, widest, log_ratios;  // of width to height; the log of widest / narrowest
-  double max_pixels;
 };
 
 // Table positions are offsets into the file, checked by read_header.
@@ -69,36 +54,26 @@ struct Header {
   Component component[MAX_COMPONENTS];
 };
 
-// Along one axis of the upright image: crop, resize, then keep a window. The window may overhang,
-// and is black there.
-struct Axis {
-  int crop_start, crop_length;
-  int resized;
-  int window_start, window_length;
-  int pixel_start, pixel_count;  // the image's pixels that the window depends on
-};
-
-// Along one axis of the stored image: those same pixels, and the MCUs that they depend on.
+// Along one axis of the stored image: the pixels to decode, and the MCUs that they depend on.
 struct Stretch {
   int pixel_start, pixel_count;
   int mcu_start, mcu_count;
 };
 
-// What to make of one image, and the memory to make it in.
+// The part of one image that its views need, and the memory to decode and resize it in.
 struct Job {
-  Axis x, y;
   Stretch columns, rows;
-  int image;  // index of its File and Header
-  int flip;
-  u32* words;          // the stream without stuffing, most significant bit first
-  u32* interval_ends;  // in bits
-  short* blocks;       // coefficients; the IDCT leaves samples in each block's first half
-  u32* decoded;        // RGBX and upright, x.pixel_count by y.pixel_count
+  int left, top, width;  // of the same pixels in the upright image
+  int image;             // index of its File and Header
+  u32* words;            // the stream without stuffing, most significant bit first
+  u32* interval_ends;    // in bits
+  short* blocks;         // coefficients; the IDCT leaves samples in each block's first half
+  u32* decoded;          // RGBX and upright
+  // Each view has a part of these three, and the fields take turns in them.
   int* x_taps;
   int* y_taps;
-  u32* narrowed;              // RGBX, x.window_length by y.pixel_count
+  u32* narrowed;
   struct Progress* progress;  // for a progressive image
-  void* output;
 };
 
 // For each coefficient in stream order, its place in the block.
@@ -113,6 +88,11 @@ __device__ inline int divide_up(int value, int by) { return (value + by - 1) / b
 
 __device__ inline u32 pack_rgb(int r, int g, int b) {
   return clamp(r, 0, 255) | clamp(g, 0, 255) << 8 | clamp(b, 0, 255) << 16;
+}
+
+// Pillow's mode "L". It starts from the rounded and clipped colours, so it is not the file's luma.
+__device__ inline u32 to_grey(u32 rgb) {
+  return (19595 * (rgb & 255) + 38470 * (rgb >> 8 & 255) + 7471 * (rgb >> 16) + (1 << 15)) >> 16;
 }
 
 // The component of an MCU's block number `slot`. Both chroma components are sampled alike.
