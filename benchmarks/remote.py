@@ -59,9 +59,6 @@ class Remote:
                     "obstore alone": partial(self._ranges_alone, certificate),
                     f"{endpoint.partition('/')[0]}//": partial(ours, links),
                     "hf://": partial(ours, ["hf://datasets/owner/name"]),
-                    "s3:// by aiohttp": partial(
-                        ours, [bucket.url], storage=sl.Storage(transport="aiohttp")
-                    ),
                 }
                 yield {name: partial(_given, variables, case) for name, case in cases.items()}
 

@@ -9,12 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from streamloader.runtime import machine
+from streamloader.samples.addresses import address_of
 from streamloader.samples.table import Buffer
 
 SMALLEST_BUFFER = 2**16
 LARGEST_BUFFER = 2**24  # but for a sample that is larger still
 _HUGE_PAGE = 2**21
 _RESERVE = 2**29
+# What malloc takes for each byte of the blocks that a store has received on several threads.
+BLOCK_COST = 1.25
+_TRIMMED_FROM = 2**26  # bytes of blocks
 
 
 def capacity(size: int) -> int:
@@ -34,6 +39,7 @@ class BufferPool:
         self._allocated = 0
         self._reserve: mmap.mmap | None = None
         self._carved = 0
+        self._adopted = 0
 
     def lease(self, size: int) -> Buffer:
         size = capacity(size)
@@ -47,8 +53,15 @@ class BufferPool:
         weakref.finalize(loan, _give_back, weakref.ref(self), memory).atexit = False
         return Buffer(loan.data, loan.ctypes.data)
 
+    def adopt(self, block: memoryview) -> Buffer:
+        """A buffer of memory that a store has given away."""
+        self._adopted += len(block)
+        return Buffer(block, address_of(block))
+
     def close(self) -> None:
         self._free, self._reserve = deque(maxlen=0), None
+        if self._adopted >= _TRIMMED_FROM:
+            machine.release_free_memory()
 
     def _fresh(self, size: int) -> NDArray[np.uint8]:
         """New memory from the kernel, whose pages cost nothing until used, and go back when freed.

@@ -1,6 +1,7 @@
 """Fetches samples whose offsets are known, in few large reads."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamloader.order.hashing import Ints
-from streamloader.samples.addresses import address_of
 from streamloader.samples.table import Buffer, Objects, Samples
-from streamloader.storage.files import File, MemoryMap
+from streamloader.storage.files import BlockReader, File, MemoryMap
 from streamloader.storage.stores import Read, Stores
 
-from .buffers import FetchBuffers
+from .buffers import BLOCK_COST, FetchBuffers
 
 # Unwanted bytes that are read over, since a second read would cost more.
 LOCAL_GAP = 2**15
@@ -54,6 +54,14 @@ class Reads:
     # For each member that has any bytes or margins:
     member: Ints  # its index in the flattened table
     read: Ints
+
+    @functools.cached_property
+    def of_rows(self) -> Ints | None:
+        """The read of each row, or None if a row takes several."""
+        rows = self.member // self.located.samples.size.shape[1]
+        read = np.zeros(len(self.located.samples), np.int64)
+        read[rows] = self.read
+        return read if read[rows].tobytes() == self.read.tobytes() else None
 
 
 def plan(located: Located, numbers: Ints, block: int, gap: int, size: int) -> Iterator[Reads]:
@@ -157,29 +165,30 @@ def _coalesce(located: Located, runs: Ints, rows: slice, gap: int) -> Reads:
     )
 
 
+def cost(reads: Reads, files: Sequence[File], stores: Stores, buffers: FetchBuffers) -> int:
+    """The bytes of memory that `fetch` will take."""
+    if _block_reader(reads, _files_of(reads, files), stores):
+        return int(reads.size * BLOCK_COST)
+    return buffers.capacity(reads.size)
+
+
 async def fetch(
     reads: Reads, files: Sequence[File], stores: Stores, buffers: FetchBuffers
 ) -> Samples:
     """Does the reads, and gives their samples: in a buffer, a store's blocks or files' maps."""
-    files = reads.located.files or files
-    if len(reads.file):
-        read_files = [files[number] for number in reads.file.tolist()]
-        await stores.room_for(read_files[0])
-        reader = stores.block_reader(read_files) if read_files[0].remote else None
-        if reader and (homes := _read_of_each_row(reads)) is not None:
-            spans = zip(read_files, reads.start.tolist(), reads.length.tolist(), strict=True)
-            blocks = [Buffer(b, address_of(b)) for b in await reader.read_blocks(list(spans))]
-            return _placed(reads, np.array(blocks)[homes], -reads.start)
+    samples, files = reads.located.samples, _files_of(reads, files)
+    if files:
+        await stores.room_for(files[0])
+    spans = list(zip(files, reads.start.tolist(), reads.length.tolist(), strict=True))
+    if reader := _block_reader(reads, files, stores):
+        blocks = [buffers.pool.adopt(block) for block in await reader.read_blocks(spans)]
+        return _placed(reads, np.array(blocks)[reads.of_rows], -reads.start)
     buffer = buffers.pool.lease(buffers.capacity(reads.size))
-    columns = (
-        array.tolist() for array in (reads.file, reads.start, reads.length, reads.destination)
-    )
     wanted = [
-        Read(files[file], start, buffer.view[at : at + length])
-        for file, start, length, at in zip(*columns, strict=True)
+        Read(file, start, buffer.view[at : at + length])
+        for (file, start, length), at in zip(spans, reads.destination.tolist(), strict=True)
     ]
     mappings = await stores.read(wanted, in_place=True)
-    samples = reads.located.samples
     if _splits_a_sample(reads, mappings):
         await stores.read(list(itertools.compress(wanted, mappings)), in_place=False)
         mappings = []
@@ -192,12 +201,15 @@ async def fetch(
     return _placed(reads, owners, shift)
 
 
-def _read_of_each_row(reads: Reads) -> Ints | None:
-    """None if a sample takes several reads, since its members must share one buffer."""
-    rows = reads.member // reads.located.samples.size.shape[1]
-    homes = np.zeros(len(reads.located.samples), np.int64)
-    homes[rows] = reads.read
-    return homes if homes[rows].tobytes() == reads.read.tobytes() else None
+def _files_of(reads: Reads, files: Sequence[File]) -> list[File]:
+    files = reads.located.files or files
+    return [files[number] for number in reads.file.tolist()]
+
+
+def _block_reader(reads: Reads, files: Sequence[File], stores: Stores) -> BlockReader | None:
+    """What gives each read a buffer of its own, if that will do: a sample must lie in one."""
+    reader = stores.block_reader(files) if files and files[0].remote else None
+    return reader if reader and reads.of_rows is not None else None
 
 
 def _placed(reads: Reads, owners: Objects, shift: Ints) -> Samples:

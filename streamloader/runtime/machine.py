@@ -13,6 +13,7 @@ from .launchers import local_ranks
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _MFD_CLOEXEC = 1
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def cores() -> int:
@@ -62,6 +63,12 @@ def memory_file() -> int:
         return descriptor
     with tempfile.TemporaryFile(prefix="streamloader") as file:
         return os.dup(file.fileno())
+
+
+def release_free_memory() -> None:
+    """Gives the kernel back what glibc's malloc would keep for later."""
+    if _malloc_trim:
+        _malloc_trim(ctypes.c_size_t(0))
 
 
 def cache_folder() -> Path:

@@ -134,6 +134,11 @@ class _Fetcher:
                 content = await located.confirm(content, slice(None))
             return Chunk(places, content, int(places[-1]) + 1)
 
+        def cost(reads: Reads) -> int:
+            if need.remote:
+                return fetch.cost(reads, self._catalog.files, self._stores, buffers)
+            return buffers.capacity(reads.size)
+
         need = self._need
         in_maps = InMaps(self._catalog.files) if need.mapped and not self._unpack else None
         longest = min(int(_BUFFERS_PER_SPAN * buffers.buffer_size / need.sample), _MAX_SPAN)
@@ -155,8 +160,7 @@ class _Fetcher:
                 plans = fetch.plan(located, numbers, order.block, self._gap, buffers.buffer_size)
                 planned: list[Reads] = await self._aside(list, plans)
                 yield deque(
-                    (buffers.capacity(r.size), functools.partial(chunk, places[r.rows], located, r))
-                    for r in planned
+                    (cost(r), functools.partial(chunk, places[r.rows], located, r)) for r in planned
                 )
 
     async def _aside(self, function: Callable[..., T], *arguments: Any) -> T:

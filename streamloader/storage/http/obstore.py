@@ -6,6 +6,7 @@ repaired and resumed.
 """
 
 import email.utils
+import functools
 import os
 import re
 import time
@@ -16,8 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import obstore
 from obstore.exceptions import BaseError
+from obstore.store import MemoryStore
 from yarl import URL
 
+from streamloader.runtime import machine
 from streamloader.storage.errors import StorageError
 from streamloader.storage.retry import Server
 from streamloader.storage.timing import Timing
@@ -31,18 +34,16 @@ NO_RETRIES: Any = {"max_retries": 0}
 _MAX_FAILURES = 16  # in a row; then it is disabled, as something may stand in its way alone
 _STATUS = re.compile(r"status code: (\d{3})")
 _UNFIT_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")
-_LARGE_BLOCK = 31 * 2**20  # glibc overlooks those of 32 MiB
+_LARGE_BLOCK = 2**23
+_THREADS, _MOST_THREADS = "TOKIO_WORKER_THREADS", 8  # each decrypts nearly 1 GB/s
 _PROCESS = os.getpid()
-
-# glibc keeps freed memory up to twice the largest block that it has seen freed. Otherwise it hands
-# obstore's buffers back to the kernel, and a third of their pages fault anew.
-np.empty(_LARGE_BLOCK, np.uint8)
 
 
 class Pool:
     """One of obstore's stores, which has connections of its own."""
 
     def __init__(self, store: Any, timing: Timing) -> None:
+        _start()
         self._store, self._timing = store, timing
         self._failures = 0
         self.used_at = time.monotonic()
@@ -116,6 +117,24 @@ def client_options(client: HttpClient, link: URL) -> Any:
     }
     proxy = client.proxy(link.scheme, f"{link.host}:{link.port}")
     return options | ({"proxy_url": proxy} if proxy else {})
+
+
+@functools.cache
+def _start() -> None:
+    """Starts obstore's threads, unless the application has, and readies malloc for them.
+
+    There would be one for each core. malloc keeps memory apart for each, so a few waste less.
+    """
+    is_ours = _THREADS not in os.environ
+    os.environ.setdefault(_THREADS, str(min(max(machine.cores(), 2), _MOST_THREADS)))
+    try:
+        obstore.list(MemoryStore()).collect()
+    finally:
+        if is_ours:
+            os.environ.pop(_THREADS, None)
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Otherwise it
+    # hands obstore's buffers back to the kernel, and a third of their pages fault anew.
+    np.empty(_LARGE_BLOCK, np.uint8)
 
 
 def _check(result: Any, expected: ExpectedVersion) -> None:

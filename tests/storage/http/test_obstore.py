@@ -108,6 +108,24 @@ async def test_it_is_tried_again_after_a_while(make, bucket, proxy, timing):
     assert by_obstore(proxy.requests[-1]) and stores.counters.retries == 20
 
 
+@pytest.mark.parametrize(("given", "threads"), [({}, 8), ({"TOKIO_WORKER_THREADS": "11"}, 11)])
+def test_it_gets_few_threads_unless_the_user_has_chosen(bucket, given, threads):
+    code = """
+        import os, pathlib, sys
+        import streamloader as sl
+        from streamloader.runtime import machine
+
+        machine.cores = lambda: 32
+        with sl.Loader(sl.shards(sys.argv[1]), device="cpu") as loader:
+            names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+        print(sum("tokio" in name for name in names), os.environ.get("TOKIO_WORKER_THREADS"))
+    """
+    url = bucket.put("x.tar", tar_bytes([("a.cls", b"1")]))
+    count, variable = child.run(code, url, **given).split()
+    assert variable == given.get("TOKIO_WORKER_THREADS", "None")
+    assert threads <= int(count) < 32  # some more hand its results to Python
+
+
 def test_a_forked_child_reads_and_both_exit_quietly(bucket):
     code = """
         import asyncio, os, sys, warnings
