@@ -100,7 +100,8 @@ def parse(state: State, plan: Plan, settings: Settings) -> Progress:
             arguments.integer(name, state[name], 0) for name in ("epoch", "row", "batch", "samples")
         )
         behind = arguments.integer("behind", state.get("behind", 0), 0)
-        taken = state.get("taken")
+        # torch.distributed.checkpoint leaves a fresh loader's values where a version had none.
+        taken = state.get("taken") if state["version"] > 1 else None
         taken = None if taken is None else arguments.integer("taken", taken, behind)
         progress = Progress(epoch, (), row, batch, samples, bool(state["ended"]), taken, behind)
         if not _is_own(state, plan.ranks):

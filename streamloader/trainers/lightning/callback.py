@@ -14,21 +14,23 @@ class LoaderCallback:
     def __init__(self) -> None:
         self._followers: list[Follower] = []
         self._resumption: Resumption | None = None
+        self._has_loaded = False  # any checkpoint, with or without a loader's state
         # The last epoch's states, each with its loader if that is still at hand.
         self._before: list[tuple[Any, Loader | None]] = []
 
     def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit":
-            self._resumption = take(checkpoint)
+            self._resumption, self._has_loaded = take(checkpoint), True
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
         loop, saved, self._resumption = trainer.fit_loop, self._resumption, None
+        has_loaded, self._has_loaded = self._has_loaded, False
         if saved is not None:
             loop.setup_data()  # a reload that is due would otherwise follow this hook
         if not self._follow(loop):
             return
         if saved is None:
-            if loop.is_resuming and trainer.current_epoch:
+            if has_loaded and trainer.current_epoch:
                 for follower in self._followers:
                     follower.begin_epoch(trainer.current_epoch)
                 self._before = []
@@ -36,7 +38,8 @@ class LoaderCallback:
         elif saved.begins_epoch:
             self._before = [(state, None) for state in filter(is_ours, saved.states)]
             for part in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
-                part.on_iteration_done()  # so that none takes itself to be restarting
+                part._restarting = part._resuming_from_checkpoint = False
+                getattr(part, "reset_restart_stage", bool)()  # from Lightning 2.5 on
         else:
             self._before = []
             loop._combined_loader._load_state_dicts(saved.states)
