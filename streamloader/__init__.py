@@ -4,7 +4,9 @@ from .devices.columns import copy_to, record_stream
 from .fields.array import Array
 from .fields.auto import Auto
 from .fields.bytes import Bytes
+from .fields.image.boxes import Boxes
 from .fields.image.field import Image
+from .fields.image.images import Images
 from .fields.image.mask import Mask
 from .fields.integer import Int
 from .fields.json import Json
@@ -26,11 +28,13 @@ from .storage.settings import Storage
 __all__ = [
     "Array",
     "Auto",
+    "Boxes",
     "Bytes",
     "DataError",
     "Dataset",
     "Filter",
     "Image",
+    "Images",
     "Int",
     "Json",
     "Loader",

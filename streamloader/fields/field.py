@@ -14,6 +14,7 @@ import numpy as np
 from streamloader.devices.device import DeviceContext
 from streamloader.gpu.device.kernels import Program
 from streamloader.samples.projection import Form, Member, Projection
+from streamloader.samples.selection import selected
 from streamloader.samples.table import MISSING, Faults, Samples, Selector
 
 from .column import BatchSlots, ColumnBuilder, ListBuilder, slot_count
@@ -47,6 +48,7 @@ class Field(ABC):
     decodes_on_device: ClassVar[bool] = False
     # Whether its builder reads the members' bytes only in `finish`, and not in `fill`.
     reads_at_finish: ClassVar[bool] = False
+    reads_pattern: ClassVar[bool] = False  # whether it reads every member that matches
     holds_json: ClassVar[bool] = False  # whether its values are JSON documents, `None` included
 
     def __post_init__(self) -> None:
@@ -81,12 +83,16 @@ class Field(ABC):
         """The fields whose builders its own uses, and which are therefore filled before it."""
         return ()
 
-    def decode_key(self) -> Hashable:
+    def decode_key(self, fields: Mapping[str, "Field"]) -> Hashable:
         """Fields with the same key, other than None, decode once. See `SharingBuilder`."""
         return None
 
     def check(self, name: str, fields: Mapping[str, "Field"]) -> None:  # noqa: B027 (most need none)
         """Raises if it does not go with the loader's other fields."""
+
+    def resolved(self, fields: Mapping[str, "Field"]) -> "Field":
+        """Itself, with the arguments that it takes from other fields."""
+        return self
 
     def kernels(self) -> Program:
         """What a GPU must compile for it."""
@@ -120,6 +126,15 @@ class Field(ABC):
         for row in missing:
             values[row] = None
         return values, faults
+
+    def is_encoded(self, value: object) -> bool:
+        """Whether a `Map` may leave this value, if the field stays encoded."""
+        return isinstance(value, bytes | None)
+
+    def mapped(self, name: str, samples: Samples) -> Samples:
+        """The samples with its member as a `Map` has left it."""
+        contents = [detail.values[name] for detail in samples.detail.tolist()]
+        return samples.replaced(self.selector, dict(enumerate(contents)))
 
     def missing(self, name: str, samples: Samples) -> tuple[list[int], Faults]:
         """The samples that lack its member. Each is a fault unless there is a default."""
@@ -192,6 +207,14 @@ def field_kinds(base: Any = Field) -> dict[str, type[Field]]:
             kinds[kind.__name__] = kind
         kinds |= field_kinds(kind)
     return dict(sorted(kinds.items()))
+
+
+def for_fields(fields: Mapping[str, Field], samples: Samples) -> Samples:
+    """The samples with a column for each field, where a pattern has had all members fetched."""
+    if not any(field.reads_pattern for field in fields.values()):
+        return samples
+    members = (member for field in fields.values() for member in field.projection().members)
+    return selected(samples, [member.selector for member in members])
 
 
 def in_order(fields: Mapping[str, Field]) -> list[str]:

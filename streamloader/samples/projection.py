@@ -29,17 +29,19 @@ class Member:
 
 @dataclass(frozen=True)
 class Projection:
-    """The members to fetch. With none named, all of them are."""
+    """The members to fetch. With none named, or with `everything`, all of them are."""
 
     members: tuple[Member, ...] = ()
+    everything: bool = False
 
     def __or__(self, other: "Projection") -> "Projection":
-        return Projection(self.members + other.members)
+        return Projection(self.members + other.members, self.everything or other.everything)
 
     @functools.cached_property
     def selectors(self) -> tuple[Selector, ...] | None:
         """The columns of the `Samples` that a source is to give; None for all that it finds."""
-        return tuple(dict.fromkeys(member.selector for member in self.members)) or None
+        named = () if self.everything else self.members
+        return tuple(dict.fromkeys(member.selector for member in named)) or None
 
     def read_as(self, *forms: Form) -> set[Selector]:
         return {member.selector for member in self.members if member.form in forms}
@@ -51,4 +53,4 @@ class Projection:
 
     def whole(self) -> "Projection":
         """The same members, with no regions."""
-        return Projection(tuple(replace(member, region=None) for member in self.members))
+        return replace(self, members=tuple(replace(member, region=None) for member in self.members))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamloader.fields.column import BatchSlots, SlotValues
-from streamloader.fields.field import Field
+from streamloader.fields.field import Field, for_fields
 from streamloader.fields.raw import raw_members
 from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults, Samples, sample_name
@@ -28,6 +28,7 @@ def sample_dicts(
         for sample, content in zip(dicts, contents, strict=True):
             if content is not None:
                 sample[extension] = content
+    samples = for_fields(fields or {}, samples)
     for name, field in (fields or {}).items():
         values, failed = field.values(name, samples)
         faults = failed | faults

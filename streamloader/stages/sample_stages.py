@@ -161,7 +161,7 @@ class SampleStages:
                 f"({samples.name(row)}). To drop samples, use a Filter."
             )
         for name, field in (self._fields or {}).items():
-            if field.stays_encoded and not isinstance(result.get(name, 0), bytes | None):
+            if field.stays_encoded and not field.is_encoded(result.get(name, 0)):
                 return TypeError(
                     f"{name_of(stage)} must leave {name!r} in the sample as encoded bytes "
                     f"({samples.name(row)}). To decode it yourself, make the field sl.Bytes."

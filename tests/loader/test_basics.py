@@ -16,7 +16,8 @@ def ten(tmp_path):
 
 
 def test_the_public_names_are_these():
-    names = """Array Auto Bytes DataError Dataset Filter Image Int Json Loader Map MapBatch Mask
+    names = """Array Auto Boxes Bytes DataError Dataset Filter Image Images Int Json Loader Map
+    MapBatch Mask
     Mixup Normalize OnDevice Storage StorageError Text arrays copy_to external files mix
     record_stream records shards"""
     assert sl.__all__ == names.split()

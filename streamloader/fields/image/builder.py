@@ -2,6 +2,7 @@
 
 import functools
 import io
+import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
@@ -26,6 +27,8 @@ class ImageBuffer(Protocol):
     def draw(self, slots: Ints, images: EncodedImages, others: Sequence[Self]) -> Drawn:
         """Decodes each image into its slot, here for the first field and then in `others`."""
 
+    def clear(self, start: int, stop: int) -> None: ...
+
     def column(self, batch: BatchSlots) -> Any: ...
 
 
@@ -36,6 +39,7 @@ class ImageBuilder:
         self, name: str, field: ImageOptions, context: DeviceContext, batches: Sequence[BatchSlots]
     ) -> None:
         self._name, self.field, count = name, field, slot_count(batches)
+        self.seed_name = name
         self._buffer: ImageBuffer
         if context.gpu is None:
             self._buffer = _HostBuffer(context, field, batches)
@@ -43,27 +47,34 @@ class ImageBuilder:
             from .cuda_buffer import CudaImageBuffer
 
             self._buffer = CudaImageBuffer(context, context.gpu, field, batches)
-        self._sizes = np.ones((count, 2), np.int64)
+        self.sizes = np.ones((count, 2), np.int64)
         self.orientations = np.zeros(count, np.int64)
         self._seeds = np.zeros(count, np.uint64)
+        self.is_default = np.zeros(count, bool)
         self.is_unsized = np.zeros(count, bool)  # slots that hold the default, as one pixel
+        self.followers: weakref.WeakSet[ImageBuilder] = weakref.WeakSet()
 
     def fill(self, slots: Ints, samples: Samples, others: Sequence[Self] = ()) -> Faults:
         """Also fills `others`, whose fields have the same `decode_key`."""
+        return self._draw(slots, samples, others)
+
+    def _draw(
+        self, slots: Ints, samples: Samples, others: Sequence[Self], turns: Sequence[int] = ()
+    ) -> Faults:
         builders, field = (self, *others), self.field
-        seeds = np.array([geometry.field_seeds(samples.seed, one._name) for one in builders])
+        seeds = np.array([geometry.field_seeds(samples.seed, one.seed_name) for one in builders])
         missing: list[int] = []
         if field.default is not REQUIRED and (missing := field.missing(self._name, samples)[0]):
             plain = dict.fromkeys(missing, _plain(field.default, 1, 1))
             samples = samples.replaced(field.selector, plain)
-        images = EncodedImages(tuple(one.field for one in builders), samples, seeds)
+        images = EncodedImages(tuple(one.field for one in builders), samples, seeds, turns)
         drawn = self._buffer.draw(slots, images, [other._buffer for other in others])
         for one, own_seeds in zip(builders, seeds, strict=True):
-            one._seeds[slots], one._sizes[slots] = own_seeds, drawn.sizes
+            one._seeds[slots], one.sizes[slots] = own_seeds, drawn.sizes
             one.orientations[slots] = drawn.orientations
             if field.default is not REQUIRED:
-                one.is_unsized[slots] = False
-                one.is_unsized[slots[missing]] = True
+                one.is_default[slots] = one.is_unsized[slots] = False
+                one.is_default[slots[missing]] = one.is_unsized[slots[missing]] = True
         return drawn.faults
 
     def resize_defaults(self, slots: Ints, samples: Samples, sizes: list[tuple[int, int]]) -> None:
@@ -73,11 +84,18 @@ class ImageBuilder:
         contents = {row: _plain(self.field.default, *size) for row, size in enumerate(sizes)}
         plain = plain.replaced(self.field.selector, contents)
         images = EncodedImages((self.field,), plain, self._seeds[None, slots])
-        self._sizes[slots] = self._buffer.draw(slots, images, ()).sizes
+        self.sizes[slots] = self._buffer.draw(slots, images, ()).sizes
         self.is_unsized[slots] = False
+        for follower in self.followers:
+            if len(rows := np.flatnonzero(follower.is_unsized[slots])):
+                follower.resize_defaults(slots[rows], samples[rows], [sizes[row] for row in rows])
+
+    def clear(self, start: int, stop: int) -> None:
+        """Fills a run of one batch's slots with zeros. The field must have a size."""
+        self._buffer.clear(start, stop)
 
     def views(self, slots: Ints) -> geometry.Views:
-        return geometry.views(self.field, self._sizes[slots], self._seeds[slots])
+        return geometry.views(self.field, self.sizes[slots], self._seeds[slots])
 
     def finish(self, batch: BatchSlots) -> dict[str, Any]:
         columns = {self._name: self._buffer.column(batch)}
@@ -86,7 +104,7 @@ class ImageBuilder:
             scale = views.crop_length / views.resized
             start = views.crop_start + views.window_start * scale
             box = np.concatenate([start, start + views.window_length * scale], axis=1)
-            columns[f"{self._name}_size"] = self._sizes[batch.rows][:, ::-1].copy()
+            columns[f"{self._name}_size"] = self.sizes[batch.rows][:, ::-1].copy()
             rows = batch.length, *self.field.view_axis
             columns[f"{self._name}_box"] = box.astype(np.float32).reshape(*rows, 4)
             columns[f"{self._name}_flip"] = views.flip.reshape(rows)
@@ -120,6 +138,10 @@ class _HostBuffer:
             if not buffer._stacks:
                 buffer._loose.put(slots[rows], [picture.values[number] for picture in pictures])
         return Drawn(sizes, orientations, faults)
+
+    def clear(self, start: int, stop: int) -> None:
+        for out in self._outs[start:stop]:
+            out[...] = 0
 
     def column(self, batch: BatchSlots) -> Any:
         wrap, dtype = self._context.output.wrap, self._field.dtype

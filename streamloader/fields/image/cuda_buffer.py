@@ -49,6 +49,10 @@ class CudaImageBuffer:
         self._context.counts["left_to_pillow"] += outcome.by_pillow
         return outcome.drawn
 
+    def clear(self, start: int, stop: int) -> None:
+        address = int(self._places(np.array([start]), self._sizes[start, None])[0])
+        self._memory.context.clear(address, (stop - start) * self._image_bytes(start))
+
     def column(self, batch: BatchSlots) -> Any:
         memory, field, last = self._memory, self._field, batch.start + batch.samples - 1
         padding = np.arange(last + 1, batch.start + batch.length)

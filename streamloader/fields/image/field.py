@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, cast
 
 from streamloader.devices.device import DeviceContext
 from streamloader.fields.column import BatchSlots, ColumnBuilder
+from streamloader.fields.field import Field
 from streamloader.gpu.device.kernels import Program, in_folders
 
-from .options import ImageOptions
+from .options import GEOMETRY, ImageOptions
 
 _USUAL_COMPRESSION = 20
 
@@ -51,6 +52,8 @@ class Image(ImageOptions):
             `"tiff"` turns only TIFF files, as `PIL.Image.open` does.
         geometry: Adds the columns `<name>_size` (the picture's own height and width), `<name>_box`
             (the left, top, right and bottom of the part that is shown) and `<name>_flip`.
+        like: The name of another `Image` field, whose size, crop and flip it shares. Their pictures
+            must be of one size.
         default: A level or an RGB colour, 0 to 255, to fill the slot of a sample with no picture.
     """
 
@@ -59,8 +62,27 @@ class Image(ImageOptions):
     def outputs(self, name: str) -> list[str]:
         return [name, f"{name}_size", f"{name}_box", f"{name}_flip"] if self.geometry else [name]
 
-    def decode_key(self) -> Hashable:
-        return self.selector, self.turns, self.exif == "tiff", self.default
+    def needs(self) -> tuple[str, ...]:
+        return () if self.like is None else (self.like,)
+
+    def check(self, name: str, fields: Mapping[str, Field]) -> None:
+        if self.like is not None:
+            leader(name, self.like, fields)
+            self.resolved(fields)
+
+    def resolved(self, fields: Mapping[str, Field]) -> "Image":
+        if self.like is None:
+            return self
+        geometry = {name: getattr(fields[self.like], name) for name in GEOMETRY}
+        return replace(self, like=None, **geometry)
+
+    def decode_key(self, fields: Mapping[str, Field]) -> Hashable:
+        if self.like is None:
+            return self.selector, self.default, self.turns, self.exif == "tiff"
+        like = fields[self.like]
+        if (self.selector, self.default) == (like.selector, like.default):
+            return like.decode_key(fields)
+        return self.selector, self.default, self.like
 
     def kernels(self) -> Program:
         return in_folders("jpeg", "image")
@@ -81,5 +103,22 @@ class Image(ImageOptions):
         needed: Mapping[str, ColumnBuilder],
     ) -> ColumnBuilder:
         from .builder import ImageBuilder
+        from .like_builder import LikeBuilder
 
-        return ImageBuilder(name, self, context, batches)
+        if self.like is None:
+            return ImageBuilder(name, self, context, batches)
+        like = cast(ImageBuilder, needed[self.like])
+        return LikeBuilder(name, self.resolved({self.like: like.field}), context, batches, like)
+
+
+def leader(name: str, like: str, fields: Mapping[str, Field]) -> Image:
+    """The field whose geometry field `name` follows. Raises if it cannot."""
+    image = fields.get(like)
+    if not isinstance(image, Image) or image.reads_pattern:
+        raise ValueError(f"Field {name!r} is like={like!r}, which is no sl.Image.")
+    if image.like is not None:
+        raise ValueError(
+            f"Field {name!r} is like={like!r}, which is itself like={image.like!r}. Name a field "
+            "that has its own geometry."
+        )
+    return image

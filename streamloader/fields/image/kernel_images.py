@@ -47,9 +47,9 @@ def decode(
     """
     fields, samples, selector = images.fields, images.samples, images.fields[0].selector
     addresses, lengths = samples.addresses(selector), samples.column(selector)[1]
-    if headed := list(samples.heads(selector)):
+    if left := list(range(len(images.turns)) or samples.heads(selector)):
         lengths = lengths.copy()
-        lengths[headed] = 0  # not whole in memory, so left to Pillow
+        lengths[left] = 0  # turned by hand or not whole in memory, so left to Pillow
     batch = JpegBatch(context, addresses, lengths, images.seeds, recipe(*fields))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1

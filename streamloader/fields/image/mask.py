@@ -11,8 +11,8 @@ from streamloader.fields.column import BatchSlots, ColumnBuilder, slot_count
 from streamloader.fields.field import REQUIRED, Field
 from streamloader.runtime import arguments
 
-from .field import Image
-from .options import NEEDS_FILL
+from .field import leader
+from .options import NEEDS_FILL, check_like
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ class Mask(Field):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.like, str):
-            raise TypeError(f"like must be the name of an Image field, not {self.like!r}.")
+        check_like(self.like)
         self._set("dtype", arguments.dtype_name(self.dtype))
         arguments.choice("dtype", self.dtype, ("uint8", "uint16", "int32", "int64"))
         limits = np.iinfo(self.dtype)
@@ -53,8 +52,7 @@ class Mask(Field):
         return (self.like,)
 
     def check(self, name: str, fields: Mapping[str, Field]) -> None:
-        if not isinstance(image := fields.get(self.like), Image):
-            raise ValueError(f"Field {name!r} is like={self.like!r}, which is no sl.Image.")
+        image = leader(name, self.like, fields)
         if self.fill is None and image.pads:
             raise ValueError(f"Field {name!r} is like={self.like!r}, which pads. {NEEDS_FILL}.")
 

@@ -1,6 +1,5 @@
 """Builds the column of a `Mask` field, with Pillow."""
 
-import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +13,9 @@ from streamloader.samples.table import Faults, Samples
 
 from . import pixels
 from .builder import ImageBuilder
-from .opening import Opened, open_image
-from .orientation import TURNS, UNSTATED, UPRIGHT, upright_size
+from .like_builder import size_defaults
+from .opening import open_image
+from .orientation import TURNS, UNSTATED, following
 from .pillow import blaming
 
 
@@ -36,9 +36,9 @@ class MaskBuilder:
         self._like, self._host, self._masks = like, host, SlotValues(count)
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
-        field = self._field
+        field, exif = self._field, self._like.field.exif
         contents, faults = field.values(self._name, samples)
-        self._size_defaults(slots, samples, contents)
+        size_defaults(self._like, slots, samples, contents)
         views, orientations = self._like.views(slots), self._like.orientations[slots].tolist()
         masks: list[Any] = [None] * len(samples)
         view_axis, each = self._like.field.view_axis, self._like.field.views or 1
@@ -51,11 +51,12 @@ class MaskBuilder:
                     masks[row][...] = field.default
                     continue
                 with blaming(field, "a mask", samples, row, faults):
-                    mask = open_image(contents[row], self._like.field.exif)
+                    mask = open_image(contents[row], exif)
                     with mask.decoding():
                         if mask.orientation == UNSTATED and orientations[row] in TURNS:
                             size = tuple(views.original[row * each].tolist())
-                            mask = replace(mask, turn=self._turn(mask, size, orientations[row]))
+                            turn = following(mask.size, size, orientations[row], exif)
+                            mask = replace(mask, turn=turn)
                         outs = masks[row].reshape(each, *height_and_width)
                         for view, out in enumerate(outs, row * each):
                             pixels.render_mask(mask, views, view, out, self._fill)
@@ -68,26 +69,3 @@ class MaskBuilder:
     def finish(self, batch: BatchSlots) -> dict[str, Any]:
         masks = self._masks.of(batch)
         return {self._name: masks if self._like.field.size is None else np.stack(masks)}
-
-    def _turn(self, mask: Opened, size: tuple[int, ...], orientation: int) -> int:
-        """The orientation of a mask that states none, whose picture was turned to `size`."""
-        if upright_size(mask.size, orientation) != mask.size:
-            return UPRIGHT if mask.size == size else orientation
-        if self._like.field.exif or mask.size != size:
-            return UPRIGHT
-        raise ValueError(
-            f"its image is turned (orientation {orientation}), and neither a tag nor its size says "
-            "whether it must be too. If masks were drawn on the upright pictures, pass exif=True "
-            "to sl.Image; if on the pixels as stored, pass exif=False"
-        )
-
-    def _size_defaults(self, slots: Ints, samples: Samples, contents: list[Any]) -> None:
-        """Gives the default of a sample with a mask and no picture the size of its mask."""
-        sizes = {}
-        for row in np.flatnonzero(self._like.is_unsized[slots]).tolist():
-            # A mask that cannot be opened is reported when it is rendered.
-            with contextlib.suppress(Exception):
-                sizes[row] = open_image(contents[row] or b"", self._like.field.exif).size
-        if sizes:
-            rows = np.array(list(sizes))
-            self._like.resize_defaults(slots[rows], samples[rows], list(sizes.values()))

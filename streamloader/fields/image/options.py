@@ -14,6 +14,19 @@ _DEFAULT_RATIO = (3 / 4, 4 / 3)
 _MAX_SIDE = 2**14
 _MAX_VIEWS = 1024
 
+# The arguments that say which part of a picture goes where.
+GEOMETRY = (
+    "size",
+    "crop",
+    "resize",
+    "max_size",
+    "multiple",
+    "scale",
+    "ratio",
+    "flip",
+    "views",
+    "exif",
+)
 NEEDS_FILL = "Give the label of padding, such as sl.Mask(..., fill=255)"
 
 Colour = int | tuple[int, int, int]
@@ -44,6 +57,7 @@ class ImageOptions(Field):
     mode: Literal["RGB", "L"] = "RGB"
     exif: Exif = None
     geometry: bool = False
+    like: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +77,7 @@ class ImageOptions(Field):
         if self.background is not None:
             self._set("background", rgb("background", self.background))
         self._set("fill", colour if any(colour := rgb("fill", self.fill)) else 0)
+        self._check_like()
         self._check_geometry()
         self._check_resize()
         self._check_normalisation()
@@ -88,6 +103,14 @@ class ImageOptions(Field):
         if not isinstance(self.size, tuple):
             return False
         return self.crop == "pad" or min(self.short_sides or self.size) < min(self.size)
+
+    def _check_like(self) -> None:
+        if self.like is None:
+            return
+        check_like(self.like)
+        for name in GEOMETRY:
+            if not np.array_equal(np.array(getattr(self, name)), getattr(ImageOptions, name)):
+                raise ValueError(f"{name} comes from like={self.like!r}, so leave it out.")
 
     def _check_resize(self) -> None:
         self._set("multiple", arguments.integer("multiple", self.multiple, 1, _MAX_SIDE))
@@ -131,7 +154,8 @@ class ImageOptions(Field):
             raise ValueError(f"{what} needs size=, the shape of the output.")
         if self.views is not None:
             self._set("views", arguments.integer("views", self.views, 1, _MAX_VIEWS))
-        if self.fill and (self.size is None or self.crop in (None, "random_resized")):
+        can_pad = self.like or (self.size and self.crop not in (None, "random_resized"))
+        if self.fill and not can_pad:
             raise ValueError('fill is for padding, which needs a size, and resize= or crop="pad".')
         for name, default in (("scale", _DEFAULT_SCALE), ("ratio", _DEFAULT_RATIO)):
             low, high = (
@@ -150,6 +174,11 @@ class ImageOptions(Field):
                 self._set(name, per_channel(name, getattr(self, name), len(self.mode)))
                 if self.dtype == "uint8":
                     raise ValueError(f'{name} needs a float dtype, such as dtype="float32".')
+
+
+def check_like(given: object) -> None:
+    if not isinstance(given, str):
+        raise TypeError(f"like must be the name of an Image field, not {given!r}.")
 
 
 def rgb(name: str, given: Any) -> tuple[int, ...]:

@@ -37,6 +37,19 @@ def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return (size[1], size[0]) if orientation >= 5 else size
 
 
+def following(size: tuple[int, int], upright: tuple[int, ...], turn: int, exif: object) -> int:
+    """The orientation of a picture that states none, if its image was turned to `upright`."""
+    if upright_size(size, turn) != size:
+        return UPRIGHT if size == upright else turn
+    if exif or size != upright:
+        return UPRIGHT
+    raise ValueError(
+        f"its image is turned (orientation {turn}), and neither a tag nor its size says whether it "
+        "must be too. If it was made from the upright picture, pass exif=True to sl.Image; if from "
+        "the pixels as stored, pass exif=False"
+    )
+
+
 def split_exif(content: bytes) -> tuple[bytes, bytes]:
     """A JPEG without its EXIF, over some flaws of which Pillow refuses a file; and that EXIF."""
     kept, blocks, start, at = [], [], 0, 2

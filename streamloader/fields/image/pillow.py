@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class EncodedImages:
     fields: tuple[ImageOptions, ...]
     samples: Samples
     seeds: Hashes  # a row for each field
+    turns: Sequence[int] = ()  # each row's orientation, if that is not to be read from its file
 
 
 class Picture(NamedTuple):
@@ -68,6 +69,8 @@ def _render(images: EncodedImages, rows: Ints, outs: Outs) -> tuple[list[Picture
     for row, content in zip(rows.tolist(), samples[rows].contents(first.selector), strict=True):
         with blaming(first, "an image", samples, row, faults):
             opened[row] = open_image(content, first.exif)
+            if images.turns:
+                opened[row] = replace(opened[row], turn=images.turns[row])
     sizes = np.array([image.size for image in opened.values()], np.int64).reshape(-1, 2)
     framed = [
         (field, geometry.views(field, sizes, seeds[list(opened)]), out)

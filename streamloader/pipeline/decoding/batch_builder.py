@@ -13,7 +13,7 @@ from streamloader.fields.column import (
     SlotValues,
     slot_count,
 )
-from streamloader.fields.field import in_order
+from streamloader.fields.field import for_fields, in_order
 from streamloader.fields.raw import RawBuilder
 from streamloader.order.hashing import Ints
 from streamloader.pipeline.settings import Settings
@@ -60,7 +60,7 @@ class BatchBuilder:
 
     def fill(self, slots: Ints, samples: Samples) -> Faults:
         """Decodes each sample into its slot. Gives the first fault of each slot that has one."""
-        self._filled.append(samples := samples.confirmed_later())
+        self._filled.append(samples := for_fields(self._fields, samples.confirmed_later()))
         self._unconfirmed.append(samples)
         if self._buffers is not None:
             self._buffers[slots] = samples.buffer
@@ -121,7 +121,7 @@ class BatchBuilder:
         """The encoded fields in order, with those together that one decode serves."""
         groups: dict[Hashable, list[str]] = {}
         for name in self._heavy:
-            key = self._fields[name].decode_key()
+            key = self._fields[name].decode_key(self._fields)
             if key and key in groups and self._settings.maps:
                 # A `Map` may have given each field other bytes.
                 values = (detail.values for detail in samples.detail.tolist())
@@ -131,7 +131,4 @@ class BatchBuilder:
 
     def _members(self, name: str, samples: Samples) -> Samples:
         """The samples with an encoded field's member as any `Map` has left it."""
-        if not self._settings.maps:
-            return samples
-        contents = [detail.values[name] for detail in samples.detail.tolist()]
-        return samples.replaced(self._fields[name].selector, dict(enumerate(contents)))
+        return self._fields[name].mapped(name, samples) if self._settings.maps else samples

@@ -63,7 +63,7 @@ __device__ Status orient(const Definitions& defined, Header& header) {
   int orientation = defined.exif.data ? exif_orientation(defined.exif) : UNSTATED;
   if (orientation == IN_DOUBT) return UNSUPPORTED;
   if (orientation == UNSTATED) orientation = xmp_orientation(defined.xmp);
-  header.orientation = known(orientation);
+  header.orientation = orientation == MEANINGLESS ? UNSTATED : orientation;
   header.upright_width = transposes(orientation) ? header.height : header.width;
   header.upright_height = transposes(orientation) ? header.width : header.height;
   return OK;
