@@ -57,6 +57,7 @@ nav:
   - Reference:
       - loader.md
       - fields.md
+      - augment.md
       - errors.md
       - promises.md
       - limits.md

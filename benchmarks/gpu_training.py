@@ -34,14 +34,23 @@ def measure(
         feeds["streamloader"] = ((batch["image"], batch["label"]) for batch in loader)
         for name in ("resnet18", "resnet50"):
             model = getattr(torchvision.models, name)().cuda().to(memory_format=torch.channels_last)
-            steps = {feed: _steps(model, batches) for feed, batches in feeds.items()}
-            for some in steps.values():
-                sum(itertools.islice(some, WARM_STEPS))
-            torch.cuda.synchronize()
-            results[name] = runs = {feed: [] for feed in feeds}
-            for _, (feed, some) in itertools.product(range(rounds), steps.items()):
-                runs[feed].append(timed(some, seconds, torch.cuda.synchronize))
+            results[name] = in_turn(model, feeds, rounds, seconds)
     return results
+
+
+def in_turn(
+    model: Any, feeds: dict[str, Iterator[tuple[Any, Any]]], rounds: int, seconds: float
+) -> dict[str, list[Figures]]:
+    import torch
+
+    steps = {feed: _steps(model, batches) for feed, batches in feeds.items()}
+    for some in steps.values():
+        sum(itertools.islice(some, WARM_STEPS))
+    torch.cuda.synchronize()
+    runs: dict[str, list[Figures]] = {feed: [] for feed in feeds}
+    for _, (feed, some) in itertools.product(range(rounds), steps.items()):
+        runs[feed].append(timed(some, seconds, torch.cuda.synchronize))
+    return runs
 
 
 def _steps(model: Any, batches: Iterator[tuple[Any, Any]]) -> Iterator[int]:

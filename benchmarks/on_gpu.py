@@ -12,6 +12,7 @@ from pathlib import Path
 import data
 import gpu_ceilings
 import gpu_cliffs
+import gpu_recipes
 import gpu_training
 import jobs
 from data import SHARD_SAMPLES
@@ -110,11 +111,18 @@ def cliffs(bench: Bench) -> None:
     compare("Other data and trainers, against the usual job", cases, bench.rounds)
 
 
+def recipes(bench: Bench) -> None:
+    data.dali_indexes(bench.shards if has_dali() else ())
+    data.read_through(bench.shards)
+    gpu_recipes.run(bench.shards, has_dali(), bench.rounds, bench.seconds, bench.device)
+
+
 BENCHMARKS = {
     "local": local,
     "s3": s3,
     "training": training,
     "cliffs": cliffs,
+    "recipes": recipes,
 }
 
 

@@ -1,5 +1,6 @@
 """Streams training data from WebDataset shards, on disk and in S3, to the GPU."""
 
+from . import augment
 from .devices.columns import copy_to, record_stream
 from .fields.array import Array
 from .fields.auto import Auto
@@ -48,6 +49,7 @@ __all__ = [
     "StorageError",
     "Text",
     "arrays",
+    "augment",
     "copy_to",
     "external",
     "files",

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,12 +16,15 @@ import PIL.ImageFont
 import typer
 from numpy.typing import NDArray
 
+from streamloader.augment import Operation, RandAugment
 from streamloader.fields.bytes import Bytes
 from streamloader.fields.field import Field
+from streamloader.fields.image.field import Image
 from streamloader.fields.image.mask import Mask
 from streamloader.fields.integer import Int
 from streamloader.fields.text import Text
 from streamloader.formats import nesting
+from streamloader.loader.json_form.reading import operations
 from streamloader.loader.loader import Loader
 from streamloader.runtime.printable import printable
 from streamloader.runtime.quantities import counted
@@ -38,6 +43,7 @@ from .pack.writer import CLASSES
 from .terminal import say
 
 _GAP, _LINE, _FONT_SIZE = 6, 16, 12
+_MEAN, _STD = 0.5, 0.25  # for Erase, whose values are normalised ones
 _WINDOW_PER_TILE = 32  # the usual window would fetch a gigabyte
 
 
@@ -54,6 +60,10 @@ def preview(
     size: trial.SizeOption = 224,
     crop: trial.CropOption = trial.Crop.random_resized,
     flip: trial.FlipOption = 0.5,
+    augment: Annotated[
+        str | None,
+        typer.Option(help='timm\'s "rand-m9-mstd0.5", or a JSON list of operations.'),
+    ] = None,
     shuffle: Annotated[bool, typer.Option(help="Otherwise, the first samples.")] = True,
     seed: Annotated[int, typer.Option(help="For the order and the crops.")] = 0,
     device: trial.DeviceOption = "auto",
@@ -67,12 +77,13 @@ def preview(
     extensions, classes = asyncio.run(_look(storage, list(expand(urls)), options))
     if not (image := image or trial.image_extension(extensions)):
         raise Failure(f"The samples have {', '.join(extensions[:20])}, and no image. Pass --image.")
-    fields: dict[str, Field] = {"image": trial.image_field(image, size, crop, flip, layout="NHWC")}
+    field = trial.image_field(image, size, crop, flip, layout="NHWC")
+    fields: dict[str, Field] = {"image": _augmented(field, augment) if augment else field}
     labels = [name for kind in (Int, Text) for name in extensions if kind_of(name) is kind]
     if label or labels:
         fields["label"] = Bytes(label) if label else Bytes(labels[0], default=b"")
     if mask:
-        fields["mask"] = Mask(mask)
+        fields["mask"] = Mask(mask, fill=0)
     loader = Loader(
         shards(urls, index=index),
         fields=fields,
@@ -92,7 +103,10 @@ def preview(
         batch = next(iter(loader))
 
     rows = np.flatnonzero(batch["__valid__"]).tolist()
-    tiles = _tinted(batch["image"], batch["mask"]) if mask else batch["image"]
+    tiles = batch["image"]
+    if augment:
+        tiles = np.rint((tiles * _STD + _MEAN) * 255).clip(0, 255).astype(np.uint8)
+    tiles = _tinted(tiles, batch["mask"]) if mask else tiles
     words = [_caption(content, classes) for content in batch.get("label", [b""] * count)]
     captions = [(words[row], batch["__key__"][row]) for row in rows]
     try:
@@ -116,6 +130,21 @@ def contact_sheet(tiles: NDArray[np.uint8], captions: Sequence[tuple[str, str]])
         for row, (line, colour) in enumerate(zip(lines, ("black", "grey"), strict=True)):
             draw.text((left, top + side + 1 + row * _LINE), _fitted(line, font, side), colour, font)
     return sheet
+
+
+def _augmented(field: Image, recipe: str) -> Image:
+    try:
+        steps: list[Operation]
+        if recipe.startswith("rand"):
+            steps = [RandAugment.from_timm(recipe)]
+        else:
+            steps = operations(nesting.load_json(recipe), "--augment")
+        return dataclasses.replace(field, augment=steps, dtype="float32", mean=_MEAN, std=_STD)
+    except json.JSONDecodeError as error:
+        example = '[{"type": "RandAugment"}]'
+        raise Failure(f"--augment is not JSON ({error}). Write it like '{example}'.") from None
+    except ValueError as error:
+        raise Failure(str(error)) from None
 
 
 async def _look(

@@ -5,6 +5,7 @@ import pytest
 import streamloader as sl
 from rig.reading import epoch
 from rig.shards import encoded, picture, pictured, write_shards
+from streamloader import augment as A
 from streamloader.cli import preview
 from streamloader.devices.choice import driver_version
 
@@ -44,6 +45,43 @@ def test_the_sheet_shows_the_loaders_pixels_over_their_labels(tmp_path, captions
         ((top, left),) = places_of(tile, sheet)
         assert sheet[top + 32 : top + 48, left : left + 32].min() < 128
     assert captions[:3] == [("0 cat", "000000"), ("1 dog", "000001"), ("2", "000002")]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "operations"),
+    [
+        ("rand-m9-p1", [A.RandAugment.from_timm("rand-m9-p1")]),
+        (
+            '[{"type": "Rotate", "degrees": 30}, {"type": "Erase"}]',
+            [A.Rotate(30), A.Erase(value=128)],
+        ),
+    ],
+)
+def test_the_sheet_shows_a_recipe(tmp_path, recipe, operations):
+    paths = write_shards(tmp_path, [5], pictured)
+    run(
+        "preview",
+        *paths,
+        "-o",
+        tmp_path / "a.png",
+        "--size",
+        32,
+        "--no-shuffle",
+        "--augment",
+        recipe,
+    )
+    sheet = np.asarray(PIL.Image.open(tmp_path / "a.png"))
+    options = {"size": 32, "crop": "random_resized", "flip": 0.5, "layout": "NHWC"}
+    field = sl.Image("jpg", augment=operations, **options)
+    (batch,) = epoch(paths, fields={"image": field}, batch_size=5, seed=0)
+    assert all(places_of(tile, sheet) for tile in batch["image"])
+
+
+def test_a_bad_recipe_is_explained(tmp_path):
+    paths = write_shards(tmp_path, [1], pictured)
+    assert "Write it like" in failure("preview", *paths, "--augment", "RandAugment")
+    assert "'x9'" in failure("preview", *paths, "--augment", "rand-x9")
+    assert "--augment[0]" in failure("preview", *paths, "--augment", '[{"type": "Rotate"}]')
 
 
 def test_captions_and_masks_are_shown_and_bad_samples_named(tmp_path, captions):

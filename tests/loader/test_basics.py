@@ -18,7 +18,7 @@ def ten(tmp_path):
 def test_the_public_names_are_these():
     names = """Array Auto Boxes Bytes DataError Dataset Filter Image Images Int Json Loader Map
     MapBatch Mask
-    Mixup Normalize OnDevice Storage StorageError Text arrays copy_to external files mix
+    Mixup Normalize OnDevice Storage StorageError Text arrays augment copy_to external files mix
     record_stream records shards"""
     assert sl.__all__ == names.split()
     methods = """aclose batch_sampler batch_size close dataset explain from_json load_state_dict

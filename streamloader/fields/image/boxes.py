@@ -20,6 +20,7 @@ class Boxes(BoxOptions):
     the output. `<name>_labels` has their labels, and `<name>_count` how many each sample has. The
     rest is padded with zeros, and labels of -1. Boxes are clamped to the part of the picture that
     is shown, and those with nothing left are dropped. The image's `views` add an axis to all three.
+    After each operation of its `augment` that moves pixels, a box is the one around its corners.
 
     Args:
         like: The name of the `Image` field that it follows.

@@ -49,7 +49,13 @@ class BoxesBuilder:
         by_view = [pair for pair in self._boxes.of(batch) for _ in range(each)]
         boxes, labels = map(np.concatenate, zip(*by_view, strict=True))
         owners = np.repeat(np.arange(len(by_view)), [len(pair[1]) for pair in by_view])
-        corners = _framed(boxes.reshape(-1, 2, 2), self._like.views(batch.rows), owners)
+        views, recipe = self._like.views(batch.rows), self._like.field.recipe
+        corners = _framed(boxes.reshape(-1, 2, 2), views, owners)
+        for view in np.unique(owners).tolist() if recipe.moves_pixels else ():
+            own = corners[slice(*np.searchsorted(owners, [view, view + 1]))]
+            size = views.window_length[view]
+            for matrix in recipe.matrices(int(views.seed[view]), *size.tolist()):
+                own[...] = _warped(own, matrix, size)
         corners = corners.astype(np.float32)
         is_kept = (corners[:, 0] < corners[:, 1]).all(axis=1)
         counts = np.bincount(owners[is_kept], minlength=len(by_view))
@@ -78,6 +84,17 @@ class BoxesBuilder:
         corners, size = boxes.reshape(-1, 2, 2), self._like.sizes[slot][order]
         corners = np.where([turn in some for some in _MIRRORS], size - corners[:, ::-1], corners)
         return corners[..., order].reshape(-1, 4)
+
+
+def _warped(corners: Floats, matrix: tuple[float, ...], size: Ints) -> Floats:
+    """The upright boxes around boxes that a warp has moved, clamped. Empty ones stay empty."""
+    a, b, c, d, e, f = matrix
+    forward = np.array([[e, -d], [-b, a]]) / (a * e - b * d)
+    sides = corners[:, 1] - corners[:, 0]
+    middle = (corners.mean(axis=1) - (c, f)) @ forward
+    reach = sides / 2 @ np.abs(forward) * (sides > 0).all(axis=1, keepdims=True)
+    moved: Floats = np.stack([middle - reach, middle + reach], axis=1).clip(0, size)
+    return moved
 
 
 def _framed(corners: Floats, views: Views, owners: Ints) -> Floats:

@@ -38,6 +38,8 @@ class Image(ImageOptions):
         ratio: For `"random_resized"`: the least and greatest width over height.
         interpolation: All kinds are antialiased.
         flip: The chance of a left-right flip.
+        augment: Operations of `streamloader.augment`. They follow the crop and the flip, in order,
+            and work on 256 levels whatever the picture's depth.
         views: Makes so many crops of each picture, along an axis after the batch's.
         fill: The level or RGB colour, 0 to 255, that pads a side which is shorter than `size`.
         background: The level or RGB colour behind a transparent picture. Without it, alpha is
@@ -67,8 +69,13 @@ class Image(ImageOptions):
 
     def check(self, name: str, fields: Mapping[str, Field]) -> None:
         if self.like is not None:
-            leader(name, self.like, fields)
-            self.resolved(fields)
+            warps = leader(name, self.like, fields).recipe.until_last_warp
+            if self.resolved(fields).recipe.until_last_warp != warps:
+                raise ValueError(
+                    f"Field {name!r} is like={self.like!r}, and augment would move their pixels "
+                    "apart. Begin both lists with the same operations, up to the last that moves "
+                    "pixels."
+                )
 
     def resolved(self, fields: Mapping[str, Field]) -> "Image":
         if self.like is None:
@@ -85,7 +92,7 @@ class Image(ImageOptions):
         return self.selector, self.default, self.like
 
     def kernels(self) -> Program:
-        return in_folders("jpeg", "image")
+        return in_folders("jpeg", "image", *(["augment"] if self.augment else []))
 
     def decoded_bytes(self, encoded: int, samples: int) -> int:
         levels = _USUAL_COMPRESSION * encoded

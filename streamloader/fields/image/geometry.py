@@ -38,6 +38,7 @@ class Views:
     window_start: Ints
     window_length: Ints
     flip: NDArray[np.bool_]
+    seed: Hashes  # from which the field's `recipe` draws what follows
 
 
 def field_seeds(seeds: Hashes, name: str) -> Hashes:
@@ -57,17 +58,18 @@ def view_seeds(field: ImageOptions, seeds: Hashes) -> Hashes:
 def views(field: ImageOptions, sizes: Ints, seeds: Hashes) -> Views:
     """The framing of pictures whose `sizes` are rows of (width, height)."""
     sizes = sizes.repeat(field.views or 1, axis=0)
-    draws = uniform(view_seeds(field, seeds)[:, None], np.arange(_SIDE + 1))
+    seeds = view_seeds(field, seeds)
+    draws = uniform(seeds[:, None], np.arange(_SIDE + 1))
     flip = draws[:, _FLIP] < field.flip
     origin = np.zeros_like(sizes)
     if not isinstance(field.size, tuple):
         resized = _keeping_shape(field, sizes, sizes, draws)
-        return Views(sizes, origin, sizes, resized, origin, resized, flip)
+        return Views(sizes, origin, sizes, resized, origin, resized, flip, seeds)
     output = origin + field.size[::-1]
     if field.crop is None:
-        return Views(sizes, origin, sizes, output, origin, output, flip)
+        return Views(sizes, origin, sizes, output, origin, output, flip, seeds)
     if field.crop == "random_resized":
-        return Views(sizes, *_random_box(field, sizes, draws), output, origin, output, flip)
+        return Views(sizes, *_random_box(field, sizes, draws), output, origin, output, flip, seeds)
 
     resized = _keeping_shape(field, sizes, output, draws)
     spare = resized - output
@@ -77,7 +79,7 @@ def views(field: ImageOptions, sizes: Ints, seeds: Hashes) -> Views:
         start = np.rint(spare / 2).astype(np.int64)
     if field.crop != "pad":  # which rounds as Pillow's ImageOps.pad does
         start = np.where(spare < 0, -(-spare // 2), start)
-    return Views(sizes, origin, sizes, resized, start, output, flip)
+    return Views(sizes, origin, sizes, resized, start, output, flip, seeds)
 
 
 def _keeping_shape(field: ImageOptions, sizes: Ints, output: Ints, draws: Floats) -> Ints:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamloader.gpu.image.records import CROPS, FRAMING
 from streamloader.gpu.image.resize import Recipe
 from streamloader.order.hashing import Ints
 
-from . import depth, geometry, pillow, pixels
+from . import augmenting, depth, geometry, pillow, pixels
 from .opening import pixel_limit
 from .options import ImageOptions
 from .pillow import Drawn, EncodedImages
@@ -51,18 +52,18 @@ def decode(
         lengths = lengths.copy()
         lengths[left] = 0  # turned by hand or not whole in memory, so left to Pillow
     batch = JpegBatch(context, addresses, lengths, images.seeds, recipe(*fields))
+    images = replace(images, fields=tuple(map(augmenting.before, fields)))
     sizes, uncovered = batch.image_sizes, _false(batch.covered)
     sizes[uncovered] = 1
     jobs = pillow.start(host, images, uncovered)
     is_ragged = any(field.size is None for field in fields)
     for picture in pillow.collect(jobs)[0] if is_ragged else ():
         sizes[picture.row] = picture.size
-    outputs = np.array(
-        [
-            room(sizes if field.size else geometry.views(field, sizes, seeds).window_length)
-            for field, seeds, room in zip(fields, images.seeds, make_room, strict=True)
-        ]
-    )
+    shapes = [
+        sizes if field.size else geometry.views(field, sizes, seeds).window_length
+        for field, seeds in zip(fields, images.seeds, strict=True)
+    ]
+    outputs = np.array([room(own) for room, own in zip(make_room, shapes, strict=True)])
     batch.start(outputs)
     undecoded = _false(batch.finish())
     if len(undecoded) > len(uncovered):
@@ -73,10 +74,15 @@ def decode(
             faults[picture.row] = samples.error(picture.row, "its image states two sizes.")
         else:
             sizes[picture.row], batch.orientations[picture.row] = picture.size, picture.orientation
-            for address, values in zip(
-                outputs[:, picture.row].tolist(), picture.values, strict=True
+            for field, address, values in zip(
+                fields, outputs[:, picture.row].tolist(), picture.values, strict=True
             ):
-                context.upload(address, values)
+                spacing = _spacing(field)
+                for view, part in enumerate(values if field.views and spacing > 1 else [values]):
+                    context.upload(address + view * spacing * part.nbytes, part)
+    for number, field in enumerate(fields):
+        if field.augment:
+            augmenting.launch(context, field, outputs[number], shapes[number], images.seeds[number])
     return Outcome(Drawn(sizes, batch.orientations, faults), len(undecoded))
 
 
@@ -89,8 +95,9 @@ def recipe(*fields: ImageOptions) -> Recipe:
 def _recipe(fields: tuple[ImageOptions, ...], max_pixels: float) -> Recipe:
     framings, first_view = np.zeros(len(fields), FRAMING), 0
     for framing, field in zip(framings, fields, strict=True):
-        for name, value in _framing(field).items():
+        for name, value in _framing(augmenting.before(field)).items():
             framing[name] = value
+        framing["spacing"] = _spacing(field)
         framing["first_view"], framing["max_pixels"] = first_view, max_pixels
         first_view += field.views or 1
     return Recipe(framings, fields[0].turns)
@@ -122,6 +129,11 @@ def _framing(field: ImageOptions) -> dict[str, Any]:
         "log_ratios": math.log(field.ratio[1] / field.ratio[0]),
         "levels": levels.tobytes(),
     }
+
+
+def _spacing(field: ImageOptions) -> int:
+    """How many times as wide its output is as what the resize leaves."""
+    return pixels.stored_dtype(field).itemsize if field.augment else 1
 
 
 def _false(flags: NDArray[np.bool_]) -> Ints:

@@ -25,7 +25,8 @@ class Mask(Field):
     as a picture of the mask's size.
 
     Args:
-        like: The name of the `Image` field whose size, crop and flip it shares.
+        like: The name of the `Image` field whose size, crop and flip it shares. It also follows
+            the operations that move that field's pixels.
         dtype: A label that does not fit is an error.
         fill: The label of padding. Without it, padding is an error.
         default: The label to fill the slot of a sample with no mask.
@@ -55,6 +56,11 @@ class Mask(Field):
         image = leader(name, self.like, fields)
         if self.fill is None and image.pads:
             raise ValueError(f"Field {name!r} is like={self.like!r}, which pads. {NEEDS_FILL}.")
+        if self.fill is None and image.recipe.moves_pixels:
+            raise ValueError(
+                f"Field {name!r} is like={self.like!r}, whose augment moves pixels and so pads. "
+                f"{NEEDS_FILL}."
+            )
 
     def builder(
         self,

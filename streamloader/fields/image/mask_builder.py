@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamloader.augment.pillow import warp_labels
 from streamloader.devices.host_pool import HostPool
 from streamloader.fields.column import BatchSlots, SlotValues
 from streamloader.fields.field import Field
@@ -42,6 +43,7 @@ class MaskBuilder:
         views, orientations = self._like.views(slots), self._like.orientations[slots].tolist()
         masks: list[Any] = [None] * len(samples)
         view_axis, each = self._like.field.view_axis, self._like.field.views or 1
+        recipe = self._like.field.recipe
 
         def render(rows: Ints) -> None:
             for row in rows.tolist():
@@ -60,6 +62,9 @@ class MaskBuilder:
                         outs = masks[row].reshape(each, *height_and_width)
                         for view, out in enumerate(outs, row * each):
                             pixels.render_mask(mask, views, view, out, self._fill)
+                            if self._fill is not None:
+                                warps = recipe.matrices(int(views.seed[view]), *out.shape[::-1])
+                                warp_labels(out, warps, self._fill)
 
         for job in self._host.spread(render, np.arange(len(samples))):
             job.result()

@@ -1,11 +1,14 @@
 """The arguments of an `Image` field, and their checks."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from streamloader.augment.operation import Operation, Target, listed
+from streamloader.augment.recipe import Recipe
 from streamloader.fields.field import REQUIRED, Field
 from streamloader.runtime import arguments
 
@@ -27,6 +30,9 @@ GEOMETRY = (
     "views",
     "exif",
 )
+
+_recipe = functools.lru_cache(64)(Recipe)
+
 NEEDS_FILL = "Give the label of padding, such as sl.Mask(..., fill=255)"
 
 Colour = int | tuple[int, int, int]
@@ -47,6 +53,7 @@ class ImageOptions(Field):
     ratio: tuple[float, float] = _DEFAULT_RATIO
     interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
     flip: float = 0.0
+    augment: Sequence[Operation] | None = None
     views: int | None = None
     fill: Colour = 0
     background: Colour | None = None
@@ -81,6 +88,16 @@ class ImageOptions(Field):
         self._check_geometry()
         self._check_resize()
         self._check_normalisation()
+        if self.augment is not None:
+            self._set("augment", listed("augment", self.augment) or None)
+            _ = self.recipe  # which checks them against the other arguments
+
+    @property
+    def recipe(self) -> Recipe:
+        """What `augment` does."""
+        mean = self.mean if isinstance(self.mean, tuple) else None
+        target = Target(len(self.mode), self.dtype, mean, self.interpolation)
+        return _recipe(tuple(self.augment or ()), target)
 
     @property
     def turns(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from streamloader.augment.pillow import augmented, erase_boxes
 from streamloader.devices.outputs import rounded
 from streamloader.order.hashing import Ints
 
@@ -54,12 +55,16 @@ def levels(field: ImageOptions) -> NDArray[Any]:
 
 def render(opened: Opened, field: ImageOptions, views: Views, row: int, out: NDArray[Any]) -> None:
     """Decodes picture number `row` of `views` into `out`, which has the field's `shape`."""
-    form = field.mode, field.background, field.dtype == "uint8"
+    is_coarse = field.dtype == "uint8" or bool(field.augment)
+    form = field.mode, field.background, is_coarse
     if form not in opened.forms:
-        fine = field.dtype != "uint8" and depth.fine_planes(opened, field.mode, field.background)
+        fine = not is_coarse and depth.fine_planes(opened, field.mode, field.background)
         decoded = fine or [depth.in_8_bits(opened, field.mode, field.background)]
         opened.forms[form] = list(map(opened.turned, decoded))
     for view, image in enumerate(out if field.views else [out], row * (field.views or 1)):
+        if field.augment:
+            _render_augmented(opened.forms[form][0], field, views, view, image)
+            continue
         _render_view(opened.forms[form], field, views, view, image)
         if field.fill:
             colour = levels(field)[
@@ -78,7 +83,25 @@ def _render_view(
         framed = [np.asarray(_framed(plane, field, views, row)) for plane in decoded]
         planes[...] = _normalised(np.clip(framed, 0, 1), field)
         return
-    picture = _framed(decoded[0], field, views, row)
+    _store(_framed(decoded[0], field, views, row), field, out)
+
+
+def _render_augmented(
+    decoded: PIL.Image.Image, field: ImageOptions, views: Views, row: int, out: NDArray[Any]
+) -> None:
+    picture = _framed(decoded, field, views, row).convert(field.mode)
+    if field.fill:
+        padded = np.array(picture)
+        _fill_overhang(padded, views, row, np.array(list(depth.in_mode(field.fill, field.mode))))
+        picture = PIL.Image.fromarray(padded)
+    steps = field.recipe.steps(int(views.seed[row]), *picture.size)
+    _store(augmented(picture, steps), field, out)
+    erase_boxes(out.transpose(2, 0, 1) if field.layout == "NHWC" else out, steps, field.dtype)
+
+
+def _store(picture: PIL.Image.Image, field: ImageOptions, out: NDArray[Any]) -> None:
+    """Writes a picture of 8 bits in the field's type and layout."""
+    planes = out.transpose(2, 0, 1) if field.layout == "NHWC" else out
     if field.layout == "NHWC" and field.dtype == "uint8":
         out[...] = np.atleast_3d(np.asarray(picture))
         return

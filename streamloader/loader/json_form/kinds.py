@@ -5,6 +5,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 
+from streamloader import augment
 from streamloader.fields.field import field_kinds
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.source import Dataset, Leaf
@@ -21,6 +22,7 @@ CONSTRUCTORS: dict[type, Callable[..., Dataset]] = {
 }
 DATASETS = {make.__name__: make for make in CONSTRUCTORS.values()}
 FIELDS = field_kinds()
+OPERATIONS = {name: getattr(augment, name) for name in augment.__all__ if name != "Operation"}
 STAGES = {kind.__name__: kind for kind in typing.get_args(Stage)}
 
 

@@ -10,6 +10,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
+from streamloader.augment import Operation
 from streamloader.fields.field import Field
 from streamloader.formats import nesting
 from streamloader.runtime import arguments
@@ -113,6 +114,8 @@ class _Reader:
                 if "default" in entry:
                     raise ValueError("Give default or default_base64, not both.")
                 entry["default"] = base64.b64decode(entry.pop("default_base64"), validate=True)
+            if entry.get("augment") is not None:
+                entry["augment"] = operations(entry["augment"], f"{where}.augment")
             field = _call(kinds.FIELDS[kind], self._migrated(kind, entry, where))
             if getattr(field, "pickle", False):
                 self._need_trust("Unpickling runs whatever code the data holds")
@@ -168,6 +171,21 @@ class _Reader:
             raise ValueError(
                 f"{danger}. If you trust the pipeline, pass trust=True (in C, SL_TRUST)."
             )
+
+
+def operations(given: Any, where: str) -> list[Operation]:
+    """Builds a list of the operations of `augment`."""
+    with _at(where):
+        return [_operation(item, f"{where}[{n}]") for n, item in enumerate(_expect(given, list))]
+
+
+def _operation(given: Any, where: str) -> Operation:
+    with _at(where):
+        kind, entry = _typed(given, kinds.OPERATIONS)
+        if "transforms" in entry:
+            entry["transforms"] = operations(entry["transforms"], f"{where}.transforms")
+        operation: Operation = _call(kinds.OPERATIONS[kind], entry)
+        return operation
 
 
 def _part(dataset: Any, weight: Any = 1) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from streamloader.augment import Operation
 from streamloader.fields.field import REQUIRED, Field
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
@@ -129,7 +130,9 @@ def _refuse_secret(url: str) -> None:
 def _field(name: str, field: Field) -> Entry:
     if type(field) not in kinds.FIELDS.values():
         raise TypeError(f"A {type(field).__name__} cannot be written as JSON. Pickle it instead.")
-    entry = _entry(type(field), field) | {"extension": field.extension}
+    entry: Entry = _entry(type(field), field) | {"extension": field.extension}
+    if "augment" in entry:
+        entry["augment"] = list(map(_operation, entry["augment"]))
     if isinstance(field.default, bytes):
         del entry["default"]
         entry["default_base64"] = base64.b64encode(field.default).decode()
@@ -138,6 +141,15 @@ def _field(name: str, field: Field) -> Entry:
             f"The default of field {name!r} would not come back from JSON as it is. Use bytes, or "
             "None, numbers, text, lists and dicts."
         )
+    return entry
+
+
+def _operation(operation: Operation) -> Entry:
+    if (kind := type(operation)) not in kinds.OPERATIONS.values():
+        raise TypeError(f"A {kind.__name__} cannot be written as JSON. Pickle it instead.")
+    entry = _entry(kind, operation)
+    if "transforms" in entry:
+        entry["transforms"] = list(map(_operation, entry["transforms"]))
     return entry
 
 

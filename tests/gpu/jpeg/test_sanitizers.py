@@ -26,7 +26,7 @@ def run(function):
     )
 
 
-@pytest.mark.parametrize("function", ["sound_files", "damaged_files"])
+@pytest.mark.parametrize("function", ["sound_files", "damaged_files", "augmented_images"])
 def test_nothing_is_reported(function):
     done = run(function)
     assert done.returncode == 0, done.stderr

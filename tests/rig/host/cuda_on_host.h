@@ -163,6 +163,10 @@ T max(T a, T b) {
 
 inline int atomicMin(int* place, int value) { return std::exchange(*place, min(*place, value)); }
 
+inline unsigned atomicAdd(unsigned* place, unsigned value) {
+  return std::exchange(*place, *place + value);
+}
+
 inline unsigned atomicOr(unsigned* place, unsigned bits) {
   return std::exchange(*place, *place | bits);
 }

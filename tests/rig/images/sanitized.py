@@ -9,7 +9,7 @@ from rig.host import build
 from streamloader.fields.image.field import Image
 from streamloader.gpu.device import kernels
 
-from . import damage, jpegs
+from . import augmenting, damage, jpegs
 from .devices import host_device
 from .reference import check
 
@@ -45,6 +45,14 @@ def damaged_files(count=100, first_seed=0):
     with host_device(flags=build.SANITIZED) as device:
         for seed, file in enumerate(files, first_seed):
             damage.check_damaged(device, [file], damage.FIELDS[seed % len(damage.FIELDS)], seed)
+
+
+def augmented_images():
+    forms = itertools.cycle([{}, {"mode": "L", "dtype": "float16"}, {"dtype": "float32"}])
+    with host_device(flags=build.SANITIZED) as device:
+        for operation, form in zip(augmenting.OPERATIONS, forms, strict=False):
+            for seed, image in enumerate(augmenting.awkward_images(1 if "mode" in form else 3)):
+                augmenting.check(device.context, [operation], [image], seed, **form)
 
 
 def _spoil(right, wrong):

@@ -1,30 +1,18 @@
 // Chooses the crop and flip of each view of an image, and works out which pixels they take, and how
 // much memory. The choice is that of fields/image/geometry.py, number for number: a test holds them
 // together.
+#include "../../device/random.cuh"
 #include "../../jpeg/kernels/scans.cuh"
 #include "views.cuh"
 
 constexpr int ATTEMPTS = 10;
 // What each of a sample's random numbers is for.
 constexpr int FOR_FLIP = 0, FOR_PLACE = 1, FOR_AREAS = 3, FOR_RATIOS = FOR_AREAS + ATTEMPTS;
-constexpr int FOR_SIDE = FOR_RATIOS + ATTEMPTS, FOR_VIEWS = 1 << 16;
+constexpr int FOR_SIDE = FOR_RATIOS + ATTEMPTS;
 
 constexpr int CHROMA_REACH = 2;              // pixels on either side that upsampling looks at
 constexpr i64 MAX_REGION_BYTES = 1ll << 32;  // later stages count a region's words in an int
 constexpr i64 REGION_ALIGNMENT = sizeof(Bytes16);
-
-// Output number `counter` of SplitMix64.
-__device__ inline u64 split_mix(u64 seed, int counter) {
-  u64 x = (counter + 1) * 0x9E3779B97F4A7C15ull + seed;
-  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ull;
-  x = (x ^ x >> 27) * 0x94D049BB133111EBull;
-  return x ^ x >> 31;
-}
-
-// The same in [0, 1).
-__device__ inline double uniform(u64 seed, int counter) {
-  return (split_mix(seed, counter) >> 11) * 0x1p-53;
-}
 
 __device__ inline int anywhere(int spare, u64 seed, int axis) {
   return uniform(seed, FOR_PLACE + axis) * (spare + 1);
@@ -184,7 +172,7 @@ extern "C" __global__ void frame(Job* jobs, View* views, const File* files, Head
     const u64 seed = seeds[field * images + image];
     i64 x_taps = 0, y_taps = 0, narrowed = 0;
     for (int number = 0; number < framing.views; number++) {
-      View view = choose_view(framing, number ? split_mix(seed, FOR_VIEWS + number) : seed, header);
+      View view = choose_view(framing, view_seed(seed, number), header);
       const double pixels = (double)view.x.window_length * view.y.window_length;
       fits &= framing.crop != WHOLE || pixels <= fmin(framing.max_pixels, MAX_REGION_BYTES / 4.0);
       view.x_taps = x_taps;

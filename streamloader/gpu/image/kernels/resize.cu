@@ -67,7 +67,7 @@ __device__ void finish(const Task& task, const Framing& framing, void* output) {
   const u32 fill = framing.fill, resized = view.x.resized;
   const u32* const in = task.job.narrowed + view.narrowed;
   const Value* const levels = (const Value*)framing.levels;
-  Value* const image = (Value*)output + (i64)task.number * channels * width * height;
+  Value* const image = (Value*)output + task.number * framing.spacing * channels * width * height;
   for (Strip strip(width, height); strip.is_inside(); strip.move_on()) {
     const int x = flip ? width - 1 - strip.x : strip.x;
     const bool overhangs = (u32)(window_start + x) >= resized;

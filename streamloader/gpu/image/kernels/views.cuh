@@ -13,7 +13,8 @@ struct Framing {
   int radius;              // of the filter: 1 is bilinear, 2 bicubic, 3 Lanczos
   int first_view, views;   // its own, among all the fields' views of an image
   int value_size, channels, channels_last;
-  u32 fill;  // RGBX
+  u32 fill;     // RGBX
+  i64 spacing;  // from one view to the next, in views; augmentation needs room for wider values
   double flip;
   double least, most;                    // shares of the area
   double narrowest, widest, log_ratios;  // of width to height; the log of widest / narrowest

@@ -1,0 +1,1 @@
+"""Augments 8-bit images on the device, and normalises them."""
