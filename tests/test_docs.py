@@ -44,7 +44,8 @@ def blocks(page, language="python"):
 
 def shard(name, count):
     members = {"jpg": JPEG, "cls": b"1", "txt": b"A caption"}
-    members["seg.png"] = encoded(PIL.Image.new("L", (48, 40)), "PNG")
+    members |= {"0.jpg": JPEG, "json": b'{"boxes": [[1, 2, 30, 20]]}'}
+    members["seg.png"] = members["depth.png"] = encoded(PIL.Image.new("L", (48, 40)), "PNG")
     members |= dict.fromkeys(["npy", "tokens.npy", "mel.npy"], npy(np.arange(5)))
     return tar_bytes((f"{name}{n}.{e}", members[e]) for n in range(count) for e in members)
 

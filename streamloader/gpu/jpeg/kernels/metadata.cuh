@@ -9,7 +9,7 @@ enum TiffType : u32 { TYPE_SHORT = 3, TYPE_LONG = 4 };
 enum : int { UNSTATED = 0, IN_DOUBT = -1, MEANINGLESS = -2 };
 
 __device__ inline int known(u32 orientation) {
-  return orientation >= UPRIGHT && orientation <= LAST_ORIENTATION ? orientation : MEANINGLESS;
+  return orientation >= UPRIGHT && orientation <= LAST_ORIENTATION ? (int)orientation : MEANINGLESS;
 }
 
 // After its name, the segment is a TIFF file. Only its first directory matters.
