@@ -90,15 +90,11 @@ class Field(ABC):
     def check(self, name: str, fields: Mapping[str, "Field"]) -> None:  # noqa: B027 (most need none)
         """Raises if it does not go with the loader's other fields."""
 
-    def resolved(self, fields: Mapping[str, "Field"]) -> "Field":
-        """Itself, with the arguments that it takes from other fields."""
-        return self
-
     def kernels(self) -> Program:
         """What a GPU must compile for it."""
         return ()
 
-    def decoded_bytes(self, encoded: int, samples: int) -> int:
+    def decoded_bytes(self, encoded: int, samples: int, fields: Mapping[str, "Field"]) -> int:
         """The size of its column, for so many `samples` of `encoded` bytes, if that is larger."""
         return 0
 

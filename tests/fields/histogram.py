@@ -26,7 +26,7 @@ class Histogram(Field):
     def outputs(self, name):
         return [name, f"{name}_total"]
 
-    def decoded_bytes(self, encoded, samples):
+    def decoded_bytes(self, encoded, samples, fields):
         return 8 * self.bins * samples
 
     def builder(self, name, context, batches, needed):

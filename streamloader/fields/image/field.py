@@ -13,6 +13,7 @@ from streamloader.gpu.device.kernels import Program, in_folders
 from .options import GEOMETRY, ImageOptions
 
 _USUAL_COMPRESSION = 20
+_USUAL_RATIO = 1.5  # of the long side to the short
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Image(ImageOptions):
                 )
 
     def resolved(self, fields: Mapping[str, Field]) -> "Image":
+        """Itself, with the arguments that it takes from `like`."""
         if self.like is None:
             return self
         geometry = {name: getattr(fields[self.like], name) for name in GEOMETRY}
@@ -94,12 +96,16 @@ class Image(ImageOptions):
     def kernels(self) -> Program:
         return in_folders("jpeg", "image", *(["augment"] if self.augment else []))
 
-    def decoded_bytes(self, encoded: int, samples: int) -> int:
-        levels = _USUAL_COMPRESSION * encoded
+    def pixel_count(self, encoded: int, samples: int) -> int:
+        """About how many pixels its column has, for so many `samples` of `encoded` bytes."""
         if isinstance(self.size, tuple):
-            levels = samples * (self.views or 1) * len(self.mode) * math.prod(self.size)
-        elif self.short_sides is not None:
-            levels = samples * len(self.mode) * self.short_sides[1] ** 2 * 3 // 2
+            return samples * (self.views or 1) * math.prod(self.size)
+        if self.short_sides is not None:
+            return int(samples * self.short_sides[1] ** 2 * _USUAL_RATIO)
+        return _USUAL_COMPRESSION * encoded // 3
+
+    def decoded_bytes(self, encoded: int, samples: int, fields: Mapping[str, Field]) -> int:
+        levels = self.resolved(fields).pixel_count(encoded, samples) * len(self.mode)
         return levels * {"uint8": 1, "float32": 4}.get(self.dtype, 2)
 
     def builder(

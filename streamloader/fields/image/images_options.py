@@ -45,8 +45,8 @@ class ImagesOptions(Image):
     def decode_key(self, fields: Mapping[str, Field]) -> Hashable:
         return self.selector, self.default, self.exif, self.count, self.keep, self.same_crop
 
-    def decoded_bytes(self, encoded: int, samples: int) -> int:
-        return super().decoded_bytes(encoded, samples * self.count)
+    def decoded_bytes(self, encoded: int, samples: int, fields: Mapping[str, Field]) -> int:
+        return super().decoded_bytes(encoded, samples * self.count, fields)
 
     def matches(self, samples: Samples) -> list[Selector]:
         """The columns that it reads, in order."""

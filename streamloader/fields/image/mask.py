@@ -11,7 +11,7 @@ from streamloader.fields.column import BatchSlots, ColumnBuilder, slot_count
 from streamloader.fields.field import REQUIRED, Field
 from streamloader.runtime import arguments
 
-from .field import leader
+from .field import Image, leader
 from .options import NEEDS_FILL, check_like
 
 
@@ -61,6 +61,10 @@ class Mask(Field):
                 f"Field {name!r} is like={self.like!r}, whose augment moves pixels and so pads. "
                 f"{NEEDS_FILL}."
             )
+
+    def decoded_bytes(self, encoded: int, samples: int, fields: Mapping[str, Field]) -> int:
+        pixels = cast(Image, fields[self.like]).pixel_count(encoded, samples)
+        return pixels * np.dtype(self.dtype).itemsize
 
     def builder(
         self,

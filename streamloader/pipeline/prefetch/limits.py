@@ -46,9 +46,8 @@ class PrefetchPolicy:
         """The limits for batches that were measured to have so many bytes."""
         settings, device, size = self.settings, self.device, self.settings.rule.size
         encoded = max(encoded, self.estimate, 1)
-        named = settings.fields or {}
-        fields = [field.resolved(named) for field in named.values()]
-        decoded = max(decoded, sum(field.decoded_bytes(encoded, size) for field in fields))
+        fields = settings.fields or {}
+        decoded = max(decoded, sum(f.decoded_bytes(encoded, size, fields) for f in fields.values()))
         # One group more than there are threads, so that a thread need not wait for the loop.
         groups = self.threads + 1
         group = max(device.group_samples // size, 1)

@@ -10,6 +10,7 @@ import streamloader as sl
 from rig import writers
 from rig.reading import epoch, labelled, plain, saved
 from rig.shards import encoded, picture, write_shards
+from streamloader.augment import Rotate
 
 COUNTS = [3, 12, 1, 5, 2, 7, 4]
 
@@ -96,6 +97,16 @@ def test_one_crop_for_all_or_one_for_each(tmp_path, same_crop, on):
     assert batch["y"].shape == (2, 3, 2, 3, 8, 8)
     assert len(np.unique(batch["x"].reshape(6, -1), axis=0)) == (2 if same_crop else 6)
     assert len(np.unique(batch["y"].reshape(12, -1), axis=0)) == (4 if same_crop else 12)
+
+
+def test_frames_with_one_crop_are_augmented_alike(tmp_path, on):
+    file = encoded(picture(0, 60, 50))
+    paths = write_shards(tmp_path, [2], lambda n: [(f"{n}.{k}.jpg", file) for k in range(2)])
+    options = {"size": 16, "count": 3, "same_crop": True, "dtype": "float32"}
+    x = {"x": sl.Images("*.jpg", augment=[Rotate(90)], **options)}
+    found, wanted = (epoch(paths, fields=x, **more)[0]["x"] for more in (on, {}))
+    assert (found == wanted).all() and not found[:, 2].any()
+    assert (found[:, 0] == found[:, 1]).all() and (found[0] != found[1]).any()
 
 
 def test_stages_see_a_list_of_bytes(shards, on):

@@ -14,6 +14,7 @@ from rig.images import jpegs
 from rig.images.reference import assert_same, check
 from rig.reading import epoch, labelled, plain, saved
 from rig.shards import encoded, picture, write_shards
+from streamloader.gpu.image import jpeg_batch
 
 CROP = {"crop": "random_resized", "flip": 0.5, "interpolation": "bicubic"}
 FIELDS = {
@@ -51,6 +52,39 @@ def test_each_field_is_what_it_would_be_alone(shards, on):
         alone = epoch(shards, fields={name: field}, last_batch="pad")
         for found, wanted in zip(together, alone, strict=True):
             assert plain({column: found[column] for column in wanted}) == plain(wanted)
+
+
+@pytest.mark.parametrize("on", ["host kernels"], indirect=True)
+def test_fields_share_a_decode_that_takes_several_rounds(shards, on, monkeypatch):
+    monkeypatch.setattr(jpeg_batch, "GROUP_BYTES", 50_000)
+    found, wanted = (epoch(shards, fields=FIELDS, batch_size=21, **more) for more in (on, {}))
+    assert plain(found[0]) == plain(wanted[0])
+
+
+@pytest.mark.parametrize(
+    ("where", "output"),
+    [
+        ("cpu", "torch"),
+        *(pytest.param("cuda", o, marks=pytest.mark.gpu) for o in ("torch", "cupy")),
+    ],
+)
+def test_the_frameworks_get_the_same_columns(shards, where, output):
+    pytest.importorskip(output)
+    fields = FIELDS | {"all": sl.Images("jp?", size=8, count=3, views=2, geometry=True, **CROP)}
+    wanted = epoch(shards, fields=fields, last_batch="pad")
+    found = epoch(shards, fields=fields, last_batch="pad", device=where, output=output)
+    assert list(map(plain, found)) == list(map(plain, wanted))
+
+
+def test_prefetch_counts_every_view_and_follower():
+    fields = {
+        "image": sl.Image("jpg", size=10, views=4),
+        "mask": sl.Mask("png"),
+        "depth": sl.Image("tif", like="image", mode="L", dtype="float32"),
+        "frames": sl.Images("*.jpg", size=10, count=5),
+    }
+    sizes = [field.decoded_bytes(1, 2, fields) for field in fields.values()]
+    assert sizes == [800 * 3, 800 * 8, 800 * 4, 1000 * 3]
 
 
 def test_geometry_tells_of_each_view_and_no_two_are_alike(tmp_path, on):
