@@ -1,6 +1,6 @@
 """The order, the pixels and the states for a seed never change, since saved states rest on them.
 
-stored/digests.json holds what the first release gave. If a test here fails, mend the code.
+stored/digests.json holds what each part gave when it was new. If a test here fails, mend the code.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import streamloader as sl
+from rig.images.augmenting import OPERATIONS
 from rig.kinds import COUNT, KINDS, row
 from rig.reading import plain, saved
 from rig.shards import encoded, picture, write_shards
@@ -84,3 +85,15 @@ def test_pictures_and_their_stand_ins_have_the_pinned_pixels(index, tmp_path):
     data = sl.shards(paths, index=index, counts={"shard-0000.tar": 20, "shard-0001.tar": 21})
     options = {"fields": PICTURES, "shuffle": True, "shuffle_window": 16, "on_error": "skip"}
     assert [digest(data, size, **options) for size in (1, 2)] == PINNED[f"pictures, {index=}"]
+
+
+def test_augmentation_has_the_pinned_pixels(tmp_path):
+    def members(n):
+        return [(f"{n}.png", encoded(picture(n, 20 + n % 7, 16 + n % 5), "PNG", compress_level=0))]
+
+    fields = {
+        str(number): sl.Image("png", size=12, views=2, augment=[operation])
+        for number, operation in enumerate(OPERATIONS)
+    }
+    data = sl.shards(write_shards(tmp_path, [20], members))
+    assert digest(data, 1, fields=fields) == PINNED["augmented"]

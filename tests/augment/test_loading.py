@@ -30,6 +30,7 @@ FIELDS = {
     "plain": sl.Image("jpg", size=8, views=2, dtype="float16", **CROP),
     "padded": sl.Image("jpg", size=(12, 30), crop="pad", fill=(200, 9, 9), augment=[TIMM]),
     "grey": sl.Image("jpg", size=(30, 12), crop="pad", fill=90, mode="L", augment=[TIMM, *DINO]),
+    "frames": sl.Images("jpg", count=2, size=8, views=2, augment=DEIT, dtype="float16", **CROP),
     "whole": sl.Image("jpg", resize=(10, 30), augment=DEIT, dtype="float16"),
 }
 

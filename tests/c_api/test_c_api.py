@@ -99,7 +99,7 @@ def test_outputs_are_pythons_columns_and_outlive_the_loader(case, data):
 
     fields = FIELDS | {
         "half": sl.Image("jpg", size=(2, 3), dtype="float16", layout="NHWC"),
-        "full": sl.Image("jpg"),
+        "full": sl.Image("jpg", augment=[sl.augment.RandAugment(), sl.augment.Erase(p=0.5)]),
         "json": sl.Json("json", default="é"),
         "none": sl.Text("txt", default=None),
     }

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from rig.host import build
+from streamloader.gpu.augment import records as steps
 from streamloader.gpu.device import kernels
 from streamloader.gpu.image import records as image_records
 from streamloader.gpu.jpeg import records
@@ -14,6 +15,8 @@ from streamloader.gpu.jpeg import records
 STRUCTS = {
     "File": (records.FILE, {}),
     "Framing": (image_records.FRAMING, {}),
+    "augment::Step": (steps.STEP, {}),
+    "augment::Branch": (steps.BRANCH, {}),
     "Stretch": (records.STRETCH, {}),
     "Header": (
         records.HEADER,
@@ -38,6 +41,8 @@ def test_records_match_the_structs():
         f"OK == {records.OK}",
         *(f"{crop} == {number}" for number, crop in enumerate(image_records.CROPS)),
         f"sizeof(View) == {image_records.VIEW_BYTES}",
+        *(f"augment::{one.name} == {one.value}" for one in (*steps.Kind, *steps.Rounding)),
+        *(f"augment::{name} == {n}" for name, n in vars(steps).items() if type(n) is int),
     ]
     for struct, (dtype, spans) in STRUCTS.items():
         facts.append(f"sizeof({struct}) == {dtype.itemsize}")

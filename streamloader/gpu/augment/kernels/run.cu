@@ -49,6 +49,13 @@ __device__ inline void apply(Canvas& canvas, const Step& step) {
   }
 }
 
+// What the output is made of, as bit patterns, and its layout.
+struct Form {
+  const u32 *normalised, *noise;
+  int channels;
+  bool channels_last;
+};
+
 // An image's place in its column.
 template <typename Value>
 struct Output {
@@ -84,13 +91,12 @@ __device__ inline void erase(const Canvas& canvas, const Output<Value>& output, 
 
 // Normalises, and then takes the steps that are left, which all erase.
 template <typename Value>
-__device__ inline void finish(const Canvas& canvas, Value* place, int channels, bool channels_last,
-                              const Step* step, const u32* normalised, const u32* noise) {
-  const Output<Value> output{place, channels, channels_last};
+__device__ inline void finish(const Canvas& canvas, Value* place, Form form, const Step* step) {
+  const Output<Value> output{place, form.channels, form.channels_last};
   canvas.read([&](int i, u32 pixel) {
-    output.put(canvas, i, [&](int c) { return normalised[c * LEVELS + level(pixel, c)]; });
+    output.put(canvas, i, [&](int c) { return form.normalised[c * LEVELS + level(pixel, c)]; });
   });
-  for (; step->kind == ERASE; step++) erase(canvas, output, step->values, noise);
+  for (; step->kind == ERASE; step++) erase(canvas, output, step->values, form.noise);
 }
 
 }  // namespace augment
@@ -119,11 +125,9 @@ extern "C" __global__ void __launch_bounds__(augment::MAX_THREADS)
     for (; step->kind != augment::END && step->kind != augment::ERASE; step++) {
       augment::apply(canvas, *step);
     }
-    const auto finish_as = [&](auto* typed) {
-      augment::finish(canvas, typed, channels, channels_last, step, normalised, noise);
-    };
-    if (value_size == 1) finish_as(place);
-    if (value_size == 2) finish_as((u16*)place);
-    if (value_size == 4) finish_as((u32*)place);
+    const augment::Form form{normalised, noise, (int)channels, channels_last != 0};
+    if (value_size == 1) augment::finish(canvas, place, form, step);
+    if (value_size == 2) augment::finish(canvas, (u16*)place, form, step);
+    if (value_size == 4) augment::finish(canvas, (u32*)place, form, step);
   }
 }
