@@ -30,6 +30,7 @@ class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self.loop = _new_loop()
         self.loop.getaddrinfo = dns.getaddrinfo  # type: ignore[method-assign]
+        self.loop.set_exception_handler(_report)
         self._executor = Threads(_IO_THREADS, "streamloader-io")
         self.loop.set_default_executor(self._executor)
         self._process = os.getpid()
@@ -108,6 +109,16 @@ class LoopThread:
         finally:
             self.loop.close()
             self.ended.set_result(None)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Logs what no task has caught, unless it is only that a TLS connection was given up.
+
+    uvloop goes on with a handshake that ends just as it is cancelled, and finds the socket closed.
+    """
+    transport = context.get("transport")
+    if not ("SSL" in context["message"] and transport and transport.is_closing()):
+        loop.default_exception_handler(context)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

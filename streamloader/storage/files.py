@@ -79,7 +79,7 @@ class File(Protocol):
 
     @property
     def seekable(self) -> bool:
-        """Whether `read_into` works. True of an undescribed file unless its URL says otherwise."""
+        """Whether offsets are cheap. True of an undescribed file unless its URL says otherwise."""
 
     @property
     def identity(self) -> str:
@@ -170,7 +170,7 @@ class RangeReader:
 
 def check_range(file: File, offset: int, size: int) -> None:
     """Raises unless the file, as it was described, has this range to read."""
-    if not file.seekable:
+    if file.size == UNSIZED:
         raise not_seekable(file.url)
     if offset + size > file.size:
         raise changed(file.url, f"it ends before byte {offset + size:,}")

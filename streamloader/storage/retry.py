@@ -17,6 +17,7 @@ log = logging.getLogger("streamloader")
 
 LONGEST_RETRY_AFTER = 300.0  # the window of the Hugging Face hub's quotas
 _WARN_EVERY = 15.0
+_PROGRESS_BYTES = 2**14
 _FIRST_CONTACT_TRIES = 3
 _FIRST_CONTACT_SECONDS = 3.0
 
@@ -46,7 +47,7 @@ class Server:
     def __init__(self, name: str, retries: int, counters: Counters, timing: Timing) -> None:
         self.name = name
         self.retries = retries
-        self.answered = False
+        self.answered = self.has_ignored_ranges = False
         self.counters, self.timing = counters, timing
         self._back_off_until = 0.0
         self._warned_at = -_WARN_EVERY
@@ -83,6 +84,11 @@ class Retries:
     def progressed(self) -> None:
         self.failures = 0
         self._since = time.monotonic()
+
+    def advanced(self, before: int, after: int) -> None:
+        """Takes note that a body has come from one byte to another. A drip is no progress."""
+        if after // _PROGRESS_BYTES > before // _PROGRESS_BYTES:
+            self.progressed()
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Calls `attempt` until it raises no `RetryableError`."""

@@ -35,6 +35,10 @@ class Stall(Cut):
     """Likewise, but goes silent until the client hangs up."""
 
 
+class Drip(Cut):
+    """Likewise, but first goes on at 50 bytes a second until the client hangs up."""
+
+
 @dataclass(frozen=True)
 class Delay:
     """Waits before it answers."""
@@ -252,6 +256,10 @@ class _Forwarder(Handler):
             # Counted first, so that the count is complete once the client has its bytes.
             request.sent += len(piece)
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece) if chunked else piece)
+        while isinstance(fault, Drip) and not self.proxy.closing.wait(0.02):
+            if not (piece := response.read(1)):
+                break
+            self.wfile.write(b"1\r\n%b\r\n" % piece if chunked else piece)
         if isinstance(fault, Cut):
             self.break_off(fault)
         elif chunked:

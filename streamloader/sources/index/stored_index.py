@@ -14,6 +14,7 @@ from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import UNKNOWN, File, Presumable
 from streamloader.storage.stores import Stores
+from streamloader.storage.urls import WEB, scheme
 
 from . import sidecars
 from .shard_index import ZEROED_END, ShardIndex, change_at_ends
@@ -75,6 +76,10 @@ class StoredIndex:
                 if entry := by_name.get(name) if by_name else entries.get(name.rpartition("/")[2]):
                     self.entries[number], self._manifests[number] = entry, file
                     break
+        # An index is of no use if the server ignores ranges. One shard shows whether it does.
+        for shard in [self._files[number] for number in numbers[:1]]:
+            if not file.seekable or scheme(shard.url) in WEB:
+                await self._stores.describe([shard])
 
     async def describe_local(self) -> None:
         numbers = [number for number in self.entries if not self._files[number].remote]

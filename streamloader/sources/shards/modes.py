@@ -126,6 +126,7 @@ async def _open_indexed(
     stores = context.stores
     require_offsets(files)  # before any request is spent on an index
     stored = await stored_index.find(stores, files, locations, context.ranks.world_size)
+    require_offsets(files)
     numbers = [number for number in range(len(files)) if number not in stored.entries]
     rest = [files[number] for number in numbers]
     await stores.describe(rest)

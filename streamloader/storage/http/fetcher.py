@@ -11,6 +11,7 @@ from streamloader.storage.retry import RetryableError
 
 from .client import HttpClient
 from .concurrency import Backlog
+from .in_order import InOrderReader
 from .links import LinkPools
 from .obstore import is_usable
 from .ranges import FirstAttempt, HttpRange, RangedFile
@@ -27,6 +28,7 @@ class RangeFetcher:
         self.links = LinkPools(client)
         self._scheduler = RangeScheduler(client.limiter, client.settings.timeout)
         self._backlog = Backlog()
+        self.in_order = InOrderReader(client.limiter.most)
 
     @property
     def gives_blocks(self) -> bool:
@@ -63,6 +65,7 @@ class RangeFetcher:
     async def close(self) -> None:
         """Closes the connections, after `stop`."""
         self.links.close()
+        self.in_order.close()
         await self.client.close()
 
     async def _fetch(self, ranges: list[HttpRange]) -> None:

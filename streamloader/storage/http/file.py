@@ -1,5 +1,7 @@
 """A file behind HTTP, S3 included."""
 
+import logging
+
 from streamloader.storage.files import UNSIZED, Reader, check_range
 from streamloader.storage.remote_base import RemoteFile
 from streamloader.storage.retry import Retries
@@ -9,6 +11,8 @@ from .fetcher import RangeFetcher
 from .obstore import Chooser
 from .responses import ExpectedVersion
 from .stream import HttpStream
+
+log = logging.getLogger("streamloader")
 
 
 class HttpFile(RemoteFile):
@@ -25,6 +29,7 @@ class HttpFile(RemoteFile):
         super().__init__(url, identity, fetcher)
         self.route, self.client = route, fetcher.client
         self.chooser = chooser or fetcher.links.choose
+        self._in_order, self._ignores_ranges = fetcher.in_order, False
         self._encoding: str | None = None
         self.confirmed_size: int | None = None  # of an unsized file, once read to its true end
 
@@ -43,12 +48,17 @@ class HttpFile(RemoteFile):
                 if response.status == 206:
                     await self.client.short_body(raw, 1)  # so that the connection can be used again
             self.seekable = size == 0 or (response.status == 206 and size != UNSIZED)
+            self._ignores_ranges = not self.seekable
             self.size, self.version, self._encoding = size, response.version, response.encoding
 
         await Retries(self.route.server, self.url).run(attempt)
 
     async def read_into(self, offset: int, destination: memoryview) -> None:
-        await self.group_reader.read([(self, offset, destination)], in_place=False)
+        if self._ignores_ranges:
+            self.check_range(offset, len(destination))
+            await self._in_order.read_into(self, offset, destination)
+        else:
+            await self.group_reader.read([(self, offset, destination)], in_place=False)
 
     def reader(self, offset: int) -> Reader:
         return super().reader(offset) if self.seekable else HttpStream(self, offset)
@@ -62,4 +72,12 @@ class HttpFile(RemoteFile):
         check_range(self, offset, size)
 
     def note_ignored_range(self) -> None:
-        pass
+        self._ignores_ranges = True
+        if not (server := self.route.server).has_ignored_ranges:
+            server.has_ignored_ranges = True
+            log.warning(
+                "%s: the server sent the whole file when asked for a part of it. The part is "
+                "picked out, which is slow unless the file is read in order. Mend the server, or "
+                "stream shards with index=False.",
+                self.url,
+            )

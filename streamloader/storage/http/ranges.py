@@ -23,7 +23,6 @@ FirstAttempt = Callable[[], Awaitable[None]]
 # A shorter body may be a part of obstore's far larger receiving buffer, and would keep all of that.
 # It is also copied sooner than a thread could be asked to.
 _SMALL_BYTES = 2**19
-_PROGRESS_BYTES = 2**14  # that make up for the failures before them
 
 
 class RangedFile(Protocol):
@@ -101,8 +100,8 @@ class HttpRange:
         """Records that a request has filled from `start` to `stop`, and all before that."""
         self._client.counters.bytes_fetched += stop - start
         if stop > self._done:
-            if self._retries and stop // _PROGRESS_BYTES > self._done // _PROGRESS_BYTES:
-                self._retries.progressed()
+            if self._retries:
+                self._retries.advanced(self._done, stop)
             self._done = stop
 
     async def _attempt(self) -> None:
@@ -124,9 +123,8 @@ class HttpRange:
         span = f"bytes={offset}-{self._offset + self.size - 1}"
         async with self._client.ask(self.route, {"Range": span}) as (response, raw):
             first, length, _ = response.check(self._expected)
-            if first == 0 and response.status == 200:
-                self.file.note_ignored_range()
-            elif first != offset:
+            is_whole = "content-range" not in response.headers
+            if first != offset and not is_whole:
                 raise RetryableError(NOT_AS_ASKED)
             if first == offset and raw.content_length is not None:
                 async with paced(timeout, LEAST_RANGE_RATE) as keep_on:
@@ -134,6 +132,8 @@ class HttpRange:
             else:
                 async with paced(timeout, LEAST_RATE) as keep_on:
                     await self._pick_out(raw, start, offset - first, length, keep_on)
+        if is_whole and self.size < self._expected.size:
+            self.file.note_ignored_range()
 
     async def _receive(
         self, raw: aiohttp.ClientResponse, at: int, stop: int, keep_on: Progress

@@ -1,16 +1,19 @@
 """http:// links, from servers that behave and from those that do not."""
 
+import asyncio
 import base64
+import ssl
 from urllib.parse import urlsplit
 
 import pytest
 
 from rig import s3
-from rig.proxy import Cut, Delay, Proxy, Refuse, Reset, Stall
+from rig.proxy import Cut, Delay, Drip, Handler, Proxy, Refuse, Reset, Server, Stall
 from rig.shards import payload
 from storage.reading import fetched, opened, streamed, told_by, whole
+from streamloader.runtime.loop_thread import LoopThread
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
-from streamloader.storage.files import UNSIZED, read_all
+from streamloader.storage.files import UNSIZED, read, read_all
 
 pytestmark = pytest.mark.usefixtures("hurry")
 
@@ -135,7 +138,7 @@ async def test_a_date_stands_in_for_a_missing_etag(make, proxy, url):
         await whole(stores, file)
 
 
-@pytest.mark.parametrize("fault", [Cut, Reset, Stall])
+@pytest.mark.parametrize("fault", [Cut, Reset, Stall, Drip])
 @pytest.mark.parametrize(
     ("hidden", "chunks"),
     [(NO_RANGES, True), (NO_LENGTH, True), (NO_LENGTH, False), (NO_LENGTH | NO_VERSION, False)],
@@ -151,8 +154,68 @@ async def test_a_cut_stream_is_never_taken_for_the_end(make, proxy, url, hidden,
     proxy.requests.clear()
     assert await read_all(file) == CONTENT
     assert len(proxy.requests) == 1
-    with pytest.raises(StorageError, match="only be read from its start"):
-        await fetched(stores, [(file, 0, 1)])
+    if file.size == UNSIZED:
+        with pytest.raises(StorageError, match="only be read from its start"):
+            await fetched(stores, [(file, 0, 1)])
+
+
+async def test_ranges_that_are_ignored_later_share_a_response_while_they_ascend(
+    make, proxy, url, caplog
+):
+    stores = make(retries=0, transport="aiohttp")
+    (file,) = await opened(stores, url)
+    proxy.hidden = NO_RANGES
+    for at in (9, 100_000, 200_000, 200_500, 500_000, 7):
+        assert await read(file, at, 500) == CONTENT[at : at + 500]
+    assert len(proxy.data_requests()) == 3
+    assert caplog.text.count("sent the whole file") == 1
+
+
+async def test_a_stream_does_not_go_on_with_a_gateways_page(make, bucket, proxy, url):
+    proxy.hidden = NO_RANGES
+    (file,) = await opened(make(retries=1), url)
+    proxy.hidden = NO_LENGTH | NO_VERSION
+    bucket.put("x.tar", b"<!doctype html>" * 100)
+    with pytest.raises(StorageError, match="other bytes than the range"):
+        await file.reader(0).read(9)
+
+
+class _Dripping(Handler):
+    def do_GET(self):
+        self.wfile.write(self.server.owner.start)
+        while not self.server.owner.closing.wait(0.02):
+            self.wfile.write(b"x")
+
+
+@pytest.mark.parametrize("start", [b"X-Note: ", b"Content-Length: 4000\r\n\r\n"])
+async def test_headers_and_refusals_that_drip_are_given_up(make, start):
+    with Server(_Dripping) as server, pytest.raises(StorageError, match="silent"):
+        server.start = b"HTTP/1.1 500 Error\r\n" + start
+        await opened(make(timeout=0.2, retries=0), f"{server.url}/x.tar")
+
+
+def test_a_handshake_that_ends_as_it_is_given_up_logs_nothing(certified, caplog):
+    async def connect():
+        task = asyncio.current_task()
+
+        class GivesUp(asyncio.Protocol):
+            def connection_made(self, transport):
+                task.cancel()
+
+        trust = ssl.create_default_context(cafile=certified[1])
+        port = urlsplit(server.url).port
+        with pytest.raises(asyncio.CancelledError):
+            await thread.loop.create_connection(GivesUp, "127.0.0.1", port, ssl=trust)
+        await asyncio.sleep(0.05)
+        thread.loop.call_exception_handler({"message": "something else"})
+
+    thread = LoopThread(lambda: asyncio.sleep(0))
+    thread.start()
+    with Server(Handler, certified[0]) as server:
+        thread.call(connect).result()
+    thread.stop()
+    thread.join()
+    assert caplog.messages == ["something else"]
 
 
 async def test_a_stream_resumes_by_range_if_the_server_will(make, proxy, url):

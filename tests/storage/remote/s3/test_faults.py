@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from rig.proxy import Cut, Delay, Drop, Refuse, Reset, Stall
+from rig.proxy import Cut, Delay, Drip, Drop, Refuse, Reset, Stall
 from rig.s3 import ACCESS_KEY, SECRET_KEY, free_port
 from rig.shards import payload
 from storage.reading import fetched, found, opened, told_by, whole
@@ -37,7 +37,9 @@ def url(bucket, proxy):
     return bucket.put("x.tar", CONTENT)
 
 
-@pytest.mark.parametrize("fault", [Cut(), Reset(), Stall(), Drop(), Refuse(500), Refuse(429)])
+@pytest.mark.parametrize(
+    "fault", [Cut(), Reset(), Stall(), Drip(), Drop(), Refuse(500), Refuse(429)]
+)
 async def test_a_fault_loses_nothing(make, proxy, url, fault):
     stores = make(timeout=0.3)
     (file,) = await opened(stores, url)
@@ -100,6 +102,16 @@ async def test_an_outage_is_ridden_out_with_a_warning(make, proxy, url, timing, 
     assert await whole(stores, file) == CONTENT
     (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     assert warning.startswith(f"{url}: the server answered 503. Still trying")
+
+
+async def test_an_endless_drip_is_a_warning_and_then_an_error(make, proxy, url, timing, caplog):
+    timing["warn_after"], timing["least_hedge_after"] = 0.1, 0.02
+    stores = make(timeout=0.3, retries=2)
+    (file,) = await opened(stores, url)
+    proxy.inject(Drip(0), times=None)
+    with pytest.raises(StorageError, match=r"x\.tar: .*too slowly, and 3 tries"):
+        await whole(stores, file)
+    assert "too slowly. Still trying" in caplog.text
 
 
 async def test_an_endless_outage_is_an_error(make, proxy, url):
