@@ -116,8 +116,7 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
     uvloop goes on with a handshake that ends just as it is cancelled, and finds the socket closed.
     """
-    transport = context.get("transport")
-    if not ("SSL" in context["message"] and transport and transport.is_closing()):
+    if not ("SSL" in context["message"] and "handler is closed" in str(context.get("exception"))):
         loop.default_exception_handler(context)
 
 
