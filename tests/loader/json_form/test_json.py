@@ -53,6 +53,7 @@ def test_every_public_dataset_field_and_stage_has_a_type():
         "Loader",
         "Storage",
         "StorageError",
+        "augment",
         "copy_to",
         "record_stream",
     }
