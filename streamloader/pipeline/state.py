@@ -41,6 +41,14 @@ class Bookmark(NamedTuple):
     def state(self) -> dict[str, Any]:
         return dump(*self)
 
+    @property
+    def has_length(self) -> bool:
+        return self.plan.batches_left(self.plan.start(0)) is not None
+
+    @property
+    def batches_left(self) -> int | None:
+        return self.plan.batches_left(self.progress)
+
 
 def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
     sources = zip(plan.sources, plan.weights, progress.positions, strict=True)

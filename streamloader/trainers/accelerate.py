@@ -12,6 +12,7 @@ from accelerate.utils import gather_object, recursively_apply, send_to_device
 from streamloader.loader.loader import Loader
 from streamloader.loader.tuples import as_tuple
 from streamloader.pipeline.state import Bookmark
+from streamloader.runtime import ranks
 
 from . import rank_files
 from .metrics import gather_rows, valid_of
@@ -31,7 +32,8 @@ class PreparedLoader:
         self.loader, self._device = loader, device
         self.end_of_dataloader = False
         self.flags: dict[str, Any] = {}  # `__valid__` of the batch in hand
-        self._behind: Bookmark | None = None  # after that batch, if the next has been drawn
+        self.is_trained_on = self.is_in_loop = self._was_left = False
+        self._bookmark: Bookmark | None = None  # after that batch, if the next has been drawn
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "loader"), name)
@@ -44,7 +46,8 @@ class PreparedLoader:
 
     def __iter__(self) -> Iterator[Any]:
         names, gradients = self.loader._settings.to_tuple, GradientState()
-        self.end_of_dataloader, self._behind = False, None
+        self._give_back()
+        self.end_of_dataloader, self.is_in_loop = False, True
         gradients._add_dataloader(self)
         try:
             for batch, is_last in self._batches():
@@ -54,32 +57,46 @@ class PreparedLoader:
                     batch = send_to_device(batch, self._device, skip_keys=["__key__", "__url__"])
                 yield batch if names is None else as_tuple(batch, names)
         finally:
+            self.is_in_loop, self._was_left = False, not self.end_of_dataloader
             gradients._remove_dataloader(self)
 
     def set_epoch(self, epoch: int) -> None:
+        self._give_back()
         self.loader.set_epoch(epoch)
-        self._behind = None
+        self._was_left = False
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.loader.state_dict() if self._behind is None else self._behind.state()
+    def state_dict(self, *, gather: bool = False) -> Any:
+        state = self.loader.state_dict() if self._bookmark is None else self._bookmark.state()
+        return ranks.gathered(state, self.loader._started().ranks) if gather else state
 
     def load_state_dict(self, state: Any) -> None:
         self.loader.load_state_dict(state)
-        self._behind = None
+        self._bookmark, self._was_left = None, False
+
+    def end_epoch_if_left(self) -> None:
+        """Moves the state past an epoch whose loop was left early."""
+        if self._was_left and not self.is_in_loop:
+            self.set_epoch(self.state_dict()["epoch"] + 1)
+
+    def _give_back(self) -> None:
+        """Endless data goes on where its last epoch was left, so with the batch drawn ahead."""
+        bookmark, self._bookmark = self._bookmark, None
+        if bookmark is not None and bookmark.plan.endless:
+            self.loader.load_state_dict(bookmark.state())
+            self.loader.set_epoch(bookmark.progress.epoch + 1)
 
     def _batches(self) -> Iterator[tuple[Any, bool]]:
         """Each, and whether it is the last. With no length, only drawing the next can tell."""
         loader, session = self.loader, self.loader._started()
         loop = iter(loader) if loader._settings.to_tuple is None else loader._loop()
-        plan = session.plan()
-        if plan.batches_left(plan.start(0)) is not None:
+        if session.bookmark().has_length:
             yield from ((batch, session.bookmark().progress.ended) for batch in loop)
             return
         following = next(loop, None)
         while (batch := following) is not None:
-            self._behind = session.bookmark()
+            self._bookmark = session.bookmark()
             if (following := next(loop, None)) is None:
-                self._behind = None
+                self._bookmark = None
             yield batch, following is None
 
 
@@ -105,6 +122,11 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         moves = self.device_placement if device_placement is None else device_placement
         self._loaders.append(PreparedLoader(data_loader, self.device if moves else None))
         return self._loaders[-1]
+
+    def backward(self, loss: Any, **options: Any) -> None:
+        for loader in self._loaders:
+            loader.is_trained_on |= loader.is_in_loop
+        super().backward(loss, **options)
 
     def skip_first_batches(self, dataloader: Any, num_batches: int = 0) -> Any:
         """A loader whose state was loaded is at its place already, and reads past nothing."""
@@ -161,7 +183,10 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         return super()._prepare_one(obj, first_pass, device_placement)
 
     def _save_loaders(self, _models: Any, _weights: Any, folder: str) -> None:
+        is_training = any(loader.is_trained_on for loader in self._loaders)
         for number, loader in enumerate(self._loaders):
+            if is_training and not loader.is_trained_on:
+                loader.end_epoch_if_left()  # or a resumed run would evaluate on the rest of it
             rank_files.save(loader.state_dict(), folder, f"loader_{number}", self.process_index)
 
     def _load_loaders(self, _models: Any, folder: str) -> None:

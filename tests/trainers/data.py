@@ -27,6 +27,15 @@ def loader(folder, kind, **options):
     return sl.Loader(data, device="cpu", output="torch", prefetch=8, **defaults | options)
 
 
+def endless_with_no_length(folder):
+    """Its epochs run on from each other, and only reading tells where each ends."""
+    mixed = sl.mix({sl.shards(folder / "a"): 2, sl.shards(folder / "b"): 1})
+    stages, fields = [sl.Filter(lambda sample: sample["number"] % 3)], {"number": sl.Int("cls")}
+    return sl.Loader(
+        mixed, fields=fields, stages=stages, batch_size=8, device="cpu", output="torch"
+    )
+
+
 def validation(folder, **options):
     """33 samples."""
     defaults = {"fields": {"number": sl.Int("cls")}, "batch_size": 4, "output": "torch"}

@@ -21,13 +21,18 @@ class Fit:
     ):
         pl, fit = importlib.import_module(package), self
         self.seen, self.saved = [], {}  # by path, how many batches each checkpoint follows
+        self.validated = []  # the epoch of each batch of validation
         self.before_step = options.pop("before_step", lambda fit: None)
         estimates = options.pop("estimates", False)
+        validation, cut_at = options.pop("validation", None), options.pop("cut_at", None)
 
         class Model(pl.LightningModule):
             def __init__(self):
                 super().__init__()
                 self.weight = torch.nn.Parameter(torch.ones(1))
+
+            def on_train_batch_start(self, batch, index):
+                return -1 if index == cut_at else None
 
             def training_step(self, batch, index):
                 fit.before_step(fit)
@@ -37,7 +42,7 @@ class Fit:
                 return self.weight.sum()
 
             def validation_step(self, batch):
-                pass
+                fit.validated += [] if self.trainer.sanity_checking else [self.current_epoch]
 
             def configure_optimizers(self):
                 assert not estimates or self.trainer.estimated_stepping_batches
@@ -63,7 +68,8 @@ class Fit:
             enable_model_summary=False,
             **options,
         )
-        validation = data.validation(folder) if "val_check_interval" in options else None
+        if "val_check_interval" in options:
+            validation = data.validation(folder)
         with contextlib.suppress(Failure):
             self.trainer.fit(model, None if reloads else make(), validation, ckpt_path=resume)
 

@@ -83,6 +83,57 @@ def test_a_shorter_loader_that_goes_round_resumes_too(folder):
     resumes(folder, make, EVERY_STEP, slice(4, 8))
 
 
+def test_loaders_with_no_length_remember_which_have_gone_round(folder):
+    def make():
+        return [data.endless_with_no_length(folder), data.loader(folder, "streamed", **short)]
+
+    short = {"batches_per_epoch": 3}
+    resumes(folder, make, EVERY_STEP, slice(3, 6), max_epochs=2)
+
+
+def test_the_batch_that_was_read_ahead_of_an_early_end_is_not_lost(folder):
+    resumes(folder, lambda: data.endless_with_no_length(folder), which=slice(1), cut_at=2)
+
+
+@pytest.mark.parametrize(("before", "done", "after"), [(4, 1, 8), (4, 7, 8), (8, 3, 4)])
+def test_an_epoch_is_finished_with_another_batch_size(folder, before, done, after):
+    def fit(batch_size, *arguments, **options):
+        make = functools.partial(data.loader, folder, "indexed", batch_size=batch_size)
+        return Fit(folder, make, *arguments, max_epochs=1, **options)
+
+    first = fit(before, None, EVERY_STEP, max_steps=done)
+    rest = fit(after, list(first.saved)[-1], validation=data.validation(folder, batch_size=33))
+    assert sorted(n for batch in first.batches + rest.batches for n in batch) == list(range(38))
+    assert rest.seen[-1][:2] == (0, -(-38 // after) - 1) and rest.validated == [0]
+
+
+def test_a_loader_for_one_pass_serves_every_validation(folder):
+    validation = data.validation(folder, batch_size=20, level=False, epochs=1)
+    fit = Fit(folder, lambda: data.loader(folder, "indexed", batch_size=20), validation=validation)
+    assert fit.validated == [0, 0, 1, 1, 2, 2]
+
+
+def test_another_librarys_loader_gets_its_state_back(folder):
+    class Counting:
+        number = 0
+
+        def __len__(self):
+            return 2
+
+        def __iter__(self):
+            while True:
+                self.number += 1
+                yield {"number": torch.tensor([self.number])}
+
+        def state_dict(self):
+            return {"number": self.number}
+
+        def load_state_dict(self, state):
+            self.number = state["number"]
+
+    resumes(folder, lambda: [Counting(), data.loader(folder, "indexed", batch_size=20)])
+
+
 def test_nothing_is_read_twice_from_a_source_that_cannot_be(folder):
     source = sl.external({"cls": number} for number in range(6))
     loader = sl.Loader(source, fields={"number": sl.Int("cls")}, batch_size=2, output="torch")

@@ -7,6 +7,7 @@ import pytest
 from . import data
 
 pytest.importorskip("accelerate")
+torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from streamloader.trainers.accelerate import Accelerator  # noqa: E402
@@ -29,6 +30,16 @@ def test_the_trainer_goes_on_in_the_epoch_that_it_was_in(folder, accumulated, do
     for step, count in enumerate(done, 3):
         path = folder / f"saved/checkpoint-{step}"
         assert trained(folder / "again", make(), path, **options) == whole[count:]
+
+
+@pytest.mark.parametrize(("before", "done", "after"), [(4, 3, 8), (4, 10, 10), (8, 3, 4)])
+def test_the_trainer_passes_over_nothing_with_another_batch_size(folder, before, done, after):
+    first = trained(folder, data.loader(folder, "indexed", batch_size=before), max_steps=done)
+    loader, path = data.loader(folder, "indexed", batch_size=after), folder / f"checkpoint-{done}"
+    rest = trained(folder / "again", loader, path, num_train_epochs=4)
+    assert len(first + rest) == 4 * len(loader)
+    seen = list(itertools.chain(*first, *rest))
+    assert seen == list(itertools.chain(*data.epochs(folder, "indexed", 5)))[: len(seen)]
 
 
 def test_the_trainer_uses_a_collator_that_it_is_given(folder):
@@ -61,6 +72,34 @@ def test_accelerate_knows_the_last_batch_and_loses_none_by_that(folder, done):
     accelerator.load_state(folder / "saved")
     rest = itertools.islice((b["number"].tolist() for _ in range(2) for b in loader), 6 - done)
     assert [*seen, *rest] == data.epochs(folder, "filtered", 2, **THREE_BATCHES)
+
+
+def test_accelerate_does_not_lose_the_batch_that_it_drew_ahead_of_a_break(folder):
+    def cut_short(loader):
+        return [b["number"].tolist() for _ in range(3) for b in itertools.islice(loader, 2)]
+
+    prepared = Accelerator(cpu=True).prepare(data.endless_with_no_length(folder))
+    assert cut_short(prepared) == cut_short(data.endless_with_no_length(folder))
+    assert prepared.state_dict(gather=True) == [prepared.state_dict()]
+
+
+def test_accelerate_goes_on_with_training_that_was_left_but_not_with_evaluation(folder):
+    def two_batches_of_each(saved=None):
+        accelerator, seen = Accelerator(cpu=True), []
+        loaders = accelerator.prepare(data.loader(folder, "indexed"), data.validation(folder))
+        if saved:
+            accelerator.load_state(saved)
+        for loader in loaders:
+            for batch in itertools.islice(loader, 2):
+                seen.append(batch["number"].tolist())
+                if loader is loaders[0]:
+                    accelerator.backward(torch.ones((), requires_grad=True))
+        accelerator.save_state(folder / "saved")
+        return seen
+
+    first, second = two_batches_of_each(), two_batches_of_each(folder / "saved")
+    assert first[:2] + second[:2] == data.epochs(folder, "indexed", 1)[:4]
+    assert second[2:] == first[2:]
 
 
 @pytest.mark.parametrize("kind", ["indexed", "filtered"])

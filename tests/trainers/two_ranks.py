@@ -1,5 +1,6 @@
 """Calls each `check_` function of a module on two ranks of torchrun, which start only once."""
 
+import gc
 import importlib
 import os
 import subprocess
@@ -37,8 +38,9 @@ if __name__ == "__main__":
     import torch.distributed as dist
 
     dist.init_process_group("gloo")
-    passed = []
-    for name, check in vars(importlib.import_module(sys.argv[1])).items():
+    passed, checks = [], importlib.import_module(sys.argv[1])
+    gc.freeze()  # as in conftest.py
+    for name, check in vars(checks).items():
         if name.startswith("check_"):
             check(Path.cwd())
             passed.append(name)

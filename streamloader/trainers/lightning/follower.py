@@ -56,20 +56,29 @@ class Follower:
         self.loader.set_epoch(epoch)
         self._start()
 
-    def begin_after(self, state: Any, is_own: bool) -> None:
-        """Begins the epoch after that of `state`, which may be of an earlier loader."""
+    def begin_after(self, state: Any, is_there: bool) -> None:
+        """Begins the epoch after that of `state`, where the loader may not be standing."""
         was = first(state)
-        if was["endless"] and not is_own:
+        if was["endless"] and not is_there:
             try:
                 self.loader.load_state_dict(state)
             except ValueError as error:
                 log.warning("%s So the epoch begins where this loader's own would.", error)
         self.begin_epoch(was["epoch"] + bool(was["batch"] or was["ended"]))
 
+    @property
+    def is_ahead(self) -> bool:
+        """Whether a batch has been drawn and not trained on."""
+        return self._drawn > self._trained()
+
     def state(self) -> dict[str, Any]:
-        trained = self._counts.processed if self._counts else self._drawn
-        passed = [bookmark for drawn, bookmark in self._bookmarks if drawn <= trained]
+        passed = [bookmark for drawn, bookmark in self._bookmarks if drawn <= self._trained()]
         return (passed[-1] if passed else self._bookmarks[0][1]).state()
+
+    def batches_left(self) -> int | None:
+        """In the loader's epoch. None if it has no length."""
+        bookmark = self.loader._started().bookmark()
+        return bookmark.batches_left if bookmark.has_length else None
 
     def state_dict(self) -> Any:
         """All ranks' states where that is safe, since the first rank's alone costs a replay."""
@@ -82,6 +91,9 @@ class Follower:
     def load_state_dict(self, state: Any) -> None:
         self.loader.load_state_dict(state)
         self.begin_epoch(first(state)["epoch"])
+
+    def _trained(self) -> int:
+        return int(self._counts.processed if self._counts else self._drawn)
 
     def _note(self) -> None:
         self._bookmarks.append((self._drawn, self.loader._started().bookmark()))

@@ -33,17 +33,44 @@ class Feed:
 
 
 class TrainingFeed(Feed):
-    is_resumed = False
-    skipped = 0  # batches for the next loop to read past
+    """The loader's epochs, from where a checkpoint left them."""
+
+    def __init__(self, loader: Loader, inputs: Callable[[Batch], Any]) -> None:
+        super().__init__(loader, inputs)
+        self.is_resumed = False  # whether the loader has been given a checkpoint's state
+        self.trained = 0  # batches of the next epoch that the `Trainer` counts as done
+        self._loop: Iterator[Batch] = iter(())
+        self._owed = 0  # to the `Trainer`'s last epoch
 
     def __iter__(self) -> Iterator[Any]:
-        skipped, self.skipped = self.skipped, 0
-        return map(self._inputs, itertools.islice(self.loader, skipped, None))
+        trained, self.trained = self.trained, 0
+        if not self.is_resumed:  # with `trained`, from a checkpoint that has no state
+            return map(self._inputs, itertools.islice(self.loader, trained, None))
+        if self.loader._started().bookmark().has_length:
+            return map(self._inputs, self._next_batches(len(self) - trained))
+        return map(self._inputs, self.loader)
 
     def set_epoch(self, epoch: int) -> None:
         """After a resume, the `Trainer` counts the epochs of a loader with no length from 0."""
         if not self.is_resumed:
             self.loader.set_epoch(epoch)
+
+    def _next_batches(self, count: int) -> Iterator[Batch]:
+        """So many, wherever the loader's epochs end.
+
+        The `Trainer` works its epochs out from its steps, so they no longer line up with the
+        loader's once the ranks or the batch size have changed.
+        """
+        if self._owed:  # a callback has ended that epoch
+            self._loop = iter(())
+        self._owed = count
+        while self._owed:
+            if (batch := next(self._loop, None)) is None:
+                self._loop = iter(self.loader)
+                if (batch := next(self._loop, None)) is None:
+                    return
+            self._owed -= 1
+            yield batch
 
 
 class EvaluationFeed(Feed):

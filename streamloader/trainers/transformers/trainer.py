@@ -1,7 +1,9 @@
 """The subclass of Transformers' `Trainer`."""
 
 from typing import Any
+from unittest import mock
 
+import accelerate
 import transformers
 
 from streamloader.loader.loader import Loader
@@ -34,13 +36,6 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._feed = TrainingFeed(self.train_dataset, self._inputs)
         self.args.per_device_train_batch_size = self._train_batch_size = self._feed.batch_size
         return self._feed
-
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if not isinstance(dataloader, TrainingFeed):
-            return super().get_resumed_dataloader(dataloader, num_batches)
-        if not dataloader.is_resumed:  # the checkpoint has no state, as with `save_only_model`
-            dataloader.skipped = num_batches
-        return dataloader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
@@ -80,6 +75,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             num_samples=len(self.eval_keys),
         )
 
+    def _inner_training_loop(self, *arguments: Any, **options: Any) -> Any:
+        """Only the newest releases of Transformers have a method for skipping batches."""
+        with mock.patch("transformers.trainer.skip_first_batches", _skip_first_batches):
+            return super()._inner_training_loop(*arguments, **options)
+
     def _save_rng_state(self, output_dir: str) -> None:
         """Every process calls it, before the file that completes a checkpoint is written."""
         super()._save_rng_state(output_dir)
@@ -104,3 +104,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             rows = zip(*inputs.values(), strict=True)
             return self.data_collator([dict(zip(inputs, row, strict=True)) for row in rows])
         return {"labels" if n in ("label", "label_ids") else n: c for n, c in inputs.items()}
+
+
+def _skip_first_batches(dataloader: Any, num_batches: int) -> Any:
+    if not isinstance(dataloader, TrainingFeed):
+        return accelerate.skip_first_batches(dataloader, num_batches)
+    dataloader.trained = num_batches
+    return dataloader
