@@ -45,6 +45,7 @@ nav:
       - datasets.md
       - storage.md
       - images.md
+      - recipes.md
       - stages.md
       - order.md
       - ranks.md
