@@ -62,7 +62,7 @@ def cases(
         f"GIL held, at best {jobs.BATCH / BUSY_SECONDS:,.0f}/s": partial(
             run, usual, busy=BUSY_SECONDS
         ),
-        "a tenth of the data": partial(run, usual[: len(usual) // 10 + 1]),
+        "streamed": partial(run, usual, index=False),
         "cold page cache": partial(run, usual[-8:], cold=True),
         "cold, plain reads alone": partial(
             _cold_reads, usual[-8:], len(usual[-8:]) * data.SHARD_SAMPLES

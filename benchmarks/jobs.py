@@ -17,12 +17,19 @@ BATCH = 256
 WARM_SECONDS = 1.5
 
 
-def loader(urls: Sequence[str], image: dict[str, Any] | None = None, **options: Any) -> sl.Loader:
+def loader(
+    urls: Sequence[str],
+    image: dict[str, Any] | None = None,
+    index: bool | None = None,
+    **options: Any,
+) -> sl.Loader:
     usual = {"size": 224, "crop": "random_resized", "flip": 0.5, "mean": MEAN, "std": STD}
     field = sl.Image("jpg", **usual | {"dtype": "float16"} | (image or {}))
     fields = {"image": field, "label": sl.Int("cls")}
     return sl.Loader(
-        sl.shards(urls), fields=fields, **{"batch_size": BATCH, "shuffle": True} | options
+        sl.shards(urls, index=index),
+        fields=fields,
+        **{"batch_size": BATCH, "shuffle": True} | options,
     )
 
 
