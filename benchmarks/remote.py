@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import os
+import pickle
 import random
+import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +18,8 @@ from pathlib import Path
 import host_servers
 import jobs
 import uvloop
-from harness import Case, Figures, alone, timed
+from harness import Case, Figures, timed
 
-import streamloader as sl
 from rig import hub, s3
 from rig.indexes import store_index
 from streamloader.order.indexed import BLOCK_BYTES
@@ -107,15 +109,20 @@ class Remote:
 
 
 def by_checkout(folder: Path, case: Case) -> Figures:
-    """Runs a case with the streamloader that is in `folder`."""
-    sys.path.insert(0, str(folder.resolve()))
-    return alone(partial(_from, folder.resolve(), case))
+    """Runs a case with the streamloader that is in `folder`.
 
-
-def _from(folder: Path, case: Case) -> Figures:
-    if not Path(sl.__file__).is_relative_to(folder):
+    Not by `alone`, which would import the whole benchmark, and so what that checkout may lack.
+    """
+    if not (folder / "streamloader/__init__.py").exists():
         raise SystemExit(f"{folder} holds no streamloader.")
-    return case()
+    code = "import harness, json, pickle, sys; print(json.dumps(pickle.load(sys.stdin.buffer)()))"
+    path = os.pathsep.join([str(folder.resolve()), str(Path(__file__).parent), *sys.path])
+    printed = subprocess.check_output(
+        [sys.executable, "-P", "-c", code],
+        input=pickle.dumps(case),
+        env=os.environ | {"PYTHONPATH": path},
+    )
+    return json.loads(printed.splitlines()[-1])
 
 
 def _given(variables: Mapping[str, str], case: Case) -> Figures:
