@@ -20,7 +20,9 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def make_loader(urls: list[str], args: argparse.Namespace, training: bool) -> sl.Loader:
     view = {"crop": "random_resized", "flip": 0.5} if training else {"resize": args.size * 8 // 7}
-    image = sl.Image("jpg;jpeg;png", size=args.size, mean=MEAN, std=STD, dtype="float32", **view)
+    image = sl.Image(
+        "jpg;jpeg;png;webp", size=args.size, mean=MEAN, std=STD, dtype="float32", **view
+    )
     # The rank comes from torch.distributed. There is no sampler, and there are no workers.
     return sl.Loader(
         sl.shards(urls),
@@ -102,7 +104,7 @@ def train(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("urls", nargs="+", help="shards with jpg or png, and cls")
+    parser.add_argument("urls", nargs="+", help="shards with jpg, png or webp, and cls")
     parser.add_argument("--val", nargs="+", help="shards to evaluate on; by default, the same")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--decode-on", help="the loader's device, if it is not the model's")

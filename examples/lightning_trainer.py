@@ -49,7 +49,7 @@ def make_loader(urls: list[str], batch_size: int, training: bool) -> sl.Loader:
     return sl.Loader(
         sl.shards(urls),
         fields={
-            "image": sl.Image("jpg;png", size=64, dtype="float32", **view),
+            "image": sl.Image("jpg;png;webp", size=64, dtype="float32", **view),
             "label": sl.Int("cls"),
         },
         batch_size=batch_size,
@@ -73,7 +73,7 @@ def train(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("urls", nargs="+", help="shards with jpg or png, and cls")
+    parser.add_argument("urls", nargs="+", help="shards with jpg, png or webp, and cls")
     parser.add_argument("--val", nargs="+", help="shards to evaluate on; by default, the same")
     parser.add_argument("--classes", type=int, default=1000)
     parser.add_argument("--epochs", type=int, default=3)

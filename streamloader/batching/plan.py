@@ -77,9 +77,10 @@ class Plan:
         if self.length is None and len(self.sources) > 1:
             raise ValueError(f"A mix needs to know where its epoch ends, but {self._unknown()}")
         if self.batches_left(self.start(0)) is None and self.level and self.ranks.world_size > 1:
+            cure = "" if self.endless else " For evaluation or inference, pass level=False."
             raise ValueError(
                 f"{self.ranks.world_size} ranks must take equally many batches, but "
-                f"{self._unknown()} For evaluation or inference, pass level=False."
+                f"{self._unknown()}{cure}"
             )
 
     def batches(self) -> int:

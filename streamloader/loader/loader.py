@@ -122,6 +122,11 @@ class Loader:
             storage=Storage() if storage is None else storage,
             progress=progress,
         )
+        if not level and len(dataset._parts()) > 1:
+            raise ValueError(
+                "level=False gives each sample once, and a mix repeats some and leaves others out. "
+                "Make a Loader for each of its datasets."
+            )
         for leaf, _ in dataset._parts():
             leaf._check(self._settings.shuffle)
         self._session: Session | None = None

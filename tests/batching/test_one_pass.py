@@ -96,6 +96,8 @@ def test_the_arguments_are_checked_and_kept(tmp_path):
     paths = write_shards(tmp_path, SIZES)
     with pytest.raises(ValueError, match="Pass one of them"):
         labelled(paths, level=False, batches_per_epoch=3)
+    with pytest.raises(ValueError, match="a mix repeats some"):
+        sl.Loader(sl.mix({sl.shards(paths[0]): 2, sl.shards(paths[1]): 1}), level=False)
     with pytest.raises(ValueError, match="epochs"):
         labelled(paths, epochs=0)
     text = labelled(paths, level=False, epochs=1, stages=[]).to_json()

@@ -107,6 +107,18 @@ def test_an_epoch_is_finished_with_another_batch_size(folder, before, done, afte
     assert rest.seen[-1][:2] == (0, -(-38 // after) - 1) and rest.validated == [0]
 
 
+def test_a_state_that_does_not_fit_is_refused_only_within_an_epoch(folder):
+    def fit(seed, *arguments, **options):
+        return Fit(
+            folder, lambda: data.loader(folder, "streamed", seed=seed), *arguments, **options
+        )
+
+    at_end, within = fit(0, max_steps=7).saved
+    with pytest.raises(ValueError, match="a checkpoint from an epoch's end"):
+        fit(1, within)
+    assert fit(1, at_end).batches == data.epochs(folder, "streamed", 3, seed=1)[5:]
+
+
 def test_a_loader_for_one_pass_serves_every_validation(folder):
     validation = data.validation(folder, batch_size=20, level=False, epochs=1)
     fit = Fit(folder, lambda: data.loader(folder, "indexed", batch_size=20), validation=validation)

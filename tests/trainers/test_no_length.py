@@ -42,6 +42,15 @@ def test_the_trainer_passes_over_nothing_with_another_batch_size(folder, before,
     assert seen == list(itertools.chain(*data.epochs(folder, "indexed", 5)))[: len(seen)]
 
 
+def test_the_trainer_names_a_way_past_a_state_that_does_not_fit(folder):
+    trained(folder, data.loader(folder, "streamed"), max_steps=7)
+    loader, path = data.loader(folder, "streamed", seed=1), folder / "checkpoint-7"
+    with pytest.raises(ValueError, match="ignore_data_skip=True"):
+        trained(folder / "again", loader, path)
+    rest = trained(folder / "again", loader, path, ignore_data_skip=True)
+    assert rest[:5] == data.epochs(folder, "streamed", 2, seed=1)[5:]
+
+
 def test_the_trainer_uses_a_collator_that_it_is_given(folder):
     def collate(samples):
         return transformers.default_data_collator(samples[::-1])

@@ -89,7 +89,11 @@ class Follower:
         return state
 
     def load_state_dict(self, state: Any) -> None:
-        self.loader.load_state_dict(state)
+        try:
+            self.loader.load_state_dict(state)
+        except ValueError as error:
+            error.add_note("With Lightning, a checkpoint from an epoch's end can still be resumed.")
+            raise
         self.begin_epoch(first(state)["epoch"])
 
     def _trained(self) -> int:

@@ -92,7 +92,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if self._feed is None or checkpoint is None or self.args.ignore_data_skip:
             return
         if state := rank_files.load(checkpoint, "loader", self.args.process_index):
-            self._feed.loader.load_state_dict(state)
+            try:
+                self._feed.loader.load_state_dict(state)
+            except ValueError as error:
+                error.add_note("To begin the checkpoint's epoch anew, pass ignore_data_skip=True.")
+                raise
             self._feed.is_resumed = True
 
     def _inputs(self, batch: Batch) -> Any:
