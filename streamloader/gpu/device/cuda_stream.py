@@ -32,8 +32,7 @@ def load_kernels(program: kernels.Program, device: int) -> None:
     """Compiles a program, or finds it in CuPy's cache. It must come before any launch."""
     code = kernels.source(program)
     with _compiling, cupy.cuda.Device(device):
-        # taps.cu needs each floating-point operation rounded by itself.
-        module = cupy.RawModule(code=code, options=("--std=c++17", "--fmad=false"))
+        module = cupy.RawModule(code=code, options=kernels.OPTIONS)
         for name in kernels.names(code):
             _kernels.setdefault((name, device), module.get_function(name).kernel)
 

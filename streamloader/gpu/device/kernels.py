@@ -7,6 +7,7 @@ from pathlib import Path
 Program = tuple[str, ...]
 
 ROOT = Path(__file__).parents[1]
+OPTIONS = "--std=c++17", "--fmad=false"  # Pillow rounds each floating-point operation by itself
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(")

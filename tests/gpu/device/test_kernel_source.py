@@ -1,5 +1,6 @@
 """The kernels' text compiles for a card, and its structs are the ones that Python fills in."""
 
+import contextlib
 import shutil
 import subprocess
 
@@ -63,6 +64,21 @@ def test_every_stage_is_in_the_source():
     for path in kernels.ROOT.rglob("*.cu"):
         assert set() < set(kernels.names(path.read_text())) <= set(kernels.names(kernels.source()))
     assert "#include" not in kernels.source()
+
+
+def test_nvrtc_compiles_it_without_a_warning():
+    nvrtc = pytest.importorskip("cupy").cuda.nvrtc
+    try:
+        nvrtc.getVersion()
+    except RuntimeError as error:
+        pytest.skip(f"needs NVRTC: {error}")
+    program = nvrtc.createProgram(kernels.source(), "all.cu", [], [])
+    with contextlib.suppress(nvrtc.NVRTCError):  # the log says why
+        nvrtc.compileProgram(program, [*kernels.OPTIONS, "-arch=compute_80"])
+    assert not nvrtc.getProgramLog(program)
+    compiled = nvrtc.getPTX(program)
+    nvrtc.destroyProgram(program)
+    assert all(f".entry {name}(".encode() in compiled for name in kernels.names(kernels.source()))
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
