@@ -27,7 +27,9 @@ class Boxes(BoxOptions):
         format: `"xyxy"` reads `{"boxes": [[x1, y1, x2, y2], ...], "labels": [...]}`, in pixels.
             Without labels, each is 0. `"xywh"` has a width and a height in place of the second
             corner. `"coco"` reads a list of annotations with `bbox` and `category_id`, or an
-            object with such a list as `"annotations"`. It leaves out those marked `iscrowd`.
+            object with such a list as `"annotations"`. It leaves out those marked `iscrowd`, and
+            obeys Detectron2's `bbox_mode`. A `width` and a `height` beside them must be the
+            picture's.
         count: Pads to so many boxes, and not to the most in the batch. More are an error.
         drawn_on: Whether the boxes refer to the `"upright"` picture, or to its pixels as
             `"stored"`. Without it, a picture that is turned is an error, unless the image has

@@ -31,16 +31,12 @@ class BoxesBuilder:
         contents, faults = field.values(self._name, samples)
         found: list[Any] = [_NONE] * len(samples)
         for row, slot in enumerate(slots.tolist()):
-            if contents[row] is not None:
+            if contents[row] is not None and not like.is_default[slot]:  # which shows none
                 with blaming(field, "boxes", samples, row, faults):
-                    boxes, labels = field.parse(contents[row])
-                    if len(boxes) > (field.count or len(boxes)):
-                        raise ValueError(f"it has {len(boxes):,}, so raise count={field.count}")
+                    boxes, labels = field.parse(contents[row], like.sizes[slot].tolist())
                     if len(boxes) and like.orientations[slot] > UPRIGHT:
                         boxes = self._upright(boxes, slot)
                     found[row] = boxes, labels
-        for row in np.flatnonzero(like.is_default[slots]).tolist():
-            found[row] = _NONE  # since nothing of them is to be seen
         self._boxes.put(slots, found)
         return faults
 

@@ -127,7 +127,7 @@ def test_the_boxes_of_a_turned_picture_need_a_word(tmp_path):
         ({"boxes": [[5, 5, 2, 9]]}, 'format="xywh"'),
         ({"boxes": [BOX], "labels": []}, "one label"),
         ({"boxes": [BOX], "labels": ["cat"]}, "one label"),
-        ({"boxes": [BOX] * 3}, "raise count=2"),
+        ({"boxes": [BOX] * 3}, "over count=2"),
         (None, "it has no 'json'"),
     ],
 )
@@ -138,6 +138,50 @@ def test_bad_boxes_are_named_and_can_be_skipped(tmp_path, document, message):
         epoch(paths, fields=fields)
     batch = plain(epoch(paths, fields=fields, on_error="skip")[0])
     assert (batch["__valid__"], batch["b"]) == ([False, True], [[BOX, [0] * 4]] * 2)
+
+
+COCO = {"bbox": [24, 8, 40, 32], "category_id": 3}
+
+
+@pytest.mark.parametrize(
+    ("form", "document", "label"),
+    [
+        ("xyxy", {"boxes": [BOX], "labels": [3.0]}, 3),
+        ("xyxy", {"boxes": [BOX], "labels": None, "width": 96, "height": 64}, 0),
+        ("coco", [COCO | {"iscrowd": "0"}], 3),
+        ("coco", {"annotations": [COCO | {"bbox": BOX, "bbox_mode": 0}]}, 3),
+        ("coco", {"annotations": [COCO], "image": {"width": 64, "height": 96}}, 3),
+    ],
+)
+def test_they_are_read_as_tools_write_them(tmp_path, form, document, label):
+    fields = {"image": sl.Image("jpg"), "b": sl.Boxes("json", format=form)}
+    (batch,) = epoch(written(tmp_path, [document]), fields=fields)
+    assert (batch["b"].tolist(), batch["b_labels"].tolist()) == ([[BOX]], [[label]])
+
+
+@pytest.mark.parametrize(
+    ("form", "document", "message"),
+    [
+        ("xywh", {"boxes": [[0.5, 0.5, 0.7, 0.7]]}, "shares of the sides"),
+        ("xyxy", {"boxes": [BOX], "classes": [3]}, 'has "classes" and no "labels"'),
+        ("xyxy", {"boxes": [BOX], "width": 192, "height": 128}, "192 x 128.*96 x 64"),
+        ("coco", {"annotations": [COCO], "images": [{"width": 9, "height": 64}]}, "9 x 64"),
+        ("coco", [COCO | {"image_id": 1}, COCO | {"image_id": 2}], 'one "image_id"'),
+        ("coco", [COCO | {"bbox_mode": 3}], "bbox_mode"),
+        ("coco", [{"bbox": BOX}], "category_id"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, form, document, message):
+    fields = {"image": sl.Image("jpg"), "b": sl.Boxes("json", format=form)}
+    with pytest.raises(sl.DataError, match=message):
+        epoch(written(tmp_path, [document]), fields=fields)
+
+
+def test_a_broken_picture_is_blamed_and_not_its_boxes(tmp_path, on):
+    text = json.dumps({"boxes": [BOX], "width": 96, "height": 64}).encode()
+    paths = write_shards(tmp_path, [1], lambda n: [("0.jpg", b"x"), ("0.json", text)])
+    with pytest.raises(sl.DataError, match="as an image"):
+        epoch(paths, fields={"b": sl.Boxes("json"), "image": sl.Image("jpg")}, **on)
 
 
 def test_a_default_picture_shows_no_boxes(tmp_path):
