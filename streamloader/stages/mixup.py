@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.devices.device import DeviceContext, Region
+from streamloader.fields.bytes import Bytes
 from streamloader.fields.field import Field
 from streamloader.fields.image.field import Image
+from streamloader.fields.text import Text
 from streamloader.order.hashing import uniform
 from streamloader.runtime import arguments
 
 _MOST_CLASSES = 2**20
+_NO_LABELS = Bytes, Image, Text
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,20 @@ class Mixup:
         """Raises unless it suits the fields, which other stages `may_be_changed` by."""
         image = fields.get(self.field)
         if not isinstance(image, Image) or image.size is None:
-            raise ValueError(f"Mixup has field={self.field!r}, which is no sl.Image with a size.")
+            raise ValueError(
+                f"Mixup has field={self.field!r}, which is no sl.Image with a size of its own."
+            )
         for name, field in fields.items():
             if getattr(field, "like", None) == self.field:
                 raise ValueError(f"{name!r} is like {self.field!r}, and cannot follow a Mixup.")
         if not may_be_changed:
             _require_floats(self, image.dtype)
-            arguments.choice("label", self.label, list(fields))
+            numbers = [name for name, one in fields.items() if not isinstance(one, _NO_LABELS)]
+            if self.label not in numbers:
+                raise ValueError(
+                    f"Mixup has label={self.label!r}, which is no field of class numbers, such as "
+                    f'sl.Int("cls"). The fields are {", ".join(fields)}.'
+                )
 
 
 def mixed(

@@ -113,6 +113,8 @@ def test_what_cannot_be_mixed_is_refused(paths):
     with pytest.raises(ValueError, match="classes=3, and a sample's label is 3"):
         read(paths, [sl.Mixup(3)])
     image = sl.Image("jpg", size=8, dtype="float32")
+    with pytest.raises(ValueError, match="no field of class numbers"):
+        loader(paths, [BOTH], fields={"image": image, "label": sl.Text("cls")})
     with pytest.raises(ValueError, match="cannot follow a Mixup"):
         loader(paths, [BOTH], fields={"image": image, "mask": sl.Mask("png", like="image")})
 
