@@ -8,6 +8,12 @@ from .table import Selector
 
 Region = tuple[tuple[int | None, int | None], ...]  # a start and a stop for each of the first axes
 
+# The advice where all members are wanted, and they have too many names.
+FEWER_COLUMNS = (
+    "Pass fields= to read some of them. sl.Images fetches them all, so for that, number each "
+    "sample's pictures from 0, and store a longer clip as several samples."
+)
+
 
 class Form(enum.Enum):
     """How a member is read, for sources whose values have types and must be given one as bytes."""

@@ -17,6 +17,7 @@ from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
+from streamloader.samples.projection import FEWER_COLUMNS
 from streamloader.samples.table import MISSING, Detail, Objects, Samples, Selector, lacking
 from streamloader.storage.files import File
 
@@ -87,7 +88,7 @@ class IndexCatalog:
             raise DataError(
                 f"{files[0].url} and its fellows have {len(self.extensions):,} extensions, such as "
                 f"{self.extensions[0]!r}, which is too many columns. A name is cut at its first "
-                "dot, so keys must have none. Pass fields= to read some of them."
+                f"dot, so keys must have none. {FEWER_COLUMNS}"
             )
         self._selectors = selectors or tuple((extension,) for extension in self.extensions)
         # The narrower type halves the pages, whose fresh memory is much of what they cost.

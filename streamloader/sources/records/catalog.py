@@ -17,7 +17,7 @@ from streamloader.formats.records.example import Example
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.errors import DataError
-from streamloader.samples.projection import Form, Projection
+from streamloader.samples.projection import FEWER_COLUMNS, Form, Projection
 from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking
 from streamloader.sources import whole_files
 from streamloader.sources.catalog import catalog_source
@@ -163,7 +163,7 @@ class _Unpacker:
         if len(self._columns) > MAX_RAW_COLUMNS:
             raise DataError(
                 f"{url} and its fellows have over {MAX_RAW_COLUMNS:,} different features, which is "
-                "too many columns. Pass fields= to read some of them."
+                f"too many columns. {FEWER_COLUMNS}"
             )
 
     def _members(self, payload: bytes) -> tuple[_Spans, Detail]:

@@ -144,3 +144,11 @@ def test_bad_arguments():
         sl.Images("*.jpg", size=4, count=0)
     with pytest.raises(ValueError, match=r"which is no sl\.Image"):
         labelled("a.tar", fields=fields(count=2) | {"m": sl.Mask("png", like="x")})
+
+
+@pytest.mark.parametrize("index", [None, False])
+def test_too_many_names_get_advice_that_suits_it(tmp_path, index):
+    paths = write_shards(tmp_path, [1], lambda n: [(f"a.{k}.jpg", b"") for k in range(1025)])
+    loader = sl.Loader(sl.shards(paths, index=index), fields=fields(count=2), device="cpu")
+    with pytest.raises(sl.DataError, match="a longer clip as several samples"), loader:
+        list(loader)

@@ -14,6 +14,7 @@ from streamloader.reading.read_ahead import Chunk, ReadAhead
 from streamloader.reading.spill import Spill
 from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import on_thread
+from streamloader.samples.projection import FEWER_COLUMNS
 from streamloader.samples.table import Samples
 from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.source import Context
@@ -127,7 +128,7 @@ class Producer:
             raise DataError(
                 f"{file.url} and its fellows have over {MAX_EXTENSIONS:,} extensions, such as "
                 f"{extensions[-1]!r}, which is too many columns. A name is cut at its first dot, "
-                "so keys must have none. Pass fields= to read some of them."
+                f"so keys must have none. {FEWER_COLUMNS}"
             )
         self._extensions.update(extensions)
 
