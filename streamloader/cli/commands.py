@@ -33,7 +33,8 @@ _REWORDINGS = {
     r"Storage\(requester_pays=True\)": "--requester-pays",
     r"Storage\(retries=\.\.\.\)": "--retries",
     r"\bendpoint_url\b(?![/.])": "--endpoint-url",
-    r"\bclasses=": "--classes",
+    r"\bclasses=(?!\d)": "--classes",
+    r"trust=True \(in C, SL_TRUST\)": "--trust",
     r', or pass on_error="skip"': "",
     r"(NoSuchBucket\)\. Check the name and endpoint)": r"\1, or create the bucket (aws s3 mb)",
     r"(is not a tar archive: .*)\. Check the file": (

@@ -77,6 +77,53 @@ def test_the_sheet_shows_a_recipe(tmp_path, recipe, operations):
     assert all(places_of(tile, sheet) for tile in batch["image"])
 
 
+def annotated(n):
+    boxes = b'{"boxes": [[2, 2, 30, 30]], "labels": [7]}'
+    frames = [(f"{n}.{k}.png", encoded(picture(k, 40, 40), "PNG")) for k in range(n + 1)]
+    more = {"jpg": encoded(picture(n, 40, 40)), "json": boxes, "cls": b"%d" % n}
+    return frames + [(f"{n}.{name}", content) for name, content in more.items()]
+
+
+def previewed(folder, loader, *more):
+    (folder / "p.json").write_text(loader.to_json())
+    options = "--pipeline", folder / "p.json", "-o", folder / "a.png", "--no-shuffle"
+    result = run("preview", *options, "--device", "cpu", *more)
+    return np.asarray(PIL.Image.open(folder / "a.png")), result
+
+
+def test_a_pipeline_shows_its_views_frames_and_boxes(tmp_path, captions):
+    paths = write_shards(tmp_path, [2], annotated)
+    crop = {"size": 16, "crop": "random_resized", "views": 2, "augment": [A.Rotate(30)]}
+    fields = {
+        "small": sl.Image("jpg", **crop, mean=0.4, std=0.2, dtype="float32"),
+        "frames": sl.Images("*.png", count=3, size=8, mode="L"),
+        "whole": sl.Image("jpg"),
+        "boxes": sl.Boxes("json", like="whole"),
+    }
+    sheet, _ = previewed(tmp_path, sl.Loader(sl.shards(paths), fields=fields))
+    (batch,) = epoch(paths, fields={"small": sl.Image("jpg", **crop, layout="NHWC")}, seed=0)
+    assert all(places_of(view, sheet) for views in batch["small"] for view in views)
+    assert len(places_of(np.full((1, 29, 3), (0, 255, 0)), sheet)) == 2 * 2
+    places = [line.removesuffix(" of 1") for _, line in captions[4:]]
+    assert places == ["small[0]", "small[1]", "frames[0]", "frames[1]", "whole"]
+
+
+def test_a_pipeline_shows_its_mixup_and_repeats_on_other_shards(tmp_path, captions):
+    paths = write_shards(tmp_path, [2], annotated)
+    fields = {"image": sl.Image("jpg", size=16), "y": sl.Int("cls")}
+    stages = [sl.OnDevice(dict), sl.Normalize(0.4, 0.2), sl.Mixup(2, mixup=1e9, label="y")]
+    loader = sl.Loader(sl.shards("far.tar"), fields=fields, stages=stages, batch_size=8, repeats=2)
+    sheet, result = previewed(tmp_path, loader, *paths, "--trust", "--count", 4)
+    assert "leaves out OnDevice(dict)" in result.stderr
+    assert [key for _, key in captions] == ["0", "1", "0", "1"]
+    assert set(captions[0][0].split(", ")) == {"0 (50%)", "1 (50%)"}
+    (batch,) = epoch(paths, fields={"image": sl.Image("jpg", size=16, layout="NHWC")})
+    assert np.abs(sheet[6:22, 6:22] - batch["image"].mean(axis=0)).max() < 1
+    assert "pass --trust" in failure("preview", "--pipeline", tmp_path / "p.json")
+    assert "own fields" in failure("preview", "--pipeline", tmp_path / "p.json", "--flip", 1)
+    assert "Name some shards" in failure("preview", "--count", 1)
+
+
 def test_a_bad_recipe_is_explained(tmp_path):
     paths = write_shards(tmp_path, [1], pictured)
     assert "Write it like" in failure("preview", *paths, "--augment", "RandAugment")
