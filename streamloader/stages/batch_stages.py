@@ -16,7 +16,7 @@ from streamloader.runtime.workers.calls import Raised, attempt, reported
 from streamloader.runtime.workers.snapshot import snapshot
 
 from .kinds import DeviceStage, MapBatch, Normalize, OnDevice, Stage, name_of, takes_seed
-from .mixup import Mixup, mixed
+from .mixup import Mixup, mixed, require_equal_counts
 from .normalising import normalised
 from .row_order import RowWatch, length_of
 
@@ -107,6 +107,8 @@ class BatchStages:
                 raise KeyError(f"Mixup finds no {name!r}. The batch has {list(batch)}.")
         field, labels = self._fields[stage.field], on_host.get(stage.label, batch[stage.label])
         assert isinstance(field, Image)
+        if field.reads_pattern and (counts := f"{stage.field}_count") in batch:
+            require_equal_counts(context, stage, on_host.get(counts, batch[counts]))
         images = batch[stage.field]
         batch[stage.field], batch[stage.label] = mixed(context, stage, field, images, labels, seed)
 

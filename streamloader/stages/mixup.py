@@ -87,16 +87,23 @@ def mixed(
     is_last = shape[-1] == channels and (field.layout == "NHWC" or shape[-3] != channels)
     height, width = shape[-3:-1] if is_last else shape[-2:]
     share, box = draw(stage, seed, height, width)
-    on_host = (
-        np.asarray(labels) if isinstance(labels, list | np.ndarray) else context.to_host(labels)
-    )
-    targets = context.from_host(_targets(stage, on_host, shape[0], share))
+    targets = context.from_host(_targets(stage, _on_host(context, labels), shape[0], share))
     if share == 1:
         return images, targets
     if box is None:
         return context.blended(images, (), share), targets
     region: Region = (..., *box, slice(None)) if is_last else (..., *box)
     return context.blended(images, region, 0), targets
+
+
+def require_equal_counts(context: DeviceContext, stage: Mixup, counts: Any) -> None:
+    """Raises unless the samples of an `Images` field all have as many pictures."""
+    found = _on_host(context, counts)
+    if found.min() != found.max():
+        raise ValueError(
+            f"Mixup would blend pictures with padding, since samples have from {found.min()} to "
+            f'{found.max()} of {stage.field!r}. Give it keep="spaced" and a count that all reach.'
+        )
 
 
 def draw(
@@ -117,6 +124,10 @@ def draw(
         spans.append(slice(max(middle - half, 0), min(middle + half, side)))
     area = math.prod(span.stop - span.start for span in spans)
     return 1 - area / (height * width), (spans[0], spans[1])
+
+
+def _on_host(context: DeviceContext, column: Any) -> NDArray[Any]:
+    return np.asarray(column) if isinstance(column, list | np.ndarray) else context.to_host(column)
 
 
 def _beta(alpha: float, radius: float, turn: float) -> float:

@@ -5,7 +5,7 @@ import pytest
 
 import streamloader as sl
 from rig.reading import labelled, saved
-from rig.shards import pictured, write_shards
+from rig.shards import encoded, picture, pictured, write_shards
 from streamloader.stages import mixup
 
 CLASSES, SIZE = 40, (12, 16)
@@ -117,6 +117,21 @@ def test_what_cannot_be_mixed_is_refused(paths):
         loader(paths, [BOTH], fields={"image": image, "label": sl.Text("cls")})
     with pytest.raises(ValueError, match="cannot follow a Mixup"):
         loader(paths, [BOTH], fields={"image": image, "mask": sl.Mask("png", like="image")})
+
+
+def test_clips_are_mixed_only_if_they_are_of_one_length(tmp_path):
+    def members(n):
+        frames = [(f"{n}.{k}.jpg", encoded(picture(n, 9, 9))) for k in range(2 + n)]
+        return [*frames, (f"{n}.cls", b"%d" % n)]
+
+    def clips(count):
+        image = sl.Images("*.jpg", count=count, keep="spaced", size=8, dtype="float32")
+        return read(paths, [BOTH], fields={"image": image, "label": sl.Int("cls")})
+
+    paths = write_shards(tmp_path, [3], members)
+    assert clips(2)[0][0].shape == (3, 2, 3, 8, 8)
+    with pytest.raises(ValueError, match="from 2 to 3 of 'image'"):
+        clips(3)
 
 
 @pytest.mark.gpu
