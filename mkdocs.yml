@@ -43,6 +43,7 @@ nav:
   - Guides:
       - shards.md
       - datasets.md
+      - choosing.md
       - storage.md
       - images.md
       - recipes.md

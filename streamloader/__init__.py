@@ -15,12 +15,12 @@ from .fields.text import Text
 from .loader.loader import Loader
 from .runtime.errors import DataError
 from .sources.arrays.dataset import arrays
+from .sources.dataset import Dataset
 from .sources.external.dataset import external
 from .sources.files.dataset import files
 from .sources.mix import mix
 from .sources.records.dataset import records
 from .sources.shards.dataset import shards
-from .sources.source import Dataset
 from .stages.kinds import Filter, Map, MapBatch, Normalize, OnDevice
 from .stages.mixup import Mixup
 from .storage.errors import StorageError

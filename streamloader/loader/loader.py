@@ -12,7 +12,7 @@ from streamloader.pipeline.settings import Settings
 from streamloader.pipeline.stats import Meter, Stats
 from streamloader.runtime import arguments, ranks
 from streamloader.runtime.locks import holding
-from streamloader.sources.source import Dataset
+from streamloader.sources.dataset import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.settings import Storage
 

@@ -18,7 +18,8 @@ from streamloader.runtime.errors import CLOSED
 from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.ranks import Ranks
 from streamloader.runtime.tasks import gather_or_cancel, on_thread
-from streamloader.sources.source import INDEXED, Context, Dataset, Source
+from streamloader.sources.dataset import Dataset
+from streamloader.sources.source import INDEXED, Context, Source
 from streamloader.stages.sample_stages import SampleStages
 from streamloader.storage.stores import Stores
 

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
@@ -23,6 +23,7 @@ from streamloader.samples.table import Samples
 from streamloader.storage.files import File
 
 from .indexed import IndexedSource
+from .key_runs import KeyRun
 from .source import INDEXED, Context, Description
 
 T = TypeVar("T")
@@ -46,6 +47,9 @@ class Catalog(Protocol):
 
     async def locate(self, numbers: Ints) -> Located:
         """The samples with these numbers, in this order, with offsets into `files`."""
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        """The keys of all samples, in order, for `select` and `split`."""
 
 
 def catalog_source(
@@ -83,7 +87,13 @@ def catalog_source(
     )
     fetcher = _Fetcher(catalog, context, need, unpack)
     return IndexedSource(
-        description, fetcher, context, size=catalog.size, scattered=scattered, damage=damage
+        description,
+        fetcher,
+        context,
+        size=catalog.size,
+        scattered=scattered,
+        damage=damage,
+        key_runs=catalog.key_runs,
     )
 
 

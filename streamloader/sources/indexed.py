@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from streamloader.runtime import arguments
 from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Samples
 
+from .key_runs import KeyRun
 from .read_ahead_stream import ReadAheadStream
 from .source import Context, Description, Taken
 
@@ -75,6 +76,7 @@ class IndexedSource:
         scattered: Whether each sample takes a read of its own in any order. A uniform shuffle
             then costs no more than one by blocks, and needs no window.
         damage: Counted as skipped whenever a stream begins.
+        key_runs: Gives all keys, in order. Without it, samples are known by their numbers.
     """
 
     def __init__(
@@ -86,9 +88,11 @@ class IndexedSource:
         size: int,
         scattered: bool,
         damage: Sequence[Exception] = (),
+        key_runs: Callable[[], Iterable[KeyRun]] | None = None,
     ) -> None:
         assert description.length is not None
-        self.description, self._producer, self._damage = description, producer, damage
+        self.description, self.producer, self.damage = description, producer, damage
+        self.size, self.scattered, self.key_runs = size, scattered, key_runs
         self._rank, self._world_size = context.ranks.rank, context.ranks.world_size
         shuffle = "full" if scattered and context.shuffle else context.shuffle
         self._order = Order(description.length, size, shuffle, context.seed, description.window)
@@ -107,30 +111,30 @@ class IndexedSource:
                     order = await on_thread(HeadStart, order, self._head_start, abandon=True)
                 await ahead.begin(order.delay, order.next_key)
                 try:
-                    await self._producer.produce(order, ahead, buffers, is_awaited=at is position)
+                    await self.producer.produce(order, ahead, buffers, is_awaited=at is position)
                 except asyncio.CancelledError as error:
                     error.__traceback__ = None  # or its frames would keep maps, in a cycle
                     raise
                 at = self.cursor.skip(at, order.left)
 
         ahead = ReadAhead(produce, buffers.budget)
-        return _Stream(self, position, ahead, list(self._damage), buffers)
+        return _Stream(self, position, ahead, list(self.damage), buffers)
 
     async def filler(self, cycle: int, buffers: FetchBuffers) -> Samples:
         """The rank's last sample of the pass, or another rank's if it has none."""
         length, rank, size = self._order.samples, self._rank, self._world_size
         last = rank + (share(length, size, rank) - 1) * size if rank < length else rank % length
         order = self._order.for_rank(Position(cycle, ((size, last),)), size, 0)
-        return await self._producer.fetch(order, order.deliveries(1), buffers)
+        return await self.producer.fetch(order, order.deliveries(1), buffers)
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples:
         """Neighbouring samples, so that they take few reads, from a random number on."""
         length = self._order.samples
         numbers = (seed % length + np.arange(min(count, length))) % length
-        return await self._producer.fetch(self._order.for_rank(Position(), 1, 0), numbers, buffers)
+        return await self.producer.fetch(self._order.for_rank(Position(), 1, 0), numbers, buffers)
 
     async def close(self) -> None:
-        await self._producer.close()
+        await self.producer.close()
 
 
 class _Stream(ReadAheadStream):

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from streamloader.runtime import arguments
 
-from .source import Dataset, Leaf
+from .choosing.rules import Rule
+from .dataset import Dataset, Leaf
 
 MAX_DEPTH = 32
 MAX_PARTS = 100_000
@@ -36,6 +37,9 @@ class Mix(Dataset):
             for leaf, share in dataset._parts() if weight else ():
                 shares[leaf] = shares.get(leaf, 0.0) + share * weight / total
         return [(leaf, _exact(share)) for leaf, share in shares.items()]
+
+    def _narrowed(self, rule: Rule, made: dict[Leaf, Dataset]) -> Dataset:
+        return replace(self, weights=tuple((d._narrowed(rule, made), w) for d, w in self.weights))
 
 
 def _exact(share: float) -> float:

@@ -1,6 +1,5 @@
 """What every kind of dataset becomes when a loader opens it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
@@ -151,28 +150,3 @@ class Movable(Protocol):
 
     def identity_beside(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
         """Its identity, had it been reached as `saved` was. Raises `Incomparable`."""
-
-
-class Dataset(ABC):
-    """Names data, and holds nothing open. Make one with `shards`, `mix` and their like."""
-
-    @abstractmethod
-    def _parts(self) -> list[tuple["Leaf", float]]:
-        """The plain datasets in this one, with their shares of its samples."""
-
-
-class Leaf(Dataset):
-    """A dataset that is not a mix, and opens as one source.
-
-    A new kind is a frozen dataclass, beside a constructor of the same name in lower case whose
-    arguments are its fields, with URLs as `GivenUrls`. The JSON form then knows it.
-    """
-
-    def _parts(self) -> list[tuple["Leaf", float]]:
-        return [(self, 1.0)]
-
-    def _check(self, shuffle: Shuffle) -> None:
-        """Raises if it cannot be read in this order, whatever the data."""
-
-    @abstractmethod
-    async def _open(self, context: Context) -> Source: ...

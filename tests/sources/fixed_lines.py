@@ -1,6 +1,6 @@
 """A kind of source that streamloader lacks: text files whose lines all have one length."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +11,10 @@ from streamloader.samples.table import Samples, Selector, lacking
 from streamloader.sources import whole_files
 from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge
+from streamloader.sources.dataset import Dataset, Leaf
 from streamloader.sources.given_urls import GivenUrls
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.key_runs import KeyRun, numbered_runs
+from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File
 from streamloader.storage.urls import Urls
 
@@ -65,3 +67,6 @@ class _Catalog:
         samples.detail[:] = lacking(self.extensions)
         keys = whole_files.numbered_keys(self._stems, files, rows)
         return Located(replace(samples, key=keys, url=self._urls[files]), files)
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        return numbered_runs(self.files, self._firsts, self._stems)

@@ -1,5 +1,6 @@
 """`streamloader inspect`."""
 
+from collections.abc import Coroutine
 from typing import Annotated, Any
 
 import typer
@@ -7,16 +8,18 @@ import typer
 from streamloader.cli.commands import AsJson, Failure, Urls
 from streamloader.cli.terminal import say, say_json, say_some, say_table, warn
 from streamloader.runtime.quantities import counted, readable_bytes
+from streamloader.sources.shards.dataset import shards
 from streamloader.storage.settings import Storage
 from streamloader.storage.stores import Stores
 from streamloader.storage.urls import expand, located
 
+from .sample import show_sample
 from .survey import survey
 
 _MOST_FIELDS = 20
 
 
-async def inspect(
+def inspect(
     storage: Storage,
     urls: Urls,
     index: Annotated[
@@ -25,9 +28,19 @@ async def inspect(
     full: Annotated[
         bool, typer.Option("--full", help="Read everything; estimate nothing.")
     ] = False,
+    key: Annotated[str | None, typer.Option(help="Show only the sample with this key.")] = None,
     as_json: AsJson = False,
-) -> None:
+) -> Coroutine[Any, Any, None] | None:
     """Show what shards hold, and how a loader will read them. A large set is sampled."""
+    if key is None:
+        return _inspect(storage, urls, index, full, as_json)
+    show_sample(shards(urls, index=index).get(key, storage=storage), as_json)
+    return None
+
+
+async def _inspect(
+    storage: Storage, urls: list[str], index: str | None, full: bool, as_json: bool
+) -> None:
     async with Stores(storage) as stores:
         locations = [located(index)] if index else []
         found = await survey(stores, list(expand(urls)), locations, full)
@@ -52,9 +65,9 @@ def _show(found: dict[str, Any]) -> None:
             return "unknown"
         return ("" if found[f"{name}_exact"] else "about ") + str(words(found[name]))
 
-    shards, seen, images = found["shards"], found["examined"], found["images"]
+    count, seen, images = found["shards"], found["examined"], found["images"]
     rows = [
-        ("Shards", f"{shards:,}"),
+        ("Shards", f"{count:,}"),
         ("Size", amount("bytes", readable_bytes)),
         ("Samples", amount("samples", "{:,}".format)),
         (
@@ -65,7 +78,7 @@ def _show(found: dict[str, Any]) -> None:
     ]
     described = sum(way["shards"] for way in found["access"])
     for way in found["access"]:
-        share = f"{way['shards']:,} of {described:,}{'' if described == shards else ' sampled'}"
+        share = f"{way['shards']:,} of {described:,}{'' if described == count else ' sampled'}"
         rows.append(("Map" if way["mapped"] else "Read", f"{share}: {way['reason']}"))
     if images["examined"]:
         rest = ", ".join(f"{count:,} {why}" for why, count in images["by_pillow"].items())

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from streamloader import augment
 from streamloader.fields.field import field_kinds
+from streamloader.sources.dataset import Dataset, Leaf, Subset
 from streamloader.sources.given_urls import GivenUrls
-from streamloader.sources.source import Dataset, Leaf
 from streamloader.stages.kinds import Stage
 
 FORMAT, VERSION = "streamloader-pipeline", 2
@@ -18,7 +18,7 @@ FORMAT, VERSION = "streamloader-pipeline", 2
 CONSTRUCTORS: dict[type, Callable[..., Dataset]] = {
     kind: getattr(sys.modules[kind.__module__], kind.__name__.lower())
     for kind in Leaf.__subclasses__()
-    if kind.__module__.startswith("streamloader.")
+    if kind.__module__.startswith("streamloader.") and kind is not Subset
 }
 DATASETS = {make.__name__: make for make in CONSTRUCTORS.values()}
 FIELDS = field_kinds()

@@ -14,8 +14,8 @@ from streamloader.augment import Operation
 from streamloader.fields.field import Field
 from streamloader.formats import nesting
 from streamloader.runtime import arguments
+from streamloader.sources.dataset import Dataset
 from streamloader.sources.mix import mix
-from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.redaction import redacted
 from streamloader.storage.settings import Storage
@@ -90,12 +90,16 @@ class _Reader:
         with _at(where):
             if isinstance(given, str | list):
                 given = {"type": "shards", "urls": given}
-            kind, entry = _typed(given, [*kinds.DATASETS, "mix", "same"])
+            kind, entry = _typed(given, [*kinds.DATASETS, "mix", "same", "select", "split"])
             if kind == "same":
                 return _call(self._same, entry)
             name = entry.pop("name", None)
             if kind == "mix":
                 dataset = _call(lambda parts: self._mix(parts, where), entry)
+            elif kind in ("select", "split"):
+                if "dataset" in entry:
+                    entry["dataset"] = self.dataset(entry["dataset"], f"{where}.dataset")
+                dataset = _call(_select if kind == "select" else _split, entry)
             else:
                 entry = self._migrated(kind, entry, where)
                 dataset = _call(kinds.DATASETS[kind], self._with_function(entry))
@@ -186,6 +190,15 @@ def _operation(given: Any, where: str) -> Operation:
             entry["transforms"] = operations(entry["transforms"], f"{where}.transforms")
         operation: Operation = _call(kinds.OPERATIONS[kind], entry)
         return operation
+
+
+def _select(dataset: Dataset, keys: Any) -> Dataset:
+    return dataset.select(keys if isinstance(keys, str) else _expect(keys, list))
+
+
+def _split(dataset: Dataset, weights: Any, part: Any, seed: Any = 0) -> Dataset:
+    parts = dataset.split(weights, seed=seed)
+    return parts[arguments.integer("part", part, 0, len(parts) - 1)]
 
 
 def _part(dataset: Any, weight: Any = 1) -> tuple[Any, Any]:

@@ -13,9 +13,11 @@ from typing import Any
 
 from streamloader.augment import Operation
 from streamloader.fields.field import REQUIRED, Field
+from streamloader.sources.choosing.key_list import KeyList
+from streamloader.sources.choosing.rules import Part, Rule
+from streamloader.sources.dataset import Dataset, Subset
 from streamloader.sources.given_urls import GivenUrls
 from streamloader.sources.mix import Mix
-from streamloader.sources.source import Dataset
 from streamloader.stages.kinds import Stage
 from streamloader.storage.redaction import masked, redacted
 from streamloader.storage.settings import Storage
@@ -65,6 +67,8 @@ def _all_datasets(dataset: Dataset) -> Iterator[Dataset]:
     yield dataset
     for part, _ in dataset.weights if isinstance(dataset, Mix) else ():
         yield from _all_datasets(part)
+    if isinstance(dataset, Subset):
+        yield from _all_datasets(dataset.dataset)
 
 
 def _dataset(dataset: Dataset, uses: Counter[Dataset], names: dict[Dataset, str]) -> Entry:
@@ -74,11 +78,23 @@ def _dataset(dataset: Dataset, uses: Counter[Dataset], names: dict[Dataset, str]
     if isinstance(dataset, Mix):
         parts = [{"dataset": _dataset(d, uses, names), "weight": w} for d, w in dataset.weights]
         entry: Entry = {"type": "mix", "parts": parts}
+    elif isinstance(dataset, Subset):
+        entry = _rule(dataset.rule) | {"dataset": _dataset(dataset.dataset, uses, names)}
     else:
         entry = _leaf(dataset)
     if uses[dataset] > 1:
         entry["name"] = names[dataset] = f"dataset {len(names) + 1}"
     return entry
+
+
+def _rule(rule: Rule) -> Entry:
+    if isinstance(rule, Part):
+        return {"type": "split", "weights": rule.weights, "seed": rule.seed, "part": rule.number}
+    if not isinstance(rule, KeyList):
+        return {"type": "select", "keys": _urls(rule)}
+    for shard in rule.shards:
+        _refuse_secret(shard)
+    return {"type": "select", "keys": list(rule)}
 
 
 def _leaf(dataset: Dataset) -> Entry:

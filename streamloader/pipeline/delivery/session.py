@@ -20,7 +20,7 @@ from streamloader.pipeline.state import Bookmark
 from streamloader.pipeline.stats import Meter, Stats
 from streamloader.runtime import ranks
 from streamloader.runtime.errors import CLOSED
-from streamloader.sources.source import Dataset
+from streamloader.sources.dataset import Dataset
 
 from .epochs import Choice, Epochs, Phase
 from .ledger import Ledger

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from streamloader.sources.catalog import catalog_source
 from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.files.catalog import ONLY_NPY, FileCatalog
 from streamloader.sources.files.file_table import FileTable
+from streamloader.sources.key_runs import KeyRun, numbered_runs
 from streamloader.sources.source import Context, Source
 from streamloader.storage.errors import MissingError
 from streamloader.storage.files import File, read
@@ -197,6 +198,9 @@ class _StridedFiles:
         keys = whole_files.numbered_keys(self._stems, files, within)
         named = replace(samples, key=keys, url=self._urls[files], detail=self._details[files])
         return Located(named, files)
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        return numbered_runs(self.files, self._firsts, self._stems)
 
 
 async def _survey(cut: Cut, files: Sequence[File]) -> tuple[list[_Layout], dict[str, Any]]:

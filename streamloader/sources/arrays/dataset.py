@@ -5,8 +5,9 @@ from typing import Any
 
 from streamloader.runtime import arguments
 from streamloader.runtime.arguments import numeric_dtype
+from streamloader.sources.dataset import Dataset, Leaf
 from streamloader.sources.given_urls import GivenUrls
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.source import Context, Source
 from streamloader.storage.urls import Urls
 
 

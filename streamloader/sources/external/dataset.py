@@ -9,7 +9,8 @@ from typing import Any
 from streamloader.order.indexed import Shuffle
 from streamloader.runtime import arguments
 from streamloader.runtime.workers.choice import check_workers
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.dataset import Dataset, Leaf
+from streamloader.sources.source import Context, Source
 
 from .user_code import UserCode
 

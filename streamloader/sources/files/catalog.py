@@ -1,6 +1,7 @@
 """Finds samples that are each a whole file."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.samples.table import MISSING, Detail, Samples, Selector, lacking
 from streamloader.sources import whole_files
+from streamloader.sources.key_runs import KeyRun, Keys, cuts
 from streamloader.storage.files import File
 
 from .file_list import RELATIVE
@@ -69,6 +71,22 @@ class FileCatalog:
             fault = samples.error(row, f"it is over the limit of 4 GiB for one sample. {cure}")
             samples.detail[row], samples.size[row] = Detail(fault=fault), MISSING
         return Located(samples, np.arange(len(files)), files)
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        def urls(numbers: range) -> list[str]:
+            return [self._table[number].url for number in numbers]
+
+        def key(number: int) -> bytes:
+            is_relative = self._table.name(number).startswith(RELATIVE)
+            return self._key(number, "" if is_relative else self._table[number].url)
+
+        async def keys(numbers: range) -> Keys:
+            await self._table.learn_spellings(numbers)
+            return np.array(list(map(key, numbers)))
+
+        for start, stop in cuts(self.length):
+            some = range(start, stop)
+            yield KeyRun(start, stop, functools.partial(urls, some), functools.partial(keys, some))
 
     def _extension(self, url: str) -> str:
         if self._labels is None:

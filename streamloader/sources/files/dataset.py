@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from streamloader.runtime import arguments
+from streamloader.sources.dataset import Dataset, Leaf
 from streamloader.sources.given_urls import GivenLocation
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.source import Context, Source
 from streamloader.storage.urls import scheme
 
 # Those of torchvision's ImageFolder.

@@ -1,5 +1,6 @@
 """The files of a dataset that has one for each sample, and may have millions."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -80,6 +81,12 @@ class FileTable(Sequence[File]):
         """A file's name, as its store spells it once it has been described."""
         name = self._given_name(number)
         return self._origin.spelled(number, name) if self._origin else name
+
+    async def learn_spellings(self, numbers: Iterable[int]) -> None:
+        """Looks for the listed files whose names have two Unicode forms."""
+        if self._origin and not self._text.isascii():
+            names = ((n, unicodedata.normalize("NFC", self._given_name(n))) for n in numbers)
+            await self.described([n for n, t in names if not unicodedata.is_normalized("NFD", t)])
 
     def _given_name(self, number: int) -> str:
         return self._text[self._ends[number] : self._ends[number + 1]]

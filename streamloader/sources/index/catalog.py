@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -19,6 +19,7 @@ from streamloader.runtime.errors import DataError
 from streamloader.runtime.tasks import map_limited
 from streamloader.samples.projection import FEWER_COLUMNS
 from streamloader.samples.table import MISSING, Detail, Objects, Samples, Selector, lacking
+from streamloader.sources.key_runs import KeyRun, Keys, runs_in_files
 from streamloader.storage.files import File
 
 from .shard_index import ShardIndex
@@ -99,6 +100,14 @@ class IndexCatalog:
 
     async def locate(self, numbers: Ints) -> Located:
         return (await self._locate(numbers))[0]
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        async def keys(shard: int, start: int, stop: int) -> Keys:
+            index = await self._open_index(shard)
+            pages = range(start // PAGE_SAMPLES, -(-stop // PAGE_SAMPLES))
+            return np.concatenate([(await index.page(page)).key_array() for page in pages])
+
+        return runs_in_files(self.files, self._starts, keys)
 
     async def _locate(self, numbers: Ints) -> tuple[Located, list[Rows]]:
         shards = np.searchsorted(self._starts, numbers, side="right") - 1

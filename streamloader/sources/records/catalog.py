@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from streamloader.sources.damage import ShardDamage, judge
 from streamloader.sources.index import index_cache
 from streamloader.sources.index.catalog import MAX_RAW_COLUMNS, IndexCatalog
 from streamloader.sources.index.shard_index import ShardIndex
+from streamloader.sources.key_runs import KeyRun, numbered_runs
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
 
@@ -110,6 +111,9 @@ class _Catalog(IndexCatalog):
         within = numbers - self._starts[located.file]
         keys = whole_files.numbered_keys(self._stems, located.file, within)
         return replace(located, samples=replace(located.samples, key=keys))
+
+    def key_runs(self) -> Iterable[KeyRun]:
+        return numbered_runs(self.files, self._starts, self._stems)
 
     async def first_features(self) -> list[str]:
         located = await self.locate(np.zeros(1, np.int64))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from streamloader.sources.dataset import Dataset, Leaf
 from streamloader.sources.given_urls import GivenUrls
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.source import Context, Source
 from streamloader.storage.urls import Urls
 
 

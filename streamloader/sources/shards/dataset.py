@@ -7,8 +7,9 @@ from typing import Any
 
 from streamloader.formats import counts as counts_format
 from streamloader.order.indexed import Shuffle
+from streamloader.sources.dataset import Dataset, Leaf
 from streamloader.sources.given_urls import GivenUrls
-from streamloader.sources.source import Context, Dataset, Leaf, Source
+from streamloader.sources.source import Context, Source
 from streamloader.storage.redaction import redacted
 from streamloader.storage.urls import Urls
 
