@@ -106,6 +106,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._loaders: list[PreparedLoader] = []
+        self._states_to_come: list[dict[str, Any]] = []  # loaded, for loaders not yet prepared
         self.register_save_state_pre_hook(self._save_loaders)
         self.register_load_state_pre_hook(self._load_loaders)
 
@@ -121,6 +122,8 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
                 return prepared
         moves = self.device_placement if device_placement is None else device_placement
         self._loaders.append(PreparedLoader(data_loader, self.device if moves else None))
+        if self._states_to_come:
+            self._loaders[-1].load_state_dict(self._states_to_come.pop(0))
         return self._loaders[-1]
 
     def backward(self, loss: Any, **options: Any) -> None:
@@ -174,7 +177,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         return recursively_apply(gathered, input_data)
 
     def free_memory(self, *objects: Any) -> Any:
-        self._loaders = []
+        self._loaders, self._states_to_come = [], []
         return super().free_memory(*objects)
 
     def _prepare_one(self, obj: Any, first_pass: bool = False, device_placement: Any = None) -> Any:
@@ -190,9 +193,12 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
             rank_files.save(loader.state_dict(), folder, f"loader_{number}", self.process_index)
 
     def _load_loaders(self, _models: Any, folder: str) -> None:
-        for number, loader in enumerate(self._loaders):
-            if state := rank_files.load(folder, f"loader_{number}", self.process_index):
-                loader.load_state_dict(state)
+        states: list[dict[str, Any]] = []
+        while state := rank_files.load(folder, f"loader_{len(states)}", self.process_index):
+            states.append(state)
+        for loader, state in zip(self._loaders, states, strict=False):
+            loader.load_state_dict(state)
+        self._states_to_come = states[len(self._loaders) :]
 
 
 def _is_all_tensors(data: Any) -> bool:

@@ -120,3 +120,15 @@ def test_accelerate_reads_past_batches_where_no_state_was_loaded(folder, kind, s
     loader.set_epoch(1)
     rest = [batch["number"].tolist() for batch in accelerator.skip_first_batches(loader, skipped)]
     assert rest == data.epochs(folder, kind, 2, **options)[3 + skipped :]
+
+
+def test_accelerate_restores_a_loader_that_is_prepared_after_load_state(folder):
+    accelerator = Accelerator(cpu=True)
+    batches = iter(accelerator.prepare(data.loader(folder, "indexed")))
+    next(batches)
+    accelerator.save_state(folder / "early")
+    expected = [batch["number"].tolist() for batch in batches]
+    accelerator = Accelerator(cpu=True)
+    accelerator.load_state(folder / "early")
+    loader = accelerator.prepare(data.loader(folder, "indexed"))
+    assert [batch["number"].tolist() for batch in loader] == expected
