@@ -67,6 +67,11 @@ def cpu_by_thread() -> Counter[str]:
     return spent
 
 
+def idle_seconds() -> float:
+    """Of all the machine's cores together."""
+    return int(Path("/proc/stat").read_text().split()[4]) / os.sysconf("SC_CLK_TCK")
+
+
 def timed(counts: Iterable[int], seconds: float = 1e9, sync: Callable[[], object] = int) -> Figures:
     """Consumes `counts`, each the number of samples just taken, for at most `seconds`."""
     started, cpu, samples, first = time.perf_counter(), cpu_seconds(), 0, None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import data
-from harness import Figures, cpu_by_thread, private_megabytes, timed
+from harness import Figures, cpu_by_thread, idle_seconds, private_megabytes, timed
 
 import streamloader as sl
 from streamloader.gpu.device import rows
@@ -65,9 +65,10 @@ def steady(urls: Sequence[str], seconds: float, device: str, **options: Any) -> 
         counts = (len(batch["label"]) for batch in batches)
         first = timed(counts, 0)["first batch s"]
         timed(counts, WARM_SECONDS)
-        before, began = cpu_by_thread(), time.perf_counter()
+        before, idle, began = cpu_by_thread(), idle_seconds(), time.perf_counter()
         figures = timed(counts, seconds) | {"first batch s": first}
         samples = figures["samples/s"] * (time.perf_counter() - began)
+        figures["idle cores"] = (idle_seconds() - idle) / (time.perf_counter() - began)
         spent = cpu_by_thread()
         spent.subtract(before)
         for thread, name in (("tokio", "obstore's"), ("streamloader", "the loop's")):

@@ -18,7 +18,7 @@ from pathlib import Path
 import host_servers
 import jobs
 import uvloop
-from harness import Case, Figures, timed
+from harness import Case, Figures, idle_seconds, timed
 
 from rig import hub, s3
 from rig.indexes import store_index
@@ -104,8 +104,10 @@ class Remote:
 
         total = sum(map(os.path.getsize, self.paths))
         uvloop.run(pull_all(0.5))
+        idle = idle_seconds()
         figures = timed(map(uvloop.run, [pull_all(self.seconds)]))
-        return {key: figures[key] for key in ("samples/s", "CPU us/sample")}
+        del figures["first batch s"]
+        return figures | {"idle cores": (idle_seconds() - idle) / self.seconds}
 
 
 def by_checkout(folder: Path, case: Case) -> Figures:
