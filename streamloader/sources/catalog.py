@@ -6,7 +6,7 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -52,6 +52,14 @@ class Catalog(Protocol):
         """The keys of all samples, in order, for `select` and `split`."""
 
 
+@runtime_checkable
+class _Uneven(Protocol):
+    """A catalog whose samples differ in size, so that those of a subset may be unusually large."""
+
+    async def size_of(self, numbers: Ints) -> int:
+        """The bytes of these samples, with all their members."""
+
+
 def catalog_source(
     catalog: Catalog,
     context: Context,
@@ -94,6 +102,7 @@ def catalog_source(
         scattered=scattered,
         damage=damage,
         key_runs=catalog.key_runs,
+        size_of=catalog.size_of if isinstance(catalog, _Uneven) else None,
     )
 
 

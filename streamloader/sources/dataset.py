@@ -155,7 +155,7 @@ class Subset(Leaf):
         # A loaded state is of the subset, and must not make the whole data stream.
         mode = INDEXED if context.mode == INDEXED else None
         chooser = await self._chooser(replace(context, mode=mode, identity=None))
-        return chosen_source(chooser.source, chooser.chosen, context)
+        return await chosen_source(chooser.source, chooser.chosen, context)
 
     @contextlib.asynccontextmanager
     async def _briefly(self, context: Context) -> AsyncIterator["Chooser"]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -77,6 +77,7 @@ class IndexedSource:
             then costs no more than one by blocks, and needs no window.
         damage: Counted as skipped whenever a stream begins.
         key_runs: Gives all keys, in order. Without it, samples are known by their numbers.
+        size_of: Gives the bytes of some samples, with all their members, without fetching them.
     """
 
     def __init__(
@@ -89,10 +90,12 @@ class IndexedSource:
         scattered: bool,
         damage: Sequence[Exception] = (),
         key_runs: Callable[[], Iterable[KeyRun]] | None = None,
+        size_of: Callable[[Ints], Awaitable[int]] | None = None,
     ) -> None:
         assert description.length is not None
         self.description, self.producer, self.damage = description, producer, damage
         self.size, self.scattered, self.key_runs = size, scattered, key_runs
+        self.size_of = size_of
         self._rank, self._world_size = context.ranks.rank, context.ranks.world_size
         shuffle = "full" if scattered and context.shuffle else context.shuffle
         self._order = Order(description.length, size, shuffle, context.seed, description.window)

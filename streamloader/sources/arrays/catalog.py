@@ -185,6 +185,7 @@ class _StridedFiles:
         self._starts = np.array([layout.start + parts[layout.sample][0] for layout in layouts])
         self._steps = np.array([layout.step for layout in layouts])
         self._sizes = np.array([parts[layout.sample][1] for layout in layouts])
+        self._whole_sizes = np.array([layout.sample.data_size for layout in layouts])
         self._details = np.array([parts[layout.sample][2] for layout in layouts], object)
         self._urls = np.array([file.url for file in files], object)
         self._stems = [whole_files.stem(file.url) for file in files]
@@ -201,6 +202,10 @@ class _StridedFiles:
 
     def key_runs(self) -> Iterable[KeyRun]:
         return numbered_runs(self.files, self._firsts, self._stems)
+
+    async def size_of(self, numbers: Ints) -> int:
+        files = np.searchsorted(self._firsts, numbers, side="right") - 1
+        return int(self._whole_sizes[files].sum())
 
 
 async def _survey(cut: Cut, files: Sequence[File]) -> tuple[list[_Layout], dict[str, Any]]:

@@ -17,17 +17,19 @@ from streamloader.sources.source import Context
 from .bitmap import Bitmap
 
 # Chosen samples share a read if they are this close, in samples or in bytes. The order rests on all
-# three, since the gaps that are read take room in blocks and in the window.
+# these numbers, since the bytes that are read decide the length of blocks and of the window.
 _REACH, _REACH_BYTES = 3, 2**15
-_MEASURED_GAPS = 4096
+_MEASURED_GAPS, _MEASURED_SIZES = 4096, 128
 
 
-def chosen_source(whole: IndexedSource, chosen: Bitmap, context: Context) -> IndexedSource:
+async def chosen_source(whole: IndexedSource, chosen: Bitmap, context: Context) -> IndexedSource:
     about, count = whole.description, len(chosen)
     reach = 1 if whole.scattered else max(_REACH, _REACH_BYTES * chosen.samples // whole.size)
     spanned = _spanned(chosen, reach)
+    excess = await _excess(whole, chosen)
     size = max(whole.size * count * spanned // (chosen.samples * _MEASURED_GAPS), 1)
-    sample = about.need.sample * spanned / _MEASURED_GAPS
+    size += excess * count
+    sample = about.need.sample * spanned / _MEASURED_GAPS + excess
     need = replace(
         about.need,
         sample=sample,
@@ -55,9 +57,21 @@ def _spanned(chosen: Bitmap, reach: int) -> int:
     """How many samples are read for `_MEASURED_GAPS` chosen ones, with the gaps between them."""
     if len(chosen) < 2:
         return _MEASURED_GAPS
-    nth = (hashed(0, np.arange(_MEASURED_GAPS)) % np.uint64(len(chosen) - 1)).astype(np.int64)
+    nth = _drawn(_MEASURED_GAPS, len(chosen) - 1)
     steps = chosen.numbers(nth + 1) - chosen.numbers(nth)
     return int(np.where(steps <= reach, steps, 1).sum())
+
+
+async def _excess(whole: IndexedSource, chosen: Bitmap) -> int:
+    """By how many bytes a usual chosen sample is larger than a usual one of the whole data."""
+    if whole.size_of is None:
+        return 0
+    size = await whole.size_of(chosen.numbers(_drawn(_MEASURED_SIZES, len(chosen))))
+    return max(size // _MEASURED_SIZES - whole.size // chosen.samples, 0)
+
+
+def _drawn(count: int, below: int) -> Ints:
+    return (hashed(0, np.arange(count)) % np.uint64(below)).astype(np.int64)
 
 
 class _Chosen:

@@ -109,6 +109,19 @@ class IndexCatalog:
 
         return runs_in_files(self.files, self._starts, keys)
 
+    async def size_of(self, numbers: Ints) -> int:
+        shards = np.searchsorted(self._starts, numbers, side="right") - 1
+        pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)
+
+        async def in_page(place: tuple[int, int]) -> int:
+            page = await (await self._open_index(place[0])).page(place[1])
+            ends = np.append(0, page.sizes.cumsum())[page.counts.cumsum()]
+            mine = rows[(shards == place[0]) & (pages == place[1])]
+            return int(np.diff(ends, prepend=0)[mine].sum())
+
+        places = sorted(set(zip(shards.tolist(), pages.tolist(), strict=True)))
+        return sum(await map_limited(in_page, places, at_once=32))
+
     async def _locate(self, numbers: Ints) -> tuple[Located, list[Rows]]:
         shards = np.searchsorted(self._starts, numbers, side="right") - 1
         pages, rows = np.divmod(numbers - self._starts[shards], PAGE_SAMPLES)

@@ -270,3 +270,19 @@ def test_little_more_than_the_chosen_bytes_is_fetched(bucket, tmp_path):
     with labelled(sl.shards(urls).select(f"{bucket.url}/chosen"), fields=fields) as loader:
         assert valid_labels(loader) == wanted
         assert 1 < loader.stats()["storage"]["bytes_fetched"] / (size * len(wanted)) < 1.5
+
+
+@pytest.mark.parametrize("kind", ["shards", "rows"])
+def test_memory_is_planned_for_the_chosen_samples_size(kind, tmp_path):
+    """A window of the large ones cannot fit, though one of as many usual samples would."""
+    if kind == "shards":
+        paths = write_shards(tmp_path, [400], lambda n: numbered(n, 9 if n % 20 else 200_000))
+        data = sl.shards(paths).select(keys(range(0, 400, 20)))
+    else:
+        np.save(tmp_path / "large.npy", np.zeros((20, 200_000), np.uint8))
+        np.save(tmp_path / "small.npy", np.zeros((380, 9), np.uint8))
+        data = sl.arrays(tmp_path, rows=True).select([f"large/{n}" for n in range(20)])
+    options = {"fields": None, "batch_size": 1, "shuffle": True, "memory": "2MB"}
+    with pytest.raises(ValueError, match=r"shuffle window of 3\.\d+ M"):
+        epoch(data, **options)
+    assert len(epoch(data, shuffle_window=3, **options)) == 20
