@@ -51,6 +51,15 @@ async def test_a_replaced_object_is_an_error(make, cloud, name, new):
         await fetched(stores, [(file, 2, 3)])
 
 
+@pytest.mark.parametrize("name", ["a#1.tar", "a::b.tar", "a%23.tar", "a?b.tar", "a#1/b.tar"])
+async def test_no_character_in_a_name_leads_to_another_object(make, cloud, name):
+    cloud.put("train/odd/a", b"another")
+    cloud.put(f"train/odd/{name}", b"the one")
+    (file,) = await opened(stores := make(), f"{cloud.root}/odd/")
+    assert await whole(stores, file) == b"the one"
+    assert await whole(stores, await stores.open(file.given_url)) == b"the one"
+
+
 async def test_a_listing_has_no_more_than_its_glob_can_match(make, cloud):
     for number in range(9):
         cloud.put(f"train/d/raw/{number}.jpg", b"x")

@@ -5,6 +5,7 @@ adlfs's own reads do not tell which version they gave, and its `find` lists ever
 
 import functools
 from typing import Any
+from urllib.parse import unquote
 
 from .calls import Calls
 from .drivers import Described, is_folder
@@ -20,8 +21,8 @@ class AzureDriver:
         self._calls = calls
 
     async def describe(self, url: str) -> Described:
-        async def get(system: Any, path: str) -> Described:
-            container, name, version = system.split_path(path)
+        async def get(system: Any, _path: str) -> Described:
+            container, name, version = _split(system, url)
             if name:
                 client = system.service_client.get_blob_client(container, name)
                 blob = await client.get_blob_properties(version_id=version, **_ONCE)
@@ -32,8 +33,8 @@ class AzureDriver:
         return await self._calls.awaited(url, get)
 
     async def read(self, url: str, start: int, end: int, known: Described) -> bytes | None:
-        async def get(system: Any, path: str) -> bytes | None:
-            container, name, version = system.split_path(path)
+        async def get(system: Any, _path: str) -> bytes | None:
+            container, name, version = _split(system, url)
             client = system.service_client.get_blob_client(container, name)
             try:
                 body = await client.download_blob(start, end - start, version_id=version, **_ONCE)
@@ -49,8 +50,8 @@ class AzureDriver:
     async def under(self, folder: str, start: str, deep: bool) -> dict[str, Described]:
         found: dict[str, Described] = {}
 
-        async def get(token: str | None, system: Any, path: str) -> Any:
-            container, inside, _ = system.split_path(path)
+        async def get(token: str | None, system: Any, _path: str) -> Any:
+            container, inside, _ = _split(system, folder)
             client = system.service_client.get_container_client(container)
             lister = client.list_blobs if deep else client.walk_blobs
             pages = lister(inside + start, ["metadata"], **_ONCE).by_page(token)
@@ -63,6 +64,12 @@ class AzureDriver:
             found |= page
             if not (token := pages.continuation_token):
                 return found
+
+
+def _split(system: Any, url: str) -> tuple[str, str, str | None]:
+    """The container, name and version. adlfs would cut a name at `#`, and read another blob."""
+    container, name, version = system.split_path(url.replace("%", "%25").replace("#", "%23"))
+    return container, unquote(name), version and unquote(version)
 
 
 def _is_file(blob: Any) -> bool:

@@ -14,6 +14,7 @@ from streamloader.runtime.threads import Threads
 from streamloader.storage.errors import ForbiddenError, MissingError, StorageError
 from streamloader.storage.redaction import redacted, scrubbed
 from streamloader.storage.retry import Retries, RetryableError, Server
+from streamloader.storage.urls import scheme
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Calls:
 
         def run() -> tuple[Any, Exception | None]:
             try:
-                return function(*fsspec.core.url_to_fs(url)), None
+                return function(*_system_and_path(url)), None
             except Exception as error:  # each file system has its own kinds
                 return None, _reworded(error, url)
 
@@ -91,6 +92,12 @@ def outlast_main_thread(loop: asyncio.AbstractEventLoop) -> None:
         submit = staticmethod(helpers.submit)
 
     loop.set_default_executor(Pool())
+
+
+def _system_and_path(url: str) -> tuple[Any, str]:
+    """As `url_to_fs`, which would take a `::` in a listed name for a chain of file systems."""
+    kind = fsspec.get_filesystem_class(scheme(url))
+    return kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
 
 
 def _reworded(error: Exception, url: str) -> Exception:
