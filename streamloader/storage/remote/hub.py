@@ -9,8 +9,7 @@ import functools
 import json
 import os
 import re
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -19,15 +18,13 @@ from yarl import URL
 
 from streamloader.storage.errors import MissingError, StorageError
 from streamloader.storage.files import File
-from streamloader.storage.http.client import HttpClient, Request
 from streamloader.storage.http.fetcher import RangeFetcher
 from streamloader.storage.http.file import HttpFile
 from streamloader.storage.http.responses import Response
 from streamloader.storage.redaction import redacted
 from streamloader.storage.remote_base import RemoteStore
-from streamloader.storage.retry import Server
 
-from .web import EXPIRED, WebRoute, same_origin
+from .web import SharedLinkRoute, WebRoute, same_origin
 
 _URL = re.compile(
     r"(?P<root>hf://(?:(?P<kind>datasets|models|spaces)/)?+(?P<repo>[\w.-]+/[\w.-]+)"
@@ -67,44 +64,6 @@ def _token() -> str:
         return ""
 
 
-class _FileRoute(WebRoute):
-    """The route of one file: a signed link, which all of its requests share.
-
-    The hub has a quota for such links, and ties one to the `Range` that it was asked with. So it
-    is asked once, and with none.
-    """
-
-    def __init__(
-        self,
-        url: str,
-        endpoint: str,
-        client: HttpClient,
-        server: Server,
-        resolve: Callable[[str], Awaitable[Request]],
-    ) -> None:
-        super().__init__(url, endpoint, {}, client, _ADVICE, pinned=True)
-        self.server, self.current, self._resolve = server, None, resolve
-        self._resolving, self._resolved_at = asyncio.Lock(), 0.0
-
-    async def request(self) -> Request:
-        async with self._resolving:
-            if self.current is None:
-                self.current = self._first = await self._resolve(self.url)
-                self._resolved_at = time.monotonic()
-            return self.current
-
-    async def repair(self, request: Request, refusal: Response) -> Request | None:
-        if refusal.status not in EXPIRED:
-            return await super().repair(request, refusal)
-        if request is self.current:
-            self.current = None
-        return await self.request()
-
-    def start_over(self) -> None:
-        if time.monotonic() > self._resolved_at + self.server.timing.longest_delay:
-            self.current = None
-
-
 class HubStore(RemoteStore):
     """The `Store` of hf:// URLs."""
 
@@ -116,8 +75,6 @@ class HubStore(RemoteStore):
         self._commits: dict[str, str] = {}
         self._listings: dict[tuple[str, str, bool], Listing] = {}
         self._looking = asyncio.Lock()
-        # Apart from the hub's own, so that reads go on while its quota is spent.
-        self._file_server = self._client.server(f"the file server of {self._base}")
         self._route = functools.lru_cache(_KEPT_ROUTES)(self._new_route)
 
     def file(self, url: str) -> HttpFile:
@@ -146,22 +103,16 @@ class HubStore(RemoteStore):
     def _fill_in(self, file: HttpFile, listing: Listing) -> None:
         file.size, file.version = listing[_parse(file.url)["path"]]
 
-    def _new_route(self, url: str) -> _FileRoute:
-        return _FileRoute(url, self._endpoint, self._client, self._file_server, self._resolve)
+    def _new_route(self, url: str) -> SharedLinkRoute:
+        first = functools.partial(self._first_route, url)
+        return SharedLinkRoute(url, self._endpoint, first, self._client, _ADVICE, pinned=True)
 
-    async def _resolve(self, url: str) -> Request:
-        """The request for a file's bytes. Small files are served by the hub itself."""
+    async def _first_route(self, url: str) -> WebRoute:
+        """Where the hub is asked for a file's link."""
         parts = _parse(url)
         commit, path = await self._commit(parts), quote(parts["path"] or "")
         link = f"{self._endpoint}/{_repository(parts).removeprefix('models/')}/resolve/{commit}"
-        route = WebRoute(url, f"{link}/{path}", self._headers, self._client, _ADVICE)
-
-        def is_signed(request: Request) -> bool:
-            # A mirror may pass the question on to the hub.
-            is_elsewhere = not same_origin(request.url, URL(self._endpoint))
-            return is_elsewhere and f"/resolve/{commit}/" not in request.url.path
-
-        return await self._client.follow(route, is_signed)
+        return WebRoute(url, f"{link}/{path}", self._headers, self._client, _ADVICE)
 
     @property
     def _base(self) -> str:

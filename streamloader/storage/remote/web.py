@@ -1,7 +1,10 @@
 """Files at http:// and https:// URLs."""
 
+import asyncio
 import base64
-from collections.abc import Mapping, Sequence
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
 
 from yarl import URL
@@ -18,7 +21,8 @@ from streamloader.storage.remote_base import RemoteStore
 from streamloader.storage.urls import WEB
 
 _PRINTABLE = "".join(map(chr, range(33, 127)))
-EXPIRED = (400, 401, 403, 404, 410)  # what content networks say of a link that is too old
+_EXPIRED = (400, 401, 403, 404, 410)  # what content networks say of a link that is too old
+_HUB_PATH = re.compile(r"/[\w.-]+/[\w.-]+/resolve/[^/]+/")  # of a file on the hub or a mirror
 
 _ADVICE = "Check that a signed link has not expired, and any token in Storage(headers=...)."
 
@@ -85,7 +89,7 @@ class WebRoute:
             if same_origin(target.url, self._first.url):
                 target = Request(target.url, self._first.headers)
             self.current = target
-        elif refusal.status in EXPIRED and request is not self._first:
+        elif refusal.status in _EXPIRED and request is not self._first:
             self.start_over()
         else:
             return None
@@ -106,6 +110,52 @@ class WebRoute:
         return StorageError(f"{url} is refused ({status}). Check the URL and any proxy.")
 
 
+class SharedLinkRoute(WebRoute):
+    """The route of a file on the Hugging Face hub: a signed link, which all its requests share.
+
+    The hub has a quota for such links, and ties one to the `Range` that it was asked with. So
+    `first_route` is followed once, with no range, and again when the link expires.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        hub: str,
+        first_route: Callable[[], Awaitable[WebRoute]],
+        client: HttpClient,
+        advice: str = _ADVICE,
+        pinned: bool = False,
+    ) -> None:
+        super().__init__(url, hub, {}, client, advice, pinned)
+        self._hub, self._first_route, self._client = self._first.url, first_route, client
+        # Apart from the hub's own, so that reads go on while its quota is spent.
+        self.server, self.current = client.server(f"the file server of {self.server.name}"), None
+        self._resolving, self._resolved_at = asyncio.Lock(), 0.0
+
+    async def request(self) -> Request:
+        async with self._resolving:
+            if self.current is None:
+                link = await self._client.follow(await self._first_route(), self._is_signed)
+                self.current = self._first = link
+                self._resolved_at = time.monotonic()
+            return self.current
+
+    async def repair(self, request: Request, refusal: Response) -> Request | None:
+        if refusal.status not in _EXPIRED:
+            return await super().repair(request, refusal)
+        if request is self.current:
+            self.current = None
+        return await self.request()
+
+    def start_over(self) -> None:
+        if time.monotonic() > self._resolved_at + self.server.timing.longest_delay:
+            self.current = None
+
+    def _is_signed(self, request: Request) -> bool:
+        """The hub serves small files itself, and a mirror may pass the question on to the hub."""
+        return not same_origin(request.url, self._hub) and not _HUB_PATH.search(request.url.path)
+
+
 class WebStore(RemoteStore):
     """The `Store` of http:// and https:// URLs."""
 
@@ -114,7 +164,15 @@ class WebStore(RemoteStore):
 
     def file(self, url: str) -> File:
         route = WebRoute(redacted(url), url, self._client.settings.headers or {}, self._client)
-        return HttpFile(url, identity(url), route, self._fetcher)
+        if not _HUB_PATH.search(route.url):
+            return HttpFile(url, identity(url), route, self._fetcher)
+
+        async def first_route() -> WebRoute:
+            route.start_over()
+            return route
+
+        shared = SharedLinkRoute(route.url, url, first_route, self._client)
+        return HttpFile(url, identity(url), shared, self._fetcher)
 
     async def describe(self, files: Sequence[HttpFile]) -> None:
         await map_limited(HttpFile.describe, files, self._client.limiter.most)

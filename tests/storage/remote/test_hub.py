@@ -92,6 +92,18 @@ async def test_a_link_is_resolved_once_without_a_range_and_shared(
     assert any("object_store" in agent for agent in agents) == (transport == "obstore")
 
 
+async def test_an_https_link_to_the_hub_is_resolved_once_too(make, hub, proxy):
+    stores = make(headers={"Authorization": f"Bearer {TOKEN}"})
+    (file,) = await opened(stores, f"{hub.url}/datasets/owner/name/resolve/main/t/0.tar")
+    assert await fetched(stores, [(file, at, 1) for at in (0, 2, 4)]) == [b"t", b"0", b"t"]
+    assert [request.range for request in hub.resolves] == [None]
+    assert not any(TOKEN in str(request.headers) for request in proxy.requests)
+    hub.push({"t/0.tar": b"T/0.TAR"})
+    proxy.inject(Refuse(403), None, lambda _: len(hub.resolves) < 2)
+    with pytest.raises(StorageError, match="changed while"):
+        await whole(stores, file)
+
+
 async def test_a_spent_quota_is_waited_out_while_known_links_go_on(make, hub, caplog):
     stores = make()
     known, new = await opened(stores, f"{ROOT}/t/{{0,1}}.tar")
