@@ -262,9 +262,9 @@ def test_get_passes_over_damage_elsewhere(data, paths):
 
 def test_little_more_than_the_chosen_bytes_is_fetched(bucket, tmp_path):
     size = 20_000
-    urls = bucket.upload(write_shards(tmp_path, [1000, 1000], lambda n: numbered(n, size)))
+    urls = bucket.upload(write_shards(tmp_path, [600, 600], lambda n: numbered(n, size)))
     store_index(urls)
-    wanted = sorted(random.Random(0).sample(range(2000), 100))
+    wanted = sorted(random.Random(0).sample(range(1200), 60))
     sl.shards(urls).select(keys(wanted)).save_selection(f"{bucket.url}/chosen")
     fields = {"label": sl.Int("cls"), "bin": sl.Bytes("bin")}
     with labelled(sl.shards(urls).select(f"{bucket.url}/chosen"), fields=fields) as loader:

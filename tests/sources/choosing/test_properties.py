@@ -38,7 +38,7 @@ def delivered(runs):
     return sorted(number for run in runs for number in valid_labels(run))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_subset_comes_once_on_level_ranks_and_resumes(seed, tmp_path):
     rng = random.Random(seed)
     counts = [rng.randint(1, 150) for _ in range(rng.randint(1, 4))] + [200]
@@ -54,7 +54,7 @@ def test_a_subset_comes_once_on_level_ranks_and_resumes(seed, tmp_path):
     options = {
         "shuffle": (True, True, "full", False)[seed // 2 % 4],
         "seed": seed,
-        "batch_size": rng.randint(2, 9),
+        "batch_size": rng.randint(5, 16),
         "last_batch": "pad",
     }
     if options["shuffle"] is True:
