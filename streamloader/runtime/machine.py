@@ -15,6 +15,10 @@ _MFD_CLOEXEC = 1
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
+# What was loaded before this process was forked, and so may lack its threads.
+inherited_modules: set[str] = set()
+os.register_at_fork(after_in_child=lambda: inherited_modules.update(sys.modules))
+
 
 def cores() -> int:
     """This rank's share of the cores. One that is bound to some has been given it already."""

@@ -36,7 +36,6 @@ _STATUS = re.compile(r"status code: (\d{3})")
 _UNFIT_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")
 _LARGE_BLOCK = 2**23
 _THREADS, _MOST_THREADS = "TOKIO_WORKER_THREADS", 8  # each decrypts nearly 1 GB/s
-_PROCESS = os.getpid()
 
 
 class Pool:
@@ -76,9 +75,12 @@ class Pool:
             result = None  # type: ignore[assignment]
         if refusal:
             raise refusal  # out here, since obstore's error quotes the link
-        self._failures += 1
+        self.note_failure()
         server.counters.retries += 1
         return None
+
+    def note_failure(self) -> None:
+        self._failures += 1
 
     def close(self) -> None:
         """Its connections close a moment after its last request has ended."""
@@ -97,8 +99,11 @@ Chooser = Callable[[Any, int], Awaitable[Target | None]]
 
 
 def is_usable(client: HttpClient) -> bool:
-    """A forked child lacks obstore's threads, and would wait for them for ever."""
-    return client.settings.transport != "aiohttp" and os.getpid() == _PROCESS
+    """A forked child lacks obstore's threads, and would wait for them for ever.
+
+    The application may have started them itself, so it is enough that the parent had loaded it.
+    """
+    return client.settings.transport != "aiohttp" and "obstore" not in machine.inherited_modules
 
 
 def takes_path(path: str) -> bool:

@@ -97,6 +97,10 @@ class RangeScheduler:
                 self._running[attempt] = cast(asyncio.Task[None], asyncio.current_task())
                 try:
                     await attempt.wanted.fetch_by(attempt.target)
+                except asyncio.CancelledError:
+                    if attempt.is_watched:  # it was overtaken, or given up
+                        attempt.target.pool.note_failure()
+                    raise
                 except Exception as error:
                     attempt.error = error.with_traceback(None)  # or it would hold the attempt
                 finally:

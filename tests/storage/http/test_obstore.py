@@ -1,5 +1,6 @@
 """Where obstore serves, and where it cannot. The tests of S3 and of faults run on it as well."""
 
+import asyncio
 import resource
 from urllib.parse import urlsplit
 
@@ -8,7 +9,7 @@ from obstore import Bytes
 
 import streamloader as sl
 from rig import child, s3
-from rig.proxy import Cut, Proxy, Refuse
+from rig.proxy import Cut, Delay, Proxy, Refuse
 from rig.shards import payload, tar_bytes
 from storage.reading import opened, whole
 from streamloader.reading.buffers import BufferPool
@@ -99,6 +100,16 @@ async def test_it_is_disabled_when_it_alone_keeps_failing(make, bucket, proxy):
     assert sum(map(by_obstore, proxy.requests)) == 16
 
 
+async def test_it_is_disabled_when_it_alone_gets_no_answer(make, bucket, proxy, timing):
+    timing["least_hedge_after"] = 0.05
+    stores = make(timeout=0.5)
+    (file,) = await opened(stores, bucket.put("x.tar", b"data"))
+    proxy.inject(Delay(60), None, by_obstore)
+    assert await asyncio.gather(*(whole(stores, file) for _ in range(16))) == [b"data"] * 16
+    proxy.requests.clear()
+    assert await whole(stores, file) == b"data" and not any(map(by_obstore, proxy.requests))
+
+
 async def test_it_is_tried_again_after_a_while(make, bucket, proxy, timing):
     timing["disable_obstore_for"] = 0
     stores = make(transport="obstore")
@@ -126,7 +137,8 @@ def test_it_gets_few_threads_unless_the_user_has_chosen(bucket, given, threads):
     assert threads <= int(count) < 32  # some more hand its results to Python
 
 
-def test_a_forked_child_reads_and_both_exit_quietly(bucket):
+@pytest.mark.parametrize(("first_user", "reads"), [("loader", 2), ("application", 1)])
+def test_a_forked_child_reads_and_both_exit_quietly(bucket, first_user, reads):
     code = """
         import asyncio, os, sys, warnings
         from storage.reading import opened, whole
@@ -139,11 +151,17 @@ def test_a_forked_child_reads_and_both_exit_quietly(bucket):
             print(await whole(stores, file), stores.counters.hedged_requests, flush=True)
             await stores.close()
 
+        async def own():
+            import obstore
+
+            await obstore.put_async(obstore.store.MemoryStore(), "a", b"a")
+
         warnings.simplefilter("ignore", DeprecationWarning)
-        asyncio.run(main())
+        asyncio.run(main() if sys.argv[2] == "loader" else own())
         if os.fork():
             os.wait()
         else:
             asyncio.run(main())
     """
-    assert child.run(code, bucket.put("x.tar", b"data"), PYTHONSAFEPATH="1") == "b'data' 0\n" * 2
+    said = child.run(code, bucket.put("x.tar", b"data"), first_user, PYTHONSAFEPATH="1")
+    assert said == "b'data' 0\n" * reads
