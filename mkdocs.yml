@@ -49,6 +49,7 @@ nav:
       - recipes.md
       - stages.md
       - order.md
+      - grouping.md
       - ranks.md
       - resume.md
       - trainers.md

@@ -1,6 +1,8 @@
 """Streams training data from WebDataset shards, on disk and in S3, to the GPU."""
 
 from . import augment
+from .batching.pooled.by_length import ByLength
+from .batching.pooled.pack import Pack
 from .devices.columns import copy_to, record_stream
 from .fields.array import Array
 from .fields.auto import Auto
@@ -30,6 +32,7 @@ __all__ = [
     "Array",
     "Auto",
     "Boxes",
+    "ByLength",
     "Bytes",
     "DataError",
     "Dataset",
@@ -45,6 +48,7 @@ __all__ = [
     "Mixup",
     "Normalize",
     "OnDevice",
+    "Pack",
     "Storage",
     "StorageError",
     "Text",

@@ -28,6 +28,7 @@ class Progress:
     # equally many. With `batches_per_epoch`, only those that a Filter kept count.
     taken: int | None = 0  # None after a state that did not count them
     behind: int = 0  # how many of those `positions` and `row` have still to be moved past
+    given: int = 0  # with `batching=`, the batches delivered of the pool that begins at `positions`
     rejected: int = field(default=0, compare=False)  # by a Filter, since this loop began
 
     @property

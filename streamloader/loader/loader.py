@@ -7,6 +7,8 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
+from streamloader.batching.pooled.by_length import ByLength
+from streamloader.batching.pooled.pack import Pack
 from streamloader.fields.field import Field
 from streamloader.pipeline.settings import Settings
 from streamloader.pipeline.stats import Meter, Stats
@@ -38,6 +40,7 @@ class Loader:
             bytes, with None where a sample lacks it.
         stages: The user's own steps, such as `Filter` and `Map`.
         batch_size: Samples in a batch, on each rank. None yields single samples.
+        batching: `ByLength` puts samples of like length together, and `Pack` fills rows of tokens.
         shuffle: True mixes blocks of samples through a window, and reads each byte once. `"full"`
             is a uniform permutation, at one read for each sample.
         shuffle_window: In samples. Defaults to about 1 GiB of them.
@@ -73,6 +76,7 @@ class Loader:
         fields: Mapping[str, Field] | None = None,
         stages: Sequence[Stage] = (),
         batch_size: int | None = None,
+        batching: ByLength | Pack | None = None,
         shuffle: bool | Literal["full"] = False,
         shuffle_window: int | None = None,
         seed: int = 0,
@@ -102,6 +106,7 @@ class Loader:
             fields=fields,
             stages=stages,
             batch_size=batch_size,
+            batching=batching,
             shuffle=shuffle,
             shuffle_window=shuffle_window,
             seed=seed,

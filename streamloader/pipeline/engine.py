@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from streamloader.batching.plan import Plan, Progress
+from streamloader.batching.pooled.plan import PooledPlan
 from streamloader.devices.choice import open_device
 from streamloader.devices.device import Device
 from streamloader.order.hashing import key
@@ -47,7 +48,11 @@ class Engine:
         self._prefetchers: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
         self.thread = LoopThread(self._clean_up)
         skips = settings.on_error == "skip"
-        self._stages = SampleStages(settings.stages, settings.fields, skips, self.thread, meter)
+        if (rule := settings.pool_rule) and rule.size and not settings.filters:
+            skips = False  # each bad sample keeps its slot, for a stand-in
+        self._stages = SampleStages(
+            settings.stages, settings.fields, skips, self.thread, meter, sifts_all=rule is not None
+        )
         self.thread.start()
 
     async def open(self, saved: Sequence[tuple[str, object]] | None = None) -> Plan:
@@ -57,7 +62,7 @@ class Engine:
             if plan is None or (saved and not _is_as_saved(plan, saved)):
                 count = len(self._leaves)
                 wishes = saved if saved and len(saved) == count else [(None, None)] * count
-                plan = Plan(
+                given = (
                     await gather_or_cancel(self._open(n, *wish) for n, wish in enumerate(wishes)),
                     [weight for _, weight in self._leaves],
                     settings.rule,
@@ -67,6 +72,8 @@ class Engine:
                     settings.level,
                     settings.epochs,
                 )
+                rule = settings.pool_rule
+                plan = Plan(*given) if rule is None else PooledPlan(*given, rule)
                 if saved is None:
                     self.plan = plan
             return plan

@@ -1,18 +1,23 @@
 """Puts together what a loader makes its batches with, once its data and its device are open."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamloader.batching.epoch_reader import EpochReader
 from streamloader.batching.plan import Plan
+from streamloader.batching.pooled.pack import Pack
+from streamloader.batching.pooled.plan import PooledPlan
+from streamloader.batching.pooled.pools import POOLS_HELD, Options
+from streamloader.batching.pooled.reader import PooledReader
 from streamloader.devices.device import Device
 from streamloader.reading.buffers import BufferPool, FetchBuffers
-from streamloader.reading.memory import MemoryPlan, plan_memory
+from streamloader.reading.memory import MemoryNeed, MemoryPlan, plan_memory
 from streamloader.runtime.loop_thread import LoopThread
 from streamloader.runtime.threads import Threads
 from streamloader.samples.table import Samples
 from streamloader.stages.sample_stages import SampleStages
 
 from .decoding.batch_decoder import BatchDecoder
+from .decoding.packed_decoder import PackedDecoder
 from .prefetch.limits import PrefetchPolicy
 from .prefetch.prefetcher import Decoders
 from .settings import Settings
@@ -42,6 +47,8 @@ def build_parts(
     meter: Meter,
 ) -> PipelineParts:
     needs, size = [about.need for about in plan.descriptions], plan.rule.size
+    if isinstance(plan, PooledPlan):
+        needs = [_with_pools(need, plan) for need in needs]
     estimate = sum(need.batch_bytes(size) for need in needs)
     policy = PrefetchPolicy(settings, device, estimate, all(need.mapped for need in needs))
     memory = plan_memory(settings.memory, needs, size, policy.limits().decoding)
@@ -50,10 +57,13 @@ def build_parts(
         FetchBuffers(pool, budget, buffer_size)
         for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
     ]
-    filters = stages if settings.filters else None
-    reader = EpochReader(
-        plan, buffers, filters, meter, settings.on_error == "skip", settings.progress
-    )
+    filters, skips = stages if settings.filters else None, settings.on_error == "skip"
+    reader = EpochReader(plan, buffers, filters, meter, skips, settings.progress)
+    if isinstance(plan, PooledPlan):
+        seed = settings.seed if settings.shuffle else None
+        options = Options(stages, settings.filters or settings.maps, skips, seed, settings.memory)
+        reader = PooledReader(plan, buffers, options, meter, settings.progress)
+    decoder = PackedDecoder if isinstance(settings.batching, Pack) else BatchDecoder
 
     def fetch_spares(seed: int, count: int) -> Samples | None:
         return thread.call(lambda: reader.spares(seed, count)).result()
@@ -61,8 +71,16 @@ def build_parts(
     meter.mark, meter.on_gpu, meter.device_counts = device.mark, device.is_gpu, device.counts
     decoders = Decoders(
         Threads(policy.threads, "streamloader-decode"),
-        BatchDecoder(plan, settings, device, stages, meter, fetch_spares).decode,
+        decoder(plan, settings, device, stages, meter, fetch_spares).decode,
         policy.within(memory),
         _PAUSE if device.is_gpu and all(need.remote for need in needs) else 0.0,
     )
     return PipelineParts(device, memory, pool, reader, decoders)
+
+
+def _with_pools(need: MemoryNeed, plan: PooledPlan) -> MemoryNeed:
+    """A source's need, with its share of the pools."""
+    held = POOLS_HELD * plan.pool_rule.pool_bytes(0 if need.mapped else need.sample) * need.fraction
+    if not plan.endless:
+        held = min(held, need.whole)
+    return replace(need, fixed=need.fixed + int(held))

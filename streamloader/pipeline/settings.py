@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from streamloader.batching.batcher import BatchRule
 from streamloader.batching.fixed_size import FixedSize
+from streamloader.batching.pooled.by_length import USUAL_BATCH, ByLength
+from streamloader.batching.pooled.pack import Pack
+from streamloader.batching.pooled.rule import Arguments, PoolRule
 from streamloader.batching.repeated import Repeated
 from streamloader.devices.device import Workload
 from streamloader.fields.field import Field, field_kinds
@@ -38,6 +41,7 @@ class Settings:
     fields: Mapping[str, Field] | None
     stages: Sequence[Stage]
     batch_size: int | None
+    batching: ByLength | Pack | None
     shuffle: Shuffle
     shuffle_window: int | None
     seed: int
@@ -75,6 +79,7 @@ class Settings:
                 "over. Pass one of them."
             )
         self._check_repeats()
+        self._check_batching()
         arguments.choice("metadata", self.metadata, (True, False))
         arguments.choice("progress", self.progress, (True, False, None))
         if not isinstance(self.storage, Storage):
@@ -94,8 +99,18 @@ class Settings:
     @functools.cached_property
     def rule(self) -> BatchRule:
         """How samples are batched. Without a batch size, each travels as a batch of one."""
-        plain = FixedSize(self.batch_size or 1, self.last_batch)
+        plain = FixedSize(self.batch_size or (USUAL_BATCH if self.batching else 1), self.last_batch)
         return plain if self.repeats == 1 else Repeated(plain, self.repeats)
+
+    @functools.cached_property
+    def pool_rule(self) -> PoolRule | None:
+        """What cuts the batches in place of `rule`, if there is `batching`."""
+        given = Arguments(self.fields, self.batch_size, self.last_batch, self.maps)
+        return None if self.batching is None else self.batching._rule(given)
+
+    @functools.cached_property
+    def is_batched(self) -> bool:
+        return self.batch_size is not None or self.batching is not None
 
     @functools.cached_property
     def filters(self) -> bool:
@@ -120,7 +135,7 @@ class Settings:
         projection = Projection()
         for field in (self.fields or {}).values():
             projection |= field.projection()
-        return projection.whole() if self.filters or self.maps else projection
+        return projection.whole() if self.filters or self.maps or self.batching else projection
 
     @property
     def workload(self) -> Workload:
@@ -147,7 +162,7 @@ class Settings:
                 kinds = ", ".join(f"sl.{kind}(...)" for kind in field_kinds())
                 raise TypeError(f"Field {name!r} must be one of {kinds}, not {field!r}.")
             field.check(name, self.fields)
-            if self.batch_size is None and not field.has_rows:
+            if not self.is_batched and not field.has_rows:
                 raise ValueError(
                     f"Field {name!r} has device=True, which packs a batch: pass a batch_size."
                 )
@@ -158,7 +173,7 @@ class Settings:
     def _check_stages(self) -> None:
         object.__setattr__(self, "stages", checked(self.stages))
         for place, stage in enumerate(self.stages):
-            if self.batch_size is None and isinstance(stage, MapBatch | DeviceStage):
+            if not self.is_batched and isinstance(stage, MapBatch | DeviceStage):
                 raise ValueError(f"{type(stage).__name__} works on batches: pass a batch_size.")
             if isinstance(stage, Normalize):
                 stage._image(self.fields or {})
@@ -173,6 +188,14 @@ class Settings:
         if self.repeats > 1 and not self.level:
             raise ValueError("level=False gives each sample once, so it cannot go with repeats.")
 
+    def _check_batching(self) -> None:
+        if not isinstance(self.batching, ByLength | Pack | None):
+            raise TypeError(
+                f"batching must be sl.ByLength(...) or sl.Pack(...), not {self.batching!r}."
+            )
+        if self.pool_rule is not None and self.repeats > 1:
+            raise ValueError("repeats and batching both decide what is in a batch. Pass one.")
+
     def _check_to_tuple(self) -> None:
         if (names := self.to_tuple) is None:
             return
@@ -182,6 +205,8 @@ class Settings:
         object.__setattr__(self, "to_tuple", tuple(names))
         if self.fields is None or any(isinstance(s, MapBatch | OnDevice) for s in self.stages):
             return  # only a batch will show its columns
+        if isinstance(self.batching, Pack):
+            return
         columns = [column for name, field in self.fields.items() for column in field.outputs(name)]
         for name in names:
             arguments.choice("to_tuple", name, [*columns, *_METADATA * self.metadata])

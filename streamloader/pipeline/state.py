@@ -76,6 +76,8 @@ def dump(plan: Plan, settings: Settings, progress: Progress) -> dict[str, Any]:
             for source, weight, position in sources
         ],
     }
+    if settings.pool_rule is not None:
+        state["batching"] = {"rule": settings.pool_rule.description, "given": progress.given}
     return state | {"checksum": _checksum(state)}
 
 
@@ -117,13 +119,15 @@ def parse(state: State, plan: Plan, settings: Settings) -> Progress:
             return plan.in_step_with(progress)
         saved = zip(plan.sources, state["sources"], strict=True)
         positions = tuple(_parsed(source, was, state["version"]) for source, was in saved)
-        return replace(progress, positions=positions)
+        given = arguments.integer("given", state.get("batching", {}).get("given", 0), 0)
+        return replace(progress, positions=positions, given=given)
 
 
 def _checksum(state: State) -> int:
     """Of what may differ from rank to rank."""
     own = [state[name] for name in ("owner", "epoch", "batch", "samples", "row", "ended", "behind")]
     own += [[source["position"], source.get("evidence")] for source in state["sources"]]
+    own += [state["batching"]["given"]] if "batching" in state else []
     return zlib.crc32(json.dumps(own, sort_keys=True).encode())
 
 
@@ -153,8 +157,8 @@ def _require_in_step(state: State, plan: Plan) -> None:
     if world_size != now:
         raise _Refused(
             f"it was saved on {counted(world_size, 'rank')}, and this run has {now}. With streamed "
-            "shards, iterables or a Filter, what is left cannot be shared out anew. Resume on as "
-            "many ranks, or begin an epoch with set_epoch"
+            "shards, iterables, a Filter or batching=, what is left cannot be shared out anew. "
+            "Resume on as many ranks, or begin an epoch with set_epoch"
         )
     if state.get("taken") is None:
         raise _Refused(
@@ -192,6 +196,10 @@ def _differences(state: State, plan: Plan, settings: Settings) -> Iterator[str]:
         yield "it has level=False, so its ranks may not be in step"
     if state["endless"] != plan.endless:
         yield "only one of it and this loader has batches_per_epoch or repeats"
+    rule = state.get("batching", {}).get("rule")
+    ours = settings.pool_rule.description if settings.pool_rule else None
+    if rule != ours and (plan.endless or (state["batch"] and not state["ended"])):
+        yield f"it has batching={rule}, and this loader {ours}"
     for number, (was, source) in enumerate(zip(state["sources"], plan.sources, strict=True)):
         data = f"dataset {number + 1}" if len(plan.sources) > 1 else "the data"
         if was["mode"] != source.description.mode:

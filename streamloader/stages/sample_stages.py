@@ -36,6 +36,7 @@ class SampleStages:
     """The stages that see single samples.
 
     Those up to the last `Filter` decide what is in a batch, so they run as its samples are drawn.
+    With `sifts_all`, for batches that depend on what a `Map` makes, all of them do.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class SampleStages:
         skips_damage: bool,
         thread: LoopThread,
         timer: Timer,
+        sifts_all: bool = False,
     ) -> None:
         self._fields, self._skips_damage, self._timer = fields, skips_damage, timer
         added = (field.outputs(name)[1:] for name, field in (fields or {}).items())
@@ -62,7 +64,7 @@ class SampleStages:
                 steps.append(
                     _Step(stage, workers, key("stage", number) if takes_seed(stage.fn) else None)
                 )
-                sifting = len(steps) if isinstance(stage, Filter) else sifting
+                sifting = len(steps) if sifts_all or isinstance(stage, Filter) else sifting
         self._sifting, self._finishing = steps[:sifting], steps[sifting:]
         self._rejection: tuple[Stage, dict[str, Any]] | None = None
 

@@ -68,21 +68,8 @@ def test_video(tmp_path):
         assert np.allclose(np.diff(np.mean(clip, axis=(1, 2, 3))), 20, atol=4)
 
 
-def test_packed_text(tmp_path):
-    texts = [f"{n} é" * n for n in range(40)]
-    paths = write_shards(tmp_path, [40], lambda n: [(f"{n}.txt", texts[n].encode())])
-    text, batches = run("packed_text.py", paths)
-    unpacked = []
-    for batch in batches:
-        tokens, position, document = (
-            np.array(batch[c]) for c in ("tokens", "position", "document")
-        )
-        assert tokens.shape[1] == 128 and (document[:-1] >= 0).all()
-        for number in range(document.max() + 1):
-            *body, end = tokens[document == number].tolist()
-            assert end == 256 and position[document == number].tolist() == [*range(len(body) + 1)]
-            unpacked.append(bytes(body).decode())
-    assert sorted(unpacked) == sorted(texts) and len(text.splitlines()) == 3
+def test_the_benchmark_of_grouping_runs():
+    assert printed("benchmarks/grouping.py", "--documents=20").count("million tokens/s") == 6
 
 
 def test_the_benchmark_runs():

@@ -6,6 +6,8 @@ import typing
 from collections.abc import Callable, Iterator
 
 from streamloader import augment
+from streamloader.batching.pooled.by_length import ByLength
+from streamloader.batching.pooled.pack import Pack
 from streamloader.fields.field import field_kinds
 from streamloader.sources.dataset import Dataset, Leaf, Subset
 from streamloader.sources.given_urls import GivenUrls
@@ -21,6 +23,7 @@ CONSTRUCTORS: dict[type, Callable[..., Dataset]] = {
     if kind.__module__.startswith("streamloader.") and kind is not Subset
 }
 DATASETS = {make.__name__: make for make in CONSTRUCTORS.values()}
+BATCHING = {kind.__name__: kind for kind in (ByLength, Pack)}
 FIELDS = field_kinds()
 OPERATIONS = {name: getattr(augment, name) for name in augment.__all__ if name != "Operation"}
 STAGES = {kind.__name__: kind for kind in typing.get_args(Stage)}

@@ -53,6 +53,8 @@ def read(
         with _at("stages"):
             numbered = enumerate(_expect(options["stages"], list))
         options["stages"] = [reader.stage(entry, f"stages[{n}]") for n, entry in numbered]
+    if options.get("batching") is not None:
+        options["batching"] = reader.batching(options["batching"])
     if options.get("storage") is not None:
         with _at("storage"):
             options["storage"] = _call(Storage, _expect(options["storage"], dict))
@@ -130,6 +132,14 @@ class _Reader:
             kind, entry = _typed(given, kinds.STAGES)
             stage: Stage = _call(kinds.STAGES[kind], self._with_function(entry))
             return stage
+
+    def batching(self, given: Any) -> Any:
+        with _at("batching"):
+            kind, entry = _typed(given, kinds.BATCHING)
+            if kind == "ByLength" and "fn" in entry and "length" not in entry:
+                entry = self._with_function(entry)
+                entry["length"] = entry.pop("fn")
+            return _call(kinds.BATCHING[kind], entry)
 
     def _migrated(self, kind: str, entry: Entry, where: str) -> Entry:
         changes = migration.changes(self._version or 1, kind, entry)

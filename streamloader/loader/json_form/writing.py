@@ -42,6 +42,8 @@ def write(loader: Callable[..., Any], dataset: Dataset, options: Mapping[str, An
         document["fields"] = {name: _field(name, field) for name, field in fields.items()}
     if "stages" in document:
         document["stages"] = list(map(_stage, document["stages"]))
+    if "batching" in document:
+        document["batching"] = _batching(document["batching"])
     if storage := _storage(document.pop("storage")):
         document["storage"] = storage
     return json.dumps(document, indent=2)
@@ -187,6 +189,13 @@ def _stage(stage: Stage) -> Entry:
     entry = _entry(type(stage), stage)
     if "fn" in entry:
         entry["fn"] = _import_path(entry["fn"], entry["type"])
+    return entry
+
+
+def _batching(batching: Any) -> Entry:
+    entry = _entry(type(batching), batching)
+    if callable(entry.get("length")):
+        entry["fn"] = _import_path(entry.pop("length"), entry["type"])
     return entry
 
 

@@ -42,9 +42,9 @@ class BatchBuilder:
         self._buffers = np.empty(count, object) if is_late else None
         self._light: list[ColumnBuilder] = []
         if settings.maps:
-            self._light = [MappedBuilder(fields, count, settings.batch_size is not None)]
+            self._light = [MappedBuilder(fields, count, settings.is_batched)]
         elif not fields:
-            self._light = [RawBuilder(extensions if settings.batch_size else (), count)]
+            self._light = [RawBuilder(extensions if settings.is_batched else (), count)]
         self._heavy: dict[str, ColumnBuilder] = {}
         made: dict[str, ColumnBuilder] = {}
         for name in in_order(fields):

@@ -27,7 +27,7 @@ from .stand_ins import FetchSpares, StandIns
 
 
 @dataclass
-class _Finished:
+class Finished:
     """The batches of a group that have been made so far."""
 
     rows: Sequence[int]  # where each of the group's batches begins among its samples
@@ -54,7 +54,7 @@ class BatchDecoder:
         self._rank = plan.ranks.rank
         self._batch_stages = BatchStages(settings.stages, settings.fields or {}, meter)
         self._stand_ins = StandIns(plan, settings, stages, meter, fetch_spares)
-        is_collated = settings.maps and settings.batch_size is not None
+        is_collated = settings.maps and settings.is_batched
         self._kinds = KindWatch(settings.fields or {}) if is_collated else None
         self._extensions = sorted({name for d in plan.descriptions for name in d.extensions})
 
@@ -65,12 +65,12 @@ class BatchDecoder:
             end = Tally(group.after, 0, [0], [0], nothing, group.skips.get(0, ()), ends_epoch=True)
             return Decoded([GroupIterator([], None, end)], None)
         samples, made = self._stages.finish(group.samples), None
-        if self._settings.batch_size is None and not group.is_filler:
+        if not self._settings.is_batched and not group.is_filler:
             with self._meter.busy("decode", fill):
                 dicts = single_samples.as_dicts(
                     samples, self._settings, self._device, self._batch_stages
                 )
-            made = dicts and _Finished(range(len(samples) + 1), *dicts)
+            made = dicts and Finished(range(len(samples) + 1), *dicts)
         made = made or self._batches(group, samples, fill)
         size = None
         if self._settings.stages and made.batches:
@@ -80,14 +80,14 @@ class BatchDecoder:
             results.append(made.error)
         return Decoded(results, size)
 
-    def _batches(self, group: EncodedGroup, samples: Samples, fill: float) -> _Finished:
+    def _batches(self, group: EncodedGroup, samples: Samples, fill: float) -> Finished:
         assert group.samples is not None
         starts = list(itertools.accumulate(group.slots, initial=0))
         batches = list(map(BatchSlots, itertools.count(), starts, group.sizes, group.slots))
         slots = np.arange(starts[-1])
         if len(samples) < len(slots):
             slots = np.concatenate([slots[b.start : b.start + b.samples] for b in batches])
-        made = _Finished(list(itertools.accumulate(group.sizes, initial=0)))
+        made = Finished(list(itertools.accumulate(group.sizes, initial=0)))
         with self._device.context(len(batches)) as context:
             builder = BatchBuilder(context, self._settings, self._extensions, batches)
             try:
@@ -107,7 +107,7 @@ class BatchDecoder:
         group: EncodedGroup,
         batches: list[BatchSlots],
         faults: Faults,
-        made: _Finished,
+        made: Finished,
     ) -> None:
         settings, stages, context = self._settings, self._batch_stages, builder.context
         is_plain = self._device.is_plain and stages.is_empty
@@ -140,7 +140,7 @@ class BatchDecoder:
                 columns = stages.run(context, columns, batch.length, seed)
                 if (hand_over := context.hand_over()) is not None:
                     hand_overs[batch.number] = hand_over
-            if settings.batch_size is None:
+            if not settings.is_batched:
                 columns = single_samples.alone(columns, valid[0])
             made.batches.append(columns)
         self._meter.add("decode", seconds, None)
@@ -151,7 +151,7 @@ class BatchDecoder:
         group: EncodedGroup,
         batch: BatchSlots,
         faults: Faults,
-        made: _Finished,
+        made: Finished,
     ) -> Faults:
         """Puts stand-ins in a batch's bad slots, and gives the faults of those."""
         assert group.samples is not None
@@ -170,7 +170,7 @@ class BatchDecoder:
         return key(self._settings.seed, after.epoch, after.batch, self._rank)
 
 
-def _iterators(group: EncodedGroup, made: _Finished) -> list[GroupIterator]:
+def _iterators(group: EncodedGroup, made: Finished) -> list[GroupIterator]:
     """The finished batches, cut before each that has skips, which are told as it is delivered."""
     assert group.samples is not None
     good = [0] if group.is_filler else list(group.sizes)

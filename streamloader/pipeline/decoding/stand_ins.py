@@ -67,6 +67,9 @@ class StandIns:
         self._tolerate(faults.values())
         bad, search = list(faults), _Search(self, own, seed)
         good = [_without(own, [slot - batch.start for slot in bad])]
+        rule = self.settings.pool_rule
+        if rule and rule.size is None and self._repeat(builder, bad, good[0]):
+            return True  # a longer one would take the batch over its budget
         for nearby in (True, False):
             for candidates in search.near(following, len(bad)) if nearby else search.far():
                 while bad and len(candidates):
@@ -149,8 +152,9 @@ class _Search:
         return others
 
     def _passing(self, samples: Samples) -> Samples:
-        has_filters = self._stand_ins.settings.filters and len(samples)
-        return self._stand_ins.stages.sift(samples)[0] if has_filters else samples
+        settings = self._stand_ins.settings
+        sifts = (settings.filters or (settings.batching and settings.maps)) and len(samples)
+        return self._stand_ins.stages.sift(samples)[0] if sifts else samples
 
     def _unseen(self, samples: Samples) -> Samples:
         repeats = []

@@ -53,7 +53,7 @@ class PrefetchPolicy:
         group = max(device.group_samples // size, 1)
         useful = min(groups * group, _MOST_PREFETCHED)
         # Single raw samples are copied only as they are delivered.
-        keeps_buffers = settings.is_light and settings.batch_size is None and not settings.fields
+        keeps_buffers = settings.is_light and not settings.is_batched and not settings.fields
         if settings.is_light:
             room = _LIGHT_MAPPED_BYTES if keeps_buffers and self.is_mapped else _LIGHT_BYTES
             light = min(_LIGHT_SAMPLES // size, room // max(encoded, decoded))

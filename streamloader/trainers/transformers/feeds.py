@@ -1,5 +1,6 @@
 """What the `Trainer` loops over in a loader's place."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,23 +10,26 @@ import torch
 from accelerate.state import GradientState
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 
+from streamloader.batching.pooled.pack import Pack
 from streamloader.loader.loader import Loader
 from streamloader.trainers.metrics import gather_rows, valid_of
 
 Batch = dict[str, Any]
+Inputs = Callable[[Pack | None, Batch], Any]
 
 
 class Feed:
     """A loader's batches as the model's inputs."""
 
-    def __init__(self, loader: Loader, inputs: Callable[[Batch], Any]) -> None:
+    def __init__(self, loader: Loader, inputs: Inputs) -> None:
         settings = loader._settings
         if settings.output != "torch" or settings.batch_size is None or settings.to_tuple:
             raise ValueError(
                 "The Trainer takes batches that are dicts of tensors. Give the Loader a "
                 'batch_size and output="torch", and no to_tuple.'
             )
-        self.loader, self._inputs = loader, inputs
+        pack = settings.batching if isinstance(settings.batching, Pack) else None
+        self.loader, self._inputs = loader, functools.partial(inputs, pack)
         self.dataset, self.batch_size = loader.dataset, settings.batch_size
 
     def __len__(self) -> int:
@@ -35,7 +39,7 @@ class Feed:
 class TrainingFeed(Feed):
     """The loader's epochs, from where a checkpoint left them."""
 
-    def __init__(self, loader: Loader, inputs: Callable[[Batch], Any]) -> None:
+    def __init__(self, loader: Loader, inputs: Inputs) -> None:
         super().__init__(loader, inputs)
         self.is_resumed = False  # whether the loader has been given a checkpoint's state
         self.trained = 0  # batches of the next epoch that the `Trainer` counts as done
@@ -82,7 +86,7 @@ class EvaluationFeed(Feed):
     # For accelerate, which tells the `Trainer` of the last step.
     end_of_dataloader, remainder = False, -1
 
-    def __init__(self, loader: Loader, inputs: Callable[[Batch], Any]) -> None:
+    def __init__(self, loader: Loader, inputs: Inputs) -> None:
         super().__init__(loader, inputs)
         self._gathered: list[tuple[int, str]] = []  # the rank and key of each sample
         self._count = 0  # of this rank's samples in this step
@@ -143,6 +147,6 @@ def _valid_rows(batch: Batch) -> Batch:
     def rows(column: Any) -> Any:
         if isinstance(column, list):
             return list(itertools.compress(column, kept))
-        return recursively_apply(lambda tensor: tensor[kept], column)
+        return recursively_apply(lambda t: t[kept] if len(t) == len(kept) else t, column)
 
     return {name: rows(column) for name, column in batch.items()}

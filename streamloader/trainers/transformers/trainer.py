@@ -6,6 +6,7 @@ from unittest import mock
 import accelerate
 import transformers
 
+from streamloader.batching.pooled.pack import Pack
 from streamloader.loader.loader import Loader
 from streamloader.trainers import rank_files
 
@@ -99,12 +100,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 raise
             self._feed.is_resumed = True
 
-    def _inputs(self, batch: Batch) -> Any:
+    def _inputs(self, pack: Pack | None, batch: Batch) -> Any:
         """Drops and renames columns, and collates, as is done with a dataset's samples."""
         self._set_signature_columns_if_needed()
         wanted = self._signature_columns if self.args.remove_unused_columns else batch
         inputs = {name: batch[name] for name in batch if name in wanted and name not in _METADATA}
-        if self.data_collator is not transformers.default_data_collator:
+        if pack is not None:
+            # Positions keep documents apart only without a cache or a mask, which collators add.
+            if "position_ids" not in self._signature_columns:
+                raise ValueError("The model takes no position_ids, so packed rows would mix.")
+            inputs = {"position_ids": batch[f"{pack.field}_positions"], **inputs}
+            inputs |= {"use_cache": False} if "use_cache" in self._signature_columns else {}
+            inputs.pop("attention_mask", None)
+        elif self.data_collator is not transformers.default_data_collator:
             rows = zip(*inputs.values(), strict=True)
             return self.data_collator([dict(zip(inputs, row, strict=True)) for row in rows])
         return {"labels" if n in ("label", "label_ids") else n: c for n, c in inputs.items()}

@@ -57,7 +57,8 @@ def test_every_public_dataset_field_and_stage_has_a_type():
         "copy_to",
         "record_stream",
     }
-    assert {*kinds.DATASETS, "mix", *kinds.FIELDS, *kinds.STAGES} == set(sl.__all__) - others
+    typed = {*kinds.DATASETS, "mix", *kinds.FIELDS, *kinds.STAGES, *kinds.BATCHING}
+    assert typed == set(sl.__all__) - others
 
 
 def test_a_loaded_pipeline_gives_the_same_batches(data, tmp_path):

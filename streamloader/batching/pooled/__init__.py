@@ -1,0 +1,1 @@
+"""Batches that are planned over a pool of samples: `ByLength` and `Pack`."""
