@@ -1,4 +1,8 @@
-"""From URLs, folders and globs to the files that they name."""
+"""From URLs, folders and globs to the files that they name.
+
+A glob lists only the names that begin as it does. It goes into further folders only if it has `/`
+or `**` after a wildcard.
+"""
 
 import os
 from collections.abc import Sequence

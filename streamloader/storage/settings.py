@@ -25,8 +25,10 @@ class Storage:
         cache_dir: A folder on a local disk in which fetched data is kept.
         cache_size: The most that the cache may hold: bytes, or text such as `"100GB"`. Defaults
             to 80% of the space that the disk has for it.
-        endpoint_url: An S3-compatible server. Defaults to AWS's variables and config file.
-        region: The first region to try. A bucket in another one is followed there.
+        endpoint_url: An S3-compatible server. Defaults to `AWS_ENDPOINT_URL_S3`,
+            `AWS_ENDPOINT_URL` or the config file's.
+        region: The first region to try. A bucket in another one is followed there. Defaults to
+            `AWS_REGION`, `AWS_DEFAULT_REGION` or the config file's.
         profile: A profile in the AWS config files. Defaults to the standard credential chain.
         anonymous: Sends unsigned requests, for public buckets.
         requester_pays: Agrees to pay for reads from a requester-pays bucket.
@@ -34,8 +36,11 @@ class Storage:
         transport: What moves the bytes of ranges over HTTP. `"auto"` and `"obstore"` use obstore
             wherever it can serve, and aiohttp for the rest. `"aiohttp"` uses nothing else.
         connections: The most ranges in flight at once. By default it follows the bandwidth.
-        retries: How often in a row a request may fail. The default lasts over two minutes.
-        timeout: Seconds of silence after which a request has failed.
+        retries: How often in a row a request may fail. Each further 16 KiB of a body resets the
+            count. The default lasts over two minutes.
+        timeout: Seconds of silence after which a request has failed. So has a range that comes at
+            under 32 KiB/s for that long, or any other body at under 1 KiB/s. A call through
+            fsspec shows no progress, so it has that long in all, and as long again for each MiB.
     """
 
     mmap: bool | Literal["auto"] = "auto"

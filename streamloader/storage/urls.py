@@ -148,7 +148,10 @@ def sibling(url: str, name: str) -> str | None:
 
 
 def split(urls: str) -> list[str]:
-    """Cuts at `::`, but for one in an IPv6 address, or in the midst of a command or a query."""
+    """Cuts at `::`, but for one in an IPv6 address, or in the midst of a command or a query.
+
+    There it cuts only before a scheme, `pipe:` or a path's start, or between two shards' names.
+    """
     parts, start = [], 0
     for match in _SEPARATOR.finditer(urls) if "::" in urls else ():
         if match[0] == "::":

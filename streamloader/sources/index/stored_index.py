@@ -51,7 +51,9 @@ def manifest_url(folder: str) -> str:
 class StoredIndex:
     """What manifests say of `files`, and each one's own index, opened at its first use.
 
-    Among many ranks, a remote shard's ends are left to the one that calls `check_ends`.
+    Among many ranks, a remote shard's ends are left to the one that calls `check_ends`. In S3
+    without a disk cache, its first range then tells its size and version. So reaching a shard
+    costs one request, for its index, or two if that is too large to read whole.
     """
 
     def __init__(self, stores: Stores, files: Sequence[File], world_size: int = 1) -> None:

@@ -1,4 +1,4 @@
-"""One remote file's place in the disk cache. docs/storage.md describes the format.
+"""One remote file's place in the disk cache. docs/formats.md describes the format.
 
 Everything here blocks, and belongs on a thread. Three rules keep processes that share an entry
 safe: a block is marked only after it is written; a marked block never changes; and an entry is

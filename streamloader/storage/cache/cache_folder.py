@@ -3,6 +3,9 @@
 An entry is charged its full size when it is made, and stays while any running loader names it in
 a lease. So a set larger than the cache keeps the part that came first, and hits on that part in
 every epoch. Evicting by recency would drop each piece shortly before its next use.
+
+A file that does not fit is cached from its start, as far as there is room. Leased entries are
+evicted only if `cache_size` has been lowered.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""Keeps the blocks of remote files on disk. A cache that fails is passed by, with a warning."""
+"""Keeps the blocks of remote files on disk. A cache that fails is passed by, with a warning.
+
+An entry that another program cuts or overwrites is fetched again. If it is mapped just then, that
+is a `StorageError`.
+"""
 
 import asyncio
 import contextlib

@@ -70,7 +70,10 @@ class Tuner:
 
 
 class ConcurrencyLimiter:
-    """Hands out a slot for each request in flight, and times ranges to know the slow ones."""
+    """Hands out a slot for each request in flight, and times ranges to know the slow ones.
+
+    Streams and second requests take no slot. There are at most a quarter of `ulimit -n`.
+    """
 
     def __init__(self, connections: int | None, counters: Counters, timing: Timing) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -2,7 +2,11 @@
 
 It gets one try at each range, and gives no verdict. It tells too little of a failure to act on,
 so whatever it does not bring exactly as asked goes to aiohttp, where faults are diagnosed,
-repaired and resumed.
+repaired and resumed. So a body's first break costs the whole range again, and `Retry-After` is
+seen only from the second refusal on.
+
+It follows redirects by itself, and cannot be told not to. It then takes along most headers, such
+as an AWS session token, and names the first link as the `Referer`.
 """
 
 import email.utils

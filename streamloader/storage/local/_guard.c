@@ -1,7 +1,8 @@
 // Keeps the process alive when a mapped file shrinks or its disk fails.
 //
 // Reading such a page is a SIGBUS. The handler lays zeros over the whole map and marks it, so the
-// read goes on, whoever does it, and maps.py then refuses what was read.
+// read goes on, whoever does it, and maps.py then refuses what was read. Any other SIGBUS is passed
+// on to the handler that was there before, such as faulthandler's or PyTorch's.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <errno.h>

@@ -103,7 +103,10 @@ budget = _process_budget()
 def choose(
     name: str, size: int, wish: bool | str, mount: str | None
 ) -> tuple[Decision, Ticket | None]:
-    """Whether to map a file. `mount` is the type of its file system, if that is unreliable."""
+    """Whether to map a file. `mount` is the type of its file system, if that is unreliable.
+
+    The budget is half of `vm.max_map_count` and, unless `wish` is True, the machine's memory.
+    """
     if wish is False:
         reason = "mmap=False"
     elif size == 0:

@@ -65,7 +65,10 @@ def _token() -> str:
 
 
 class HubStore(RemoteStore):
-    """The `Store` of hf:// URLs."""
+    """The `Store` of hf:// URLs.
+
+    Its token is `HF_TOKEN`, else that in the file `HF_TOKEN_PATH`, else that under `HF_HOME`.
+    """
 
     def __init__(self, fetcher: RangeFetcher) -> None:
         self._fetcher, self._client = fetcher, fetcher.client

@@ -1,4 +1,7 @@
-"""Sets obstore up for each bucket, with the address and credentials that botocore has found."""
+"""Sets obstore up for each bucket, with the address and credentials that botocore has found.
+
+Directory buckets are left to aiohttp, since their sessions are botocore's.
+"""
 
 import asyncio
 import math

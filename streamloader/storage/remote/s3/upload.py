@@ -1,4 +1,7 @@
-"""Writes an S3 object in parts, so that a timeout or a retry concerns one part only."""
+"""Writes an S3 object in parts, so that a timeout or a retry concerns one part only.
+
+Each part carries a checksum, which Object Lock requires.
+"""
 
 import asyncio
 import base64
