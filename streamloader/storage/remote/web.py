@@ -93,10 +93,12 @@ class WebRoute:
             self.start_over()
         else:
             return None
-        return self.current
+        return await self.request()
 
     def start_over(self) -> None:
-        self.current = self._first
+        # obstore must not follow a redirect: it would name a signed link as the Referer.
+        if self.current is not self._first:
+            self.current = None
 
     def error(self, refusal: Response) -> StorageError:
         self.start_over()

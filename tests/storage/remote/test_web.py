@@ -70,6 +70,16 @@ async def test_a_password_is_sent_but_not_shown(make, proxy, url):
     assert file.url == url and "SEC" not in file.identity
 
 
+async def test_a_signed_link_is_not_shown_to_the_host_that_it_leads_to(make, bucket, proxy, site):
+    bucket.put("large", content := bytes(2**18))
+    with Proxy(bucket.endpoint) as front:
+        front.inject(Refuse(302, headers={"Location": f"{site}/large"}), None, lambda _: True)
+        (file,) = await opened(stores := make(), f"{front.url}/x.tar?sig=secret")
+        file.route.start_over()  # as when the second link has expired
+        assert await whole(stores, file) == content
+    assert not any("secret" in str(request.headers) for request in proxy.requests)
+
+
 async def test_a_token_follows_a_redirect_only_within_its_origin(make, bucket, proxy, site, url):
     proxy.hidden = {"authorization"}
     with Proxy(bucket.endpoint) as network:
