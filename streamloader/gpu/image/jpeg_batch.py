@@ -25,7 +25,7 @@ from .records import VIEW_BYTES
 from .resize import Recipe, Tables, launch_resize
 
 MAX_FILE_BYTES = 2**27  # the kernels count a file's bits in 32
-GROUP_BYTES = 640 * 2**20  # working memory; a batch that needs more is decoded in rounds
+GROUP_BYTES = 2**30  # working memory; a batch that needs more is decoded in rounds
 
 _WORDS, _BLOCKS, _PROGRESS = map(REGIONS.index, ("words", "blocks", "progress"))
 _REGIONS = slice(-len(REGIONS), None)  # among a job's 64-bit words

@@ -55,35 +55,67 @@ extern "C" __global__ void resize_across(const Job* jobs, const View* views, i64
   narrow<false>(task.job, task.view);
 }
 
-template <typename Value>
-__device__ void finish(const Task& task, const Framing& framing, void* output) {
+// So many neighbours, which are loaded or stored at once.
+template <typename Item, int COUNT>
+struct alignas(COUNT * sizeof(Item)) Run {
+  Item at[COUNT];
+};
+
+// Each thread makes RUN pixels of a row at a time, which share their weights.
+template <typename Value, int RUN>
+__device__ void finish_runs(const Task& task, const Framing& framing, const u32* in, Value* image) {
   const View& view = task.view;
-  const int width = view.x.window_length, height = view.y.window_length;
+  const int width = view.x.window_length, height = view.y.window_length, runs = width / RUN;
   const int channels = framing.channels, window_start = view.x.window_start;
   const Taps taps{task.job.y_taps + view.y_taps, height};
-  const i64 pixel_step = framing.channels_last ? channels : 1;
-  const i64 channel_step = framing.channels_last ? 1 : width * height;
-  const bool flip = view.flip;
+  const bool flip = view.flip, is_interleaved = framing.channels_last && channels > 1;
   const u32 fill = framing.fill, resized = view.x.resized;
-  const u32* const in = task.job.narrowed + view.narrowed;
   const Value* const levels = (const Value*)framing.levels;
-  Value* const image = (Value*)output + task.number * framing.spacing * channels * width * height;
-  for (Strip strip(width, height); strip.is_inside(); strip.move_on()) {
-    const int x = flip ? width - 1 - strip.x : strip.x;
-    const bool overhangs = (u32)(window_start + x) >= resized;
-    Value* out = image + (strip.top * width + strip.x) * pixel_step;
-    for (int y = strip.top; y < strip.bottom; y++, out += width * pixel_step) {
-      const u32* pixel = in + x + taps.first(y) * width;
-      const int count = taps.count(y);
-      Blend blend;
-      for (int tap = 0; tap < count; tap++, pixel += width) blend.add(taps.weight(y, tap), *pixel);
-      const u32 rgb = overhangs || !count ? fill : blend.rgb();
-      out[0] = levels[rgb & 255];
-      if (channels == 1) continue;
-      out[channel_step] = levels[256 + (rgb >> 8 & 255)];
-      out[2 * channel_step] = levels[2 * 256 + (rgb >> 16)];
+  for (int item = first_item(); item < runs * height; item += item_step()) {
+    const int y = item / runs, run = flip ? runs - 1 - item % runs : item % runs;
+    const auto* source = (const Run<u32, RUN>*)in + taps.first(y) * runs + run;
+    const int count = taps.count(y);
+    Blend blends[RUN];
+    for (int tap = 0; tap < count; tap++, source += runs) {
+      const int weight = taps.weight(y, tap);
+      const Run<u32, RUN> pixels = *source;
+#pragma unroll
+      for (int i = 0; i < RUN; i++) blends[i].add(weight, pixels.at[i]);
+    }
+    u32 made[RUN], shown[RUN];
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+      const bool overhangs = (u32)(window_start + run * RUN + i) >= resized;
+      made[i] = overhangs || !count ? fill : blends[i].rgb();
+    }
+#pragma unroll
+    for (int i = 0; i < RUN; i++) shown[i] = flip ? made[RUN - 1 - i] : made[i];
+    const auto value = [&](int i, int c) { return levels[256 * c + (shown[i] >> 8 * c & 255)]; };
+#pragma unroll
+    for (int part = 0; part < 3; part++) {
+      if (part == channels) break;
+      Run<Value, RUN> values;
+#pragma unroll
+      for (int i = 0; i < RUN; i++) {
+        const int place = part * RUN + i;
+        values.at[i] = is_interleaved ? value(place / 3, place % 3) : value(i, part);
+      }
+      const i64 to = is_interleaved ? 3ll * item + part : (i64)part * runs * height + item;
+      ((Run<Value, RUN>*)image)[to] = values;
     }
   }
+}
+
+template <typename Value>
+__device__ void finish(const Task& task, const Framing& framing, void* output) {
+  const int width = task.view.x.window_length, height = task.view.y.window_length;
+  const i64 first = (i64)task.number * framing.spacing * framing.channels * width * height;
+  const u32* const in = task.job.narrowed + task.view.narrowed;
+  Value* const image = (Value*)output + first;
+  if (width % 4 || (u64)in % sizeof(Run<u32, 4>) || (u64)image % sizeof(Run<Value, 4>)) {
+    return finish_runs<Value, 1>(task, framing, in, image);
+  }
+  finish_runs<Value, 4>(task, framing, in, image);
 }
 
 // `outputs` has an address for each image, where the field's views of it lie end to end.
