@@ -51,7 +51,9 @@ async def test_a_replaced_object_is_an_error(make, cloud, name, new):
         await fetched(stores, [(file, 2, 3)])
 
 
-@pytest.mark.parametrize("name", ["a#1.tar", "a::b.tar", "a%23.tar", "a?b.tar", "a#1/b.tar"])
+@pytest.mark.parametrize(
+    "name", ["a#1.tar", "a::b.tar", "a%23.tar", "a?b.tar", "a?k=v.tar", "a#1/b.tar"]
+)
 async def test_no_character_in_a_name_leads_to_another_object(make, cloud, name):
     cloud.put("train/odd/a", b"another")
     cloud.put(f"train/odd/{name}", b"the one")

@@ -107,6 +107,7 @@ class FsspecStore(RemoteStore):
         files: list[File] = []
         for name, described in found.items():
             files.append(self.file(f"{folder}/{name}"))
+            files[-1].url = f"{redacted(folder)}/{name}"  # whole, even if it looks like a query
             files[-1].size, files[-1].version = described
         return files
 
