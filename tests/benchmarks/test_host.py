@@ -56,10 +56,10 @@ def test_a_host_benchmark_runs(scratch, tmp_path, name, needs):
     run("host.py", tmp_path / "figures", *options, name)
 
 
-def test_a_rank_of_thousands_makes_about_one_further_request_for_each_piece(tmp_path):
+def test_a_rank_of_thousands_makes_few_requests_beside_those_for_data(tmp_path):
     (table,) = run("plan.py", tmp_path / "figures", "requests", "--ranks", "4096")
     (counted,) = table["results"]["world_size=4096"]
-    assert 1 / 3 < counted["for each of data"] < 0.35  # a piece is three reads of data
+    assert 0.1 < counted["for each of data"] < 0.2  # a piece is three reads of data
 
 
 def test_the_plan_benchmarks_run(tmp_path):
