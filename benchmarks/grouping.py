@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 import streamloader as sl
+from streamloader.batching.pooled.rule import Arguments
+from streamloader.samples.table import Detail, Samples
 
 LENGTH, ROWS = 4096, 8
 
@@ -51,6 +53,23 @@ def packing(documents: sl.Dataset, tokens: int, **options: Any) -> str:
     return f"{tokens / room:.1%} full, {tokens / seconds / 1e6:.1f} million tokens/s"
 
 
+def packer(lengths: list[int]) -> str:
+    """Checks, fits and lays out documents that are in memory, a pool at a time."""
+    rule = sl.Pack("ids", length=LENGTH)._rule(Arguments(None, ROWS, "partial", True))
+    samples = Samples.blank((), len(lengths))
+    samples.key[:] = b"key"
+    samples.detail[:] = [Detail(values={"ids": np.ones(n, np.uint16)}) for n in lengths]
+    started = time.process_time()
+    samples, left, _ = rule.measured(samples)
+    while len(left):
+        count = max(int(np.searchsorted(left.cumsum(), rule.capacity)), 1)
+        cut, start = rule.cut(samples[:count], left[:count], count == len(left), seed=0), 0
+        for size, rows in zip(cut.sizes, cut.slots, strict=True):
+            rule.columns(cut.samples[start : (start := start + size)], rows, metadata=True)
+        samples, left = samples[cut.used :], left[cut.used :]
+    return f"{sum(lengths) / (time.process_time() - started) / 1e6:.1f} million tokens/s"
+
+
 def as_list(sample: dict[str, Any]) -> dict[str, Any]:
     return {"ids": [1000] * sample["length"]}
 
@@ -69,10 +88,14 @@ def main(count: int, folder: Path) -> None:
         lengths = np.ceil(random.lognormal(np.log(median), 1, count)).astype(int).tolist()
         print(f"Pack, into {ROWS} rows of {LENGTH}, of log-normal documents of median {median}")
         arrays = write(folder / f"arrays-{median}.tar", "npy", map(npy, lengths))
-        print("  Array:", packing(arrays, sum(lengths), fields={"ids": sl.Array()}))
+        print("  the packer alone:", packer(lengths))
+        print(
+            "  the loader, from an Array:",
+            packing(arrays, sum(lengths), fields={"ids": sl.Array()}),
+        )
         counts = write(folder / f"counts-{median}.tar", "cls", (b"%d" % n for n in lengths))
         mapped = {"fields": {"length": sl.Int("cls")}, "stages": [sl.Map(as_list)]}
-        print("  lists from a Map:", packing(counts, sum(lengths), **mapped))
+        print("  the loader, from a Map's lists:", packing(counts, sum(lengths), **mapped))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,14 @@ def build_parts(
         needs = [_with_pools(need, plan) for need in needs]
     estimate = sum(need.batch_bytes(size) for need in needs)
     policy = PrefetchPolicy(settings, device, estimate, all(need.mapped for need in needs))
-    memory = plan_memory(settings.memory, needs, size, policy.limits().decoding)
+    try:
+        memory = plan_memory(settings.memory, needs, size, policy.limits().decoding)
+    except ValueError as error:
+        if settings.batching:
+            error.add_note(
+                "That includes the pools of batching=, which a lower pool= makes smaller."
+            )
+        raise
     pool = BufferPool(memory.total)
     buffers = [
         FetchBuffers(pool, budget, buffer_size)

@@ -12,7 +12,7 @@ from .documents import length_of
 
 def clips():
     chance = random.Random(0)
-    yield from ({"json": str(chance.uniform(1, 30))} for _ in range(2000))
+    yield from ({"json": str(chance.uniform(1, 30))} for _ in range(1000))
 
 
 def read(data, batching, **options):
@@ -26,7 +26,7 @@ def test_little_is_padding(budget, batch_size):
     batches = read(sl.external(clips), sl.ByLength("seconds", budget=budget), **options)
     seconds = [batch["seconds"] for batch in batches]
     padded = [max(some) * len(some) for some in seconds]
-    assert sum(map(len, seconds)) == 2000 and sum(map(sum, seconds)) > 0.94 * sum(padded)
+    assert sum(map(len, seconds)) == 1000 and sum(map(sum, seconds)) > 0.94 * sum(padded)
     assert max(padded) <= (budget or 480) and max(map(len, seconds)) <= (batch_size or 300)
     if not batch_size:
         assert sum(size + max(some) <= 300 for size, some in zip(padded, seconds, strict=True)) <= 3

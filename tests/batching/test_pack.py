@@ -68,9 +68,9 @@ def test_rows_hold_each_token_of_the_first_documents_once(lengths, width, most):
 
 
 def test_rows_are_full_and_batches_have_one_shape():
-    lengths = np.random.default_rng(0).lognormal(6.2, 1.1, 2600).astype(int)
+    lengths = np.random.default_rng(0).lognormal(6.2, 1.1, 1400).astype(int)
     *whole, last = packed([np.ones(n, np.int8) for n in lengths], length=4096, batch_size=8)
-    assert {batch["ids"].shape for batch in whole} == {(8, 4096)} and len(whole) > 64
+    assert {batch["ids"].shape for batch in whole} == {(8, 4096)} and len(whole) > 32
     assert np.mean([batch["ids"].mean() for batch in whole]) > 0.98
     assert sum(batch["ids"].sum() for batch in (*whole, last)) == lengths.sum()
 

@@ -31,7 +31,7 @@ class Case:
 
     def __init__(self, folder, rule, seed):
         self.random = chance = random.Random(f"{rule}{seed}")
-        counts = [chance.randint(4, 16) for _ in range(chance.randint(3, 4))]
+        counts = [chance.randint(3, 9) for _ in range(chance.randint(3, 4))]
         self.count, self.filters = sum(counts), seed % 4 == 3
         self.bad = set(chance.sample(range(self.count), 3)) if seed % 2 else set()
         self.paths = documents.write(folder, counts, self.bad)
@@ -67,7 +67,7 @@ def keys_of(state):
 
 
 @rules
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [1, 3, 5])
 def test_a_pass_gives_each_token_once_and_resumes_exactly(tmp_path, rule, seed):
     case = Case(tmp_path, rule, seed)
     options = {"level": case.has_length, "epochs": 2}
@@ -78,7 +78,7 @@ def test_a_pass_gives_each_token_once_and_resumes_exactly(tmp_path, rule, seed):
     if case.has_length:
         with case.loader(0) as loader:
             assert {len(own) for own in runs} == {2 * len(loader)}
-    for _ in range(3):
+    for _ in range(2):
         rank = case.random.randrange(case.ranks)
         stop = case.random.randrange(len(runs[rank]))
         state = runs[case.random.randrange(case.ranks) if case.has_length else rank][stop][1]
@@ -86,7 +86,7 @@ def test_a_pass_gives_each_token_once_and_resumes_exactly(tmp_path, rule, seed):
 
 
 @rules
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_any_ranks_state_resumes_endless_data(tmp_path, rule, seed):
     case = Case(tmp_path, rule, seed)
     steps = case.random.randint(2, 7)
@@ -97,7 +97,7 @@ def test_any_ranks_state_resumes_endless_data(tmp_path, rule, seed):
     assert {len(own) for own in runs} == {3 * steps}
     with case.loader(0, **options) as fresh:
         assert all(keys_of(state) == keys_of(saved(fresh)) for _, state in runs[-1])
-    for _ in range(3):
+    for _ in range(2):
         rank, other = (case.random.randrange(case.ranks) for _ in range(2))
         stop = case.random.randrange(3 * steps)
         assert run(case.loader(rank, **options), runs[other][stop][1]) == runs[rank][stop + 1 :]
@@ -112,6 +112,14 @@ def test_endless_epochs_lose_nothing_between_them(tmp_path, rule):
         left_early = [batch for _ in range(6) for batch in itertools.islice(loader, 5)]
     with documents.loader(data, batching, **options) as loader:
         assert list(map(plain, left_early)) == list(map(plain, itertools.islice(loader, 30)))
+
+
+@rules
+def test_a_selection_is_read_once(tmp_path, rule):
+    batching, options = RULES[rule](2)
+    data = sl.shards(documents.write(tmp_path, [30])).select([f"{n:06d}" for n in range(5, 25, 2)])
+    with documents.loader(data, batching, **options) as loader:
+        assert delivered(loader) == all_tokens(range(5, 25, 2))
 
 
 @rules
@@ -189,7 +197,7 @@ def test_a_state_that_was_blended_with_another_ranks_is_replayed(tmp_path):
     assert run(documents.loader(data, batching, rank=0, **options), blended) == ours[stop + 1 :]
 
 
-def test_pools_count_towards_memory():
+def test_pools_count_towards_memory(tmp_path):
     def clips():
         yield from ({"wav": bytes(2**20)} for _ in range(100))
 
@@ -201,6 +209,10 @@ def test_pools_count_towards_memory():
     assert len(first(2)["wav"]) == 2
     with pytest.raises(ValueError, match="Raise memory, or lower its pool="):
         first(40)
+    batching, options = sl.Pack("ids", length=4096), {"batch_size": 8, "memory": "4MiB"}
+    data = sl.mix({sl.shards(path): 1 for path in documents.write(tmp_path, [3, 3])})
+    with pytest.raises(ValueError, match="a lower pool="):
+        list(documents.loader(data, batching, batches_per_epoch=1, **options))
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_video(tmp_path):
 
 
 def test_the_benchmark_of_grouping_runs():
-    assert printed("benchmarks/grouping.py", "--documents=20").count("million tokens/s") == 6
+    assert printed("benchmarks/grouping.py", "--documents=20").count("million tokens/s") == 9
 
 
 def test_the_benchmark_runs():

@@ -86,7 +86,7 @@ class _Rule:
         )
 
     def pool_bytes(self, sample: float) -> int:
-        return int(self._pool * (self.size or USUAL_BATCH) * sample)
+        return int(self._pool * (self._given.batch_size or USUAL_BATCH) * sample)
 
     def measured(self, samples: Samples) -> tuple[Samples, Lengths, Faults]:
         dicts, faults = sample_dicts(self._fields, samples)

@@ -1,5 +1,7 @@
 """Rows of tokens, each of several documents."""
 
+import contextlib
+import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -103,6 +105,7 @@ class PackRule:
         self._arrays = {n: f for n, f in (given.fields or {}).items() if isinstance(f, Array)}
         self._pool = options.pool or max(_POOL_BATCHES, _POOL_TOKENS // (rows * options.length))
         self.capacity = self._pool * rows * options.length
+        self._ramp = np.arange(options.length)
         self.description = (
             f"Pack({options.field!r}, length={options.length}, too_long={options.too_long!r}, "
             f"pool={self._pool}), batch_size={rows}, last_batch={given.last_batch!r}"
@@ -115,13 +118,14 @@ class PackRule:
         dicts, faults = sample_dicts(self._given.fields, samples)
         documents, lengths = Samples.blank(_TOKENS, len(samples)), np.zeros(len(samples))
         documents.key[:], documents.url[:] = samples.key.tolist(), samples.url
+        sizes = documents.size[:, 0]
         for row, sample in enumerate(dicts):
             try:
                 if row not in faults:
                     arrays = self._checked([self._array(sample, name) for name in self._names])
                     sample.update(zip(self._names, arrays, strict=True))
                     documents.detail[row], lengths[row] = Detail(values=sample), len(arrays[0])
-                    documents.size[row] = sum(array.nbytes for array in arrays)
+                    sizes[row] = sum([array.nbytes for array in arrays])
             except Unusable as problem:
                 faults[row] = samples.error(row, f"{problem}.")
         return documents, lengths, faults
@@ -173,7 +177,7 @@ class PackRule:
             rows[row].append(document)
             if start < stop:
                 spans[row].append((document, start, stop))
-        bounds, numbers = [0], []
+        bounds, numbers, gaps = [0], [], []
         placed: list[tuple[dict[str, Any], slice, slice]] = []
         for row, some in enumerate(spans):
             for number, (document, start, stop) in enumerate(some, 1):
@@ -183,20 +187,23 @@ class PackRule:
             if bounds[-1] < (row + 1) * width:
                 bounds.append((row + 1) * width)
                 numbers.append(0)
+                gaps.append(slice(*bounds[-2:]))
         columns: dict[str, Any] = {}
         for name in self._names:
             fill = {options.field: options.fill, options.labels: IGNORED}.get(name, 0)
             dtype = self._dtype(name, {document[name].dtype for document, *_ in placed})
-            column = np.full(height * width, fill, dtype)
+            column = np.empty(height * width, dtype)
+            for gap in gaps:
+                column[gap] = fill
             for document, source, target in placed:
                 column[target] = document[name][source]
             if name == options.labels:
                 column[bounds[:-1]] = IGNORED
             columns[name] = column.reshape(height, width)
         counts = np.diff(bounds)
-        positions = np.arange(height * width) - np.repeat(bounds[:-1], counts)
+        positions = np.concatenate([self._ramp[:count] for count in counts.tolist()])
         segments = np.repeat(np.array(numbers, np.int32), counts)
-        added = {
+        added: dict[str, Any] = {
             f"{options.field}_positions": positions.reshape(height, width),
             f"{options.field}_segments": segments.reshape(height, width),
             f"{options.field}_cu_seqlens": np.array(bounds, np.int32),
@@ -220,7 +227,7 @@ class PackRule:
         value, field = value_of(sample, name), self._arrays.get(name)
         try:
             if field is None:
-                array = np.asarray(value)
+                array = np.asarray(value) if name in self._options.also else _of_tokens(value)
             elif value is None:
                 array = np.asarray(field.default, field.dtype)
             else:
@@ -263,3 +270,11 @@ class PackRule:
                 'pass too_long="split"'
             )
         return arrays
+
+
+def _of_tokens(value: Any) -> NDArray[Any]:
+    """numpy takes several times as long over a list, since it must first find the type."""
+    if isinstance(value, list):
+        with contextlib.suppress(struct.error):
+            return np.frombuffer(struct.pack(f"{len(value)}q", *value), np.int64)
+    return np.asarray(value)
