@@ -12,7 +12,7 @@ from streamloader.batching.pooled.best_fit import filled
 from . import documents
 
 
-def packed(lists, add=dict, **options):
+def packed(lists, add=dict, device="cpu", **options):
     """The batches of documents whose tokens a `Map` gives."""
 
     def numbers():
@@ -25,7 +25,7 @@ def packed(lists, add=dict, **options):
         stages=[sl.Map(lambda sample: add(sample | {"ids": lists[sample["n"]]}))],
         batch_size=options.pop("batch_size", 2),
         batching=sl.Pack("ids", **options),
-        device="cpu",
+        device=device,
         **loader,
     ) as batches:
         return list(batches)
@@ -52,6 +52,15 @@ def test_every_column():
         "__key__": [["d0", "d1", "d2"], ["d1"], ["d3"], []],
         "__valid__": [True, True, True, False],
     }
+
+
+@pytest.mark.gpu
+def test_the_gpu_gets_the_same_rows():
+    lists = [list(range(length)) for length in range(40)]
+    batches = packed(lists, device="cuda", length=16)
+    for batch, expected in zip(batches, packed(lists, length=16), strict=True):
+        for name in ("ids", "ids_positions", "ids_cu_seqlens"):
+            assert batch[name].get().tolist() == expected[name].tolist()
 
 
 @given(

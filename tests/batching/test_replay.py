@@ -134,7 +134,7 @@ def test_a_replay_decodes_no_image_and_counts_nothing(kinds, monkeypatch, capsys
         return fill(self, slots, samples)
 
     monkeypatch.setattr(BatchBuilder, "fill", counting)
-    with labelled(data, rank=1, **options) as loader:
+    with labelled(data, rank=1, epochs=10, **options) as loader:  # so it decodes nothing ahead
         loader.load_state_dict(state)
         assert len(list(loader)) == 4 and sum(decoded) == 16
         assert loader.stats()["wraps"] <= 1 and loader.stats()["skipped"] <= 3

@@ -59,7 +59,7 @@ def test_a_host_benchmark_runs(scratch, tmp_path, name, needs):
 def test_a_rank_of_thousands_makes_few_requests_beside_those_for_data(tmp_path):
     (table,) = run("plan.py", tmp_path / "figures", "requests", "--ranks", "4096")
     (counted,) = table["results"]["world_size=4096"]
-    assert 0.1 < counted["for each of data"] < 0.2  # a piece is three reads of data
+    assert 0.1 < counted["for each of data"] < 0.2  # a piece is seven reads of data
 
 
 def test_the_plan_benchmarks_run(tmp_path):
