@@ -1,6 +1,9 @@
+import gc
 import os
 import re
 import signal
+import sys
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -21,6 +24,7 @@ _FOREIGN = re.compile(
     r"(AWS|HF|MV2|OMPI|PALS|PMIX?|SLURM|WDS)_.*|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|.*_PROXY",
     re.IGNORECASE,
 )
+_frozen_modules = [0]  # how many there were at each freeze
 
 
 def pytest_configure(config):
@@ -53,9 +57,23 @@ def pytest_runtest_setup(item):
         pytest.skip("needs MinIO: moto checks no signatures")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def frozen_imports():
+    """Spares each collection of garbage the million objects that the frameworks' imports leave."""
+    if len(sys.modules) > _frozen_modules[-1] + 100:
+        _frozen_modules.append(len(sys.modules))
+        gc.collect()
+        gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def cache_home(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("cache")
+def cache_home(caches, monkeypatch):
+    folder = Path(tempfile.mkdtemp(dir=caches))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder
 

@@ -48,6 +48,7 @@ def scratch(tmp_path_factory):
         ("stopping", "minio"),
     ],
 )
+@pytest.mark.slow
 def test_a_host_benchmark_runs(scratch, tmp_path, name, needs):
     for need in needs.split():
         if not (shutil.which(need) or importlib.util.find_spec(need)):
@@ -62,5 +63,6 @@ def test_a_rank_of_thousands_makes_few_requests_beside_those_for_data(tmp_path):
     assert 0.1 < counted["for each of data"] < 0.2  # a piece is seven reads of data
 
 
+@pytest.mark.slow
 def test_the_plan_benchmarks_run(tmp_path):
     assert len(run("plan.py", tmp_path / "figures", "--shards", "100", "--ranks", "4")) == 3

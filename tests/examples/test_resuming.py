@@ -53,6 +53,7 @@ def test_ddp_resumes_and_evaluates_each_sample_once(tmp_path, data, val):
 
 
 @needs("torch")
+@pytest.mark.slow
 def test_ddp_runs_alone_and_resumes_at_the_end_of_an_epoch(tmp_path, data):
     example = Example("ddp", tmp_path, *data, "--epochs", 2, "--batch-size", 8, "--save-every", 8)
     example.run(kill_after=9, dies=True)
@@ -88,6 +89,7 @@ def test_a_model_learns_on_a_gpu_as_it_does_when_the_cpu_feeds_it(tmp_path):
 
 @needs("torch", "lightning")
 @pytest.mark.parametrize(("save_every", "resumed_at"), [(5, (1, 3)), (8, (1, 1))])
+@pytest.mark.slow
 def test_lightnings_checkpoint_resumes_the_loader(tmp_path, data, val, save_every, resumed_at):
     options = "--epochs", 3, "--batch-size", 8, "--save-every", save_every
     example = Example("lightning_trainer", tmp_path, *data, *val, *options)
@@ -100,6 +102,7 @@ def test_lightnings_checkpoint_resumes_the_loader(tmp_path, data, val, save_ever
 
 
 @needs("torch", "ray", "pandas", "pyarrow")
+@pytest.mark.slow
 def test_ray_train_restores_a_lost_worker(tmp_path, data):
     with ray_variables() as variables:
         variables |= {

@@ -1,16 +1,6 @@
-import gc
-
 import pytest
 
 from . import data
-
-
-@pytest.fixture(autouse=True)
-def quick_collections():
-    """accelerate collects garbage before each run, which is slow with so much imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -3,12 +3,15 @@
 So the examples need no hooks for their tests, and a launcher's workers are watched too.
 """
 
+import gc
 import json
 import os
 import signal
 from pathlib import Path
 
 from streamloader import Loader
+
+gc.set_threshold(100_000)  # or collections take a good part of importing a framework
 
 FOLDER = Path(os.environ["SPY_FOLDER"])
 KILL_AFTER = int(os.environ["SPY_KILL_AFTER"])

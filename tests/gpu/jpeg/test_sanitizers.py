@@ -39,6 +39,7 @@ def test_nothing_is_reported(function):
         ("with_misaligned_regions", "misaligned address"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_fault_is_reported(function, report):
     done = run(function)
     assert done.returncode != 0
