@@ -125,8 +125,7 @@ class Plan:
 
         Where only reading can find that, it is `behind`, by less if an earlier place is `known`.
         """
-        cycle = 0 if self.endless else epoch
-        origin = Progress(epoch, tuple(source.cursor.start(cycle) for source in self.sources))
+        origin = self._origin(epoch)
         if not (self.endless and epoch):
             return origin
         taken = epoch * self._rows_to_end(origin)
@@ -163,6 +162,11 @@ class Plan:
 
     def is_past_the_last(self, progress: Progress) -> bool:
         return self.epochs is not None and progress.epoch >= self.epochs
+
+    def _origin(self, epoch: int) -> Progress:
+        """Where the streams that serve an epoch begin."""
+        cycle = 0 if self.endless else epoch
+        return Progress(epoch, tuple(source.cursor.start(cycle) for source in self.sources))
 
     def _moved(self, progress: Progress, rows: int) -> tuple[Position, ...]:
         if len(self.sources) == 1:

@@ -64,12 +64,15 @@ def build_parts(
         FetchBuffers(pool, budget, buffer_size)
         for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
     ]
-    filters, skips = stages if settings.filters else None, settings.on_error == "skip"
-    reader = EpochReader(plan, buffers, filters, meter, skips, settings.progress)
+    skips = settings.on_error == "skip"
+    reader: EpochReader
     if isinstance(plan, PooledPlan):
         seed = settings.seed if settings.shuffle else None
         options = Options(stages, settings.filters or settings.maps, skips, seed, settings.memory)
         reader = PooledReader(plan, buffers, options, meter, settings.progress)
+    else:
+        filters = stages if settings.filters else None
+        reader = EpochReader(plan, buffers, filters, meter, skips, settings.progress)
     decoder = PackedDecoder if isinstance(settings.batching, Pack) else BatchDecoder
 
     def fetch_spares(seed: int, count: int) -> Samples | None:

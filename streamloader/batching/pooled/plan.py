@@ -89,10 +89,6 @@ class PooledPlan(Plan):
             return replace(progress, row=progress.row + rows)
         return replace(progress, samples=progress.samples + rows * self.ranks.world_size)
 
-    def _origin(self, epoch: int) -> Progress:
-        cycle = 0 if self.endless else epoch
-        return Progress(epoch, tuple(source.cursor.start(cycle) for source in self.sources))
-
     def _ahead(self, start: Progress, taken: int, behind: int) -> Progress:
         """So many batches after `start`. If arithmetic can find the pool, nothing is replayed."""
         if not (behind and self.keeps_slots and self._can_skip):
