@@ -22,7 +22,10 @@ def for_nvdec(track: Track, decoder: Decoder, frames: Ints, turns: bool) -> Bits
     wanted = track.places[frames]
     runs = track.runs(wanted)
     # Only a decoded frame tells PyAV of the rotation, and of colours that change on the way.
-    ((_, first),) = decoder.run(runs[0][:1])
+    if track.codec == "h264":
+        first = track.blank(runs[0][0])
+    else:
+        ((_, first),) = decoder.run(runs[0][:1])
     look, (sampling, depth) = Look.of(first, turns), planar_form(first) or ("", 0)
     if sampling != "420" or depth not in _DEPTHS[track.codec] or first.interlaced_frame:
         return None

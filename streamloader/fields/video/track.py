@@ -40,16 +40,17 @@ def track_of(content: bytes) -> Iterator["Track"]:
     _require_few(stated_frames(content))
     with _opened(content) as container:
         require_unbroken(content)
-        yield Track(container, len(content))
+        yield Track(container, content)
 
 
 @contextlib.contextmanager
 def _opened(content: bytes) -> Iterator[InputContainer]:
-    """FFmpeg decodes H.264 as it opens it, only to find B-frames, of which most headers tell."""
+    """FFmpeg decodes frames as it opens a file, which is spared where headers tell of B-frames."""
     if is_container(content):
         with opened(content, _FORMATS, PIXEL_LIMIT, probes=False) as container:
             context = _video_stream(container).codec_context
-            if context.name == "h264" and context.has_b_frames and context.width * context.height:
+            is_told = context.name == "vp9" or (context.name == "h264" and context.has_b_frames)
+            if is_told and context.width * context.height:
                 yield container
                 return
     with opened(content, _FORMATS, PIXEL_LIMIT) as container:
@@ -85,13 +86,14 @@ class Track:
     A *place* is a packet's number in the file's order, and a *frame* is numbered as it is shown.
     """
 
-    def __init__(self, container: InputContainer, size: int) -> None:
+    def __init__(self, container: InputContainer, content: bytes) -> None:
+        self._content = content
         self.stream = stream = _video_stream(container)
         self.codec: str = stream.codec_context.codec.canonical_name
         require_frame_size(stream.codec_context.width, stream.codec_context.height)
         self._has_units = self.codec in ("h264", "hevc")
         self._prefix = nal.length_bytes(self.codec, stream.codec_context.extradata or b"")
-        self.packets = _packets(container, stream, size)
+        self.packets = _packets(container, stream, len(content))
         self._stamps = [packet.pts or 0 for packet in self.packets]
         self._keyframes = [at for at, packet in enumerate(self.packets) if packet.is_keyframe]
         # An edit list leaves out frames that others still need.
@@ -110,9 +112,21 @@ class Track:
 
     def copy(self, place: int) -> Packet:
         """A packet with the same bytes, and with no times or flags."""
-        packet = av.Packet(self.packets[place].size)  # which pads it, as FFmpeg needs
-        packet.update(bytes(self.checked(place)))
-        return packet
+        return _packet(bytes(self.checked(place)))
+
+    def blank(self, keyframe: int) -> av.VideoFrame:
+        """A keyframe of H.264 with all its properties, but without the cost of its pixels."""
+        packet = _packet(nal.h264_headers(bytes(self.packets[keyframe]), self._prefix))
+        own = self.stream.codec_context
+        # It takes a decoder that conceals no damage, and only a file's own knows the rotation.
+        with opened(self._content, _FORMATS, PIXEL_LIMIT, probes=False) as container:
+            context = _video_stream(container).codec_context
+            context.thread_count, context.options = 1, PIXEL_LIMIT | {"ec": "0"}
+            context.colorspace, context.color_range = own.colorspace, own.color_range
+            context.extradata = own.extradata
+            for frame in context.decode(packet) + context.decode(None):
+                return frame
+        raise BadMedia(f"is damaged: its packet {keyframe:,} gives no frame")
 
     def checked(self, place: int) -> Packet:
         """A packet that is about to be decoded."""
@@ -176,6 +190,12 @@ class Track:
         return not context.has_b_frames or (is_reordered and container != "avi")
 
 
+def _packet(content: bytes) -> Packet:
+    packet = av.Packet(len(content))  # which pads it, as FFmpeg needs
+    packet.update(content)
+    return packet
+
+
 def _packets(container: InputContainer, stream: av.VideoStream, size: int) -> list[Packet]:
     for other in container.streams:
         if other is not stream:
@@ -185,15 +205,18 @@ def _packets(container: InputContainer, stream: av.VideoStream, size: int) -> li
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise BadMedia(f"is damaged or cut short, after {len(packets):,} frames")
-        if (packet.size, packet.pts, packet.dts) == (0, None, None):
-            break  # the end, past which PyAV trips over any stream that began late
         if packet.size:
             packets.append(packet)
             room -= packet.size
-        _require_few(len(packets))
+        elif packet.pts is None and packet.dts is None:
+            break  # the end, past which PyAV trips over any stream that began late
         if room < 0:
             raise BadMedia("is damaged: its frames have far more bytes than the file")
-    is_indexed = container.format.name.startswith("mov")
-    if is_indexed and len(packets) < (stated := sum(e.size > 0 for e in stream.index_entries)):
-        raise BadMedia(f"is damaged or cut short: it has {len(packets):,} of {stated:,} frames")
+        if len(packets) > MAX_FRAMES:
+            break
+    _require_few(len(packets))
+    if container.format.name.startswith("mov") and len(packets) < len(stream.index_entries):
+        stated = sum(entry.size > 0 for entry in stream.index_entries)
+        if len(packets) < stated:
+            raise BadMedia(f"is damaged or cut short: it has {len(packets):,} of {stated:,} frames")
     return packets

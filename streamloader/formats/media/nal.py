@@ -7,6 +7,7 @@ _START_CODE, _HOLE = b"\0\0\1", bytes(16)
 _H264_SLICES, _H264_EXTRAS = range(1, 6), (6, 9, 12)  # SEI, delimiter and filler
 _HEVC_SLICES, _HEVC_EXTRAS = range(32), (35, 38, 39, 40)
 _HEVC_UNREFERENCED = range(0, 16, 2)  # by the frames of their own temporal layer
+_SLICE_HEADER_BYTES = 64  # more than a keyframe's takes
 
 
 class Role(NamedTuple):
@@ -42,12 +43,26 @@ def role(codec: str, packet: bytes, prefix: int) -> Role:
     return Role(layer, is_leaf and slices > 0)
 
 
+def h264_headers(packet: bytes, prefix: int) -> bytes:
+    """The packet up to its first slice's header, and a little more."""
+    parts = []
+    for unit in _units(packet, prefix):
+        is_slice = unit[0] & 31 in _H264_SLICES
+        kept = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
+        parts += [len(kept).to_bytes(prefix) if prefix else _START_CODE, bytes(kept)]
+        if is_slice:
+            break
+    return b"".join(parts)
+
+
 def has_hole(codec: str, packet: bytes, prefix: int) -> bool:
     """Whether zeros lie within a slice, or where a unit should begin.
 
     No encoder writes them, and decoders may not notice.
     """
-    if prefix and _HOLE in packet and _lacks_a_length(packet.rstrip(b"\0"), prefix):
+    if _HOLE not in packet:
+        return False
+    if prefix and _lacks_a_length(packet.rstrip(b"\0"), prefix):
         return True
     return any(_HOLE in unit.rstrip(b"\0") for unit in _slices_with_zeros(codec, packet, prefix))
 

@@ -8,6 +8,8 @@ import pytest
 import streamloader as sl
 from rig.videos import X264, X265, remuxed, whole, written
 from streamloader.fields.video import decoding
+from streamloader.fields.video.bitstream import for_nvdec
+from streamloader.fields.video.colour import Look
 from streamloader.fields.video.track import track_of
 
 from .loading import as_stored, loaded, numbers
@@ -184,10 +186,24 @@ def test_joined_recordings_whose_clock_goes_back(on, tmp_path):
     assert np.allclose(batch["video_times"], np.arange(5, 80, 10) / 30)
 
 
-def test_opening_h264_with_b_frames_decodes_nothing():
-    with track_of(video("B-frames")) as track:
+@pytest.mark.parametrize("kind", ["B-frames", "vp9"])
+def test_opening_decodes_nothing(kind):
+    with track_of(video(kind)) as track:
         assert track.is_regular
         assert track.stream.codec_context.pix_fmt is None  # which only a decoded frame tells
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
+def test_h264_goes_to_nvdec_with_its_look_and_no_frame_decoded(container):
+    tags = {"colorspace": 1, "color_range": 2}
+    content = written(container=container, count=20, size=(70, 50), tags=tags, turn=(90,))
+    with track_of(content) as track:
+        ((_, frame),) = decoding.Decoder(track).run([12])
+        look = Look.of(frame, turns=True)
+        form = for_nvdec(track, None, np.array([15]), turns=True).form
+    assert (look.space, look.is_full_range, look.size) == (1, True, (70, 50))
+    assert form[1:] == (8, 70, 50, look.orientation, look.matrix(8))
+    assert container != "mp4" or look.orientation != 1
 
 
 @pytest.mark.gpu
