@@ -39,7 +39,7 @@ class CudaSlots:
         self._dtype = stored_as(dtype)
         self._pixel_bytes = math.prod(shape(1, 1)) * self._dtype.itemsize
         self._owners = np.repeat(np.arange(len(batches)), [batch.length for batch in batches])
-        self._roomless = [batch for batch in reversed(batches) if batch.length]
+        self._roomless = [batch for batch in batches if batch.length]
         # For each slot:
         self._leases = np.empty(len(self._owners), object)
         self._addresses = np.zeros(len(self._owners), np.int64)
@@ -74,15 +74,24 @@ class CudaSlots:
             self._sizes[slots] = sizes
             for owner in np.unique(self._owners[slots]).tolist():
                 self._make_room(slots[self._owners[slots] == owner])
-        # Only now, since the stream must wait for the trainer to be done with the memory.
-        while self._field.size is not None and self._roomless:
-            batch = self._roomless.pop()
-            span = slice(batch.start, batch.start + batch.length)
-            size = self._image_bytes(batch.start)
-            self._leases[span] = lease = self._memory.lease(batch.length * size)
-            address = lease.block.address
-            self._addresses[span] = np.arange(address, address + batch.length * size, size)
+        elif self._roomless:
+            # Only now, since the stream must wait for the trainer to be done with the memory.
+            self._lease_batches()
         return self._addresses[slots]
+
+    def _lease_batches(self) -> None:
+        """Leases memory for each batch whose images have one size."""
+        lengths, steps, origins = [], [], []  # an origin is where slot 0 would lie
+        for batch in self._roomless:
+            step = self._image_bytes(batch.start)
+            lease = self._memory.lease(batch.length * step)
+            self._leases[batch.start : batch.start + batch.length] = lease
+            lengths.append(batch.length)
+            steps.append(step)
+            origins.append(lease.block.address - batch.start * step)
+        # For all at once, since numpy lets go of the GIL for even the shortest range.
+        origin, step = np.repeat([origins, steps], lengths, axis=1)
+        self._addresses, self._roomless = origin + step * np.arange(len(step)), []
 
     def _repeat(self, slot: int, padding: Ints) -> None:
         if self._field.size is None:
