@@ -1,7 +1,10 @@
 """The array types that a GPU's columns are delivered in."""
 
+import functools
 import importlib
 from typing import Any
+
+import numpy as np
 
 from streamloader.gpu.output import arrays, tensors
 
@@ -24,7 +27,7 @@ class TorchOutput(CupyOutput):
         importlib.import_module("torch").cuda.init()
 
     def wrap(self, array: Any, dtype: str = "") -> Any:
-        return tensors.tensor_view(array, dtype or array.dtype.name)
+        return tensors.tensor_view(array, dtype or _name_of(array.dtype))
 
     def export(self, value: Any) -> Any:
         return arrays.watch(value) if getattr(value, "is_cuda", False) else value
@@ -55,6 +58,12 @@ class JaxOutput(NumpyOutput):
             return values
         devices = jax.local_devices(backend="gpu")
         return to_jax(values, next(d for d in devices if d.local_hardware_id == self._card))
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """numpy works it out in Python, each time."""
+    return dtype.name
 
 
 def cuda_output(name: str, card: int) -> Output:

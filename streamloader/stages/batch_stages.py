@@ -149,10 +149,13 @@ def _placed(context: DeviceContext, array: Any) -> Any:
 
 def _each_array(value: Any, change: Callable[[Any], Any]) -> Any:
     """`value` with each array changed, within dicts, and lists and tuples of arrays."""
-    if type(value) is dict:
+    if (kind := type(value)) is dict:
         return {name: _each_array(item, change) for name, item in value.items()}
-    if type(value) in (list, tuple):
-        if not hasattr(next((item for item in value if item is not None), None), "__dlpack__"):
-            return value
-        return type(value)(_each_array(item, change) for item in value)
+    if kind is list or kind is tuple:
+        for item in value:
+            if hasattr(item, "__dlpack__"):
+                return kind(_each_array(item, change) for item in value)
+            if item is not None:
+                break
+        return value
     return change(value) if hasattr(value, "__dlpack__") else value

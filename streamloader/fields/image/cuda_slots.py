@@ -54,19 +54,12 @@ class CudaSlots:
         self.stream.clear(address, (stop - start) * self._image_bytes(start))
 
     def column(self, batch: BatchSlots) -> Any:
-        memory, field, last = self._memory, self._field, batch.start + batch.samples - 1
         if batch.samples < batch.length:
+            last = batch.start + batch.samples - 1
             self._repeat(last, np.arange(last + 1, batch.start + batch.length))
-
-        def view(slot: int, *rows: int) -> Any:
-            lease, shape = self._leases[slot], self._shape(*self._sizes[slot].tolist())
-            offset = int(self._addresses[slot]) - lease.block.address
-            array = memory.view(lease, (*rows, *shape), self._dtype, offset)
-            return self._context.output.wrap(array, self._type_name)
-
-        if field.size is None:
-            return [view(slot) for slot in range(batch.start, batch.start + batch.length)]
-        return view(batch.start, batch.length)
+        if self._field.size is None:
+            return [self._view(slot) for slot in range(batch.start, batch.start + batch.length)]
+        return self._view(batch.start, batch.length)
 
     def places(self, slots: Ints, sizes: Ints) -> Ints:
         """The address of each slot, whose output has that (width, height)."""
@@ -78,6 +71,12 @@ class CudaSlots:
             # Only now, since the stream must wait for the trainer to be done with the memory.
             self._lease_batches()
         return self._addresses[slots]
+
+    def _view(self, slot: int, *rows: int) -> Any:
+        lease, shape = self._leases[slot], self._shape(*self._sizes[slot].tolist())
+        offset = self._addresses.item(slot) - lease.block.address
+        array = self._memory.view(lease, (*rows, *shape), self._dtype, offset)
+        return self._context.output.wrap(array, self._type_name)
 
     def _lease_batches(self) -> None:
         """Leases memory for each batch whose images have one size."""
@@ -102,7 +101,7 @@ class CudaSlots:
             self.stream.copy(address, int(self._addresses[slot]), size)
 
     def _image_bytes(self, slot: int) -> int:
-        return int(math.prod(self._sizes[slot].tolist()) * self._pixel_bytes)
+        return int(self._sizes.item(slot, 0) * self._sizes.item(slot, 1) * self._pixel_bytes)
 
     def _make_room(self, slots: Ints) -> None:
         """Leases memory for images of their own sizes."""

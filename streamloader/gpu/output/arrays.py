@@ -43,12 +43,13 @@ def watch(tensor: Any) -> Any:
     Copies and pickles are plain tensors.
     """
     kind, itself = type(tensor), weakref.ref(tensor)
-    address, device = tensor.data_ptr(), tensor.device.index
+    address, device = tensor.data_ptr(), tensor.get_device()
     # For `columns["x"].__dlpack__()` on a temporary, which is gone by the time of the call.
-    alias = tensor.detach()
+    storage = tensor.untyped_storage()
+    layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
     def plain() -> Any:
-        return alias if (alive := itself()) is None else alive.detach()
+        return tensors.over(storage, *layout) if (alive := itself()) is None else alive.detach()
 
     def dlpack(*, stream: int | None = None, **options: Any) -> Any:
         _record_export(address, stream, device)

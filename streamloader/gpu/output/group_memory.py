@@ -49,7 +49,8 @@ class GroupMemory(abc.ABC):
 
     def uploaded(self, values: NDArray[Any]) -> Any:
         """A copy of a host array, which is queued by the next `flush` at the latest."""
-        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
         if (place := self._packed(values)) is not None:
             return self.view(place[0], values.shape, values.dtype, place[1])
         array = self.empty(values.shape, values.dtype)

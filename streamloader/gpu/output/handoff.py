@@ -30,6 +30,8 @@ _FENCED_BLOCKS = 16  # the same for fences, which the loader's own streams hold 
 _FENCE_SECONDS = 0.001  # between two of them, at least
 _FEWEST_KEPT, _MOST_KEPT = 16, 1024  # blocks
 _SMALLEST_BLOCK = 4096
+# A fence alone guards a block up to this size. Events would only keep their number lower.
+_LARGEST_WITHOUT_EVENTS = 2**24
 
 # Stream handles, and the objects that keep those streams alive.
 Streams = dict[int, object]
@@ -221,8 +223,10 @@ class OutputPool:
         free = self._take(size)
         if free is None:
             return self._allocate(size)
-        for event in free.events if free.fence is None else [*free.events, free.fence.event]:
+        for event in free.events:
             driver.queue_behind(event.ptr, writer.ptr)
+        if free.fence is not None and not free.fence.has_passed():
+            driver.queue_behind(free.fence.event.ptr, writer.ptr)
         return free.block
 
     def _lend(self, block: DeviceBlock | DeviceRange, writer: Any, give_back: _GiveBack) -> Lease:
@@ -230,7 +234,7 @@ class OutputPool:
         # The writer counts as a reader, in case its batch is abandoned with work still queued.
         lease.streams[writer.ptr] = writer
         _on_loan[block.address] = weakref.ref(lease)
-        end = functools.partial(self._end, block.address, lease.streams, writer.ptr, give_back)
+        end = functools.partial(self._end, block, lease.streams, writer.ptr, give_back)
         when_dropped(lease, end)
         return lease
 
@@ -249,10 +253,14 @@ class OutputPool:
             self._free.trim(self._keep)
             return taken
 
-    def _end(self, address: int, streams: Streams, writer: int, give_back: _GiveBack) -> None:
-        del _on_loan[address]
+    def _end(
+        self, block: DeviceBlock | DeviceRange, streams: Streams, writer: int, give_back: _GiveBack
+    ) -> None:
+        del _on_loan[block.address]
         if self._is_open:
-            give_back(self._events_on(streams), writer not in streams)
+            was_delivered = writer not in streams
+            is_fenced = was_delivered and self._has_fences and block.size <= _LARGEST_WITHOUT_EVENTS
+            give_back([] if is_fenced else self._events_on(streams), was_delivered)
 
     def _end_shared(self, block: DeviceBlock) -> None:
         del _on_loan[block.address]
@@ -283,6 +291,7 @@ class OutputPool:
         return events
 
 
+@functools.lru_cache(64)
 def _rounded(size: int) -> int:
     """One of few sizes, so that columns whose size varies still find blocks to reuse."""
     step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)

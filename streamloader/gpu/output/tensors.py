@@ -55,12 +55,22 @@ def _forget(address: int, entry: tuple[object, Streams]) -> None:
 
 def tensor_view(array: Any, dtype: str) -> Any:
     """A tensor over the same part of the same `StorageLease` as a lent array."""
-    torch, lease, size = sys.modules["torch"], array.lease, array.itemsize
-    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=_device(lease.device))
+    lease, size = array.lease, array.itemsize
     offset = (array.data.ptr - lease.block.address) // size if array.size else 0
-    tensor.set_(lease.storage, offset, array.shape, [stride // size for stride in array.strides])
+    strides = tuple([stride // size for stride in array.strides])
+    kind = getattr(sys.modules["torch"], dtype)
+    tensor = over(lease.storage, kind, array.shape, strides, offset)
     lease.tensor = weakref.ref(tensor)
     return tensor
+
+
+def over(
+    storage: Any, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> Any:
+    """A tensor over a storage. `set_` would let go of the GIL four times, and `new` keeps it."""
+    tensor = _empty(dtype, storage.device).new(storage)
+    is_whole = tensor.shape == shape and strides == (1,) and not offset
+    return tensor if is_whole else tensor.as_strided_(shape, strides, offset)
 
 
 def record(address: int, streams: Streams, tensor: Any = None) -> bool:
@@ -74,7 +84,7 @@ def record(address: int, streams: Streams, tensor: Any = None) -> bool:
         if storage is not None and 0 <= address - storage.data_ptr() < storage.nbytes():
             torch, device = sys.modules["torch"], storage.device
             if tensor is None:
-                tensor = torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
+                tensor = _empty(torch.uint8, device).new(storage)
             for handle, owner in streams.items():
                 tensor.record_stream(_stream(handle, device.index))
                 if handle not in _DEFAULT_STREAMS and not isinstance(owner, torch.Stream):
@@ -123,6 +133,11 @@ class Throttle:
 @functools.cache
 def _device(number: int) -> Any:
     return sys.modules["torch"].device("cuda", number)
+
+
+@functools.cache
+def _empty(dtype: Any, device: Any) -> Any:
+    return sys.modules["torch"].empty(0, dtype=dtype, device=device)
 
 
 @functools.lru_cache(256)

@@ -25,6 +25,7 @@ OPTIONS = {
     "prefetch": 2,
     "metadata": False,
 }
+LABELLED = {"image": sl.Image("jpg", size=32, dtype="bfloat16"), "label": sl.Int("cls")}
 CYCLES_IN_100_MS = 200_000_000
 
 
@@ -252,7 +253,16 @@ def test_tensors_are_ordinary_ones(shards, torch):
     stored.seek(0)
     for other in (torch.load(stored), copy.deepcopy(x), copy.copy(x)):
         assert torch.equal(other, x) and not other.__dict__
+    assert x.untyped_storage().nbytes() == x.nbytes and x._base is None
     assert torch.equal(torch.compile(lambda t: t // 2, backend="aot_eager")(x), x // 2)
+
+
+@pytest.mark.parametrize("name", ["image", "label", "__valid__"])
+def test_a_temporary_tensor_can_be_exported(shards, torch, name):
+    with labelled(shards, device="cuda", output="torch", fields=LABELLED) as loader:
+        batch = next(iter(loader))
+    values, export = batch[name].clone(), batch.pop(name).__dlpack__
+    assert torch.equal(torch.from_dlpack(export()), values)
 
 
 def test_device_memory_is_steady_and_comes_back(shards, cupy):
