@@ -47,8 +47,8 @@ class CudaDevice:
         copiers = min(max(threads * 2 // 3, 1), _MAX_COPIERS)
         self._copiers = Threads(copiers, "streamloader-upload")
         cards.use(card)
-        self.nvdec = nvdec.engines(card) if workload.has_videos else None
         self.prefetch_bytes = cards.memory() // _PREFETCH_SHARE
+        self.nvdec = nvdec.engines(card, self.prefetch_bytes) if workload.has_videos else None
         self._pool = OutputPool(card, self.prefetch_bytes)
         self._throttle = tensors.Throttle(card, self.prefetch_bytes)
         self.call_order = CallOrder()

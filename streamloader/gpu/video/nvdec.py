@@ -21,10 +21,10 @@ log = logging.getLogger("streamloader")
 _NAP = 200  # microseconds between looks at a frame that is being decoded
 
 
-def engines(card: int) -> Engines | None:
+def engines(card: int, budget: int) -> Engines | None:
     """None where the library is missing, as in a container without the capability `video`."""
     if IS_COMPILED and _nvdec.load():
-        return Engines(functools.partial(NvdecSession, card))
+        return Engines(functools.partial(NvdecSession, card), budget)
     log.warning(
         "Videos are decoded on the CPU, since %s.",
         "the driver's libnvcuvid.so.1 is missing. In a container, add video to "

@@ -41,7 +41,7 @@ def pretend(monkeypatch, has_nvdec=False, **options):
             if has_nvdec:
                 from .nvdec import HostSession
 
-                own.nvdec = stack.enter_context(contextlib.closing(Engines(HostSession)))
+                own.nvdec = stack.enter_context(contextlib.closing(Engines(HostSession, 2**30)))
             yield own
 
     monkeypatch.setattr(CpuDevice, "context", context)
