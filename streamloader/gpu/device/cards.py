@@ -1,7 +1,6 @@
 """The cards that CuPy finds, and which of them a thread works on."""
 
 import contextlib
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 import cupy
@@ -56,18 +55,6 @@ def use(card: int) -> None:
 
 
 def made_current(card: int) -> AbstractContextManager[object]:
-    """Makes a card current for a block, on any thread, also for the driver's own calls.
-
-    Where the card is current already, it does not let go of the GIL.
-    """
-    return _ALREADY if driver.current_context() == _contexts.get(card) else _switched_to(card)
-
-
-@contextlib.contextmanager
-def _switched_to(card: int) -> Iterator[None]:
-    before = current()
-    use(card)
-    try:
-        yield
-    finally:
-        use(before)
+    """Makes a card that is in `use` current for a block, on any thread, and keeps the GIL."""
+    context = _contexts[card]
+    return _ALREADY if driver.current_context() == context else driver.pushed(context)

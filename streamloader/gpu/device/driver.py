@@ -20,6 +20,8 @@ _PARAMETERS: dict[str, list[Any]] = {
     "cuMemsetD8Async": [_WORD, ctypes.c_ubyte, _WORD, _WORD],
     "cuEventRecord": [_WORD] * 2,
     "cuCtxGetCurrent": [ctypes.c_void_p],
+    "cuCtxPushCurrent_v2": [_WORD],
+    "cuCtxPopCurrent_v2": [ctypes.c_void_p],
     "cuCtxRecordEvent": [_WORD] * 2,
     "cuEventSynchronize": [_WORD],
     "cuEventQuery": [_WORD],
@@ -99,6 +101,16 @@ def current_context() -> int:
     """The calling thread's, or 0."""
     check(_function("cuCtxGetCurrent")(ctypes.byref(context := _WORD())))
     return context.value
+
+
+@contextlib.contextmanager
+def pushed(context: int) -> Iterator[None]:
+    """Makes a context current for a block. A thread that had none is left with none."""
+    check(_function("cuCtxPushCurrent_v2")(context))
+    try:
+        yield
+    finally:
+        check(_function("cuCtxPopCurrent_v2")(None))
 
 
 def record_everywhere(event: int) -> None:

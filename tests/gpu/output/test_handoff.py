@@ -165,12 +165,25 @@ def test_a_slab_is_not_filled_again_before_the_card_has_read_it(torch, monkeypat
         assert np.array_equal(one.download(address, len(content), content.dtype), content) == waits
 
 
-def test_a_batch_may_be_dropped_on_a_thread_that_has_never_used_the_card(shards, expected):
-    with on_gpu(shards) as loader:
+@pytest.mark.parametrize("output", ["torch", "cupy"])
+def test_a_batch_may_be_dropped_on_a_thread_that_has_never_used_the_card(
+    shards, expected, output, monkeypatch
+):
+    from streamloader.gpu.device import driver
+
+    def drop(batch):
+        batch.clear()
+        contexts.append(driver.current_context())
+
+    monkeypatch.setattr("streamloader.gpu.output.handoff._LARGEST_WITHOUT_EVENTS", 0)
+    contexts = []
+    with on_gpu(shards, output=output) as loader:
         for batch, wanted in zip(loader, expected, strict=True):
             assert batch["x"].tolist() == wanted.tolist()
-            (dropper := threading.Thread(target=batch.clear)).start()
+            (dropper := threading.Thread(target=drop, args=[batch])).start()
             dropper.join()
+    # On a machine with several cards, any that it were left with would be card 0's.
+    assert output == "torch" or contexts == [0] * len(expected)
 
 
 @pytest.mark.parametrize("tells", [True, False])
