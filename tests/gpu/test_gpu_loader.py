@@ -81,7 +81,8 @@ def test_odd_images_take_their_slots_and_bad_ones_are_replaced(tmp_path, size, b
         5: encoded(image.convert("CMYK")),
         7: encoded(image)[:-200],
         11: b"",
-        12: encoded(image, "WEBP"),
+        12: encoded(image, "WEBP", lossless=True),
+        13: encoded(image, "WEBP"),
     }
     paths = write_shards(tmp_path, [20], lambda n: [(f"{n}.jpg", odd.get(n, pictured(n)[1][1]))])
     fields = {"x": sl.Image("jpg", size=size, flip=0.5, geometry=True)}

@@ -28,7 +28,15 @@ def run(function):
 
 @pytest.mark.parametrize(
     "function",
-    ["sound_files", "damaged_files", "sound_pngs", "damaged_pngs", "masks", "augmented_images"],
+    [
+        "sound_files",
+        "damaged_files",
+        "sound_pngs",
+        "damaged_pngs",
+        "webps",
+        "masks",
+        "augmented_images",
+    ],
 )
 def test_nothing_is_reported(function):
     done = run(function)

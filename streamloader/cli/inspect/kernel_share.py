@@ -1,19 +1,21 @@
 """Tells, without a GPU, whether the kernels will take an image, from the header Pillow read.
 
-A test holds it to the verdict of the kernels. It does not look for damage, at a PNG's metadata, or
-at the order of progressive scans and what lies between them.
+A test holds it to the verdict of the kernels. It does not look for damage, at the metadata of a PNG
+or WebP, at how rare WebPs are, or at the order of progressive scans and what lies between them.
 """
 
 import struct
 from typing import Any
 
 from streamloader.fields.image.opening import open_image
+from streamloader.gpu.webp.decode import MAX_MACROBLOCKS, MAX_WEBP_BYTES
 
 _HUFFMAN_FRAMES = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2")
 _HUFFMAN_TABLES, _START_OF_SCAN = b"\xff\xc4", b"\xff\xda"
 _RESTART, _END_OF_IMAGE = b"\xff\xd0", b"\xff\xd9"
 _MAX_BLOCKS_PER_MCU = 10
 _MAX_SCANS, _MAX_PROGRESSIVE_BYTES = 16, 2**23
+_FIRST_CHUNK, _MACROBLOCK_SIDE = 12, 16
 
 
 def why_left_to_pillow(content: bytes) -> str | None:
@@ -24,6 +26,8 @@ def why_left_to_pillow(content: bytes) -> str | None:
         return "unreadable"
     if picture.format == "PNG":
         return "animated PNG" if "loop" in picture.info else None
+    if picture.format == "WEBP":
+        return _why_webp_is_left(picture, content)
     if picture.format not in ("JPEG", "MPO"):
         return str(picture.format)
     if picture.mode not in ("L", "RGB"):
@@ -50,6 +54,18 @@ def why_left_to_pillow(content: bytes) -> str | None:
     if not _has_usual_sampling([(across, down) for _, across, down, _ in picture.layer]):
         return "JPEG with unusual subsampling"
     return None
+
+
+def _why_webp_is_left(picture: Any, content: bytes) -> str | None:
+    at = _FIRST_CHUNK
+    while (name := content[at : at + 4]) in (b"VP8X", b"ICCP"):
+        size = int.from_bytes(content[at + 4 : at + 8], "little")
+        at += 8 + size + size % 2
+    if name != b"VP8 ":
+        return "lossless, transparent or animated WebP"
+    across, down = (-(-side // _MACROBLOCK_SIDE) for side in picture.size)
+    is_large = len(content) > MAX_WEBP_BYTES or across * down > MAX_MACROBLOCKS
+    return "WebP over 512 KiB or 8 megapixels" if is_large else None
 
 
 def _is_ycbcr(picture: Any) -> bool:

@@ -99,7 +99,7 @@ class Image(ImageOptions):
         return self.selector, self.default, self.like
 
     def kernels(self) -> Program:
-        return in_folders("jpeg", "png", "image", *(["augment"] if self.augment else []))
+        return in_folders("jpeg", "png", "webp", "image", *(["augment"] if self.augment else []))
 
     def pixel_count(self, encoded: int, samples: int) -> int:
         """About how many pixels its column has, for so many `samples` of `encoded` bytes."""

@@ -15,7 +15,8 @@ class Kind(enum.IntEnum):
     PROGRESSIVE_JPEG = 2
     LARGE_JPEG = 3
     JPEG = 4
-    FRAME = 5
+    WEBP = 5
+    FRAME = 6
 
 
 FILE = np.dtype([("device", "i8"), ("size", "i8")])

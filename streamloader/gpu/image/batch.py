@@ -1,4 +1,4 @@
-"""Runs the kernels over a batch of JPEG and PNG files, on a card or on their build for the CPU.
+"""Runs the kernels over a batch of encoded images, on a card or on their build for the CPU.
 
 All that is worked out for each image is left to the device, since the host would need the GIL.
 """
@@ -7,14 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamloader.gpu.decode.files import Files
-from streamloader.gpu.decode.records import JOB, OK
+from streamloader.gpu.decode.records import JOB, OK, Kind
 from streamloader.gpu.decode.rounds import put, rounds
 from streamloader.gpu.device.stream_context import Ints, StreamContext
 from streamloader.gpu.jpeg.decode import launch_jpeg
 from streamloader.gpu.png.decode import launch_png
+from streamloader.gpu.webp.decode import launch_webp
 
 from .records import VIEW
 from .resize import Recipe, Tables, launch_resize
+
+# The kernels take WebPs if they are at least one file in so many. A few would hold up their batch
+# for as long as thousands do, while Pillow sees to them alongside.
+_WEBP_SHARE = 20
 
 
 class ImageBatch:
@@ -49,6 +54,9 @@ class ImageBatch:
         # Which files the kernels can take, to judge by their headers.
         self.covered: NDArray[np.bool_] = headers["status"] == OK
         self._kinds = headers["kind"]
+        self._leaves_webps = 0 < self._kinds.tolist().count(Kind.WEBP.value) < count / _WEBP_SHARE
+        if self._leaves_webps:
+            self.covered &= self._kinds != Kind.WEBP
         # Only where `covered`: rows of (width, height) once upright, and EXIF's orientations.
         self.image_sizes: Ints = headers["upright_size"].astype(np.int64)
         self.orientations: Ints = headers["orientation"].astype(np.int64)
@@ -60,8 +68,10 @@ class ImageBatch:
         for jobs in rounds(context, self._jobs, self._kinds, self.covered):
             launch_png(context, jobs, files, recipe.channels, recipe.background)
             launch_jpeg(context, jobs, files, recipe.channels)
+            launch_webp(context, jobs, files, recipe.channels)
             launch_resize(context, jobs, recipe, tables)
 
     def finish(self) -> NDArray[np.bool_]:
         """Waits, and tells which images were decoded. The others' outputs hold nothing useful."""
-        return self._files.are_sound()
+        are_sound = self._files.are_sound()
+        return are_sound & self.covered if self._leaves_webps else are_sound

@@ -138,6 +138,11 @@ def test_the_share_is_the_kernels_verdict_on_every_kind_of_header():
     luma_scan = jpegs.segment(jpegs.SCAN, bytes([1, 1, 0, 0, 63, 0]))
     files |= {
         "wide tables": jpegs.synthetic(0, 40, 30, samplings["420"], restart=2, wide=True),
+        "WebP": encoded(photo, "WEBP"),
+        "WebP with a profile": encoded(photo, "WEBP", icc_profile=b"odd"),
+        "lossless WebP": encoded(photo, "WEBP", lossless=True),
+        "WebP with alpha": encoded(photo.convert("RGBA").rotate(9), "WEBP"),
+        "animated WebP": encoded(photo, "WEBP", save_all=True, append_images=[photo.rotate(9)]),
         "progressive": encoded(photo, progressive=True),
         "progressive, restarts": encoded(photo, progressive=True, restart_marker_rows=1),
         "progressive, large": encoded(photo, progressive=True) + bytes(2**23),

@@ -75,7 +75,7 @@ def test_other_formats_take_their_slot(device, options):
         saved(0, 50, 41, progressive=True, restart_marker_rows=1),
         encoded(picture(1, 33, 60).convert("CMYK")),
         encoded(picture(2, 47, 20), "BMP"),
-        encoded(picture(3, 25, 52), "WEBP"),
+        encoded(picture(3, 25, 52), "WEBP", lossless=True),
         saved(4, 64, 64)[:-200] + b"\xff\xd9",  # whose header gives no warning
     ]
     mixed = [file for n, other in enumerate(others) for file in (other, saved(n, 40 + n, 31))]

@@ -75,11 +75,11 @@ def test_orientation_in_other_places(device):
         *(with_app1(exif((ORIENTATION, form, 6))) for form in "fh"),
         with_app1(SIDEWAYS[:14], b"Exif\0\0" + SIDEWAYS[14:]),
         with_app1(b"Exif\0\0" + SIDEWAYS),
-        *(encoded(picture(0, 40, 24), kind, exif=SIDEWAYS) for kind in ("WEBP", "TIFF")),
+        encoded(picture(0, 40, 24), "TIFF", exif=SIDEWAYS),
         png[:-12] + chunk + png[-12:],  # after the pixels
-        encoded(picture(0, 40, 24), "PNG", exif=SIDEWAYS),
+        *(encoded(picture(0, 40, 24), kind, exif=SIDEWAYS) for kind in ("PNG", "WEBP")),
     ]
-    check(device, files, WHOLE, left_to_pillow=range(len(files) - 1))
+    check(device, files, WHOLE, left_to_pillow=range(len(files) - 2))
     assert {by_pillow(file, WHOLE, 0).shape for file in files} == {(3, 40, 24)}
 
 

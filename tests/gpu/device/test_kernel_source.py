@@ -13,6 +13,7 @@ from streamloader.gpu.device import kernels
 from streamloader.gpu.image import records as image_records
 from streamloader.gpu.jpeg import decode as jpeg
 from streamloader.gpu.png import decode as png
+from streamloader.gpu.webp import decode as webp
 
 # Each numpy field, and the members that it spans.
 STRUCTS = {
@@ -44,7 +45,7 @@ def test_records_match_the_structs():
     facts = [
         *(
             f"{name} == {n}"
-            for name, n in (vars(jpeg) | vars(png)).items()
+            for name, n in (vars(jpeg) | vars(png) | vars(webp)).items()
             if type(n) is int and not name.startswith(("_", "PIXELS"))
         ),
         *(f"{kind.name} == {kind.value}" for kind in records.Kind),

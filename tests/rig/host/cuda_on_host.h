@@ -172,6 +172,8 @@ inline unsigned atomicOr(unsigned* place, unsigned bits) {
   return std::exchange(*place, *place | bits);
 }
 
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
+
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }

@@ -17,6 +17,7 @@ from streamloader.fields.image.mask import Mask
 from streamloader.gpu.device import kernels
 
 from . import augmenting, damage, jpegs, png_damage, pngs
+from . import webps as webp_files
 from .devices import host_device
 from .reference import check
 
@@ -70,6 +71,17 @@ def damaged_pngs(count=25, first_seed=0):
         for kind in png_damage.KINDS:
             for seed, file in enumerate(png_damage.damaged(kind, first_seed, count)):
                 damage.check_damaged(device, [file], png_damage.FIELDS[seed % 3], seed)
+
+
+def webps(count=15, first_seed=0):
+    files = [
+        file for kind in webp_files.KINDS for file in webp_files.damaged(kind, first_seed, count)
+    ]
+    with host_device(flags=build.SANITIZED) as device:
+        for seed, file in enumerate(webp_files.sound_files()):
+            check(device, [file], FIELDS[seed % len(FIELDS)], seed=seed)
+        for seed, file in enumerate(files):
+            damage.check_damaged(device, [file], FIELDS[seed % len(FIELDS)], seed)
 
 
 def masks():

@@ -15,7 +15,7 @@ enum Status : int { OK, UNSUPPORTED, BAD_HEADER, BAD_MARKER, BAD_CODE, BAD_SUM, 
 
 // Which kernels an image goes through. A deep PNG has 16 bits a sample, and several thread blocks
 // share a large JPEG's stream. A video's frame is decoded already.
-enum Kind : int { DEEP_PNG, PNG, PROGRESSIVE_JPEG, LARGE_JPEG, JPEG, FRAME };
+enum Kind : int { DEEP_PNG, PNG, PROGRESSIVE_JPEG, LARGE_JPEG, JPEG, WEBP, FRAME };
 
 // EXIF's orientations, 1 to 8. Stored pixels become upright by mirroring, and then transposing.
 constexpr int UPRIGHT = 1, LAST_ORIENTATION = 8;
@@ -59,7 +59,7 @@ struct Header {
   int upright_width, upright_height;
   int orientation;
   PngHeader png;
-  // The rest is a JPEG's.
+  // The rest is a JPEG's. A WebP has `mcus_across` and `mcus_down`, of macroblocks, and `scan`.
   int mcu_width, mcu_height;  // in pixels
   int mcus_across, mcus_down;
   int blocks_per_mcu;
@@ -86,8 +86,8 @@ struct Job {
   // gives way to the unfiltered rows.
   u32* words;
   u32* interval_ends;  // in bits
-  short* blocks;       // coefficients; the IDCT leaves samples in each block's first half
-  u8* scanlines;       // what a PNG's stream inflates to
+  short* blocks;       // coefficients; a JPEG's IDCT leaves samples in each block's first half
+  u8* scanlines;       // what a PNG's stream inflates to, or a WebP's samples
   u32* decoded;        // RGBX and upright
   // Each view has a part of these three, and the fields take turns in them.
   int* x_taps;

@@ -1,7 +1,7 @@
 #pragma once
 #include "records.cuh"
 
-// The body of a JPEG's segment or a PNG's chunk: `size` readable bytes, `offset` into the file.
+// The body of a JPEG's segment or of a chunk: `size` readable bytes, `offset` into the file.
 struct Segment {
   const u8* data;
   int offset, size;

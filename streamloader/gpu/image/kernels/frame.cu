@@ -5,6 +5,7 @@
 #include "../../jpeg/kernels/regions.cuh"
 #include "../../png/kernels/regions.cuh"
 #include "../../png/kernels/samples.cuh"
+#include "../../webp/kernels/macroblock.cuh"
 #include "views.cuh"
 
 constexpr int ATTEMPTS = 10;
@@ -209,7 +210,9 @@ extern "C" __global__ void frame(Job* jobs, View* views, const File* files, Head
   job.rows = stored(transposes(orientation) ? x : y, mirrors_rows(orientation), header.height);
   fits &= ask_for(job.decoded, sizeof(u32) * x.count() * y.count());
   fits &= ask_for(job.narrowed, sizeof(u32) * most_narrowed);
-  if (header.kind != FRAME) {
+  if (header.kind == WEBP) {
+    fits &= plan_webp(job, header, files[image]);
+  } else if (header.kind != FRAME) {
     fits &= is_png(header) ? plan_png(job, header) : plan_jpeg(job, header, files[image]);
   }
   if (!fits) header.status = UNSUPPORTED;

@@ -1,0 +1,1 @@
+"""Lossy WebP files to pixels, with the kernels."""
