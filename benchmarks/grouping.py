@@ -19,6 +19,8 @@ from typing import Any
 import data
 import numpy as np
 import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
 from harness import timed
 
 import streamloader as sl
@@ -152,6 +154,13 @@ def main(count: int, folder: Path) -> None:
         print(
             "  the loader, from an Array:",
             packing(arrays, sum(lengths), fields={"ids": sl.Array()}),
+        )
+        offsets, table = np.cumsum([0, *lengths]), folder / f"lists-{median}.parquet"
+        lists = pa.ListArray.from_arrays(offsets, np.full(offsets[-1], 1000, np.int32))
+        pq.write_table(pa.table({"ids": lists}), table, row_group_size=1000)
+        print(
+            "  the loader, from Parquet:",
+            packing(sl.parquet(table), sum(lengths), fields={"ids": sl.Array("ids")}),
         )
         counts = write(folder / f"counts-{median}.tar", "cls", (b"%d" % n for n in lengths))
         mapped = {"fields": {"length": sl.Int("cls")}, "stages": [sl.Map(as_list)]}

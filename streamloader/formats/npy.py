@@ -101,10 +101,20 @@ def parse(start: bytes | bytearray | memoryview) -> Header:
 
 def load(content: bytes) -> NDArray[Any]:
     """The array that `content` holds, as a view of it."""
-    header = parse(content)
-    header.check(len(content))
-    order: Any = "F" if header.fortran else "C"
-    return np.ndarray(header.shape, header.dtype, content, header.size, order=order)
+    shape, dtype, start, strides, stop = _layout(content[: _known_size(content[:12])])
+    if len(content) < stop:
+        parse(content).check(len(content))
+    return np.ndarray(shape, dtype, content, start, strides)
+
+
+_known_size = functools.lru_cache(64)(header_size)
+
+
+@functools.lru_cache(4096)
+def _layout(head: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...], int]:
+    """What `load` needs of a header. Short arrays come by the million, and share a few."""
+    header = parse(head)
+    return header.shape, header.dtype, header.size, header.strides, header.size + header.data_size
 
 
 @functools.lru_cache(4096)

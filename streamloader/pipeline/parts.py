@@ -18,7 +18,7 @@ from streamloader.stages.sample_stages import SampleStages
 
 from .decoding.batch_decoder import BatchDecoder
 from .decoding.packed_decoder import PackedDecoder
-from .prefetch.limits import PrefetchPolicy, measured_bytes
+from .prefetch.limits import PrefetchPolicy
 from .prefetch.pacer import Pacer
 from .prefetch.prefetcher import Decoders
 from .settings import Settings
@@ -68,7 +68,7 @@ def build_parts(
     if isinstance(plan, PooledPlan):
         seed = settings.seed if settings.shuffle else None
         has_stages = settings.filters or settings.maps
-        options = Options(stages, has_stages, skips, seed, settings.memory, measured_bytes)
+        options = Options(stages, has_stages, skips, seed, settings.memory)
         reader = PooledReader(plan, buffers, options, meter, settings.progress)
     else:
         filters = stages if settings.filters else None

@@ -59,7 +59,7 @@ MemberType = Numbers | Encoding | Held
 def value_of(kind: MemberType, content: bytes) -> Any:
     """A member's Python value, given its bytes. Raises ValueError for bad text or JSON."""
     if isinstance(kind, Numbers):
-        array = np.frombuffer(content, kind.dtype).reshape(kind.header(len(content)).shape)
+        array = np.frombuffer(content, kind.dtype).reshape(kind.shape)
         return array.copy() if kind.shape else array.item()
     if isinstance(kind, Held):
         return kind.values[int.from_bytes(content[:INDEX_BYTES], "little")]

@@ -1,5 +1,6 @@
 import collections
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -68,10 +69,10 @@ def test_the_gpu_gets_the_same_rows():
     st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(1, 16), st.integers(1, 20)
 )
 def test_rows_hold_each_token_of_the_first_documents_once(lengths, width, most):
-    count, rows = filled(lengths, width, most, np.arange(len(lengths)) % 3)
-    assert count == 1 or len(rows) <= most
-    assert all(sum(stop - start for _, start, stop in row) <= width for row in rows)
-    pieces = sorted(itertools.chain(*rows))
+    count, fit = filled(np.array(lengths), width, most, np.arange(len(lengths)) % 3)
+    assert count == 1 or fit.height <= most
+    assert np.bincount(fit.rows, fit.stops - fit.starts).max() <= width
+    pieces = sorted(zip(fit.documents, fit.starts, fit.stops, strict=True))
     tokens = [(number, at) for number, start, stop in pieces for at in range(start, stop)]
     assert tokens == [(number, at) for number in range(count) for at in range(lengths[number])]
     assert len(pieces) == sum(max(-(-length // width), 1) for length in lengths[:count])
@@ -161,3 +162,24 @@ def test_mistakes(fields, options, why):
 def test_a_map_may_return_what_a_tokenizer_gives():
     (batch,) = packed([[1, 2], [3]], collections.UserDict, length=3)
     assert batch["ids"].tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+@pytest.mark.parametrize("stages", [[], [sl.Map(dict)]])
+@pytest.mark.parametrize("last", [[7], None])
+def test_a_tables_lists_keep_an_arrays_options(tmp_path, kind, stages, last):
+    lists, path = [[1, 2, 3], [], [4, 300], [5, 6, 300], last], tmp_path / f"ids.{kind}"
+    if kind == "parquet":
+        pytest.importorskip("pyarrow.parquet").write_table(
+            pytest.importorskip("pyarrow").table({"ids": lists}), path
+        )
+    else:
+        path.write_text("".join(json.dumps({"ids": ids}) + "\n" for ids in lists))
+    fields = {"ids": sl.Array("ids", dtype="uint8", region=np.s_[:2], default=[7])}
+    options = {"fields": fields, "stages": stages, "batch_size": 1}
+    data, batching = getattr(sl, kind)(path), sl.Pack("ids", length=6)
+    with documents.loader(data, batching, on_error="skip", **options) as loader:
+        (batch,) = loader
+    assert batch["ids"].dtype == np.uint8 and batch["ids"].tolist() == [[1, 2, 5, 6, 7, 0]]
+    with pytest.raises(sl.DataError, match="has 300, which uint8 cannot hold"):
+        list(documents.loader(data, batching, **options))

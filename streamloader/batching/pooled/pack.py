@@ -1,8 +1,6 @@
 """Rows of tokens, each of several documents."""
 
-import contextlib
 import itertools
-import struct
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
@@ -12,21 +10,22 @@ from numpy.typing import NDArray
 
 from streamloader.fields import casts
 from streamloader.fields.array import Array
-from streamloader.formats import npy
 from streamloader.order.hashing import Ints
 from streamloader.runtime import arguments
-from streamloader.samples.table import Detail, Faults, Samples
+from streamloader.runtime.quantities import measured_bytes
+from streamloader.samples.table import Faults, Samples
 from streamloader.stages.sample_dicts import sample_dicts
 
 from . import copies
-from .best_fit import best_fit, filled
+from .best_fit import Pieces, best_fit, filled
+from .documents import Documents, Listed, Tokens
 from .rows import Rows
-from .rule import Arguments, Cut, Lengths, Unusable, order_of, require_field, value_of
+from .rule import Arguments, Cut, Lengths, order_of, require_field
 
 IGNORED = -100  # the label that PyTorch's cross entropy passes over
 _POOL_BATCHES, _POOL_TOKENS = 32, 2**20  # by default, a pool has at least so many of each
 # A piece of a document has no buffer. Its offsets are these numbers, and its first size its bytes.
-_PLACE = ("start",), ("stop",), ("row",)
+_PLACE = ("number in its Documents",), ("start",), ("stop",), ("row",)
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,10 @@ class PackRule:
 
     def __init__(self, options: Pack, given: Arguments, rows: int) -> None:
         self._options, self._given, self._rows, self._names = options, given, rows, options._names
-        self._arrays = {n: f for n, f in (given.fields or {}).items() if isinstance(f, Array)}
+        arrays = {n: f for n, f in (given.fields or {}).items() if isinstance(f, Array)}
+        listed = {name: Listed.of(array) for name, array in arrays.items()}
+        self._fields = given.fields and {**given.fields, **listed}
+        self._tokens = [Tokens(n, arrays.get(n), n in options.also) for n in self._names]
         self._pool = options.pool or max(_POOL_BATCHES, _POOL_TOKENS // (rows * options.length))
         self.capacity = self._pool * rows * options.length
         self.description = (
@@ -118,78 +120,68 @@ class PackRule:
         return self.capacity * len(self._names) * 8
 
     def measured(self, samples: Samples) -> tuple[Samples, Lengths, Faults]:
-        dicts, faults = sample_dicts(self._given.fields, samples)
-        lengths, sizes = [0] * len(samples), [0] * len(samples)
-        for name in self._names:
-            for row, sample in enumerate(dicts):
-                if row in faults:
-                    continue
-                try:
-                    sample[name] = array = self._array(sample, name)
-                    if name == self._options.field:
-                        lengths[row] = self._checked(len(array))
-                    elif len(array) != lengths[row]:
-                        raise Unusable(
-                            f"it has {lengths[row]:,} of {self._options.field!r}, and "
-                            f"{len(array):,} of {name!r}"
-                        )
-                    sizes[row] += array.nbytes
-                except Unusable as problem:
-                    faults[row], lengths[row] = samples.error(row, f"{problem}."), 0
-        documents = replace(Samples.blank(_PLACE, len(samples)), source=samples.source)
-        documents.key[:], documents.url[:] = samples.key.tolist(), samples.url
-        documents.detail[:] = [Detail(values=sample) for sample in dicts]
-        documents.size[:, 0] = sizes
-        return documents, np.array(lengths, np.float64), faults
+        dicts, faults = sample_dicts(self._fields, samples)
+        lengths, sizes = np.zeros((2, len(samples)), np.int64)
+        for tokens in self._tokens:
+            arrays, problems = tokens.read(dicts)
+            counts = np.array(list(map(len, arrays)))
+            if tokens.name == self._options.field:
+                lengths, unfit = counts, self._too_long(counts)
+            else:
+                unfit = self._out_of_step(tokens.name, counts, lengths)
+            for row, problem in (unfit | problems).items():
+                faults.setdefault(row, samples.error(row, f"{problem}."))
+            for document, array in zip(dicts, arrays, strict=True):
+                document[tokens.name] = array
+            sizes += [array.nbytes for array in arrays]
+        for name in set().union(*dicts).difference(self._names, samples.metadata):
+            sizes += [measured_bytes(document.get(name)) for document in dicts]
+        lengths[list(faults)] = 0
+        held = replace(
+            Samples.blank(_PLACE, len(samples)),
+            key=samples.key.astype(object),
+            url=samples.url,
+            source=samples.source,
+        )
+        held.detail.fill(Documents(dicts=dicts))
+        held.offset[:, 0], held.size[:, 0] = np.arange(len(samples)), sizes
+        return held, lengths.astype(np.float64), faults
 
     def weights(self, lengths: Lengths) -> Ints:
         return np.maximum(lengths, 1).astype(np.int64)
 
     def cut(self, samples: Samples, lengths: Lengths, is_last: bool, seed: int | None) -> Cut:
-        size, width, tokens = self._rows, self._options.length, lengths.astype(np.int64)
-        names = list(zip(samples.url.tolist(), samples.key.tolist(), strict=True))
-        turns = copies.turns(names)
+        width, tokens = self._options.length, lengths.astype(np.int64)
+        originals = copies.originals(samples)
+        turns = copies.turns(originals)
         if is_last:
-            used, rows = len(samples), best_fit(tokens.tolist(), width, turns)
+            used, fit = len(samples), best_fit(tokens, width, turns)
         else:
-            used, rows = filled(tokens.tolist(), width, self._pool * size, turns)
+            used, fit = filled(tokens, width, self._pool * self._rows, turns)
         for fault in samples[:used].faults().values():
             raise fault
-        rows = [rows[n] for n in order_of([min(row)[0] for row in rows], seed)]
-        if seed is not None and turns[:used].any():
-            order = copies.apart([row[0][0] for row in rows], names[:used], turns)
-            rows = [rows[n] for n in order]
-        count, rest = divmod(len(rows), size)
-        heights, slots = [size] * count, [size] * count
-        if rest and not is_last:  # the rows that stay empty are shared out
-            heights, slots = (
-                [(len(rows) + n) // (count + 1) for n in range(count + 1)],
-                [*slots, size],
-            )
-        elif rest and self._given.last_batch != "drop":
-            heights.append(rest)
-            slots.append(size if self._given.last_batch == "pad" else rest)
-        counts = list(map(len, rows := rows[: sum(heights)]))
-        ends = [0, *itertools.accumulate(counts)]
-        sizes = np.diff([ends[n] for n in itertools.accumulate(heights, initial=0)]).tolist()
-        flat = itertools.chain.from_iterable(itertools.chain.from_iterable(rows))
-        numbers, starts, stops = np.fromiter(flat, np.int64).reshape(-1, 3).T
+        rows = _places(fit, originals[:used], seed)[fit.rows]
+        heights, slots = self._heights(fit.height, is_last)
+        tops = np.cumsum([0, *heights])  # the first row of each batch
+        order = np.argsort(rows, kind="stable")[: np.count_nonzero(rows < tops[-1])]
+        numbers, starts, stops, rows = (column[order] for column in (*fit[:3], rows))
+        sizes = np.diff(rows.searchsorted(tops))
         pieces = samples[numbers]
         pieces.size[:, 0] = pieces.size[:, 0] // np.maximum(tokens[numbers], 1) * (stops - starts)
-        in_batch = np.repeat([row for height in heights for row in range(height)], counts)
-        pieces.offset[:] = np.stack([starts, stops, in_batch], axis=1)
-        return Cut(used, pieces, sizes, slots)
+        pieces.offset[:, 1:] = np.stack([starts, stops, rows - tops[:-1].repeat(sizes)], axis=1)
+        return Cut(used, pieces, sizes.tolist(), slots)
 
     def columns(self, pieces: Samples, height: int, metadata: bool) -> dict[str, Any]:
         """The batch of `height` rows that these pieces make."""
-        options, documents = self._options, [detail.values for detail in pieces.detail.tolist()]
-        rows = Rows(pieces.offset, height, options.length)
+        options, (numbers, starts, stops, in_rows) = self._options, pieces.offset.T
+        details = zip(pieces.detail.tolist(), numbers.tolist(), strict=True)
+        documents = [detail.dicts[number] for detail, number in details]
+        rows = Rows(starts, stops, in_rows, height, options.length)
         columns: dict[str, Any] = {}
-        for name in self._names:
-            arrays = [document[name] for document in documents]
-            fill = {options.field: options.fill, options.labels: IGNORED}.get(name, 0)
-            given = {array.dtype for array in itertools.compress(arrays, rows.lengths)}
-            columns[name] = rows.packed(arrays, fill, self._dtype(name, given))
+        for tokens in self._tokens:
+            arrays = [document[tokens.name] for document in documents]
+            fill = {options.field: options.fill, options.labels: IGNORED}.get(tokens.name, 0)
+            columns[tokens.name] = rows.packed(arrays, fill, self._dtype(tokens, arrays))
         if options.labels is not None:
             columns[options.labels].flat[rows.bounds[:-1]] = IGNORED
         added: dict[str, Any] = {
@@ -197,8 +189,9 @@ class PackRule:
             f"{options.field}_segments": rows.segments(),
             f"{options.field}_cu_seqlens": rows.bounds,
         }
+        known = {*columns, *pieces.metadata}
         for name in dict.fromkeys(itertools.chain.from_iterable(documents)):
-            if name not in columns and name not in pieces.metadata:
+            if name not in known:
                 columns[name] = rows.of([document.get(name) for document in documents])
         if metadata:
             added["__key__"] = rows.of(pieces.keys())
@@ -208,58 +201,43 @@ class PackRule:
             added["__valid__"] = np.array(list(map(bool, added["__key__"])))
         return columns | added
 
-    def _dtype(self, name: str, given: set[np.dtype[Any]]) -> Any:
-        if name != self._options.labels and name in self._arrays and self._arrays[name].dtype:
-            return np.dtype(self._arrays[name].dtype)
+    def _too_long(self, lengths: Ints) -> dict[int, str]:
+        most = self._options.length
+        rows = np.flatnonzero(lengths > most).tolist() if self._options.too_long == "error" else []
+        cure = 'Raise length=, or pass too_long="split"'
+        return {n: f"its {lengths[n]:,} tokens do not fit a row of {most:,}. {cure}" for n in rows}
+
+    def _out_of_step(self, name: str, counts: Ints, lengths: Ints) -> dict[int, str]:
+        field, rows = self._options.field, np.flatnonzero(counts != lengths).tolist()
+        return {
+            n: f"it has {lengths[n]:,} of {field!r}, and {counts[n]:,} of {name!r}" for n in rows
+        }
+
+    def _heights(self, rows: int, is_last: bool) -> tuple[list[int], list[int]]:
+        """For each batch, how many of these rows it takes, and how many it has with padding."""
+        size, last_batch = self._rows, self._given.last_batch
+        count, rest = divmod(rows, size)
+        whole = [size] * count
+        if rest and not is_last:  # the rows that stay empty are shared out
+            return [(rows + n) // (count + 1) for n in range(count + 1)], [*whole, size]
+        if rest and last_batch != "drop":
+            return [*whole, rest], [*whole, size if last_batch == "pad" else rest]
+        return whole, whole
+
+    def _dtype(self, tokens: Tokens, arrays: list[NDArray[Any]]) -> Any:
+        if tokens.field and tokens.field.dtype and tokens.name != self._options.labels:
+            return np.dtype(tokens.field.dtype)
+        given = {array.dtype for array in arrays if len(array)} if tokens.takes_floats else set()
         is_whole = all(dtype.kind in "iu" for dtype in given)
         return np.dtype("int64" if is_whole else np.result_type(*given).name)
 
-    def _array(self, sample: dict[str, Any], name: str) -> NDArray[Any]:
-        value, field = value_of(sample, name), self._arrays.get(name)
-        try:
-            if field is None:
-                array = np.asarray(value) if name in self._options.also else _of_tokens(value)
-            elif value is None:
-                array = np.asarray(field.default, field.dtype)
-            else:
-                array = npy.load(value)
-                if field.region:
-                    npy.parse(value).part(field.region)
-                    array = array[tuple(slice(*bounds) for bounds in field.region)]
-        except npy.BadArray as error:
-            raise Unusable(f"its {name!r} {error}") from None
-        except (TypeError, ValueError):
-            array = np.asarray(None)
-        if (
-            field
-            and field.dtype
-            and (bad := casts.misfit(array, np.dtype(field.dtype))) is not None
-        ):
-            raise Unusable(f"its {name!r} has {bad}, which {field.dtype} cannot hold")
-        if field and field.dtype and array.dtype.kind == "f":
-            array = array.astype(field.dtype)
-        kinds = "biuf" if name in self._options.also else "iu"
-        if array.ndim != 1 or (len(array) and array.dtype.kind not in kinds):
-            found = f"{array.dtype} of shape {array.shape}" if array.ndim else type(value).__name__
-            raise Unusable(
-                f"Pack needs {name!r} to be a flat list or array of "
-                f"{'numbers' if 'f' in kinds else 'integers'}, not {found}. Read it with "
-                "sl.Array, or tokenize it in a Map"
-            )
-        return array
 
-    def _checked(self, count: int) -> int:
-        if count > self._options.length and self._options.too_long == "error":
-            raise Unusable(
-                f"its {count:,} tokens do not fit a row of {self._options.length:,}. Raise "
-                'length=, or pass too_long="split"'
-            )
-        return count
-
-
-def _of_tokens(value: Any) -> NDArray[Any]:
-    """numpy takes several times as long over a list, since it must first find the type."""
-    if isinstance(value, list):
-        with contextlib.suppress(struct.error):
-            return np.frombuffer(struct.pack(f"{len(value)}q", *value), np.int64)
-    return np.asarray(value)
+def _places(fit: Pieces, originals: Ints, seed: int | None) -> Ints:
+    """Where each row comes among the pool's."""
+    firsts = np.full(fit.height, len(originals))
+    np.minimum.at(firsts, fit.rows, fit.documents)
+    order = np.array(order_of(firsts.tolist(), seed))
+    if seed is not None:
+        leaders = fit.documents[np.unique(fit.rows, return_index=True)[1]]
+        order = order[copies.apart(leaders[order], originals)]
+    return np.argsort(order)

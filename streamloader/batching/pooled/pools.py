@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streamloader.batching.streams import Positions, Streams
 from streamloader.order.hashing import Ints, key
 from streamloader.runtime import machine
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.quantities import readable_bytes
+from streamloader.runtime.quantities import measured_bytes, readable_bytes
 from streamloader.runtime.tasks import on_thread
 from streamloader.runtime.timer import Timer
 from streamloader.samples.compaction import compacted, compacted_apart
@@ -36,7 +36,6 @@ class Options(NamedTuple):
     skips_damage: bool
     seed: int | None  # None unless it shuffles
     memory: int | None
-    measure: Callable[[Any], int]  # about how many bytes a value takes
 
 
 class _Mark(NamedTuple):
@@ -226,7 +225,7 @@ class Pools:
         if self._options.has_stages:
             for row, detail in enumerate(details):
                 if detail and detail.values is not None:
-                    sizes[row] = self._options.measure(detail.values)
+                    sizes[row] = measured_bytes(detail.values)
         return sizes
 
     def _hold(self, held: _Held) -> None:

@@ -1,7 +1,7 @@
 """Lays the pieces of documents out as a batch of rows."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,39 +13,37 @@ T = TypeVar("T")
 
 
 class Rows:
-    """Where each piece lies. `places` has a row of (start, stop, row) for each, in order."""
+    """Where each piece lies, given its start and stop in its document, and its row, in order."""
 
-    def __init__(self, places: Ints, height: int, width: int) -> None:
+    def __init__(self, starts: Ints, stops: Ints, rows: Ints, height: int, width: int) -> None:
         self._shape = height, width
-        self._starts, self._stops, rows = places.T.tolist()
-        self._ends = np.searchsorted(rows, np.arange(height + 1)).tolist()
+        self._spans = starts, stops
+        firsts = rows.searchsorted(np.arange(height + 1))
+        self._firsts = firsts.tolist()
+        lengths = stops - starts
+        self._gaps = width - np.diff(np.append(0, lengths.cumsum())[firsts])
         # Each row's documents that have tokens, and then any padding, are its segments.
-        self.lengths = [stop - start for start, stop in zip(self._starts, self._stops, strict=True)]
-        self._gaps, counts, numbers = [], list[int](), list[int]()
-        for some in self.of(self.lengths):
-            some = list(filter(None, some))
-            self._gaps.append(gap := width - sum(some))
-            counts += [*some, gap] if gap else some
-            numbers += [*range(1, len(some) + 1), *[0] * bool(gap)]
-        self._counts, self._numbers = np.array(counts), np.array(numbers, np.int32)
-        self.bounds = np.array([0, *itertools.accumulate(counts)], np.int32)
+        so_far = np.append(0, (lengths > 0).cumsum())
+        numbers = np.insert(so_far[1:] - so_far[firsts][rows], firsts[1:], 0)
+        counts = np.insert(lengths, firsts[1:], self._gaps)
+        self._counts, self._numbers = counts[counts > 0], numbers[counts > 0].astype(np.int32)
+        self.bounds = np.append(0, self._counts.cumsum()).astype(np.int32)
 
-    def of(self, values: Iterable[T]) -> list[list[T]]:
+    def of(self, values: list[T]) -> list[list[T]]:
         """A list for each row, given a value for each piece."""
-        listed = list(values)
-        return [listed[start:stop] for start, stop in itertools.pairwise(self._ends)]
+        return [values[start:stop] for start, stop in itertools.pairwise(self._firsts)]
 
     def packed(self, documents: Sequence[NDArray[Any]], fill: int, dtype: Any) -> NDArray[Any]:
         """The rows, given each piece's whole document."""
-        pieces = [
-            whole if stop - start == len(whole) else whole[start:stop]
-            for whole, start, stop in zip(documents, self._starts, self._stops, strict=True)
-        ]
-        parts: list[NDArray[Any]] = []
-        padding = np.full(max(self._gaps), fill, dtype)
-        for some, gap in zip(self.of(pieces), self._gaps, strict=True):
-            parts += *filter(len, some), padding[:gap]
-        return np.concatenate(parts, dtype=dtype, casting="unsafe").reshape(self._shape)
+        (starts, stops), pieces = self._spans, list(documents)
+        for at in np.flatnonzero(stops - starts < list(map(len, pieces))).tolist():
+            pieces[at] = pieces[at][starts[at] : stops[at]]
+        packed = np.empty(self._shape, dtype)
+        for row, some, gap in zip(packed, self.of(pieces), self._gaps.tolist(), strict=True):
+            if filled := len(row) - gap:
+                np.concatenate(some, out=row[:filled], casting="unsafe")
+            row[filled:] = fill
+        return packed
 
     def positions(self) -> Ints:
         """Each token's place in its segment."""

@@ -14,9 +14,9 @@ from streamloader.devices.device import Device, DeviceContext
 from streamloader.fields.column import BatchSlots
 from streamloader.order.hashing import key
 from streamloader.pipeline.prefetch.groups import Batch, Decoded, Finish, GroupIterator, Tally
-from streamloader.pipeline.prefetch.limits import measured_bytes
 from streamloader.pipeline.settings import Settings
 from streamloader.pipeline.stats import Meter
+from streamloader.runtime.quantities import measured_bytes
 from streamloader.samples.table import Faults, Samples
 from streamloader.stages.batch_stages import BatchStages
 from streamloader.stages.collation import KindWatch

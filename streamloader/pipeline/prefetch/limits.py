@@ -1,8 +1,7 @@
 """How many batches are drawn, decoded and held at once, given their size in bytes."""
 
-import sys
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamloader.devices.device import Device
 from streamloader.pipeline.settings import Settings
@@ -17,7 +16,6 @@ _LIGHT_SAMPLES, _LIGHT_BYTES, _LIGHT_GROUPS = 4096, 2**21, 4
 # A long batch would leave few in such a group, so the limits grow with it, up to so many times.
 _LONG_BATCH, _MOST_STRETCH = 250, 4
 _LIGHT_MAPPED_BYTES = 2**26  # these take no memory of ours
-_MEASURED_ITEMS, _MEASURED_DEPTH = 8, 6
 
 
 class Limits(NamedTuple):
@@ -82,19 +80,3 @@ class PrefetchPolicy:
             decoding = min(decoding, self.memory.decoding, max(allowed // encoded, 2))
             group = max(min(group, decoding // 2), 1)
         return Limits(decoding if keeps_buffers else prefetch, decoding, group, threads)
-
-
-def measured_bytes(value: Any, depth: int = _MEASURED_DEPTH) -> int:
-    """About how much memory a value takes. Of a long list, only a few items are looked at."""
-    if isinstance(value, bytes | bytearray | str):
-        return len(value)
-    if isinstance(value, dict):
-        return sum(measured_bytes(item, depth - 1) for item in value.values()) if depth else 0
-    if isinstance(value, list | tuple):
-        some = value[:: -(-len(value) // _MEASURED_ITEMS)] if value and depth else ()
-        total = sum(measured_bytes(item, depth - 1) for item in some)
-        return total * len(value) // max(len(some), 1)
-    if hasattr(value, "getbands"):  # one of Pillow's images
-        return int(4 * value.width * value.height)
-    size = getattr(value, "nbytes", None)
-    return size if isinstance(size, int) else sys.getsizeof(value)

@@ -33,25 +33,30 @@ class Workers(Protocol):
 class Threaded:
     """Workers that are threads."""
 
+    _most_mapped = 256  # calls in a lone worker's job, since handing one over costs several
+
     def __init__(self, fn: Callable[..., Any], count: int) -> None:
         self._fn, self._count = fn, count
         self._threads = Threads(count, "streamloader-map")
         self._closed = False
 
     def map(self, calls: Sequence[Call]) -> list[Any]:
-        return [result for future in self._submit(calls) for result in future.result()]
+        jobs = self._submit(calls, self._most_mapped if self._count == 1 else MAX_CALLS_PER_JOB)
+        return [result for job in jobs for result in job.result()]
 
     async def gather(self, calls: Sequence[Call]) -> list[Any]:
-        jobs = await gather_or_cancel(map(asyncio.wrap_future, self._submit(calls)))
+        jobs = await gather_or_cancel(
+            map(asyncio.wrap_future, self._submit(calls, MAX_CALLS_PER_JOB))
+        )
         return [result for job in jobs for result in job]
 
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(cancel_futures=True)
 
-    def _submit(self, calls: Sequence[Call]) -> list[Future[list[Any]]]:
+    def _submit(self, calls: Sequence[Call], most: int) -> list[Future[list[Any]]]:
         """In jobs that are short enough for the workers to end together."""
-        step = min(len(calls) // (4 * self._count) + 1, MAX_CALLS_PER_JOB)
+        step = min(len(calls) // (4 * self._count) + 1, most)
         starts = range(0, len(calls), step)
         return [self._threads.submit(self._run, calls[at : at + step]) for at in starts]
 

@@ -33,6 +33,8 @@ class _Process(Spawned):
 class Processes(Threaded):
     """Workers that are processes."""
 
+    _most_mapped = MAX_CALLS_PER_JOB
+
     def __init__(self, fn: Callable[..., Any], count: int) -> None:
         super().__init__(fn, count)
         # In a trainer that `multiprocessing` spawned, this is the script, which is not importable.
