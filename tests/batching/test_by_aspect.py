@@ -290,3 +290,10 @@ def test_pictures_that_wait_long_keep_no_fetch_buffer(tmp_path):
     """
     count, grown = map(int, child.run(code, path).split())
     assert count == 4096 and grown < 160
+
+
+def test_copies_of_a_picture_are_in_different_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(by_aspect, "_PART_BATCHES", 16)
+    data = sl.shards(pictures.write(tmp_path, [23]))
+    with pictures.loader(data, batch_size=4, batches_per_epoch=30, shuffle=True) as loader:
+        assert {len(set(batch["__key__"])) for batch in loader} == {4}

@@ -1,10 +1,15 @@
+import collections
+import math
 import random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import streamloader as sl
 from rig.shards import write_shards
+from streamloader.batching.pooled import copies
 
 from . import documents
 from .documents import length_of
@@ -114,3 +119,32 @@ def test_a_stand_in_keeps_to_the_budget(tmp_path):
 def test_mistakes(tmp_path, make, options, error, why):
     with pytest.raises(error, match=why):
         read(sl.shards(documents.write(tmp_path, [9])), make(), **options)
+
+
+@given(st.lists(st.integers(0, 9), max_size=60), st.integers(1, 6), st.booleans())
+def test_a_batch_has_no_more_than_its_share_of_a_samples_copies(names, size, varies):
+    count = len(names) // size
+    originals = np.array(names[: count * size], int)
+    rows = np.argsort(originals, kind="stable")
+
+    def room(first):
+        return size + varies * originals[first]
+
+    batches = list(copies.dealt(rows, originals, count, room))
+    assert sorted(row for batch in batches for row in batch) == list(range(len(rows)))
+    assert all(len(b) <= room(b[0]) if varies else len(b) == size for b in batches)
+    for batch in batches:
+        for name, times in collections.Counter(originals[batch].tolist()).items():
+            assert times <= math.ceil(np.sum(originals == name) / count)
+
+
+@pytest.mark.parametrize(("budget", "batch_size"), [(None, 8), (120, None)])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_copies_of_a_sample_are_in_different_batches(tmp_path, budget, batch_size, is_mixed):
+    small, large = map(sl.shards, documents.write(tmp_path, [43, 300]))
+    options = {"batch_size": batch_size, "batches_per_epoch": 50, "shuffle": True}
+    options["stages"] = [sl.Map(lambda sample: sample | {"length": 9 + sample["label"] % 43 / 4})]
+    data = sl.mix({small: 1, large: 1}) if is_mixed else small
+    batches = read(data, sl.ByLength("length", budget=budget, pool=3 + 17 * is_mixed), **options)
+    assert all(len(set(batch["__key__"])) == len(batch["__key__"]) for batch in batches)
+    assert all(batch["length"].max() * len(batch["length"]) <= (budget or 160) for batch in batches)

@@ -11,6 +11,7 @@ from streamloader.order.hashing import Ints
 from streamloader.samples.table import Faults, Samples
 from streamloader.stages.sample_dicts import sample_dicts
 
+from . import copies
 from .rule import Arguments, Cut, Lengths, filled_in, order_of
 
 _PART_BATCHES, _PART_SAMPLES = 16, 512  # a pool is cut in parts, of at least so many of each
@@ -67,14 +68,21 @@ class AspectRule:
         if is_last and last_batch == "drop":
             lengths = lengths[: used - used % size]
         places = self._buckets._nearest(ratios := filled_in(lengths, 1))
+        originals = copies.originals(samples)
+        has_copies = bool((originals != np.arange(used)).any())
         if is_last:
             order = np.argsort(ratios, kind="stable")
+            if has_copies and len(order) and not len(order) % size:
+                # Only two at a time, since to part many would crop some to far shapes.
+                pairs = originals + copies.turns(originals) // 2 * len(originals)
+                order = np.concatenate(self._dealt(order, np.unique_inverse(pairs)[1]))
             places[order] = _regrouped(places[order], size)
         rows, start = np.argsort(places, kind="stable"), 0
         batches, rests = [], []
         for count in np.bincount(places).tolist():
             whole = start + count - count % size
-            batches += [rows[at : at + size] for at in range(start, whole, size)]
+            own = rows[start:whole]
+            batches += self._dealt(own, originals) if has_copies else list(own.reshape(-1, size))
             rests.append(rows[whole : (start := start + count)])
         batches = [batches[n] for n in order_of([int(batch[0]) for batch in batches], seed)]
         waiting = np.sort(np.concatenate([rows[:0], *rests]))
@@ -85,6 +93,9 @@ class AspectRule:
         buckets = [self._buckets.shapes[places[batch[0]]] for batch in batches]
         chosen = samples[np.concatenate([rows[:0], *batches])]
         return Cut(used, chosen, sizes, slots, buckets, waiting)
+
+    def _dealt(self, rows: Ints, originals: Ints) -> list[Ints]:
+        return list(copies.dealt(rows, originals, len(rows) // self.size, lambda _: self.size))
 
     def _pictures(self, samples: Samples) -> Samples:
         """The samples with the member that decides, as any `Map` has left it."""

@@ -1,6 +1,5 @@
 """Batches of samples of like length."""
 
-import itertools
 import math
 import numbers
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from streamloader.samples.table import Faults, Samples
 from streamloader.stages.collation import is_array
 from streamloader.stages.sample_dicts import sample_dicts
 
+from . import copies
 from .rule import Arguments, Cut, Lengths, Unusable, filled_in, order_of, require_field, value_of
 
 _BATCH = 2**20  # the weight of the samples that use up one budget
@@ -117,11 +117,16 @@ class _Rule:
             lengths = lengths[: used - used % size]
         lengths = filled_in(lengths, 0)
         rows = np.argsort(-lengths, kind="stable")
-        bounds = [0]
-        while bounds[-1] < len(rows):
-            bounds.append(bounds[-1] + (size or self._fitting(float(lengths[rows[bounds[-1]]]))))
-        batches = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
-        short = [batches.pop()] if size and len(rows) % size else []
+        whole = len(rows) - (len(rows) % size if size else 0)
+        rows, short = rows[:whole], [rows[whole:]] if whole < len(rows) else []
+
+        def room(longest: int) -> int:
+            return size or self._fitting(float(lengths[longest]))
+
+        count, at = 0, 0
+        while at < len(rows):
+            count, at = count + 1, at + room(rows[at])
+        batches = list(copies.dealt(rows, copies.originals(samples), count, room))
         batches = [batches[n] for n in order_of([int(b.min()) for b in batches], seed)] + short
         sizes = list(map(len, batches))
         slots = [size] * len(sizes) if size and last_batch == "pad" else sizes
