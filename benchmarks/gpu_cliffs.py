@@ -59,6 +59,8 @@ def cases(
         "all progressive": partial(run, shards("all-progressive", progressive, 2**13)),
         "prefetch=4": partial(run, usual, prefetch=4),
         "batches of 32": partial(run, usual, batch_size=32),
+        "torch": partial(run, usual, output="torch"),
+        "torch, batches of 32": partial(run, usual, output="torch", batch_size=32),
         f"GIL held, at best {jobs.BATCH / BUSY_SECONDS:,.0f}/s": partial(
             run, usual, busy=BUSY_SECONDS
         ),

@@ -60,7 +60,7 @@ class Footprint:
 @dataclass(eq=False)
 class _Kept:
     footprint: Footprint = field(default_factory=Footprint)
-    session: Session | None = None  # until its first thread has made it
+    session: Session | None = None  # until its first clip is done
 
 
 class SessionPool:
@@ -79,13 +79,14 @@ class SessionPool:
         with self._turn, self._changed:
             while (kept := self._take(form, frames)) is None:
                 self._changed.wait()
+        session = kept.session
         try:
-            kept.session = kept.session or self._new_session()
-            yield kept.session
+            yield (session := session or self._new_session())
         finally:
             with self._changed:
                 self._lent.remove(kept)
-                self._idle += [kept] if kept.session else []
+                kept.session = session
+                self._idle += [kept] if session else []
                 self._changed.notify()
 
     def close(self) -> None:
@@ -104,6 +105,9 @@ class SessionPool:
         most = max(min(_MOST_OVERSIZE * need, room), need)
         fitting = [kept for kept in reversed(self._idle) if after(kept) <= most]
         chosen = min(fitting, key=lambda kept: after(kept) - kept.footprint.nbytes, default=new)
+        # The driver makes one decoder at a time, and an old one may come free long before its turn.
+        if chosen is new and any(kept.session is None for kept in self._lent):
+            return None
         others = [kept for kept in self._idle if kept is not chosen]
         while others and after(chosen) + sum(kept.footprint.nbytes for kept in others) > room:
             self._close(others.pop(0))

@@ -76,8 +76,23 @@ def test_one_large_clip_does_not_slow_all_later_ones():
     card = Card(need(LARGE))
     with card.decoding(LARGE):
         pass
-    with contextlib.ExitStack() as stack:
-        assert len({stack.enter_context(card.decoding(SMALL)) for _ in range(8)}) == 8
+    for count in range(1, 9):
+        with contextlib.ExitStack() as stack:
+            assert len({stack.enter_context(card.decoding(SMALL)) for _ in range(count)}) == count
+
+
+def test_a_clip_waits_for_the_session_that_is_being_made():
+    card = Card(2**33)
+
+    def decode():
+        with card.decoding(SMALL) as session:
+            return session
+
+    with ThreadPoolExecutor(1) as thread:
+        with card.decoding(SMALL) as first:
+            second = thread.submit(decode)
+            time.sleep(0.05)
+        assert second.result() is first
 
 
 def test_a_session_that_cannot_be_made_gives_its_room_back():
