@@ -78,6 +78,22 @@ def image_files(folder: Path, count: int, rows: int, photos: Sequence[bytes]) ->
     return _files(folder, count, table, row_group_size=group, **_IMAGE_OPTIONS)
 
 
+def one_row_group(path: Path, photos: Sequence[bytes], compression: str) -> Path:
+    """Photos as pyarrow writes them by default, which is all in one page if they differ."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({"jpg": photos}), path, compression=compression)
+    return path
+
+
+def linked(first: Path, count: int) -> list[str]:
+    """So many files that take the room of one, and whose names number them."""
+    paths = [first.with_stem(f"{first.stem}-{number:05d}") for number in range(count)]
+    for path in paths:
+        path.unlink(missing_ok=True)
+        path.hardlink_to(first)
+    return list(map(str, paths))
+
+
 def _files(
     folder: Path, count: int, table: Callable[[int], pa.Table], **options: object
 ) -> list[str]:

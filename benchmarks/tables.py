@@ -9,13 +9,14 @@ import importlib.util
 import json
 import os
 import shutil
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -252,6 +253,40 @@ def memory(bench: Bench) -> None:
     report(f"Two row groups of {rows * 3000 / 1e6:,.0f} MB", cases, bench.rounds)
 
 
+def classes_in_batches(dataset: sl.Dataset, batches: int) -> Figures:
+    """Each file stands for a class. The loader then resumes from where it has got to."""
+    options = {"fields": {"jpg": sl.Bytes("jpg")}, "batch_size": IMAGE_BATCH, "shuffle": True}
+    before, counts = private_megabytes(), list[int]()
+
+    def lengths(loader: sl.Loader) -> Iterator[int]:
+        for batch in islice(loader, batches):
+            counts.append(len(set(batch["__url__"])))
+            yield len(batch["jpg"])
+
+    with sl.Loader(dataset, device="cpu", **options) as loader:
+        len(loader)
+        figures = timed(lengths(loader)) | {"MB": private_megabytes() - before}
+        state = loader.state_dict()
+    with sl.Loader(dataset, device="cpu", **options) as loader:
+        loader.load_state_dict(state)
+        figures["s to resume"] = timed(lengths(loader), 0)["first batch s"]
+    return {"classes": statistics.mean(counts[len(counts) // 2 :])} | figures
+
+
+def mixing(bench: Bench) -> None:
+    count, folder = bench.count(1000), bench.scratch / "sorted"
+    rows = table_data.GROUP_BYTES * len(bench.photos) // sum(map(len, bench.photos))
+    photos = [photo + b"%d" % n for n, photo in zip(range(rows), cycle(bench.photos))]
+    (tar,) = data.shards(folder, 1, rows, data.labelled(photos))
+    datasets = {"tars": sl.shards(table_data.linked(Path(tar), count))}
+    for codec in ("snappy", "zstd"):
+        first = table_data.one_row_group(folder / f"{codec}.parquet", photos, codec)
+        datasets[f"Parquet, {codec}"] = sl.parquet(table_data.linked(first, count))
+    batches = bench.count(200)
+    cases = {name: partial(classes_in_batches, one, batches) for name, one in datasets.items()}
+    report(f"{count:,} classes of 100 MB each, sorted", cases, bench.rounds)
+
+
 def augmented(dataset: sl.Dataset, paths: Sequence[str], names: str, device: str) -> Figures:
     """The steady rate of RandAugment, on the columns with these two `names`."""
     picture, label = names.split()
@@ -290,6 +325,7 @@ BENCHMARKS = {
     "link": link,
     "footers": footers,
     "memory": memory,
+    "mixing": mixing,
     "gpu": gpu,
 }
 

@@ -22,6 +22,16 @@ LAYOUTS = {
 }
 
 
+def take_turns(monkeypatch):
+    """Has row groups of some kilobytes take turns, as those of many megabytes do."""
+    for name, value in {"TURN_STEP": 2000, "TURN_FETCH": 3000, "LEAST_SPARE_BYTES": 0}.items():
+        monkeypatch.setattr(f"streamloader.sources.parquet.layout.{name}", value)
+    monkeypatch.setattr("streamloader.sources.parquet.layout.Layout.cursor_bytes", lambda *_: 3000)
+    monkeypatch.setattr("streamloader.sources.parquet.holding.TURN_STEP", 2000)
+    monkeypatch.setattr("streamloader.sources.parquet.holding._MOST_FETCH", 3000)
+    monkeypatch.setattr("streamloader.sources.parquet.parts._FIRST_CHUNK_BYTES", 5000)
+
+
 def write(path, table, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(table), path, **options)

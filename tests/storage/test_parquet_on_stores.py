@@ -9,7 +9,7 @@ from rig import s3
 from rig.hub import TOKEN, Hub
 from rig.proxy import Cut
 from rig.reading import epoch, labelled, labels, plain
-from rig.tables import LAYOUTS, media, write
+from rig.tables import LAYOUTS, media, take_turns, write
 
 FIELDS = {"label": sl.Int("label"), "image": sl.Bytes("image")}
 
@@ -61,6 +61,37 @@ def test_each_wanted_byte_is_fetched_once(tmp_path, bucket, proxy, monkeypatch, 
     if layout == "in place" and "shuffle_window" in options:
         assert max(r.sent for r in requests) < 20_000
     assert without_urls(remote) == without_urls(epoch(sl.parquet(paths), **options))
+
+
+@pytest.mark.parametrize("memory", [None, 200_000])
+def test_row_groups_in_turns_are_fetched_once_and_in_parts(
+    tmp_path, bucket, proxy, monkeypatch, memory
+):
+    take_turns(monkeypatch)
+    bucket.upload(paths := files(tmp_path, "no page index"))
+    monkeypatch.setattr("streamloader.sources.parquet.holding._USABLE", 0.25)
+    options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 60, "memory": memory}
+    with labelled(sl.parquet(bucket.url), **options) as loader:
+        assert "6 of 6 row groups mixed at a time, each read in parts" in loader.explain()
+        assert ("temporary files" in loader.explain()) == bool(memory)
+        data_requests(proxy)
+        remote = without_urls(loader)
+    requests = data_requests(proxy)
+    assert sum(r.sent for r in requests) == wanted_bytes(paths, {"image.bytes", "label"})
+    assert memory or max(r.sent for r in requests) <= 3000
+    assert remote == without_urls(epoch(sl.parquet(paths), **options))
+
+
+def test_a_failed_fetch_within_a_row_group_is_no_damage(tmp_path, bucket, monkeypatch):
+    take_turns(monkeypatch)
+    bucket.upload(paths := files(tmp_path, "no page index"))
+    options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 60, "on_error": "skip"}
+    with labelled(sl.parquet(bucket.url), **options) as loader:
+        assert len(loader) == 75
+        bucket.upload([write(paths[1], media(range(100), 2000), **LAYOUTS["no page index"])])
+        with pytest.raises(sl.StorageError, match="changed while it was being read"):
+            list(loader)
+        assert not loader.stats()["skipped"]
 
 
 @pytest.mark.parametrize("layout", ["in place", "snappy"])

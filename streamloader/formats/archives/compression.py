@@ -36,6 +36,11 @@ class _Gzip:
         return out
 
 
+def zstd_module() -> Any:
+    package = "compression" if sys.version_info >= (3, 14) else "backports"
+    return importlib.import_module(f"{package}.zstd")
+
+
 def _member(kind: str) -> Any:
     if kind == "gzip":
         return _Gzip()
@@ -43,8 +48,7 @@ def _member(kind: str) -> Any:
         return importlib.import_module("bz2").BZ2Decompressor()
     if kind == "xz":
         return importlib.import_module("lzma").LZMADecompressor(memlimit=_MAX_XZ_MEMORY)
-    package = "compression" if sys.version_info >= (3, 14) else "backports"
-    zstd = importlib.import_module(f"{package}.zstd")
+    zstd = zstd_module()
     return zstd.ZstdDecompressor(
         options={zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_BITS}
     )

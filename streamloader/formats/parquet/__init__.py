@@ -1,1 +1,1 @@
-"""Parquet's footers, schemas and uncompressed pages. pyarrow decodes all other pages."""
+"""Parquet's footers, schemas and pages of byte arrays. pyarrow decodes all other pages."""

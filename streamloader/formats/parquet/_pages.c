@@ -1,13 +1,13 @@
-// Finds the values in runs of uncompressed pages of plain byte arrays, without the GIL.
+// Finds the values in uncompressed pages of plain byte arrays.
 //
-// It passes only what is plainly right, with no null and no checksum. pages.py judges the rest.
+// `walk` passes only what is plainly right, with no null and no checksum. pages.py judges the rest.
 #include <Python.h>
 #include <stdint.h>
 
 // Thrift's types, and Parquet's numbers for kinds of page, encodings and fields of a page's header.
 enum { YES = 1, NO, BYTE, I16, I32, I64, DOUBLE, BINARY, STRUCT = 12 };
 enum { DATA_PAGE = 0, DATA_PAGE_V2 = 3, PLAIN = 0 };
-enum { TYPE = 1, SIZE = 3, CRC = 4, V1 = 5, V2 = 8, FIELDS = 9 };
+enum { TYPE = 1, UNPACKED_SIZE = 2, SIZE = 3, CRC = 4, V1 = 5, V2 = 8, FIELDS = 9 };
 enum { COUNT = 1, V1_ENCODING = 2, V2_NULLS = 2, V2_ENCODING = 4, V2_LEVEL_BYTES = 5 };
 enum { ABSENT = -1, DEEPEST = 2 };
 
@@ -94,6 +94,7 @@ static int passes(Run run, int64_t* out) {
     int is_v2 = header[TYPE] == DATA_PAGE_V2;
     if (c.is_bad || header[CRC] != ABSENT || (!is_v2 && header[TYPE] != DATA_PAGE)) return 0;
     if (header[is_v2 ? V2 : V1] == ABSENT || header[is_v2 ? V1 : V2] != ABSENT) return 0;
+    if (header[UNPACKED_SIZE] != header[SIZE]) return 0;
     int64_t count = own[COUNT];
     if (count < 0 || count > run.rows || own[is_v2 ? V2_ENCODING : V1_ENCODING] != PLAIN) return 0;
     if (is_v2 ? own[V2_NULLS] != 0 : run.depth && !passes_levels(&page, count, run.depth)) return 0;
@@ -129,7 +130,24 @@ static PyObject* walk(PyObject* Py_UNUSED(module), PyObject* arguments) {
   return PyErr_Format(PyExc_ValueError, "The arrays are not of the same runs.");
 }
 
-static PyMethodDef methods[] = {{"walk", walk, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyObject* value_ends(PyObject* Py_UNUSED(module), PyObject* arguments) {
+  Py_buffer values, out;
+  if (!PyArg_ParseTuple(arguments, "y*w*", &values, &out)) return NULL;
+  const uint8_t* start = values.buf;
+  int64_t *ends = out.buf, at = 0;
+  Py_ssize_t count = 0;
+  for (; count < out.len / (Py_ssize_t)sizeof(int64_t) && at + 4 <= values.len; count++) {
+    const uint8_t* size = start + at;
+    ends[count] = at += 4 + (size[0] | size[1] << 8 | size[2] << 16 | (int64_t)size[3] << 24);
+  }
+  PyBuffer_Release(&values);
+  PyBuffer_Release(&out);
+  return PyLong_FromSsize_t(count);
+}
+
+static PyMethodDef methods[] = {{"walk", walk, METH_VARARGS, NULL},
+                                {"value_ends", value_ends, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_pages", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__pages(void) { return PyModuleDef_Init(&definition); }

@@ -2,13 +2,13 @@
 
 import hashlib
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from . import chunks
 from .schema import FEATURES, leaf_count
 from .summary import Summary
 from .thrift import BadParquet
@@ -65,11 +65,13 @@ def summarise(footer: bytes) -> tuple[Any, Summary]:
         if leaf_count(pa.struct(list(schema))) != max(metadata.num_columns, 1):
             raise ValueError("its schema has other columns than its row groups")
         filled = [group for group in groups if group.num_rows]
-        leaf_bytes, dictionaries = _leaf_sizes(filled, metadata.num_columns)
+        leaf_bytes = _leaf_bytes(filled, metadata.num_columns)
+        weights = [group.total_byte_size for group in groups]
+        largest = max(filled, key=lambda group: group.total_byte_size, default=None)
+        decoders = chunks.decoder_bytes(metadata, footer, largest) if filled else leaf_bytes
         media = _media(metadata.schema, filled, leaf_bytes)
     except (*ARROW_ERRORS, IndexError) as error:
         raise _damaged(error) from None
-    weights = [group.total_byte_size for group in groups]
     return metadata, Summary(
         digest=digest(footer),
         footer_size=len(footer),
@@ -77,26 +79,10 @@ def summarise(footer: bytes) -> tuple[Any, Summary]:
         rows=np.array(rows, np.int64),
         weights=np.array(weights if min(weights, default=0) > 0 else rows, np.int64),
         leaf_bytes=_bounded(leaf_bytes),
-        dictionaries=_bounded(dictionaries),
+        decoders=_bounded(decoders),
         media=media,
         depth=0 if media is None else metadata.schema.column(media).max_definition_level,
     )
-
-
-def chunk_span(chunk: Any) -> tuple[int, int]:
-    """The offset and size of a column chunk, as pyarrow will read it."""
-    start, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset
-    if chunk.has_dictionary_page and 0 < dictionary < start:
-        start = dictionary
-    return start, chunk.total_compressed_size
-
-
-def chunk_spans(
-    metadata: Any, group: int, leaves: Sequence[int], file_size: int
-) -> list[tuple[int, int]]:
-    """Those of some leaves. One that lies outside the file is left out, and so fails to decode."""
-    spans = map(chunk_span, map(metadata.row_group(group).column, leaves))
-    return [(offset, size) for offset, size in spans if 0 < offset < offset + size <= file_size]
 
 
 def reason(error: Exception) -> str:
@@ -109,26 +95,20 @@ def _damaged(error: Exception) -> BadParquet:
 
 
 def _bounded(sizes: list[int]) -> Any:
-    return np.array([min(size, _MAX_BYTES) for size in sizes], np.int64)
+    return np.array([min(max(size, 0), _MAX_BYTES) for size in sizes], np.int64)
 
 
-def _leaf_sizes(groups: list[Any], leaves: int) -> tuple[list[int], list[int]]:
-    """Of each leaf and its dictionary, going by a few row groups, since there may be thousands."""
+def _leaf_bytes(groups: list[Any], leaves: int) -> list[int]:
+    """The decoded size of each leaf, going by a few row groups, since there may be thousands."""
     measured = groups[:: len(groups) // _MEASURED_GROUPS + 1]
     rows, measured_rows = (sum(group.num_rows for group in some) for some in (groups, measured))
-    sizes, dictionaries = [0] * leaves, [0] * leaves
+    sizes = [0] * leaves
     for group in measured:
         for leaf in range(leaves):
             chunk = group.column(leaf)
             width = _WIDTHS.get(chunk.physical_type)
-            size = chunk.num_values * width if width else chunk.total_uncompressed_size
-            sizes[leaf] += max(size, 0)
-            start, stored = chunk_span(chunk)
-            page = (
-                (chunk.data_page_offset - start) * chunk.total_uncompressed_size // max(stored, 1)
-            )
-            dictionaries[leaf] = max(dictionaries[leaf], page)
-    return [size * rows // max(measured_rows, 1) for size in sizes], dictionaries
+            sizes[leaf] += chunk.num_values * width if width else chunk.total_uncompressed_size
+    return [size * rows // max(measured_rows, 1) for size in sizes]
 
 
 def _media(schema: Any, groups: list[Any], leaf_bytes: list[int]) -> int | None:

@@ -1,8 +1,8 @@
-"""Finds the values in uncompressed pages of plain byte arrays, where they lie."""
+"""Pages of byte arrays: their headers, their levels, and where their plain values lie."""
 
 import struct
 import zlib
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,31 +17,100 @@ except ImportError:  # see setup.py
     IS_COMPILED = False
 
 NULL = -1  # as a value's size
+LENGTH_BYTES = 4  # before each plain value, and before the levels of a page of version 1
 
-_DATA_PAGE_V2, _PLAIN = 3, 0
-# Fields of PageHeader, and of its three kinds of header.
-_TYPE, _SIZE, _CRC, _V1, _DICTIONARY, _V2 = 1, 3, 4, 5, 7, 8
-_COUNT = 1
-_V1_ENCODING = 2
-_V2_NULLS, _V2_ENCODING, _V2_LEVEL_BYTES = 2, 4, 5
-_HEADER: Wanted = {
-    _TYPE: {},
-    _SIZE: {},
-    _CRC: {},
-    _V1: {_COUNT: {}, _V1_ENCODING: {}},
-    _DICTIONARY: {_COUNT: {}},
-    _V2: {_COUNT: {}, _V2_NULLS: {}, _V2_ENCODING: {}, _V2_LEVEL_BYTES: {}},
-}
+DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
+PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY = 0, 2, 8
+
+# Fields of PageHeader, and of the header within it for each kind of page.
+_KIND, _SIZE, _STORED_SIZE, _CRC = 1, 2, 3, 4
+_INNER = {DATA_PAGE: 5, DICTIONARY_PAGE: 7, DATA_PAGE_V2: 8}
+_COUNT, _ENCODING = 1, 2
+_V2_NULLS, _V2_ENCODING, _V2_LEVEL_BYTES, _V2_IS_COMPRESSED = 2, 4, 5, 7
+_EVERY_FIELD: Wanted = {number: {} for number in range(1, 9)}
+_HEADER: Wanted = dict.fromkeys(_EVERY_FIELD, _EVERY_FIELD)
+_MOST_BITS = 32
 _length_at = struct.Struct("<I").unpack_from
 
 
-def dictionary_size(chunk: Bytes) -> int | None:
-    """How many entries the dictionary has that a column chunk begins with, if it does."""
+class Header(NamedTuple):
+    """What a page says of itself."""
+
+    kind: int
+    size: int
+    stored_size: int
+    values: int  # with the nulls
+    may_have_nulls: bool
+    encoding: int
+    level_bytes: int  # of version 2, whose levels come first and are never compressed
+    is_compressed: bool  # if its column is
+    crc: int | None
+
+    def verify(self, stored: Bytes) -> None:
+        if self.crc is not None and zlib.crc32(stored) != self.crc % 2**32:
+            raise BadParquet("has a page that fails its checksum")
+
+
+def read_header(data: Bytes, at: int = 0) -> tuple[Header, int]:
+    """The header at `at`, and where it ends. Raises `BadParquet`."""
+    fields, end = read_struct(data, at, _HEADER)
     try:
-        count = read_struct(chunk, 0, _HEADER)[0][_DICTIONARY][_COUNT]
-    except (BadParquet, LookupError, TypeError):
-        return None
-    return count if isinstance(count, int) else None
+        inner, is_v2 = fields[_INNER[fields[_KIND]]], fields[_KIND] == DATA_PAGE_V2
+        header = Header(
+            kind=fields[_KIND],
+            size=int(fields[_SIZE]),
+            stored_size=fields[_STORED_SIZE],
+            values=inner[_COUNT],
+            may_have_nulls=not is_v2 or inner[_V2_NULLS] != 0,
+            encoding=inner[_V2_ENCODING if is_v2 else _ENCODING],
+            level_bytes=inner[_V2_LEVEL_BYTES] if is_v2 else 0,
+            is_compressed=not is_v2 or bool(inner.get(_V2_IS_COMPRESSED, True)),
+            crc=int(fields[_CRC]) if _CRC in fields else None,
+        )
+        if 0 <= header.level_bytes <= header.stored_size and header.values >= 0:
+            return header, end
+    except (LookupError, TypeError):
+        pass
+    raise BadParquet("has a page that makes no sense")
+
+
+def hybrid(data: Bytes, count: int, width: int) -> NDArray[np.int64]:
+    """Levels or indices of `width` bits, from runs that are repeated or packed."""
+    if width > _MOST_BITS:
+        raise BadParquet("has a page that makes no sense")
+    numbers, done, at = np.empty(count, np.int64), 0, 0
+    while done < count:
+        head, at = varint(data, at)
+        is_packed, length = head & 1, head >> 1
+        size = length * width if is_packed else -(-width // 8)
+        run, at = data[at : at + size], at + size
+        out = numbers[done : done + (8 * length if is_packed else length)]
+        if len(run) * 8 < (len(out) * width if is_packed else width):
+            raise BadParquet("has a page with too few levels or indices")
+        if is_packed:
+            bits = np.unpackbits(np.frombuffer(run, np.uint8), bitorder="little")
+            out[:] = bits[: len(out) * width].reshape(len(out), width) @ (1 << np.arange(width))
+        else:
+            out[:] = int.from_bytes(run, "little")
+        done += len(out)
+    return numbers
+
+
+def presence(levels: Bytes, count: int, depth: int) -> NDArray[np.bool_]:
+    """Which rows have a value, whose definition level is `depth`."""
+    return np.asarray(hybrid(levels, count, depth.bit_length()) == depth)
+
+
+def value_ends(values: memoryview, most: int) -> NDArray[np.int64]:
+    """Where each plain value ends whose length is among these bytes. The last may end beyond."""
+    ends = np.empty(min(most, len(values) // LENGTH_BYTES), np.int64)
+    if IS_COMPILED:
+        return ends[: _pages.value_ends(values, ends)]
+    count = at = 0
+    while count < len(ends) and at + LENGTH_BYTES <= len(values):
+        at += LENGTH_BYTES + _length_at(values, at)[0]
+        ends[count], count = at, count + 1
+    return ends[:count]
 
 
 def plain_values(runs: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
@@ -57,7 +126,7 @@ def plain_values(runs: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np
 
 
 def values(pages: Bytes, rows: int, depth: int) -> tuple[list[int], list[int]]:
-    """The offsets and sizes of the values in some whole pages. Raises `BadParquet`.
+    """The offsets and sizes of the values in some whole, uncompressed pages. Raises `BadParquet`.
 
     Args:
         rows: How many there must be.
@@ -73,53 +142,29 @@ def values(pages: Bytes, rows: int, depth: int) -> tuple[list[int], list[int]]:
                 size = NULL
                 if is_present:
                     (size,) = _length_at(pages, at)
-                    at += 4 + size
+                    at += LENGTH_BYTES + size
                 offsets.append(at - size)
                 sizes.append(size)
             if at != end:
                 raise BadParquet("has a page whose values do not fill it")
-    except (LookupError, TypeError, struct.error):
+    except struct.error:
         raise BadParquet("has a page that makes no sense") from None
     if len(sizes) != rows:
         raise BadParquet(f"has pages of {len(sizes):,} rows, where its index has {rows:,}")
     return offsets, sizes
 
 
-def _page(pages: Bytes, at: int, most: int, depth: int) -> tuple[Sequence[bool], int, int]:
+def _page(pages: Bytes, at: int, most: int, depth: int) -> tuple[list[bool], int, int]:
     """Which of a page's rows have a value, where the first lies, and where the page ends."""
-    header, at = read_struct(pages, at, _HEADER)
-    end, is_v2 = at + header[_SIZE], header[_TYPE] == _DATA_PAGE_V2
-    own = header[_V2 if is_v2 else _V1]
-    count = own[_COUNT]
-    if not (at <= end <= len(pages) and 0 <= count <= most):
+    header, at = read_header(pages, at)
+    first, end = at + header.level_bytes, at + header.stored_size
+    if end > len(pages) or header.values > most:
         raise BadParquet("has a page that is longer than its index says")
-    if _CRC in header and zlib.crc32(pages[at:end]) != header[_CRC] % 2**32:
-        raise BadParquet("has a page that fails its checksum")
-    if own[_V2_ENCODING if is_v2 else _V1_ENCODING] != _PLAIN:
+    header.verify(pages[at:end])
+    if header.encoding != PLAIN or header.kind == DICTIONARY_PAGE:
         raise BadParquet("has a page that is not plain, though its footer says so")
-    if is_v2:
-        first = at + max(own[_V2_LEVEL_BYTES], 0)
-    elif depth:
-        at, first = at + 4, at + 4 + _length_at(pages, at)[0]
-    else:
-        first = at
-    if not depth or (is_v2 and not own[_V2_NULLS]):
-        return [True] * count, first, end
-    return [level == depth for level in _levels(pages[at:first], count, depth)], first, end
-
-
-def _levels(data: Bytes, count: int, depth: int) -> list[int]:
-    """Definition levels, from runs that are repeated or packed in bits."""
-    levels: list[int] = []
-    at, width = 0, depth.bit_length()
-    while len(levels) < count:
-        head, at = varint(data, at)
-        length = min(head >> 1, count)
-        if head & 1:
-            for _ in range(length):
-                eight, at = int.from_bytes(data[at : at + width], "little"), at + width
-                levels += [eight >> shift & (2**width - 1) for shift in range(0, 8 * width, width)]
-        else:
-            levels += [data[at]] * length
-            at += 1
-    return levels[:count]
+    if not (depth and header.may_have_nulls):
+        return [True] * header.values, first, end
+    if header.kind == DATA_PAGE:
+        at, first = at + LENGTH_BYTES, at + LENGTH_BYTES + _length_at(pages, at)[0]
+    return presence(pages[at:first], header.values, depth).tolist(), first, end

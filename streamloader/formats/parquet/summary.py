@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_ARRAYS = ("rows", "weights", "leaf_bytes", "dictionaries", "runs")
+_ARRAYS = ("rows", "weights", "leaf_bytes", "decoders", "runs")
 
 
 def _none() -> NDArray[np.int64]:
@@ -29,7 +29,7 @@ class Summary:
     rows: NDArray[np.int64] = field(default_factory=_none)  # of each row group
     weights: NDArray[np.int64] = field(default_factory=_none)  # their sizes, on any scale
     leaf_bytes: NDArray[np.int64] = field(default_factory=_none)  # of each leaf column, decoded
-    dictionaries: NDArray[np.int64] = field(default_factory=_none)  # each one's largest, in bytes
+    decoders: NDArray[np.int64] = field(default_factory=_none)  # the bytes that each one's holds
     media: int | None = None  # the leaf that is most of the file, if it can be read in place
     depth: int = 0  # its definition level where it has a value
     # The offset, size and first row of each run of its pages, end to end.

@@ -9,6 +9,7 @@ Wanted = Mapping[int, "Wanted"]
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _LONG_LIST = 15
+_LONGEST_VARINT = 10
 _NOTHING: Wanted = {}
 
 
@@ -19,12 +20,10 @@ class BadParquet(ValueError):
 def varint(data: Bytes, at: int) -> tuple[int, int]:
     """The unsigned number at `at`, and where it ends."""
     value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
+    for count, byte in enumerate(data[at : at + _LONGEST_VARINT]):
+        value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
-            return value, at
+            return value, at + count + 1
     raise BadParquet("has a number with no end")
 
 
@@ -36,7 +35,18 @@ def read_struct(data: Bytes, at: int, wanted: Wanted) -> tuple[dict[int, Any], i
         raise BadParquet("has metadata with no end") from None
 
 
-def _struct(data: Bytes, at: int, wanted: Wanted) -> tuple[dict[int, Any], int]:
+def first_item(data: Bytes, number: int, wanted: Wanted) -> dict[int, Any]:
+    """The first struct in the list that is a struct's field `number`. The rest is not read."""
+    try:
+        _, at = _struct(data, 0, _NOTHING, until=number)
+        return _struct(data, _list_head(data, at)[2], wanted)[0]
+    except (IndexError, RecursionError):
+        raise BadParquet("has metadata with no end") from None
+
+
+def _struct(
+    data: Bytes, at: int, wanted: Wanted, until: int | None = None
+) -> tuple[dict[int, Any], int]:
     fields: dict[int, Any] = {}
     number = 0
     while head := data[at]:
@@ -45,6 +55,8 @@ def _struct(data: Bytes, at: int, wanted: Wanted) -> tuple[dict[int, Any], int]:
             number += head >> 4
         else:
             number, at = _value(data, at, _I16, _NOTHING)
+        if number == until:
+            return fields, at
         if kind in (_TRUE, _FALSE):
             value = kind == _TRUE
         else:
@@ -64,9 +76,7 @@ def _value(data: Bytes, at: int, kind: int, wanted: Wanted) -> tuple[Any, int]:
         size, at = varint(data, at)
         return None, at + size
     if kind in (_LIST, _SET):
-        count, kind, at = data[at] >> 4, data[at] & 15, at + 1
-        if count == _LONG_LIST:
-            count, at = varint(data, at)
+        count, kind, at = _list_head(data, at)
         items = []
         for _ in range(min(count, len(data))):
             item, at = _value(data, at, kind, wanted)
@@ -75,3 +85,11 @@ def _value(data: Bytes, at: int, kind: int, wanted: Wanted) -> tuple[Any, int]:
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         return None, at + (8 if kind == _DOUBLE else 1)
     raise BadParquet("has metadata of an unknown type")
+
+
+def _list_head(data: Bytes, at: int) -> tuple[int, int, int]:
+    """The count and the type of a list's items, and where they begin."""
+    count, kind, at = data[at] >> 4, data[at] & 15, at + 1
+    if count == _LONG_LIST:
+        count, at = varint(data, at)
+    return count, kind, at

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from streamloader.formats.parquet import footer, page_index
+from streamloader.formats.parquet import chunks, footer, page_index
 from streamloader.formats.parquet.summary import Summary, decode, encode
 from streamloader.formats.parquet.thrift import BadParquet
 from streamloader.order.hashing import Ints
@@ -84,8 +84,8 @@ class Footers:
 
 def most_open(summaries: Sequence[Summary]) -> int:
     """How many files are read from at once. The order rests on it."""
-    chunks = max(len(summary.rows) * len(summary.leaf_bytes) for summary in summaries)
-    return max(_OPEN_CHUNKS // max(chunks, 1), _LEAST_OPEN)
+    most = max(len(summary.rows) * len(summary.leaf_bytes) for summary in summaries)
+    return max(_OPEN_CHUNKS // max(most, 1), _LEAST_OPEN)
 
 
 async def _fetch_all(
@@ -146,7 +146,7 @@ def _runs(metadata: Any, leaf: int, indexes: Sequence[bytes], file_size: int) ->
     runs, first = [], 0
     for number, index in enumerate(indexes):
         if rows := (group := metadata.row_group(number)).num_rows:
-            if not 0 < (chunk := footer.chunk_span(group.column(leaf)))[0] <= file_size - chunk[1]:
+            if not 0 < (chunk := chunks.span(group.column(leaf)))[0] <= file_size - chunk[1]:
                 raise BadParquet("has a column that lies outside it")
             found = page_index.page_runs(index, chunk, rows, BLOCK_BYTES)
             runs += [[offset, size, first + row] for offset, size, row in found]

@@ -5,13 +5,14 @@ Nothing here depends on the fields or on `memory`, since the order rests on it.
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streamloader.formats.parquet.summary import Summary
 from streamloader.order.blocks import Blocks
 from streamloader.order.hashing import Ints
-from streamloader.order.indexed import DEFAULT_MAX_WINDOW, WINDOW_BYTES
+from streamloader.order.indexed import BLOCK_BYTES, DEFAULT_MAX_WINDOW, WINDOW_BYTES
 
 # Media up to this size are shuffled as any other layout of the same rows is.
 SMALL_BYTES = 2**28
@@ -20,6 +21,11 @@ LEAST_SPARE_BYTES = 2**27
 _MOST_OPEN_GROUPS, _LEAST_OPEN_GROUPS = 1024, 8
 _OPEN_BYTES = 2**28  # of the other columns, in the row groups whose media are being read
 _BLOCKS_IN_A_WINDOW = 32  # from which on the window alone parts a block's rows
+_SHORT_CLASSES = 4000  # in all the data
+# Row groups that take turns: how many at most, and the bytes that each decodes and fetches at once.
+MOST_IN_TURNS, TURN_STEP, TURN_FETCH = 512, 2**18, 2**20
+
+Leaves = list[int] | slice
 
 
 class Layout:
@@ -49,6 +55,15 @@ class Layout:
         """Each row group's part of so many bytes of each file."""
         return np.asarray(np.array(file_bytes)[self.group_file] * self._shares, np.int64)
 
+    def cursor_bytes(self, leaves: Sequence[Leaves], step: int, fetch_size: int) -> int:
+        """The most that is held of a row group that is read in parts, by each file's `leaves`."""
+        most = 0
+        for summary, own in zip(self.summaries, leaves, strict=True):
+            whole = summary.leaf_bytes[own] * (summary.rows.max() / summary.length)
+            held = np.minimum(summary.decoders[own] + step + fetch_size, 3 * whole)
+            most = max(most, int(held.sum()))
+        return most
+
     @functools.cached_property
     def runs(self) -> tuple[Ints, Ints, Ints, Ints]:
         """The first row of each, with the count of all, and the offset, size and group of each."""
@@ -71,8 +86,35 @@ class Layout:
             bundle = self._bundle(firsts, window, 0)
             return Blocks(firsts, groups, min(most, _MOST_OPEN_GROUPS), bundle), True
         count = len(self.group_file)
-        bundle = count if fits else min(self._bundle(self.group_firsts, window, spare), count)
-        return Blocks(self.group_firsts, self.group_file, open_files, bundle), False
+        whole = Blocks(self.group_firsts, self.group_file, open_files, count)
+        if fits:
+            return whole, False
+        whole = replace(whole, bundle=min(self._bundle(self.group_firsts, window, spare), count))
+        turns = self._in_turns(whole, window, max(room, window * self.size // self.length))
+        return turns if self._mixes_better(turns, whole, window) else whole, False
+
+    def groups_mixed(self, blocks: Blocks, window: int) -> int:
+        """About how many row groups a batch draws from, if those are the blocks."""
+        count = len(self.group_file)
+        in_window = 0 if blocks.part else window * count // self.length
+        return min(in_window + max(blocks.bundle, 1), count)
+
+    def _in_turns(self, whole: Blocks, window: int, room: int) -> Blocks:
+        """As many row groups as fit in `room` while they are open. A window has a part of each."""
+        each = self.cursor_bytes([slice(None)] * len(self.summaries), TURN_STEP, TURN_FETCH)
+        bundle = int(np.clip(room // max(each, 1), 1, min(MOST_IN_TURNS, len(self.group_file))))
+        part = min(window // bundle, BLOCK_BYTES * self.length // self.size)
+        return replace(whole, bundle=bundle, part=max(part, 1))
+
+    def _mixes_better(self, turns: Blocks, whole: Blocks, window: int) -> bool:
+        """Whether turns give clearly more classes in a batch, since they are slower to resume.
+
+        They draw from more row groups. But a bundle that is longer than the window has more of
+        each group, and so more of any classes that are shorter than a group.
+        """
+        beyond_window = whole.bundle / len(self.group_file) - window / self.length
+        lost = _SHORT_CLASSES * max(beyond_window, 0)
+        return turns.bundle > 2 * self.groups_mixed(whole, window) + lost
 
     def _bundle(self, firsts: Ints, window: int, spare: int) -> int:
         longest = int(np.diff(firsts).max())

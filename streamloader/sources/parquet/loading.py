@@ -1,14 +1,16 @@
 """Fetches row groups, and runs of pages, and finds their rows' members."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamloader.formats.parquet import footer, pages
+from streamloader.formats.parquet import chunks, pages
 from streamloader.formats.parquet.schema import Column
+from streamloader.formats.parquet.stretch import Fetch
 from streamloader.formats.parquet.summary import Summary
 from streamloader.formats.parquet.thrift import BadParquet
 from streamloader.order.hashing import Ints
@@ -24,15 +26,17 @@ from streamloader.storage.files import File, MemoryMap, read
 from streamloader.storage.local import maps
 from streamloader.storage.stores import Read, Stores
 
+from .column_chunk import Chunks
 from .columns import KEY, Reading
 from .footers import Footers
 from .holding import Holding
 from .layout import Layout
 from .overflow import Overflow
-from .row_group import Decoder, RowGroup
+from .row_group import Cursor, Decoded
 
 _PAGES = ("",)  # the one member of a run, while it is fetched
 _MOST_THREADS = 8
+_WAITING_THREADS = 64  # where each waits for its own fetches
 _COPIED_BYTES = 2**21  # at a time, on their way to a temporary file
 
 
@@ -66,14 +70,11 @@ class Table:
         every = self.reading.columns
         return every if with_media else [c for c in every if self.summary.media not in c.leaves]
 
-    def size(self, with_media: bool) -> int:
-        leaves = {leaf for column in self.columns(with_media) for leaf in column.leaves}
-        return int(self.summary.leaf_bytes[list(leaves)].sum())
+    def leaves(self, with_media: bool) -> list[int]:
+        return list({leaf for column in self.columns(with_media) for leaf in column.leaves})
 
-    def dictionary(self) -> int:
-        """The size of the largest that is read."""
-        leaves = [leaf for column in self.reading.columns for leaf in column.leaves]
-        return int(self.summary.dictionaries[leaves].max(initial=0))
+    def size(self, with_media: bool) -> int:
+        return int(self.summary.leaf_bytes[self.leaves(with_media)].sum())
 
 
 class Run(NamedTuple):
@@ -99,30 +100,46 @@ class Loading:
         self.files = [table.file for table in tables]
         self._depths = np.array([table.summary.depth for table in tables])
         self._footers, self._stores = footers, stores
-        self.overflow = Overflow() if holding.overflows else None
-        self._threads = Threads(min(machine.cores(), _MOST_THREADS), "streamloader-parquet")
+        self._scratch = Overflow()
+        self.overflow = self._scratch if holding.overflows else None
+        self._put = self._scratch.put if holding.overflows else None
+        is_waiting = holding.is_in_parts and holding.need.remote
+        count = _WAITING_THREADS if is_waiting else min(machine.cores(), _MOST_THREADS)
+        self.threads = Threads(count, "streamloader-parquet")
 
     async def close(self) -> None:
-        await on_thread(self._threads.shutdown)
+        await on_thread(self.threads.shutdown)
 
-    async def group(self, group: int, reading: Reading | None = None) -> RowGroup:
+    async def group(self, group: int, reading: Reading | None = None) -> Decoded:
         """A row group, but for media that are read in place. Or only the members of `reading`."""
         table, number = self.table_of(group), int(self.layout.group_number[group])
         columns = reading.columns if reading else table.columns(not self.holding.runs)
         metadata = await self._footers.metadata(table.file)
-        leaves = {leaf for column in columns for leaf in column.leaves}
-        spans = footer.chunk_spans(metadata, number, sorted(leaves), table.file.size)
-        views, mappings = await self._chunks(table.file, spans)
-        chunks = {offset: view for (offset, _), view in zip(spans, views, strict=True)}
+        leaves = sorted({leaf for column in columns for leaf in column.leaves})
+        stated = metadata.row_group(number)
+        spans = _joined(chunks.spans(stated, leaves, table.file.size))
+        fetched, mappings = await self._fetched(table.file, spans)
 
-        def decode() -> RowGroup:
+        def decode() -> Decoded:
             maps.arm()
-            decoder = Decoder(metadata, number, chunks, self.overflow)
-            decoded = decoder.decode(reading or table.reading, columns)
+            fetch = functools.partial(_slice, fetched)
+            source = Chunks(metadata, number, fetch, None, self.holding.step, self._put)
+            cursor = Cursor(source, reading or table.reading, columns, self._put)
+            decoded = cursor.take(np.arange(stated.num_rows))
             maps.confirm(mappings)
             return decoded
 
-        return await on_thread(decode, threads=self._threads)
+        return await on_thread(decode, threads=self.threads)
+
+    async def metadata(self, group: int) -> Any:
+        """That of a row group's file."""
+        return await self._footers.metadata(self.table_of(group).file)
+
+    def cursor(self, group: int, metadata: Any, fetch: Fetch, fetch_size: int | None) -> Cursor:
+        """At the start of a row group that is read in parts."""
+        reading, number = self.table_of(group).reading, int(self.layout.group_number[group])
+        source = Chunks(metadata, number, fetch, fetch_size, self.holding.step, self._scratch.put)
+        return Cursor(source, reading, reading.columns, self._put)
 
     def table_of(self, group: int) -> Table:
         return self.tables[int(self.layout.group_file[group])]
@@ -164,27 +181,23 @@ class Loading:
         found[:, 0] -= LOWEST
         return list(map(Run, tables, fetched.buffer.tolist(), damage))
 
-    async def _chunks(
+    async def _fetched(
         self, file: File, spans: Sequence[tuple[int, int]]
-    ) -> tuple[list[memoryview], list[MemoryMap]]:
-        """The bytes of some column chunks, and the maps that any of them lie in."""
-        if not spans:
-            return [], []
+    ) -> tuple[dict[int, memoryview], list[MemoryMap]]:
+        """The bytes of some spans by their offsets, and the maps that any of them lie in."""
         if self.overflow and not file.decision.mapped:
-            return [await self._set_aside(file, *span, self.overflow) for span in spans], []
-        joined = _joined(spans)
+            return {at: await self._set_aside(file, at, n, self.overflow) for at, n in spans}, []
+        if not spans:
+            return {}, []
         # Pages that are never written, as where the file is mapped, take no memory.
-        reads = [Read(file, offset, np.empty(size, np.uint8).data) for offset, size in joined]
+        reads = [Read(file, offset, np.empty(size, np.uint8).data) for offset, size in spans]
         await self._stores.room_for(file)
         mappings = await self._stores.read(reads, in_place=True)
-        views = []
-        for offset, size in spans:
-            n = next(n for n, (at, all_) in enumerate(joined) if at <= offset <= at + all_ - size)
-            mapping, start = mappings[n], offset - joined[n][0]
-            views.append(
-                (mapping.view()[offset:] if mapping else reads[n].destination[start:])[:size]
-            )
-        return views, [mapping for mapping in mappings if mapping]
+        fetched = {
+            at: mapping.view()[at : at + len(destination)] if mapping else destination
+            for (_, at, destination), mapping in zip(reads, mappings, strict=True)
+        }
+        return fetched, [mapping for mapping in mappings if mapping]
 
     async def _set_aside(
         self, file: File, offset: int, size: int, overflow: Overflow
@@ -197,6 +210,13 @@ class Loading:
         at_once = max(self.holding.loading // _COPIED_BYTES, 1)
         await map_limited(copy, range(0, size, _COPIED_BYTES), at_once)
         return memoryview(target)[start : start + size]
+
+
+def _slice(fetched: dict[int, memoryview], offset: int, size: int) -> memoryview:
+    for start, content in fetched.items():
+        if start <= offset < start + len(content):
+            return content[offset - start :][:size]
+    return memoryview(b"")
 
 
 def _joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -26,8 +26,10 @@ from .footers import Footers
 from .holding import Holding, Wanted, plan_holding
 from .layout import SMALL_BYTES, Layout
 from .loading import Loading, Table
-from .producer import RowProducer
-from .sortedness import groups_mixed, warn_if_sorted
+from .parts import PartProducer
+from .producer import BlockProducer
+from .rows import Rows
+from .sortedness import warn_if_sorted
 
 log = logging.getLogger("streamloader")
 
@@ -74,8 +76,9 @@ async def open_parquet(urls: Sequence[str], key: str | None, context: Context) -
     loading = Loading(tables, layout, footers, context.stores, holding)
     mixed = None
     if context.shuffle is True and wanted.open_groups is None:
-        mixed = groups_mixed(layout, window, blocks.bundle, context.ranks.world_size)
-        await warn_if_sorted(loading, footers, mixed, context)
+        own = -(-len(layout.group_file) // context.ranks.world_size)
+        mixed = min(layout.groups_mixed(blocks, window), own)
+        await warn_if_sorted(loading, mixed, context)
     content = hashlib.sha256("".join(one.summary.digest for one in found).encode()).hexdigest()
     description = Description(
         mode=INDEXED,
@@ -86,15 +89,15 @@ async def open_parquet(urls: Sequence[str], key: str | None, context: Context) -
         extensions=[name for (name,) in selectors] if context.projection.selectors is None else (),
         length=layout.length,
     )
-    producer = RowProducer(loading, selectors, has_key=key is not None)
+    rows = Rows(loading, selectors, has_key=key is not None)
     return IndexedSource(
         description,
-        producer,
+        (PartProducer if holding.is_in_parts else BlockProducer)(loading, rows),
         context,
         size=layout.size,
         scattered=False,
         damage=damage,
-        key_runs=producer.key_runs,
+        key_runs=rows.key_runs,
         blocks=blocks,
     )
 
@@ -175,10 +178,11 @@ def _shuffling(
     return blocks, Wanted(
         decoded=[table.size(not is_in_place) for table in tables],
         in_place=[table.size(True) - table.size(not is_in_place) for table in tables],
-        dictionary=max(table.dictionary() for table in tables),
+        leaves=[table.leaves(not is_in_place) for table in tables],
         members=len(tables[0].reading.selectors),
         window=window,
         bundle=bundle,
+        takes_turns=context.shuffle is True and bool(blocks.part),
         open_groups=open_groups if by_runs else None,
         is_mapped=all(table.file.decision.mapped for table in tables),
         is_remote=any(table.file.remote for table in tables),
@@ -189,8 +193,9 @@ def _how(holding: Holding, mixed: int | None, groups: int) -> str:
     how = "Parquet's footers count the rows"
     if holding.runs:
         how += ", with media read in place"
-    if mixed and mixed < groups:
+    if mixed and (mixed < groups or holding.is_in_parts):
         how += f", with about {mixed:,} of {groups:,} row groups mixed at a time"
+        how += ", each read in parts" if holding.is_in_parts else ""
     if holding.overflows:
         how += ", and row groups in temporary files for lack of memory"
     return how

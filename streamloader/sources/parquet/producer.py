@@ -1,11 +1,10 @@
-"""Gives rows in the order asked for, and loads each row group or run once while it is needed."""
+"""Gives rows in any order, and loads each row group or run once while it is needed."""
 
 import asyncio
 import functools
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,19 +18,16 @@ from streamloader.reading.in_maps import InMaps
 from streamloader.reading.read_ahead import Chunk, ReadAhead
 from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.samples.compaction import compacted
-from streamloader.samples.selector import Selector
 from streamloader.samples.table import Buffer, Samples
-from streamloader.sources.key_runs import KeyRun, Keys, numbered_runs
 
-from .columns import KEY
 from .loading import Loading
+from .row_group import SPARSE
 from .rows import Rows
 
 _SPAN = 2**16  # places that are planned at once
 _FIRST_CHUNK_BYTES = 2**22  # while the trainer waits; each of the next is twice as large
 _MAPPED_BUFFERS = 4  # whose worth a chunk has, where it needs none
 _GROUPS_AT_ONCE = 64
-_SPARSE = 0.75  # of a block's rows. If fewer are wanted, they are copied out of it
 
 
 @dataclass(slots=True)
@@ -71,7 +67,7 @@ class _Recent:
             slots[part] = self.slots[part] = slot
         gone = [self.slots.popitem(last=False)[1] for _ in range(len(self.slots) - self._capacity)]
         if gone:
-            self.is_sparse = sum(s.given for s in gone) < _SPARSE * sum(s.rows for s in gone)
+            self.is_sparse = sum(s.given for s in gone) < SPARSE * sum(s.rows for s in gone)
         return slots, new
 
 
@@ -102,12 +98,12 @@ class _Work(NamedTuple):
     is_sparse: bool
 
 
-class RowProducer:
-    """The `Producer` of Parquet rows."""
+class BlockProducer:
+    """The `Producer` of rows whose blocks are loaded whole."""
 
-    def __init__(self, loading: Loading, selectors: tuple[Selector, ...], has_key: bool) -> None:
+    def __init__(self, loading: Loading, rows: Rows) -> None:
         self._loading, self._layout, self._holding = loading, loading.layout, loading.holding
-        self._rows, self._has_key = Rows(loading, selectors, has_key), has_key
+        self._rows = rows
         self._kept: weakref.WeakKeyDictionary[ReadAhead, _Kept] = weakref.WeakKeyDictionary()
 
     async def produce(
@@ -149,22 +145,6 @@ class RowProducer:
     async def close(self) -> None:
         self._kept.clear()
         await self._loading.close()
-
-    def key_runs(self) -> Iterator[KeyRun]:
-        layout, files = self._layout, self._loading.files
-        if not self._has_key:
-            yield from numbered_runs(files, layout.file_firsts, self._rows.stems)
-            return
-        for group, file in enumerate(layout.group_file.tolist()):
-            start, stop = layout.group_firsts[group : group + 2].tolist()
-            yield KeyRun(start, stop, [files[file].url].copy, functools.partial(self._keys, group))
-
-    async def _keys(self, group: int) -> Keys:
-        """Those of one row group, for which only their column is fetched."""
-        reading = self._loading.table_of(group).reading
-        alone = replace(reading, selectors=(KEY,), alternatives=reading.alternatives[-1:])
-        decoded = await self._loading.group(group, alone)
-        return await on_thread(self._rows.keys, group, decoded)
 
     def _nothing_kept(self) -> _Kept:
         layout, holding = self._layout, self._holding

@@ -1,4 +1,4 @@
-"""Notices rows that are sorted by class, in row groups that are too large to mix well."""
+"""Notices rows that are sorted by class, in row groups that are too few to mix well."""
 
 import logging
 import math
@@ -12,7 +12,6 @@ from streamloader.runtime.quantities import readable_bytes
 from streamloader.runtime.tasks import gather_or_cancel
 from streamloader.sources.source import Context
 
-from .footers import Footers
 from .layout import Layout
 from .loading import Loading
 
@@ -31,29 +30,24 @@ class _Range(NamedTuple):
     rows: int
 
 
-def groups_mixed(layout: Layout, window: int, bundle: int, world_size: int) -> int:
-    """About how many row groups a rank's batch draws from, where those are read whole."""
-    count = len(layout.group_file)
-    return min(window * count // layout.length + max(bundle, 1), math.ceil(count / world_size))
-
-
-async def warn_if_sorted(loading: Loading, footers: Footers, mixed: int, context: Context) -> None:
+async def warn_if_sorted(loading: Loading, mixed: int, context: Context) -> None:
     """Judges the columns of integers that are read, by the footers' statistics."""
     layout = loading.layout
     count = len(layout.group_file)
     if context.ranks.rank or mixed >= min(count, _ENOUGH * context.batch_size):
         return
-    for name, ranges in (await _ranges(loading, footers)).items():
+    for name, ranges in (await _ranges(loading)).items():
         least, most, rows = np.array(ranges, float).T
         in_all, in_group = most.max() - least.min() + 1, np.median(most - least + 1)
         needed = math.ceil(_ENOUGH * min(in_all, context.batch_size) / in_group)
         if in_group * _LEAST_REPEATS <= np.median(rows) and mixed < needed:
             log.warning(
-                "%s and its fellows are sorted by %r, and their row groups can only be read "
-                "whole. So a rank's batch has about %d of %d classes. Write the rows in random "
+                "%s and its fellows are sorted by %r, and a rank mixes only %d of their row "
+                "groups. So its batches have about %d of %d classes. Write the rows in random "
                 "order%s.",
                 loading.files[0].url,
                 name,
+                mixed,
                 mixed * in_group,
                 in_all,
                 _other_remedy(layout, needed, context),
@@ -73,7 +67,7 @@ def _other_remedy(layout: Layout, groups: int, context: Context) -> str:
     return ""
 
 
-async def _ranges(loading: Loading, footers: Footers) -> dict[str, list[_Range]]:
+async def _ranges(loading: Loading) -> dict[str, list[_Range]]:
     """Of each column, in a few row groups from all over the data."""
     layout, ranges = loading.layout, defaultdict(list)
 
@@ -81,7 +75,7 @@ async def _ranges(loading: Loading, footers: Footers) -> dict[str, list[_Range]]
         table = loading.table_of(group)
         for column in table.reading.members:
             if column.is_integer:
-                metadata = await footers.metadata(table.file)
+                metadata = await loading.metadata(group)
                 own = metadata.row_group(layout.group_number[group])
                 stated = own.column(column.leaves[0]).statistics
                 if stated is not None and stated.has_min_max:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import streamloader as sl
 from rig.reading import epoch, labelled, labels, saved, valid_labels
 from rig.shards import tar_bytes
-from rig.tables import blob, write, write_media
+from rig.tables import blob, media, take_turns, write, write_media
 from streamloader.order.blocks import Blocks
 from streamloader.order.indexed import Order, Position
 from streamloader.sources.choosing.bitmap import Bitmap
@@ -22,6 +22,8 @@ WAYS = {
     "all at once": ("snappy", {"shuffle": True}),
     "by row groups": ("snappy", {"shuffle": True, "shuffle_window": 40}),
     "in bundles": ("snappy", {"shuffle": True, "shuffle_window": 40}),
+    "in turns": ("snappy", {"shuffle": True, "shuffle_window": 40}),
+    "in order, in parts": ("snappy", {"shuffle": False}),
     "by pages": ("in place", {"shuffle": True, "shuffle_window": 40}),
     "in order": ("in place", {"shuffle": False}),
     "full": ("snappy", {"shuffle": "full"}),
@@ -34,7 +36,9 @@ def way(request, tmp_path, monkeypatch):
     spare = 450_000 if request.param == "in bundles" else 0
     monkeypatch.setattr("streamloader.sources.parquet.layout.LEAST_SPARE_BYTES", spare)
     layout, options = WAYS[request.param]
-    write_media(tmp_path, [150, 0, 80], 100, layout)
+    if request.param == "in turns":
+        take_turns(monkeypatch)
+    write_media(tmp_path, [150, 0, 80], 20 if request.param == "in turns" else 100, layout)
     return sl.parquet(tmp_path), {"fields": FIELDS, "batch_size": 5} | options
 
 
@@ -102,17 +106,34 @@ def test_sorted_rows_mix_as_well_as_tars(tmp_path, monkeypatch, layout, window):
     assert classes(sl.parquet(tmp_path)) >= 0.95 * classes(sl.shards(tmp_path)) > 8
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@pytest.mark.parametrize("codec", ["snappy", "zstd"])
+def test_sorted_row_groups_take_turns_and_so_mix_as_well_as_tars(tmp_path, monkeypatch, codec):
+    take_turns(monkeypatch)
+    write(tmp_path / "a.parquet", media(range(4000)), row_group_size=100, compression=codec)
+    members = ((f"{n}.label", b"%d" % n) for n in range(4000))
+    (tmp_path / "a.tar").write_bytes(tar_bytes(members))
+
+    def classes(data, fields):
+        batches = epoch(data, fields=fields, batch_size=32, shuffle=True, shuffle_window=200)
+        return np.mean([len(set(batch["label"] // 100)) for batch in batches])
+
+    in_tars = classes(sl.shards(tmp_path), {"label": sl.Int("label")})
+    assert classes(sl.parquet(tmp_path), FIELDS) >= max(in_tars, 20)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.integers(0, 30), st.booleans()), min_size=1, max_size=25),
     st.integers(1, 6),
     st.sampled_from([0, 1, 3, 99]),
+    st.sampled_from([0, 0, 1, 4]),
     st.integers(1, 20),
     st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), max_size=2),
 )
-def test_any_blocks_give_each_sample_once(sizes, most_open, bundle, window, stints):
+def test_any_blocks_give_each_sample_once(sizes, most_open, bundle, part, window, stints):
     lengths, is_first = np.array([(1, 1), *sizes]).T
-    blocks = Blocks(np.append(0, lengths.cumsum()), is_first.cumsum(), most_open, bundle)
+    bounds = np.append(0, lengths.cumsum())
+    blocks = Blocks(bounds, is_first.cumsum(), most_open, bundle, part if bundle else 0)
     order, position, seen = Order(int(lengths.sum()), 999, True, 1, window, blocks), Position(), []
     for world_size, steps in [*stints, (1, 999)]:
         steps = min(steps, (order.samples - len(seen)) // world_size)
@@ -132,6 +153,7 @@ def test_a_bitmap_counts_what_lies_before(count):
 def test_sorted_row_groups_that_mix_badly_get_advice_that_mends_it(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("streamloader.sources.parquet.layout.LEAST_SPARE_BYTES", 0)
     rows = np.arange(2000)
+    monkeypatch.setattr("streamloader.sources.parquet.layout.MOST_IN_TURNS", 1)
     table = {"sorted": rows // 40, "mixed": rows % 50, "id": rows}
     data = sl.parquet(write(tmp_path / "a.parquet", table, row_group_size=40))
 

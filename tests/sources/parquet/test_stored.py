@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +44,15 @@ def large(rows, row_bytes, groups, run_rows=0):
     runs = [[0, run_rows * row_bytes, first] for first in firsts]
     sizes = [rows * groups * row_bytes, rows * groups * 8]
     each = np.full(groups, rows)
-    return Summary(rows=each, weights=each, leaf_bytes=np.array(sizes), runs=np.ravel(runs))
+    summary = Summary(rows=each, weights=each, leaf_bytes=np.array(sizes), runs=np.ravel(runs))
+    return replace(summary, decoders=np.array([2**16 + row_bytes, 16 * rows]))
 
 
 @pytest.mark.parametrize(
     "summary, files, expected",
     [
         (large(900, 110_000, 5, run_rows=18), 300, [168688813, 199]),
-        (large(900, 110_000, 5), 300, [178980068, 16]),
+        (large(900, 110_000, 5), 300, [159840034, 147]),
         (large(1000, 3000, 1000), 40, [5173865775, 64]),
         (large(2**20, 20, 8), 20, [22924712018, 75]),
     ],
