@@ -6,11 +6,9 @@ import av
 import numpy as np
 import pytest
 
-from streamloader.fields.containers import opened
+from streamloader.fields.containers import MediaFile, format_of
 from streamloader.formats.media.framing import BadMedia
 from streamloader.runtime.extras import require_extra
-
-FORMATS = ("mov", "matroska")
 
 
 def encoded(form, **options):
@@ -25,7 +23,7 @@ def encoded(form, **options):
 
 
 def count(data):
-    with opened(data, FORMATS, {}) as container:
+    with MediaFile.checked(data, format_of(data)).opened({}) as container:
         return sum(frame.samples for frame in container.decode(audio=0))
 
 
@@ -40,7 +38,12 @@ def count(data):
 )
 def test_a_cut_file_is_refused_and_a_padded_one_is_read(form, options):
     data = encoded(form, **options)
-    assert count(data) == count(data + bytes(100)) == 8000
+    assert count(data) == 8000
+    if "live" in options:  # which cannot be told from an unfinished download
+        with pytest.raises(BadMedia, match="damaged at byte"):
+            count(data + bytes(100))
+    else:
+        assert count(data + bytes(100)) == 8000
     for size in range(501, len(data) - 500, 997):
         with pytest.raises(BadMedia, match="cut short"):
             count(data[:size])
@@ -52,12 +55,9 @@ def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
     playlist = b"ffconcat version 1.0\nfile other.mp4\n"
     with av.open(io.BytesIO(playlist)) as container:
         assert container.streams.audio  # which is what PyAV does by itself
-    for formats in (FORMATS, ["concat", "mov"]):
-        with (
-            pytest.raises(BadMedia, match="format that is not read"),
-            opened(playlist, formats, {}),
-        ):
-            pass
+    assert format_of(playlist) is None
+    with pytest.raises(BadMedia), MediaFile.checked(playlist, "concat").opened({}):
+        pass
 
 
 def test_a_missing_package_names_its_extra():

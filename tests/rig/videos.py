@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from rig.shards import picture, tar_bytes
+from rig.sounds import Pipe, tone
 from streamloader.fields.video import colour
 
 X264 = "keyint=12:min-keyint=12:scenecut=0:b-adapt=0"
@@ -33,12 +34,15 @@ def written(
     turn=None,
     seed=0,
     fade=0,
+    piped=False,
+    sound=None,
 ):
     """A pan over a picture. Each frame is `fade` levels brighter than the last.
 
-    `stamps` are in 30ths of a second, and `tags` are the encoder's.
+    `stamps` are in 30ths of a second, and `tags` are the encoder's. `sound` is the codec of a
+    second track.
     """
-    (width, height), out = size, io.BytesIO()
+    (width, height), out = size, Pipe() if piped else io.BytesIO()
     scene = np.asarray(picture(seed, width + 2 * count, height + count))
     with av.open(out, "w", format=container, options=dict(muxing)) as file:
         stream = file.add_stream(codec, 30, _DEFAULTS.get(codec, {"g": "12"}) | dict(options))
@@ -47,6 +51,11 @@ def written(
             setattr(stream.codec_context, name, value)
         if turn:
             stream.set_display_rotation(*turn)
+        if sound:
+            track = file.add_stream(sound, 48_000, layout="mono")
+            wave = av.AudioFrame.from_ndarray(tone(1600 * count, 1).T, "flt", "mono")
+            wave.rate, wave.pts = 48_000, 0
+            file.mux(track.encode(wave) + track.encode())
         for at, stamp in enumerate(stamps or range(count)):
             window = scene[at : at + height, 2 * at : 2 * at + width]
             window = (window + fade * (at - count / 2)).clip(0, 255).astype(np.uint8)

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Generator, Iterator
 from fractions import Fraction
+from itertools import chain
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from streamloader.fields import containers
-from streamloader.formats.media.framing import BadMedia, cut_short, require_unbroken
+from streamloader.fields.containers import MediaFile
+from streamloader.formats.media.framing import BadMedia, cut_short
 
 from .sound import BLOCK_VALUES, Header, Wave
 
-_FORMATS = ("mov", "matroska", "ogg", "flac", "mp3", "aac")
 _RUN_UP = Fraction(1, 2)  # seconds that are decoded before a part, for the decoder to settle
 # Opening a file decodes a picture of any video in it, unless that is over this limit.
 _SMALL_PICTURES = {"max_pixels": "1"}
@@ -22,24 +22,21 @@ _SMALL_PICTURES = {"max_pixels": "1"}
 class FfmpegSound:
     """A `Sound`: the first stream of it in a file. Its length is the span of its timestamps."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, file: MediaFile) -> None:
+        self._file = file
         with self._opened() as (container, stream):
-            blocks = require_unbroken(data)
             rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
-            self._has_table = "mov" in container.format.name and stream.frames > 0
-            self._is_flac = container.format.name == "flac"
+            self._has_table = file.format == "mov" and stream.frames > 0
             self._origin = stream.start_time or 0
             assert stream.time_base is not None
             self._tick = stream.time_base * rate  # in frames
-            if self._has_table and b"moof" not in data and stream.duration and stream.index_entries:
+            if self._has_table and not file.packets and stream.duration and stream.index_entries:
                 last = stream.index_entries[len(stream.index_entries) - 1]
-                if last.pos + last.size > len(data):
-                    raise cut_short(len(data), last.pos + last.size)
+                if last.pos + last.size > len(file.data):
+                    raise cut_short(len(file.data), last.pos + last.size)
                 ticks = stream.duration
             else:
-                ticks = _span(container, stream, self._origin, blocks)
-                ticks += "matroska" in container.format.name  # which rounds its timestamps
+                ticks = self._span(container, stream)
         self.header = Header(rate, channels, round(ticks * self._tick))
 
     def blocks(self, start: int, count: int) -> Iterator[Wave]:
@@ -63,7 +60,7 @@ class FfmpegSound:
                 f"is damaged, or has gaps: it has {amount} sound than the {frames / rate:.2f} s "
                 "that its timestamps span"
             )
-        if stop < frames and self._is_flac:
+        if stop < frames and self._file.format == "flac":
             list(self._decoded(frames))  # which fails if it is cut, as nothing else would show
         yield np.concatenate([np.empty((0, channels), np.float32), *waves])
 
@@ -77,10 +74,13 @@ class FfmpegSound:
             stream.codec_context.thread_count = 1
             if ticks > 0 and self._has_table:
                 container.seek(first, stream=stream)
-            for packet in container.demux(stream):
-                if ticks > 0 and packet.pts is not None and packet.pts < first:
-                    continue
-                for frame in stream.decode(packet):
+            packets = (
+                packet
+                for packet in container.demux(stream)
+                if packet.size and (ticks <= 0 or packet.pts is None or packet.pts >= first)
+            )
+            for packet in chain(packets, [None]):  # which flushes the decoder
+                for frame in stream.codec_context.decode(packet):
                     if (frame.sample_rate, frame.layout.nb_channels) != (rate, channels):
                         raise BadMedia("changes its rate or its channels midway")
                     if at is None:
@@ -90,27 +90,24 @@ class FfmpegSound:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[InputContainer, av.AudioStream]]:
-        with containers.opened(self._data, _FORMATS, _SMALL_PICTURES) as container:
+        with self._file.opened(_SMALL_PICTURES) as container:
             if not container.streams.audio:
                 raise BadMedia("has no sound")
             if (stream := container.streams.audio[0]).codec_context is None:
                 raise BadMedia("has sound in a codec that FFmpeg does not decode")
             yield container, stream
 
-
-def _span(container: InputContainer, stream: av.AudioStream, origin: int, blocks: int) -> int:
-    """The ticks from `origin` to the end of the last packet, in a file of so many `blocks`."""
-    end, packets = origin, 0
-    for packet in container.demux(stream):
-        if packet.pts is not None:
-            end = max(end, packet.pts + (packet.duration or 0))
-        packets += packet.size > 0
-    # FFmpeg passes over a table or a block that it cannot read.
-    if not packets:
-        raise BadMedia("is damaged, or has no sound")
-    if packets < blocks and len(container.streams) == 1:
-        raise BadMedia(f"is damaged: only {packets:,} of its {blocks:,} blocks can be read")
-    return end - origin
+    def _span(self, container: InputContainer, stream: av.AudioStream) -> int:
+        """The ticks up to the end of the last packet."""
+        end, packets = self._origin, 0
+        for packet in container.demux(stream):
+            if packet.pts is not None:
+                end = max(end, packet.pts + (packet.duration or 0))
+            packets += packet.size > 0
+        if not packets:
+            raise BadMedia("is damaged, or has no sound")
+        self._file.require_all(stream, packets)
+        return end - self._origin + (self._file.format == "matroska")  # which rounds timestamps
 
 
 def _values(frame: av.AudioFrame) -> Wave:

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
+from streamloader.fields.containers import MediaFile, format_of
 from streamloader.formats.media import adts, flac, mp3, ogg, pcm
-from streamloader.formats.media.framing import BadMedia, cut_short, is_container
+from streamloader.formats.media.framing import BadMedia, cut_short
 
 from . import sndfile
 from .sound import MAX_CHANNELS, MAX_RATE, MIN_RATE, Header, Sound
@@ -54,20 +55,20 @@ def _by_format(data: bytes, reads_little: bool) -> AbstractContextManager[Sound]
             return sndfile.opened(data, reads_little)
     if data.startswith(b"fLaC"):
         if not (stated := flac.stated(data)):
-            return _by_ffmpeg(data)
+            return _by_ffmpeg(data, "flac")
         data = data if reads_little else flac.overstated(data)
         return sndfile.opened(data, reads_little, Header(*stated).frames)
     if data.startswith(b"OggS"):
         is_plain = ogg.checked_streams(data) == 1 and data.startswith(_OGG_CODECS, 28)
-        return sndfile.opened(data, reads_little) if is_plain else _by_ffmpeg(data)
+        return sndfile.opened(data, reads_little) if is_plain else _by_ffmpeg(data, "ogg")
     if data.startswith(b"FORM") and data[8:12] in (b"AIFF", b"AIFC"):
         return _of_at_least(pcm.aiff_frames(data), data, reads_little)
     if data.startswith(b"NIST_1A"):
         return _of_at_least(pcm.sphere_frames(data), data, reads_little)
     if data.startswith(adts.STARTS):
-        return _by_ffmpeg(adts.checked_frames(data))
-    if is_container(data):
-        return _by_ffmpeg(data)
+        return _by_ffmpeg(adts.checked_frames(data), "aac")
+    if (container := format_of(data)) in ("mov", "matroska"):
+        return _by_ffmpeg(data, container)
     if (first := mp3.first_frame(data, 0)) is not None:
         return _mp3(data, mp3.checked_frames(data, first), reads_little)
     raise BadMedia(
@@ -93,11 +94,11 @@ def _mp3(data: bytes, frames: mp3.Frames, reads_little: bool) -> Iterator[Sound]
         if frames.samples in (None, sound.header.frames) and sound.header.frames >= frames.least:
             yield sound
             return
-    with _by_ffmpeg(data) as other:
+    with _by_ffmpeg(data, "mp3") as other:
         yield other
 
 
-def _by_ffmpeg(data: bytes) -> AbstractContextManager[Sound]:
+def _by_ffmpeg(data: bytes, format: str) -> AbstractContextManager[Sound]:
     from .ffmpeg import FfmpegSound  # whose libraries take long to load
 
-    return contextlib.nullcontext(FfmpegSound(data))
+    return contextlib.nullcontext(FfmpegSound(MediaFile.checked(data, format)))

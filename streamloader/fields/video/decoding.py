@@ -1,6 +1,6 @@
 """Decodes chosen frames of a track with PyAV. They are those that a full decode would give."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import av
@@ -21,7 +21,7 @@ class Decoder:
 
     def __init__(self, track: Track) -> None:
         self._track, self._context = track, track.stream.codec_context
-        self._context.thread_count = 1
+        self._context.thread_count, self._context.copy_opaque = 1, True
         # H.264's marks a damaged frame, and would explode at any open GOP. Others may do neither.
         strictness = {} if track.codec == "h264" else {"err_detect": "explode"}
         self._context.options = PIXEL_LIMIT | strictness
@@ -43,22 +43,44 @@ class Decoder:
 
     def everything(self) -> Iterator[av.VideoFrame]:
         """All the frames of any track, from its first keyframe."""
-        packets = self._track.packets
-        first = next((at for at, packet in enumerate(packets) if packet.is_keyframe), 0)
+        track = self._track
         # Those before it are checked too, since a damaged keyframe may not be marked as one.
-        checked = map(self._track.checked, range(len(packets)))
-        return map(_sound, self._decoded(islice(checked, first, None)))
+        packets = map(self._tagged, range(len(track.packets)))
+        return map(_sound, self._decoded(islice(packets, track.first_keyframe, None)))
 
     def times(self) -> NDArray[np.float64]:
         """When each frame of `everything` begins, in seconds since the first."""
         stream = self._track.stream
-        stamps = [frame.pts for frame in self.everything()]
-        if not stamps:
+        made = [(frame.pts, frame.opaque, frame.interlaced_frame) for frame in self.everything()]
+        if not made:
             raise BadMedia("is damaged: none of its frames can be decoded")
+        stamps, places, interlacings = zip(*made, strict=True)
+        self._require_all(places, any(interlacings))
         if None in stamps or len(set(stamps)) < len(stamps) or _goes_back(np.array(stamps)):
             return np.arange(len(stamps)) / float(stream.guessed_rate or _USUAL_RATE)
         rising = np.sort(np.array(stamps, np.float64))
         return np.asarray((rising - rising[0]) * float(stream.time_base or 0))
+
+    def _require_all(self, places: Sequence[int | None], is_interlaced: bool) -> None:
+        """Raises `BadMedia` if the decoder passed over a packet. `places` gave its frames."""
+        track, found = self._track, {place for place in places if place is not None}
+        if len(places) > len(track.packets):
+            raise BadMedia("is damaged: it gives more frames than it has")
+        if is_interlaced and track.codec == "h264":  # each field may be a packet
+            found |= {place + 1 for place in found}
+        # A decoder may need some frames to begin: those of an open GOP, or of H.264's refresh.
+        start = track.first_keyframe
+        if start in found or track.codec == "h264":
+            start = min((place for place in found if place > start), default=len(track.packets))
+        for place in range(start, len(track.packets)):
+            if place not in found and track.owes_a_frame(place):
+                raise BadMedia(f"is damaged: its packet {place:,} gives no frame")
+
+    def _tagged(self, place: int) -> Packet:
+        """The packet itself, whose frame will have the place as its `opaque`."""
+        packet = self._track.checked(place)
+        packet.opaque = place
+        return packet
 
     def _named(self, place: int) -> Packet:
         """A copy whose frame will have the place for its time, and which no edit list hides."""

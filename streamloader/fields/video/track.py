@@ -1,6 +1,7 @@
 """A file's video track: its packets, the times of its frames, and which packets a frame needs."""
 
 import contextlib
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -10,25 +11,20 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from streamloader.fields.containers import opened
-from streamloader.formats.media import nal
-from streamloader.formats.media.framing import (
-    BadMedia,
-    is_container,
-    require_unbroken,
-    stated_frames,
-)
+from streamloader.fields.containers import MediaFile, format_of
+from streamloader.formats.media import mp4, nal
+from streamloader.formats.media.framing import BadMedia
 from streamloader.order.hashing import Ints
 
 MAX_PIXELS = 2**25  # of a frame: 8K has a little less
-MAX_FRAMES = 2**20  # of a video: nine hours at 30 a second
 # FFmpeg's own check, for a frame that is larger than its file says. It counts padding too.
 PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 8)}
 
-_FORMATS = "mov", "matroska", "avi", "mpegts"
 # Those in which each packet gives one frame.
 _REGULAR_CODECS = "h264", "hevc", "vp9", "av1", "mpeg4", "mjpeg", "prores", "ffv1"
 _MAX_EMPTY_MPEG4 = 19  # bytes of a packet that may hold no frame
+# Their start codes.
+_MPEG2_SEQUENCE, _MPEG2_FRAME, _MPEG4_FRAME = b"\0\0\1\xb3", b"\0\0\1\0", b"\0\0\1\xb6"
 _PROGRESSIVE = 0, 1  # FFmpeg's field orders
 _MAX_REUSE = 4  # an edit list may play a file's bytes several times
 
@@ -37,23 +33,26 @@ Packet: TypeAlias = "av.Packet[Any]"
 
 @contextlib.contextmanager
 def track_of(content: bytes) -> Iterator["Track"]:
-    _require_few(stated_frames(content))
-    with _opened(content) as container:
-        require_unbroken(content)
-        yield Track(container, content)
+    if not (format := format_of(content)):
+        raise BadMedia(
+            f"is not MP4, MOV, Matroska, WebM, AVI or MPEG-TS: it begins {content[:16]!r}"
+        )
+    file = MediaFile.checked(content, format)
+    with _opened(file) as container:
+        yield Track(file, container)
 
 
 @contextlib.contextmanager
-def _opened(content: bytes) -> Iterator[InputContainer]:
+def _opened(file: MediaFile) -> Iterator[InputContainer]:
     """FFmpeg decodes frames as it opens a file, which is spared where headers tell of B-frames."""
-    if is_container(content):
-        with opened(content, _FORMATS, PIXEL_LIMIT, probes=False) as container:
+    if file.format in ("mov", "matroska"):
+        with file.opened(PIXEL_LIMIT, probes=False) as container:
             context = _video_stream(container).codec_context
             is_told = context.name == "vp9" or (context.name == "h264" and context.has_b_frames)
             if is_told and context.width * context.height:
                 yield container
                 return
-    with opened(content, _FORMATS, PIXEL_LIMIT) as container:
+    with file.opened(PIXEL_LIMIT) as container:
         yield container
 
 
@@ -75,35 +74,34 @@ def require_frame_size(width: int, height: int) -> None:
         raise BadMedia(f"has frames of {width:,} x {height:,} pixels, and {limit}")
 
 
-def _require_few(frames: int) -> None:
-    if frames > MAX_FRAMES:
-        raise BadMedia(f"has over {MAX_FRAMES:,} frames, which is the limit. Cut it into parts")
-
-
 class Track:
     """The first video stream that is no cover picture. Making one decodes nothing.
 
     A *place* is a packet's number in the file's order, and a *frame* is numbered as it is shown.
     """
 
-    def __init__(self, container: InputContainer, content: bytes) -> None:
-        self._content = content
+    def __init__(self, file: MediaFile, container: InputContainer) -> None:
+        self._file = file
         self.stream = stream = _video_stream(container)
         self.codec: str = stream.codec_context.codec.canonical_name
         require_frame_size(stream.codec_context.width, stream.codec_context.height)
         self._has_units = self.codec in ("h264", "hevc")
         self._prefix = nal.length_bytes(self.codec, stream.codec_context.extradata or b"")
-        self.packets = _packets(container, stream, len(content))
+        self.packets = _packets(container, stream, len(file.data))
+        file.require_all(stream, len(self.packets))
         self._stamps = [packet.pts or 0 for packet in self.packets]
         self._keyframes = [at for at, packet in enumerate(self.packets) if packet.is_keyframe]
+        self.first_keyframe = self._keyframes[0] if self._keyframes else 0
         # An edit list leaves out frames that others still need.
         shown = [at for at, packet in enumerate(self.packets) if not packet.is_discard]
         if not shown:
             raise BadMedia("has no frames")
+        self._require_first_keyframe()
+        has_empty_frames = file.format == "mov" and _has_empty_frames(stream, len(self.packets))
         # Each frame's place, if the track `is_regular`.
         self.places = np.array(sorted(shown, key=self._stamps.__getitem__))
         # Whether the packets alone say which frames there are, and in what order.
-        self.is_regular = self._is_regular(container.format.name)
+        self.is_regular = not has_empty_frames and self._is_regular()
 
     def times(self) -> NDArray[np.float64]:
         """When each frame begins, in seconds since the first, if it is regular."""
@@ -119,7 +117,7 @@ class Track:
         packet = _packet(nal.h264_headers(bytes(self.packets[keyframe]), self._prefix))
         own = self.stream.codec_context
         # It takes a decoder that conceals no damage, and only a file's own knows the rotation.
-        with opened(self._content, _FORMATS, PIXEL_LIMIT, probes=False) as container:
+        with self._file.opened(PIXEL_LIMIT, probes=False) as container:
             context = _video_stream(container).codec_context
             context.thread_count, context.options = 1, PIXEL_LIMIT | {"ec": "0"}
             context.colorspace, context.color_range = own.colorspace, own.color_range
@@ -169,7 +167,34 @@ class Track:
         """Whether it is shown before a keyframe, and so may be lost if decoding begins there."""
         return self._stamps[place] < self._stamps[keyframe]
 
-    def _is_regular(self, container: str) -> bool:
+    def owes_a_frame(self, place: int) -> bool:
+        """Whether a full decode must give a frame for it, once it has given any."""
+        packet = self.packets[place]
+        number = bisect_right(self._keyframes, place)
+        if packet.is_discard or (number and self.leads(place, self._keyframes[number - 1])):
+            return False
+        if self.codec == "mpeg4" and packet.size <= _MAX_EMPTY_MPEG4:
+            return packet.size > 1 and _MPEG4_FRAME not in bytes(packet)
+        return self.codec in _REGULAR_CODECS or self.codec == "mpeg2video"
+
+    def _require_first_keyframe(self) -> None:
+        """A recording may begin between keyframes, but one that has lost its first looks alike."""
+        first, index = self.packets[0], self.stream.index_entries
+        if first.is_keyframe:
+            return
+        if self._has_units:
+            early = self.packets[: self.first_keyframe]
+            is_lost = not all(nal.is_inter(self.codec, bytes(one), self._prefix) for one in early)
+        elif self._file.format == "mpegts":
+            head = bytes(first)
+            is_inter = _MPEG2_FRAME in head and _MPEG2_SEQUENCE not in head
+            is_lost = self.codec == "mpeg2video" and not is_inter
+        else:  # FFmpeg goes by the packet's bytes, and the index by what the writer knew
+            is_lost = bool(index) and index[0].is_keyframe and index[0].timestamp == first.dts
+        if is_lost:
+            raise BadMedia("is damaged: its first keyframe is lost")
+
+    def _is_regular(self) -> bool:
         context, packets, stamps = self.stream.codec_context, self.packets, self._stamps
         if self.codec not in _REGULAR_CODECS or context.field_order not in _PROGRESSIVE:
             return False
@@ -187,7 +212,7 @@ class Track:
             return False
         # Some files give the times of decoding in place of those of display.
         is_reordered = any(earlier > later for earlier, later in pairwise(stamps))
-        return not context.has_b_frames or (is_reordered and container != "avi")
+        return not context.has_b_frames or (is_reordered and self._file.format != "avi")
 
 
 def _packet(content: bytes) -> Packet:
@@ -212,11 +237,20 @@ def _packets(container: InputContainer, stream: av.VideoStream, size: int) -> li
             break  # the end, past which PyAV trips over any stream that began late
         if room < 0:
             raise BadMedia("is damaged: its frames have far more bytes than the file")
-        if len(packets) > MAX_FRAMES:
+        if len(packets) > mp4.MAX_FRAMES:
             break
-    _require_few(len(packets))
-    if container.format.name.startswith("mov") and len(packets) < len(stream.index_entries):
-        stated = sum(entry.size > 0 for entry in stream.index_entries)
-        if len(packets) < stated:
-            raise BadMedia(f"is damaged or cut short: it has {len(packets):,} of {stated:,} frames")
+    mp4.require_few_frames(len(packets))
     return packets
+
+
+def _has_empty_frames(stream: av.VideoStream, packets: int) -> bool:
+    """Whether an MP4 lists frames of no bytes. Only decoding tells those from a hole in its table.
+
+    Raises `BadMedia` if other frames are missing, or several at the end.
+    """
+    if packets == len(stream.index_entries):
+        return False
+    sizes = [entry.size for entry in stream.index_entries]
+    if packets < np.count_nonzero(sizes) or not any(sizes[-2:]):
+        raise BadMedia(f"is damaged or cut short: it has {packets:,} of {len(sizes):,} frames")
+    return not all(sizes[:-1])

@@ -1,6 +1,6 @@
 """The frames of a bare AAC file, which states no length."""
 
-from .framing import BadMedia, cut_short
+from .framing import cut_short, damaged_at
 from .mp3 import TAGS
 
 STARTS = (b"\xff\xf0", b"\xff\xf1", b"\xff\xf8", b"\xff\xf9")
@@ -14,6 +14,6 @@ def checked_frames(data: bytes) -> bytes:
         at += max(int.from_bytes(data[at + 3 : at + 6]) >> 5 & 0x1FFF, _HEADER)
     if at > len(data):
         raise cut_short(len(data), at)
-    if not data.startswith(TAGS, at) and data[at:].strip(b"\0"):
-        raise BadMedia(f"is damaged at byte {at:,}")
+    if at < len(data) and not data.startswith(TAGS, at):
+        raise damaged_at(at)
     return data[:at]

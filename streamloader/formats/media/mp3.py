@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from .framing import BadMedia, cut_short
+from .framing import BadMedia, cut_short, damaged_at
 
 _KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _KILOBITS_AT_LOW_RATES = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
@@ -58,12 +58,12 @@ def checked_frames(data: bytes, start: int) -> Frames:
     least = (stated_count - 1) * first.samples - _MOST_TRIMMED if first else 0
     if stated_count and stated_size and end == len(data) > _MOST_WALKED:
         return Frames(start, end, None, least)
-    at, end, count, samples, rates = start, start, 0, 0, set()
+    at, end, count, samples, headers = start, start, 0, 0, set()
     while True:
         if header := _header(data[at : at + 3]):
             at = end = at + header.size
             count, samples = count + 1, samples + header.samples
-            rates.add(header.rate)
+            headers.add(header)
         elif data.startswith(TAGS, at) and (more := _after_joint(data, at)):
             at = more
         else:
@@ -71,14 +71,29 @@ def checked_frames(data: bytes, start: int) -> Frames:
     if end > len(data) or data[end:] == b"\xff" or _SYNC.fullmatch(data, end):
         raise cut_short(len(data), max(end, len(data) + 1))
     if not data.startswith(TAGS, at) and _has_frames(data, at):
-        raise BadMedia(f"is damaged at byte {at:,}")
+        raise damaged_at(at)
     if count < stated_count:
         raise BadMedia(f"is cut short: it has {count:,} of its {stated_count:,} frames")
-    if len(rates) > 1:
+    if len({header.rate for header in headers}) > 1:
         raise BadMedia("changes its rate midway")
+    if not stated_count:
+        _require_no_lost_ends(data, start, at, max(header.size for header in headers))
     # Most encoders do not count the frame that holds the count.
     is_right = stated_count and count <= stated_count + 1
     return Frames(start, end, None if is_right else samples, least)
+
+
+def _require_no_lost_ends(data: bytes, start: int, end: int, frame_size: int) -> None:
+    """With no count to go by, other bytes that have room for a frame may be a hole."""
+    # The side information begins with how much of a frame's sound lies in earlier ones.
+    side = start + (4 if data[start + 1] & 1 else 6)
+    if start >= frame_size and any(data[side : side + 1]) and not data.startswith(b"RIFF"):
+        raise BadMedia(f"is damaged: its first {start:,} bytes are no tag, and hide frames")
+    if len(data) - end >= frame_size and not data.startswith((*TAGS, b"LIST"), end):
+        raise BadMedia(
+            f"states no length, and has {len(data) - end:,} bytes after its frames that are no "
+            "tag. If they are only padding, copy it with `ffmpeg -c copy`"
+        )
 
 
 def _after_joint(data: bytes, at: int) -> int | None:

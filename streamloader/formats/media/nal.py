@@ -1,11 +1,12 @@
 """The NAL units of H.264 and HEVC packets, as far as they say what other frames depend on."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _START_CODE, _HOLE = b"\0\0\1", bytes(16)
-_H264_SLICES, _H264_EXTRAS = range(1, 6), (6, 9, 12)  # SEI, delimiter and filler
-_HEVC_SLICES, _HEVC_EXTRAS = range(32), (35, 38, 39, 40)
+_SLICES = {"h264": range(1, 6), "hevc": range(32)}
+_FIRST_SLICES = {"h264": range(5, 6), "hevc": range(16, 32)}  # of frames that need no other
+_EXTRAS = {"h264": (6, 9, 12), "hevc": (35, 38, 39, 40)}  # SEI, delimiters and filler
 _HEVC_UNREFERENCED = range(0, 16, 2)  # by the frames of their own temporal layer
 _SLICE_HEADER_BYTES = 64  # more than a keyframe's takes
 
@@ -28,26 +29,33 @@ def length_bytes(codec: str, extradata: bytes) -> int:
 def role(codec: str, packet: bytes, prefix: int) -> Role:
     """`prefix` is the stream's `length_bytes`."""
     layer, slices, is_leaf = 0, 0, True
-    extras: Container[int]
     for unit in _units(packet, prefix):
-        first, second = unit[:2]
+        if (kind := _kind(codec, unit)) not in _SLICES[codec]:
+            is_leaf &= kind in _EXTRAS[codec]
+            continue
+        slices += 1
         if codec == "h264":
-            kind, own, extras = first & 31, _H264_SLICES, _H264_EXTRAS
-            is_unreferenced = first >> 5 == 0
+            is_leaf &= unit[0] >> 5 == 0
         else:
-            kind, own, extras = first >> 1 & 63, _HEVC_SLICES, _HEVC_EXTRAS
-            is_unreferenced = kind in _HEVC_UNREFERENCED
-            layer = max(layer, (second & 7) - 1)
-        slices += kind in own
-        is_leaf &= is_unreferenced if kind in own else kind in extras
+            is_leaf &= kind in _HEVC_UNREFERENCED
+            layer = max(layer, (unit[1] & 7) - 1)
     return Role(layer, is_leaf and slices > 0)
+
+
+def is_inter(codec: str, packet: bytes, prefix: int) -> bool:
+    """Whether it is a well-formed frame that does not begin a stream."""
+    if prefix and not _lengths_add_up(packet, prefix):
+        return False
+    kinds = {_kind(codec, unit) for unit in _units(packet, prefix)}
+    slices, first = _SLICES[codec], _FIRST_SLICES[codec]
+    return not kinds.isdisjoint(slices) and kinds.isdisjoint(first)
 
 
 def h264_headers(packet: bytes, prefix: int) -> bytes:
     """The packet up to its first slice's header, and a little more."""
     parts = []
     for unit in _units(packet, prefix):
-        is_slice = unit[0] & 31 in _H264_SLICES
+        is_slice = _kind("h264", unit) in _SLICES["h264"]
         kept = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
         parts += [len(kept).to_bytes(prefix) if prefix else _START_CODE, bytes(kept)]
         if is_slice:
@@ -62,7 +70,7 @@ def has_hole(codec: str, packet: bytes, prefix: int) -> bool:
     """
     if _HOLE not in packet:
         return False
-    if prefix and _lacks_a_length(packet.rstrip(b"\0"), prefix):
+    if prefix and not _lengths_add_up(packet, prefix):
         return True
     return any(_HOLE in unit.rstrip(b"\0") for unit in _slices_with_zeros(codec, packet, prefix))
 
@@ -72,18 +80,21 @@ def has_zeros(codec: str, packet: bytes, prefix: int) -> bool:
     return any(_slices_with_zeros(codec, packet, prefix))
 
 
-def _lacks_a_length(packet: bytes, prefix: int) -> bool:
+def _lengths_add_up(packet: bytes, prefix: int) -> bool:
     at = 0
-    while at < len(packet) and not packet.startswith(_HOLE, at):
-        at += prefix + int.from_bytes(packet[at : at + prefix])
-    return at < len(packet)
+    while at < len(packet) and (size := int.from_bytes(packet[at : at + prefix])):
+        at += prefix + size
+    return at <= len(packet) and not any(packet[at:])
 
 
 def _slices_with_zeros(codec: str, packet: bytes, prefix: int) -> Iterator[bytes]:
     for unit in map(bytes, _units(packet, prefix)) if _HOLE in packet else ():
-        is_slice = unit[0] & 31 in _H264_SLICES if codec == "h264" else unit[0] >> 1 in _HEVC_SLICES
-        if is_slice and _HOLE in unit:
+        if _kind(codec, unit) in _SLICES[codec] and _HOLE in unit:
             yield unit
+
+
+def _kind(codec: str, unit: bytes | memoryview) -> int:
+    return unit[0] & 31 if codec == "h264" else unit[0] >> 1 & 63
 
 
 def _units(packet: bytes, prefix: int) -> Iterator[memoryview]:

@@ -3,7 +3,7 @@
 import struct
 import zlib
 
-from .framing import BadMedia, cut_short
+from .framing import BadMedia, cut_short, damaged_at
 
 _PAGE = struct.Struct("<4sxB8xIIIB")
 _FIRST, _LAST = 2, 4
@@ -22,7 +22,7 @@ def checked_streams(data: bytes) -> int:
         if (end := table + segments + sum(data[table : table + segments])) > len(data):
             raise cut_short(len(data), end)
         if not _sums_up(data[at:end]) or expected.get(stream, number) != number:
-            raise BadMedia(f"is damaged at byte {at:,}")
+            raise damaged_at(at)
         if streams and not expected:
             raise BadMedia("is several Ogg files end to end. Part them, or encode them as one")
         streams += bool(flags & _FIRST)

@@ -4,12 +4,15 @@ import os
 import random
 import tracemalloc
 
+import av
 import numpy as np
 import pytest
 
 import streamloader as sl
 from rig import sounds
+from rig.damage import sweep
 from rig.sounds import BY_FFMPEG, BY_SOUNDFILE, KINDS, by_ffmpeg, by_soundfile, example, tone
+from rig.videos import written
 from streamloader.fields.audio import clips, ffmpeg, sndfile
 from streamloader.fields.audio.clips import decoded
 from streamloader.formats.media.framing import BadMedia
@@ -86,16 +89,71 @@ def test_a_cut_file_is_an_error(kind):
     assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_damage_is_an_error_or_leaves_the_length(kind):
-    data, rng = example(kind), random.Random(0)
-    for _ in range(4):
-        damaged = patched(data, rng.randrange(len(data) // 4, len(data) * 3 // 4), bytes(700))
+MORE_KINDS = {
+    "mp3 from a pipe": lambda: by_ffmpeg(tone(12_000), 8000, "mp3", "libmp3lame", True),
+    "flac from a pipe": lambda: by_ffmpeg(tone(12_000), 8000, "flac", "flac", True),
+    "m4a from a pipe": lambda: by_ffmpeg(
+        tone(12_000), 8000, "mp4", "aac", True, movflags="empty_moov", frag_duration="300000"
+    ),
+    "video in mp4": lambda: written(sound="aac"),
+    "video in webm from a pipe": lambda: written("libvpx", "webm", sound="libopus", piped=True),
+}
+
+
+def trimmed(kind, data, damage):
+    """How far the length may move, at 8 kHz, if the hole is in what says how to trim the ends."""
+    if "mp3" in kind:
+        return 4096 * (damage.start < 200)
+    is_in_note = "webm" in kind or damage.start >= data.rfind(b"moov") > 0
+    return 170 * is_in_note
+
+
+@pytest.mark.parametrize("count", [16, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [*KINDS, *MORE_KINDS])
+def test_damage_is_an_error_or_leaves_the_length(kind, count):
+    data = MORE_KINDS[kind]() if kind in MORE_KINDS else example(kind)
+    whole = clip(data, rate=8000)
+    for damage in sweep(data, count):
         try:
-            length = len(clip(damaged))
+            found = clip(damage.to(data), rate=8000)
         except BadMedia:
             continue
-        assert length == len(clip(data)) and "flac" not in kind
+        if damage.kind == "cut" and (kind == "aac" or "pipe" in kind):  # which state no length
+            np.testing.assert_allclose(found[:-2000], whole[: len(found)][:-2000], atol=1e-6)
+        elif kind in ("flac", "vorbis", "opus", "flac in ogg"):  # which have checksums
+            np.testing.assert_array_equal(found, whole)
+        else:
+            assert abs(len(found) - len(whole)) <= trimmed(kind, data, damage), damage
+
+
+@pytest.mark.parametrize(
+    ("table", "at", "numbers", "problem"),
+    [
+        (b"stsz", 8, [1, 400_000_000], "at least 400,000,000"),
+        (b"stsz", 8, [0, 400_000_000], "over 8,388,608 packets"),
+        (b"stsz", 8, [0, 8_000_000], "at least 8,000,000"),
+        (b"stsz", 16, [20_000] * 8, "cut short"),
+        (b"stts", 12, [400_000_000], "over 8,388,608 packets"),
+        (b"elst", 8, [2**30], "1,073,741,824 edits"),
+    ],
+)
+@pytest.mark.parametrize("start", [b"ftyp", b"junk"])
+def test_a_vast_table_never_reaches_ffmpeg(table, at, numbers, problem, start, monkeypatch):
+    m4a = patched(example("m4a"), 4, start)
+    forged = patched(m4a, m4a.rindex(table) + at, b"".join(n.to_bytes(4) for n in numbers))
+    monkeypatch.delattr(av, "open")
+    for read in (clip, sl.Audio().length):
+        with pytest.raises(BadMedia, match=problem):
+            read(forged)
+
+
+def test_quicktime_lists_single_samples_but_not_without_bound(monkeypatch):
+    for codec in ("pcm_s16le", "adpcm_ima_qt"):
+        assert len(clip(mov := by_ffmpeg(tone(16_000, 1), 16_000, "mov", codec))) == 16_000
+    mov = by_ffmpeg(tone(16_000, 1), 16_000, "mov", "pcm_s16le")
+    monkeypatch.delattr(av, "open")
+    with pytest.raises(BadMedia, match="over 8,388,608 packets"):
+        clip(patched(mov, mov.rindex(b"stsc") + 16, (2**31).to_bytes(4)))
 
 
 def test_a_header_that_would_hide_sound_is_an_error():
@@ -114,7 +172,7 @@ def test_a_header_that_would_hide_sound_is_an_error():
         (sphere.replace(b"channel_count", b"channel_cnt  ")[:-48_000], "damaged"),
         (m4a.replace(b"stsz", b"free"), "damaged"),
         (patched(m4a, m4a.index(b"elst") + 16, b"\1"), "less sound"),
-        (patched(webm, block, b"\x85"), "blocks can be read"),
+        (patched(webm, block, b"\x85"), "damaged at byte"),
         (patched(webm, block - 3, b"\xa5"), "damaged at byte"),
     ]:
         with pytest.raises(BadMedia, match=problem):

@@ -11,8 +11,8 @@ import pytest
 import streamloader as sl
 from rig.videos import remuxed, whole, written
 from streamloader.fields.image.host.task import Picture, anywhere
-from streamloader.fields.video import track
 from streamloader.fields.video.task import Clipping
+from streamloader.formats.media import mp4
 
 from .loading import as_stored, loaded
 
@@ -79,7 +79,7 @@ def test_a_lost_first_keyframe_is_no_later_start(tmp_path):
     content = usual()
     start, _ = spans(content)[0]
     slice_at = start + 4 + int.from_bytes(content[start : start + 4])  # after x264's note
-    assert "zeros fill" in refusal(tmp_path, zeroed(content, slice_at, 64))
+    assert "first keyframe is lost" in refusal(tmp_path, zeroed(content, slice_at, 64))
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
@@ -132,7 +132,7 @@ def test_a_playlist_opens_no_file(tmp_path):
     (tmp_path / "a.ts").write_bytes(usual(container="mpegts"))
     playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{tmp_path}/a.ts\n#EXT-X-ENDLIST\n"
     for text in (playlist, f"ffconcat version 1.0\nfile {tmp_path}/a.ts\n"):
-        assert "not read" in refusal(tmp_path, text.encode())
+        assert "is not MP4" in refusal(tmp_path, text.encode())
 
 
 def test_sound_alone(tmp_path):
@@ -152,7 +152,7 @@ def test_limits_come_before_any_frame_is_decoded(tmp_path, monkeypatch):
     at = huge.index(b"vp09", 40) + 28
     huge[at : at + 4] = (16000).to_bytes(2) * 2
     assert "33,554,432 in all is the limit" in refusal(tmp_path, bytes(huge))
-    monkeypatch.setattr(track, "MAX_FRAMES", 39)
+    monkeypatch.setattr(mp4, "MAX_FRAMES", 39)
     for container in ("mp4", "matroska"):
         assert "over 39 frames" in refusal(tmp_path, usual(container=container))
 
