@@ -16,7 +16,7 @@ class Audio(AudioOptions):
     """Sound, as a float32 array of (N, samples) that is padded with zeros.
 
     The column `<name>_lengths` gives each clip's own samples. It reads WAV, FLAC, MP3, Opus,
-    Vorbis, AAC, AIFF, SPHERE and the sound of videos, and needs the extra `audio`.
+    Vorbis, AAC, AIFF, SPHERE and the sound of MP4, Matroska and WebM. It needs the extra `audio`.
 
     Args:
         rate: The samples in a second. A file of another rate is resampled.

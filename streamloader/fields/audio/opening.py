@@ -69,6 +69,8 @@ def _by_format(data: bytes, reads_little: bool) -> AbstractContextManager[Sound]
         return _by_ffmpeg(adts.checked_frames(data), "aac")
     if (container := format_of(data)) in ("mov", "matroska"):
         return _by_ffmpeg(data, container)
+    if container:
+        raise BadMedia("is AVI or MPEG-TS, whose sound is not read. Copy it to Matroska")
     if (first := mp3.first_frame(data, 0)) is not None:
         return _mp3(data, mp3.checked_frames(data, first), reads_little)
     raise BadMedia(

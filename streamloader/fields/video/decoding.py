@@ -1,7 +1,6 @@
 """Decodes chosen frames of a track with PyAV. They are those that a full decode would give."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 import av
 import numpy as np
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from streamloader.formats.media.framing import BadMedia
 from streamloader.order.hashing import Ints
 
-from .track import PIXEL_LIMIT, Packet, Track, require_frame_size
+from .demuxing import PIXEL_LIMIT, Packet, require_frame_size
+from .track import Track
 
 _USUAL_RATE = 25  # FFmpeg's, for a file that states none
 _MAX_REORDERING = 16  # frames
@@ -37,16 +37,15 @@ class Decoder:
                 continue
             if not due or frame.pts != due[-1]:
                 break
-            yield due.pop(), _sound(frame)
+            yield due.pop(), _whole(frame)
         if due:
             raise BadMedia(f"is damaged: its packet {due[-1]:,} gives no frame in its turn")
 
     def everything(self) -> Iterator[av.VideoFrame]:
         """All the frames of any track, from its first keyframe."""
         track = self._track
-        # Those before it are checked too, since a damaged keyframe may not be marked as one.
-        packets = map(self._tagged, range(len(track.packets)))
-        return map(_sound, self._decoded(islice(packets, track.first_keyframe, None)))
+        places = range(track.first_keyframe, len(track.packets))
+        return map(_whole, self._decoded(map(self._tagged, places)))
 
     def times(self) -> NDArray[np.float64]:
         """When each frame of `everything` begins, in seconds since the first."""
@@ -131,7 +130,7 @@ def _goes_back(stamps: Ints) -> bool:
     return bool(np.abs(stamps.argsort() - np.arange(len(stamps))).max() > _MAX_REORDERING)
 
 
-def _sound(frame: av.VideoFrame) -> av.VideoFrame:
+def _whole(frame: av.VideoFrame) -> av.VideoFrame:
     require_frame_size(frame.width, frame.height)
     if frame.is_corrupt:
         raise BadMedia("is damaged: a frame cannot be decoded whole")

@@ -4,21 +4,19 @@ import contextlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeAlias
 
 import av
 import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from streamloader.fields.containers import MediaFile, format_of
-from streamloader.formats.media import mp4, nal
+from streamloader.fields.containers import MediaFile
+from streamloader.formats.media import nal
 from streamloader.formats.media.framing import BadMedia
 from streamloader.order.hashing import Ints
 
-MAX_PIXELS = 2**25  # of a frame: 8K has a little less
-# FFmpeg's own check, for a frame that is larger than its file says. It counts padding too.
-PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 8)}
+from . import demuxing
+from .demuxing import PIXEL_LIMIT, Packet, packet_of
 
 # Those in which each packet gives one frame.
 _REGULAR_CODECS = "h264", "hevc", "vp9", "av1", "mpeg4", "mjpeg", "prores", "ffv1"
@@ -26,52 +24,13 @@ _MAX_EMPTY_MPEG4 = 19  # bytes of a packet that may hold no frame
 # Their start codes.
 _MPEG2_SEQUENCE, _MPEG2_FRAME, _MPEG4_FRAME = b"\0\0\1\xb3", b"\0\0\1\0", b"\0\0\1\xb6"
 _PROGRESSIVE = 0, 1  # FFmpeg's field orders
-_MAX_REUSE = 4  # an edit list may play a file's bytes several times
-
-Packet: TypeAlias = "av.Packet[Any]"
 
 
 @contextlib.contextmanager
 def track_of(content: bytes) -> Iterator["Track"]:
-    if not (format := format_of(content)):
-        raise BadMedia(
-            f"is not MP4, MOV, Matroska, WebM, AVI or MPEG-TS: it begins {content[:16]!r}"
-        )
-    file = MediaFile.checked(content, format)
-    with _opened(file) as container:
+    file = demuxing.checked_file(content)
+    with demuxing.opened(file) as container:
         yield Track(file, container)
-
-
-@contextlib.contextmanager
-def _opened(file: MediaFile) -> Iterator[InputContainer]:
-    """FFmpeg decodes frames as it opens a file, which is spared where headers tell of B-frames."""
-    if file.format in ("mov", "matroska"):
-        with file.opened(PIXEL_LIMIT, probes=False) as container:
-            context = _video_stream(container).codec_context
-            is_told = context.name == "vp9" or (context.name == "h264" and context.has_b_frames)
-            if is_told and context.width * context.height:
-                yield container
-                return
-    with file.opened(PIXEL_LIMIT) as container:
-        yield container
-
-
-def _video_stream(container: InputContainer) -> av.VideoStream:
-    cover = av.stream.Disposition.attached_pic
-    streams = [one for one in container.streams.video if not one.disposition & cover]
-    if not streams:
-        raise BadMedia("has no video stream")
-    if streams[0].codec_context is None:
-        raise BadMedia("is of a codec that PyAV cannot decode")
-    return streams[0]
-
-
-def require_frame_size(width: int, height: int) -> None:
-    limit = f"{MAX_PIXELS:,} in all is the limit"
-    if not width * height:  # which is what FFmpeg makes of a size that is far over it
-        raise BadMedia(f"is damaged, or has frames of too many pixels: {limit}")
-    if width * height > MAX_PIXELS:
-        raise BadMedia(f"has frames of {width:,} x {height:,} pixels, and {limit}")
 
 
 class Track:
@@ -82,13 +41,12 @@ class Track:
 
     def __init__(self, file: MediaFile, container: InputContainer) -> None:
         self._file = file
-        self.stream = stream = _video_stream(container)
+        self.stream = stream = demuxing.video_stream(container)
         self.codec: str = stream.codec_context.codec.canonical_name
-        require_frame_size(stream.codec_context.width, stream.codec_context.height)
+        demuxing.require_frame_size(stream.codec_context.width, stream.codec_context.height)
         self._has_units = self.codec in ("h264", "hevc")
         self._prefix = nal.length_bytes(self.codec, stream.codec_context.extradata or b"")
-        self.packets = _packets(container, stream, len(file.data))
-        file.require_all(stream, len(self.packets))
+        self.packets = demuxing.all_packets(file, container, stream)
         self._stamps = [packet.pts or 0 for packet in self.packets]
         self._keyframes = [at for at, packet in enumerate(self.packets) if packet.is_keyframe]
         self.first_keyframe = self._keyframes[0] if self._keyframes else 0
@@ -97,11 +55,11 @@ class Track:
         if not shown:
             raise BadMedia("has no frames")
         self._require_first_keyframe()
-        has_empty_frames = file.format == "mov" and _has_empty_frames(stream, len(self.packets))
+        is_in_doubt = file.format == "mov" and demuxing.has_empty_frames(stream, len(self.packets))
         # Each frame's place, if the track `is_regular`.
         self.places = np.array(sorted(shown, key=self._stamps.__getitem__))
         # Whether the packets alone say which frames there are, and in what order.
-        self.is_regular = not has_empty_frames and self._is_regular()
+        self.is_regular = not is_in_doubt and self._is_regular()
 
     def times(self) -> NDArray[np.float64]:
         """When each frame begins, in seconds since the first, if it is regular."""
@@ -110,15 +68,15 @@ class Track:
 
     def copy(self, place: int) -> Packet:
         """A packet with the same bytes, and with no times or flags."""
-        return _packet(bytes(self.checked(place)))
+        return packet_of(bytes(self.checked(place)))
 
     def blank(self, keyframe: int) -> av.VideoFrame:
         """A keyframe of H.264 with all its properties, but without the cost of its pixels."""
-        packet = _packet(nal.h264_headers(bytes(self.packets[keyframe]), self._prefix))
+        packet = packet_of(nal.h264_headers(bytes(self.packets[keyframe]), self._prefix))
         own = self.stream.codec_context
         # It takes a decoder that conceals no damage, and only a file's own knows the rotation.
         with self._file.opened(PIXEL_LIMIT, probes=False) as container:
-            context = _video_stream(container).codec_context
+            context = demuxing.video_stream(container).codec_context
             context.thread_count, context.options = 1, PIXEL_LIMIT | {"ec": "0"}
             context.colorspace, context.color_range = own.colorspace, own.color_range
             context.extradata = own.extradata
@@ -213,44 +171,3 @@ class Track:
         # Some files give the times of decoding in place of those of display.
         is_reordered = any(earlier > later for earlier, later in pairwise(stamps))
         return not context.has_b_frames or (is_reordered and self._file.format != "avi")
-
-
-def _packet(content: bytes) -> Packet:
-    packet = av.Packet(len(content))  # which pads it, as FFmpeg needs
-    packet.update(content)
-    return packet
-
-
-def _packets(container: InputContainer, stream: av.VideoStream, size: int) -> list[Packet]:
-    for other in container.streams:
-        if other is not stream:
-            other.discard = av.stream.Discard.all
-    packets: list[Packet] = []
-    room = _MAX_REUSE * size
-    for packet in container.demux(stream):
-        if packet.is_corrupt:
-            raise BadMedia(f"is damaged or cut short, after {len(packets):,} frames")
-        if packet.size:
-            packets.append(packet)
-            room -= packet.size
-        elif packet.pts is None and packet.dts is None:
-            break  # the end, past which PyAV trips over any stream that began late
-        if room < 0:
-            raise BadMedia("is damaged: its frames have far more bytes than the file")
-        if len(packets) > mp4.MAX_FRAMES:
-            break
-    mp4.require_few_frames(len(packets))
-    return packets
-
-
-def _has_empty_frames(stream: av.VideoStream, packets: int) -> bool:
-    """Whether an MP4 lists frames of no bytes. Only decoding tells those from a hole in its table.
-
-    Raises `BadMedia` if other frames are missing, or several at the end.
-    """
-    if packets == len(stream.index_entries):
-        return False
-    sizes = [entry.size for entry in stream.index_entries]
-    if packets < np.count_nonzero(sizes) or not any(sizes[-2:]):
-        raise BadMedia(f"is damaged or cut short: it has {packets:,} of {len(sizes):,} frames")
-    return not all(sizes[:-1])

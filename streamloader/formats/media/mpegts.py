@@ -12,8 +12,8 @@ _SYNC, _SIZE = b"G", 188
 # broadcasts may have a checksum after it.
 _STEPS = {188: 0, 192: 0, 204: 16}
 _IN_A_ROW = 5  # packets that are no chance
-_STREAM_PIDS, _FILLER = range(0x20, 0x1FFF), 0x1FFF
-_PROGRAM_TABLE = b"\0\2"
+_PROGRAM_LIST, _STREAM_PIDS, _FILLER = 0, range(0x20, 0x1FFF), 0x1FFF
+_PROGRAM_TABLE = b"\0\2"  # as it begins
 _PES_START, _PES_HEADER = b"\0\0\1", 14  # up to the end of its time
 _VIDEO_STARTS = tuple(_PES_START + bytes([stream]) for stream in range(0xE0, 0xF0))
 
@@ -52,10 +52,8 @@ def checked_packets(data: bytes) -> Counter[int]:
     for pid, parts in headers.items():
         if any(header.startswith(_VIDEO_STARTS) for header in parts.values()):
             own = np.flatnonzero(packets.has_payload & (packets.pids == pid))
-            jumps = np.diff(packets.counters[own]) % 16 > 1  # a packet may be sent twice
-            _require_none(packets.places[own[1:]][jumps & ~packets.may_jump[own[1:]]])
-            if not packets.starts_part[own[0]] and own[0] and _is_stray(data, packets, own[0] - 1):
-                raise damaged_at(int(packets.places[own[0] - 1]))
+            _require_no_gap(packets, own)
+            _require_both_ends(data, packets, own)
             frames[pid] = _timed_frames(parts)
     return frames
 
@@ -80,11 +78,27 @@ def _whole_packets(data: bytes) -> _Packets:
     return _Packets(data, first, step)
 
 
-def _is_stray(data: bytes, packets: _Packets, number: int) -> bool:
-    """Whether it is of no stream and no table, as a stream's first is once its PID is damaged."""
-    pid, payload = packets.pids[number], packets.payloads[number]
-    is_alone = np.count_nonzero(packets.pids == pid) == 1
-    return is_alone and pid in _STREAM_PIDS and not data.startswith(_PROGRAM_TABLE, payload)
+def _require_no_gap(packets: _Packets, own: NDArray[np.intp]) -> None:
+    """Raises if the counter of a stream's packets, whose numbers are `own`, jumps unannounced."""
+    jumps = np.diff(packets.counters[own]) % 16 > 1  # a packet may be sent twice
+    # Where segments were joined, the list of programs and the stream both count from 0 again.
+    is_first = packets.starts_part & (packets.counters == 0)
+    lists = np.cumsum(is_first & (packets.pids == _PROGRAM_LIST))
+    is_joint = is_first[own[1:]] & (np.diff(lists[own]) > 0)
+    _require_none(packets.places[own[1:]][jumps & ~is_joint & ~packets.may_jump[own[1:]]])
+
+
+def _require_both_ends(data: bytes, packets: _Packets, own: NDArray[np.intp]) -> None:
+    """Raises if a stream's first packet has lost its PID, or its last part is cut."""
+    if own[0] and not packets.starts_part[own[0]]:
+        pid, payload = packets.pids[own[0] - 1], packets.payloads[own[0] - 1]
+        is_alone = pid in _STREAM_PIDS and np.count_nonzero(packets.pids == pid) == 1
+        if is_alone and not data.startswith(_PROGRAM_TABLE, payload):
+            raise damaged_at(int(packets.places[own[0] - 1]))
+    last = own[np.flatnonzero(packets.starts_part[own])[-1] :]
+    sizes, at = packets.places[last] + _SIZE - packets.payloads[last], packets.payloads[last[0]]
+    if sizes[0] >= 6 and (lack := 6 + int.from_bytes(data[at + 4 : at + 6]) - sizes.sum()) > 0:
+        raise cut_short(len(data), len(data) + int(lack))
 
 
 def _require_none(places: NDArray[np.int64]) -> None:

@@ -264,6 +264,7 @@ def test_a_fragmented_m4a_is_read_to_its_end_and_joined_oggs_are_refused():
 
 def test_limits_are_checked_before_memory_is_set_aside():
     wav, ages = example("wav"), patched(example("flac"), 22, b"\xff" * 4)
+    avi = written("mpeg4", "avi", count=4, sound="mp3")
     tracemalloc.start()
     try:
         for data, options, problem in [
@@ -275,6 +276,7 @@ def test_limits_are_checked_before_memory_is_set_aside():
             (patched(wav, 24, b"\1\0\0\0"), {}, "has 1 Hz"),
             (by_soundfile(tone(9, 65), 8000, "WAV"), {}, "has 65 channels"),
             (by_soundfile(tone(9) * np.nan, 8000, "WAV", "FLOAT"), {}, "not finite"),
+            (avi, {}, "is AVI or MPEG-TS, whose sound is not read"),
             (b"#EXTM3U\n#EXTINF:1,\nother.mp3\n", {}, "is not WAV, .* it begins b'#EXTM3U"),
         ]:
             with pytest.raises(BadMedia, match=problem):

@@ -128,3 +128,26 @@ def test_a_recording_may_begin_between_keyframes(codec, container, options):
     content = written(codec, container, options=options)
     late = remuxed(content, container, lambda packets: packets[4:])
     assert 12 <= len(times(late)) <= 30
+
+
+def test_segments_may_be_joined_but_no_packet_may_be_lost():
+    parts = [written(container="mpegts", stamps=range(at, at + 13)) for at in (3, 16, 29)]
+    joined = b"".join(parts)
+    np.testing.assert_allclose(times(joined), np.arange(39) / 30)
+    for at in starts(joined)[1:-1]:
+        with pytest.raises(BadMedia, match="damaged at byte"):
+            times(joined[:at] + joined[at + TS :])
+
+
+def test_a_last_frame_that_states_its_size_may_not_be_cut():
+    content = written(container="mpegts", count=13, muxing={"omit_video_pes_length": "0"})
+    assert len(times(content)) == 13
+    with pytest.raises(BadMedia, match="cut short"):
+        times(content[:-TS])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_counting_by_decoding_misses_no_frame_of_a_whole_file(kind):
+    with track_of(content := video(kind)) as track:
+        assert len(Decoder(track).times()) == len(whole(content)[0])
