@@ -65,6 +65,7 @@ def cases(
             run, usual, busy=BUSY_SECONDS
         ),
         "streamed": partial(run, usual, index=False),
+        "streamed, from commands": partial(run, usual, piped=True),
         "cold page cache": partial(run, usual[-8:], cold=True),
         "cold, plain reads alone": partial(
             _cold_reads, usual[-8:], len(usual[-8:]) * data.SHARD_SAMPLES
@@ -73,7 +74,12 @@ def cases(
 
 
 def _measure(
-    urls: Sequence[str], seconds: float, busy: float = 0, cold: bool = False, **options: Any
+    urls: Sequence[str],
+    seconds: float,
+    busy: float = 0,
+    cold: bool = False,
+    piped: bool = False,
+    **options: Any,
 ) -> Figures:
     def step(batch: dict[str, Any]) -> int:
         until = time.perf_counter() + busy
@@ -84,7 +90,8 @@ def _measure(
     if not cold:
         data.read_through(urls)
         options["batches_per_epoch"] = 10**6
-    with jobs.loader(urls, device="cuda", **options) as loader:
+    named = [f"pipe:cat {path}" for path in urls] if piped else urls
+    with jobs.loader(named, device="cuda", **options) as loader:
         data.evict(urls if cold else ())
         gc.collect()
         counts = map(step, loader)

@@ -50,7 +50,9 @@ def ours(urls: Sequence[str], seconds: float = 1e9, **options: Any) -> Figures:
     return figures | {"samples/s in the second half": late and late * BATCH / half}
 
 
-def steady(urls: Sequence[str], seconds: float, device: str, **options: Any) -> Figures:
+def steady(
+    urls: Sequence[str], seconds: float, device: str, index: bool | None = None, **options: Any
+) -> Figures:
     """Its rate once the shuffle window is full, and whose the CPU time is.
 
     On the CPU nothing is decoded. Each image is copied once, as it would be for a card.
@@ -59,7 +61,9 @@ def steady(urls: Sequence[str], seconds: float, device: str, **options: Any) -> 
     if device == "cpu":
         fields = {"image": sl.Bytes("jpg"), "label": sl.Int("cls")}
         options |= {"fields": fields, "batch_size": BATCH, "shuffle": True, "output": "numpy"}
-    made = sl.Loader(sl.shards(urls), **options) if device == "cpu" else loader(urls, **options)
+        made = sl.Loader(sl.shards(urls, index=index), **options)
+    else:
+        made = loader(urls, index=index, **options)
     with made as batches:
         gc.collect()
         counts = (len(batch["label"]) for batch in batches)

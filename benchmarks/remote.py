@@ -60,6 +60,7 @@ class Remote:
                     "s3://": partial(ours, [bucket.url]),
                     "obstore alone": partial(self._ranges_alone, certificate),
                     f"{endpoint.partition('/')[0]}//": partial(ours, links),
+                    "s3://, streamed": partial(ours, [bucket.url], index=False),
                     "hf://": partial(ours, ["hf://datasets/owner/name"]),
                 }
                 yield {name: partial(_given, variables, case) for name, case in cases.items()}

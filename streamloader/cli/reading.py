@@ -11,7 +11,7 @@ from streamloader.order.streamed import Piece
 from streamloader.reading import fetch
 from streamloader.reading.buffers import BufferPool, FetchBuffers
 from streamloader.sources.index.shard_index import ShardIndex
-from streamloader.sources.shards.stream.shard_bytes import BLOCK_BYTES
+from streamloader.sources.shards.stream.shard_bytes import BLOCK_BYTES, Depth
 from streamloader.sources.shards.stream.shard_cursor import ShardCursor
 from streamloader.sources.shards.stream.shard_stream import ShardStream
 from streamloader.storage.files import File
@@ -38,17 +38,17 @@ class Portion:
 
 async def streamed(shard: File, ahead: int = _READS_AHEAD) -> AsyncGenerator[Portion, None]:
     """A shard's samples as a stream finds them, a block at a time."""
-    stream = ShardStream(shard, Piece(0), ShardCursor(), lambda _: True, skip=True, depth=ahead)
+    stream = ShardStream(shard, Piece(0), ShardCursor(), lambda _: True, True, Depth(ahead))
     try:
         last = False
         while not last:
             block = await stream.next_block()
             samples = [
                 (sample.key, {name: joined_parts(parts) for name, parts in sample.contents.items()})
-                for sample in block.samples
+                for sample in block.singles
                 if not sample.fault
             ]
-            faults = [f"{shard.url} {sample.fault}." for sample in block.samples if sample.fault]
+            faults = [f"{shard.url} {sample.fault}." for sample in block.singles if sample.fault]
             last, position = (
                 block.cursor is None,
                 block.cursor.start if block.cursor else shard.size,

@@ -60,8 +60,8 @@ def build_parts(
         raise
     pool = BufferPool(memory.total)
     buffers = [
-        FetchBuffers(pool, budget, buffer_size)
-        for budget, buffer_size in zip(memory.budgets, memory.buffer_sizes, strict=True)
+        FetchBuffers(pool, *share)
+        for share in zip(memory.budgets, memory.buffer_sizes, memory.open_reads, strict=True)
     ]
     skips = settings.on_error == "skip"
     reader: EpochReader

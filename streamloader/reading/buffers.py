@@ -108,6 +108,7 @@ class FetchBuffers:
     pool: BufferPool
     budget: int
     buffer_size: int
+    open_reads: int = 0  # bytes besides, for reads that are not yet samples
 
     def capacity(self, size: int) -> int:
         """The length of the buffer for a chunk of `size` bytes."""

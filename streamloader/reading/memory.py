@@ -25,6 +25,7 @@ class MemoryNeed:
     whole: float = 0  # the size of a rank's whole pass
     window: int = 1  # in samples
     fixed: int = 0  # held outside the buffers
+    open_reads: int = 0  # that it could use besides, for reads that are not yet samples
     mapped: bool = False  # whether its samples can stay in their files' maps
     remote: bool = False  # whether they come in blocks from a server
     is_window_elsewhere: bool = False  # whether it is among the `fixed` bytes, or on disk
@@ -48,6 +49,7 @@ class MemoryPlan:
     decoding: int  # batches that may hold their buffers at once
     budgets: list[int]  # for each source's window and read-ahead
     buffer_sizes: list[int]
+    open_reads: list[int]  # as much of each source's as there is room for
 
 
 def plan_memory(
@@ -63,6 +65,7 @@ def plan_memory(
     least = sum(floors) + batch + sum(need.fixed for need in needs)
     strides = [_LONG_STRIDE if n.mapped or (n.remote and n.window_bytes) else 1 for n in needs]
     ahead = READ_AHEAD * (_MAPPED_AHEAD if all(need.mapped for need in needs) else 1)
+    ahead += sum(need.open_reads for need in needs)
     total = memory or max(min(least + decoding * batch + ahead, machine.memory() // 2), least)
     if total < least or (memory is None and least > machine.memory()):
         had = f"memory is {readable_bytes(total)}"
@@ -77,6 +80,8 @@ def plan_memory(
     more_batches = min(decoding - 1, (total - least) // max(2 * batch, 1))
     spare = total - least - more_batches * batch
     extras = [int(spare * need.fraction) for need in needs]
+    open_reads = [min(n.open_reads, extra * 2 // 3) for n, extra in zip(needs, extras, strict=True)]
+    extras = [extra - taken for extra, taken in zip(extras, open_reads, strict=True)]
     return MemoryPlan(
         total,
         1 + more_batches,
@@ -85,6 +90,7 @@ def plan_memory(
             _buffer_size(min(floor // 32 + extra // 8, LARGEST_BUFFER * stride))
             for floor, extra, stride in zip(floors, extras, strides, strict=True)
         ],
+        open_reads,
     )
 
 

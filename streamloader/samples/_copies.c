@@ -1,6 +1,7 @@
-// Makes a list of bytes or of strings from stretches of memory. copies.py does the same in Python.
+// Copies stretches of memory into Python objects or one buffer. copies.py does the same in Python.
 #include <Python.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { LINE = 64, LINES_AHEAD = 16, ROWS_AHEAD = 4 };
 
@@ -62,7 +63,25 @@ static PyObject* map_copies(PyObject* Py_UNUSED(module), PyObject* arguments) {
   return failed ? NULL : Py_NewRef(Py_None);
 }
 
-static PyMethodDef methods[] = {{"copies", copies, METH_VARARGS, NULL},
+static PyObject* copy_into(PyObject* Py_UNUSED(module), PyObject* arguments) {
+  Py_buffer destination, addresses, sizes;
+  if (!PyArg_ParseTuple(arguments, "w*y*y*", &destination, &addresses, &sizes)) return NULL;
+  const int64_t *starts = addresses.buf, *lengths = sizes.buf;
+  Py_ssize_t count = Py_MIN(addresses.len, sizes.len) / sizeof(int64_t), row = 0, end = 0;
+  PyThreadState* state = PyEval_SaveThread();
+  for (; row < count && (uint64_t)lengths[row] <= (uint64_t)(destination.len - end); row++) {
+    memcpy((char*)destination.buf + end, (const char*)(intptr_t)starts[row], lengths[row]);
+    end += lengths[row];
+  }
+  PyEval_RestoreThread(state);
+  PyBuffer_Release(&destination);
+  PyBuffer_Release(&addresses);
+  PyBuffer_Release(&sizes);
+  return row < count ? PyErr_Format(PyExc_ValueError, "They do not fit.") : PyLong_FromSsize_t(end);
+}
+
+static PyMethodDef methods[] = {{"copy_into", copy_into, METH_VARARGS, NULL},
+                                {"copies", copies, METH_VARARGS, NULL},
                                 {"map_copies", map_copies, METH_VARARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_copies", .m_methods = methods};

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamloader.order.hashing import Ints
 
-from .addresses import all_memory
+from .addresses import ADDRESS_SPACE, LOWEST, all_memory
 
 try:
     from . import _copies
@@ -29,6 +29,18 @@ def copies(addresses: Ints, sizes: Ints, errors: str | None = None) -> list[Any]
     if errors is None:
         return [memory[start:end] for start, end in spans]
     return [memory[start:end].decode(errors=errors) for start, end in spans]
+
+
+def copy_into(destination: memoryview, addresses: Ints, sizes: Ints) -> int:
+    """Lays stretches end to end, and gives their size. In C, that lets go of the GIL once."""
+    if IS_COMPILED:
+        arrays = (np.ascontiguousarray(array, np.int64) for array in (addresses, sizes))
+        return _copies.copy_into(destination, next(arrays), next(arrays))
+    end = 0
+    for start, size in zip((addresses - LOWEST).tolist(), sizes.tolist(), strict=True):
+        destination[end : end + size] = ADDRESS_SPACE[start : start + size]
+        end += size
+    return end
 
 
 def map_copies(

@@ -35,7 +35,7 @@ class MemoryMap(Protocol):
 class Reader(Protocol):
     """A file's bytes in order, from some offset on."""
 
-    async def read(self, size: int) -> bytes | bytearray:
+    async def read(self, size: int) -> bytes | bytearray | memoryview:
         """The next `size` bytes; fewer only at the end of the file."""
 
     async def close(self) -> None: ...

@@ -172,7 +172,7 @@ def test_a_missing_shard_is_a_storage_error_and_never_skipped(tmp_path, bucket, 
 @pytest.mark.parametrize("index", [True, False])
 def test_an_epoch_is_the_same_with_a_fifth_of_the_requests_spoilt(tmp_path, bucket, timing, index):
     timing["first_delay"] = 0.002
-    urls = bucket.upload(write_shards(tmp_path, [18] * 24, large))
+    urls = bucket.upload(write_shards(tmp_path, [11] * 40, large))
     options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 50}
     with Proxy(bucket.endpoint) as proxy:
         storage = sl.Storage(endpoint_url=proxy.url, timeout=0.5)

@@ -63,12 +63,12 @@ class Decompressor:
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._member: Any = None  # None between members
-        self._input, self._at = b"", 0
+        self._input, self._at = memoryview(b""), 0
         self._fed = 0
         self._error: CompressionError | None = None
 
-    def feed(self, data: bytes) -> None:
-        self._input, self._at, self._fed = data, 0, self._fed + len(data)
+    def feed(self, data: bytes | memoryview) -> None:
+        self._input, self._at, self._fed = memoryview(data), 0, self._fed + len(data)
 
     def read(self, most: int) -> list[bytes]:
         """Up to `most` bytes, in pieces. Any before damage come first, and the error next time."""
@@ -100,7 +100,7 @@ class Decompressor:
     def _step(self, most: int) -> bytes | None:
         data = b""
         if self._member is None or self._member.needs_input:
-            if not (data := self._input[self._at : self._at + _STEP]):
+            if not (data := bytes(self._input[self._at : self._at + _STEP])):
                 return None
             self._at += len(data)
         if self._member is None:

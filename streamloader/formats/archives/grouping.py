@@ -29,6 +29,18 @@ class Sample:
     indirect: dict[str, Member] = field(default_factory=dict)
 
 
+class Runs(NamedTuple):
+    """Runs of members with one key each, which follow each other and have the same extensions."""
+
+    extensions: tuple[str, ...]
+    keys: list[bytes]
+    starts: list[int]
+
+    @classmethod
+    def of(cls, run: Sample) -> "Runs":
+        return cls(tuple(run.members), [run.key], [run.start])
+
+
 def split_name(name: bytes) -> tuple[bytes, str] | None:
     """The key and the extension, cut at the first dot after the last slash."""
     dot = name.find(b".", name.rfind(b"/") + 1)
@@ -84,9 +96,7 @@ class Grouper:
         key, extension = parts
         sample, complete = self.current, None
         if sample is None or sample.key != key:
-            complete = sample
-            sample = self.current = Sample(key, start)
-            self._extents = 0
+            complete = self.begin(sample := Sample(key, start))
         if holes:
             self._extents += len(holes.extents) // 2
         if extension in sample.members:
@@ -111,6 +121,11 @@ class Grouper:
             sample.indirect[extension] = self._sparse.get(span[0], member)
         else:
             sample.fault = out_of_reach(member)
+        return complete
+
+    def begin(self, sample: Sample) -> Sample | None:
+        """Goes on to another sample, and returns the one before it."""
+        complete, self.current, self._extents = self.current, sample, 0
         return complete
 
     def ignored_in_words(self) -> str:

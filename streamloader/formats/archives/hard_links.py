@@ -3,7 +3,8 @@
 from .grouping import MAX_NAMES, short_name
 from .parts import Part, PutAside
 from .sparse import MAX_EXTENTS, Filled, SparseMap
-from .tar import FILE, HARD_LINK, MAX_SAMPLE_BYTES, SPARSE, TarWalk
+from .tar import FILE, HARD_LINK, MAX_SAMPLE_BYTES, SPARSE
+from .walk import TarWalk
 
 _Span = tuple[int, int]  # an offset and a size
 
@@ -24,7 +25,7 @@ class HardLinks:
     def complete(self) -> bool:
         return self._ahead == []
 
-    def find(self, data: bytes) -> None:
+    def find(self, data: bytes | memoryview) -> None:
         for member in self._walk.feed(data):
             if len(self._files) + len(self._targets) == MAX_NAMES:
                 return
@@ -40,7 +41,7 @@ class HardLinks:
                     self._holes[span] = member.holes
                 self._files[short_name(member.name)] = span
 
-    def collect(self, data: bytes) -> None:
+    def collect(self, data: bytes | memoryview) -> None:
         if self._ahead is None:
             self._ahead, self._files = sorted(self._contents, reverse=True), {}
         start, self._position = self._position, self._position + len(data)

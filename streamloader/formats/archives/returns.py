@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .grouping import (
     MAX_MEMBERS,
     MAX_NAMES,
+    Runs,
     Sample,
     repeat_in_words,
     return_in_words,
@@ -47,26 +48,30 @@ class SeenKeys:
         self._levels: list[tuple[_Hashes, _Hashes]] = []
         self._recent: dict[int, int] = {}
 
-    def add(
-        self, runs: Sequence[Sample], shapes: Sequence[frozenset[str]]
-    ) -> list[tuple[Sample, bool]]:
+    def add(self, all_runs: Sequence[Runs]) -> list[tuple[Sample, bool]]:
         """The runs whose keys have come before, and whether each has the extensions it had."""
-        keys = [hash(run.key) for run in runs]
-        older: dict[int, int] = {}
-        wanted = np.array(keys, np.int64)
-        for level, hashes in self._levels:
-            at = level.searchsorted(wanted).clip(max=len(level) - 1)
-            at = at[level[at] == wanted]
-            older.update(zip(level[at].tolist(), hashes[at].tolist(), strict=True))
-        returns = []
-        for run, key, shape in zip(runs, keys, map(hash, shapes), strict=True):
-            if (earlier := older.get(key, self._recent.get(key))) is None:
-                self._recent[key] = shape
-            else:
-                returns.append((run, earlier == shape))
+        older = self._in_levels([key for runs in all_runs for key in runs.keys])
+        recent, returns = self._recent, []
+        for extensions, keys, starts in all_runs:
+            shape = hash(frozenset(extensions))
+            for key, start in zip(keys, starts, strict=True):
+                if (hashed := hash(key)) in older or hashed in recent:
+                    earlier = older.get(hashed, recent.get(hashed))
+                    returns.append((Sample(key, start), earlier == shape))
+                else:
+                    recent[hashed] = shape
         if len(self._recent) >= 2048:
             self._compact()
         return returns
+
+    def _in_levels(self, keys: list[bytes]) -> dict[int, int]:
+        found: dict[int, int] = {}
+        wanted = np.array(list(map(hash, keys)), np.int64)
+        for level, shapes in self._levels:
+            at = level.searchsorted(wanted)
+            if len(at := at[level.take(at, mode="clip") == wanted]):
+                found.update(zip(level[at].tolist(), shapes[at].tolist(), strict=True))
+        return found
 
     def _compact(self) -> None:
         keys, shapes = np.array([list(self._recent), list(self._recent.values())], np.int64)

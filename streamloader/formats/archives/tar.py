@@ -119,16 +119,21 @@ class TarScanner:
         """Where the damage begins, after a `TarError`."""
         return self.position if self._zeros_from is None else self._zeros_from
 
-    def scan(self, data: bytes, base: int) -> Iterator[Member]:
+    @property
+    def is_between_members(self) -> bool:
+        """Whether nothing before `position` bears on the header there."""
+        return self._start == self.position and self._zeros_from is None
+
+    def scan(self, data: bytes | memoryview, base: int) -> Iterator[Member]:
         """Yields each member whose headers are in `data`, which holds the bytes from `base` on."""
         try:
             yield from self._scan(data, base)
         except BadMap as error:
             raise self._error(str(error)) from None
 
-    def _scan(self, data: bytes, base: int) -> Iterator[Member]:
+    def _scan(self, data: bytes | memoryview, base: int) -> Iterator[Member]:
         while (at := self.position - base) + self.needed <= len(data):
-            header = data[at : at + BLOCK]
+            header = bytes(data[at : at + BLOCK])
             if self._unmapped:
                 if member := self._read_map(header, self._unmapped):
                     yield member
@@ -151,7 +156,7 @@ class TarScanner:
             elif at + BLOCK + size > len(data):
                 self.needed = BLOCK + size
             else:
-                self._extend(flag, data[at + BLOCK : at + BLOCK + size])
+                self._extend(flag, bytes(data[at + BLOCK : at + BLOCK + size]))
                 self.position += BLOCK + _padded(size)
                 self.needed, self._extended = BLOCK, self._extended + 1
 
@@ -197,14 +202,16 @@ class TarScanner:
         if size > MAX_MEMBER_BYTES:
             raise self._too_large(size)
         member = Member(name, kind, self._start, self.position + BLOCK, size, link)
-        return self._sparse(member, header, overrides) if kind == SPARSE else self._passed(member)
+        if kind == SPARSE:
+            return self._sparse(member, header, overrides)
+        return self.pass_member(member)
 
-    def _passed(self, member: Member) -> Member:
+    def pass_member(self, member: Member) -> Member:
         """Moves on to the end of a member's data."""
         if member.name.endswith(b"/"):
             member = member._replace(kind=OTHER)
         self._start = self.position = member.offset + _padded(member.size)
-        self._last, self._map, self._extended = member, None, 0
+        self._last, self._map, self._extended, self.needed = member, None, 0, BLOCK
         return member
 
     def _sparse(self, member: Member, header: bytes, pax: dict[bytes, bytes]) -> Member | None:
@@ -221,7 +228,7 @@ class TarScanner:
         if size > MAX_MEMBER_BYTES:
             raise self._too_large(size)
         if not goes_on:
-            return self._passed(member._replace(holes=reader.finish(size, member.size)))
+            return self.pass_member(member._replace(holes=reader.finish(size, member.size)))
         self._unmapped, self.position = _Unmapped(member, size, is_pax), member.offset
         return None
 
@@ -237,7 +244,7 @@ class TarScanner:
         if goes_on:
             return None
         self._unmapped, holes = None, reader.finish(size, stored)
-        return self._passed(member._replace(offset=self.position, size=stored, holes=holes))
+        return self.pass_member(member._replace(offset=self.position, size=stored, holes=holes))
 
     def _add_extents(self, fields: bytes, reader: MapReader) -> None:
         for at in range(0, len(fields), 12):
@@ -262,19 +269,19 @@ class TarScanner:
                         self._map.add_text(number)
                 at = end
 
-    def _pass_zeros(self, data: bytes, at: int) -> None:
+    def _pass_zeros(self, data: bytes | memoryview, at: int) -> None:
         if self._zeros_from is None:
             if self._start != self.position:
                 raise self._error("zeros where a member's header should be")
             self._zeros_from = self.position
             last = self._last
-            self._ends_in_zeros = at >= BLOCK and data[at - BLOCK : at] == _ZEROS
+            self._ends_in_zeros = at >= BLOCK and bytes(data[at - BLOCK : at]) == _ZEROS
             if last is None or last.offset + _padded(last.size) != self.position or not last.size:
                 self._ends_in_zeros = False
             # Any member but text may really end in zeros.
             elif self._ends_in_zeros and last.name.lower().endswith(_TEXT_SUFFIXES):
                 raise self._zeroed_member(self.position)
-        self.position += _RECORD if data.startswith(_MANY_ZEROS, at) else BLOCK
+        self.position += _RECORD if bytes(data[at : at + _RECORD]) == _MANY_ZEROS else BLOCK
         self._start = self.position
         if self.position - self._zeros_from > MAX_END_BYTES:
             raise TarError(
@@ -374,34 +381,6 @@ class TarScanner:
     def _error(self, what: str) -> TarError:
         after = f", after {shown(self._last.name)}" if self._last else ""
         return TarError(f"has {what} at byte {self.position:,}{after}. Copy or pack it again")
-
-
-class TarWalk:
-    """A `TarScanner` for bytes that come in order, cut anywhere."""
-
-    def __init__(self, position: int, archive: int = 0, defers: bool = False) -> None:
-        self.position = position
-        self._scanner = TarScanner(position, archive, defers)
-        self._tail = b""  # a header that is not whole yet, and the block before it
-
-    @property
-    def archive(self) -> int:
-        return self._scanner.archive
-
-    @property
-    def doubt(self) -> DoubtfulJoint | None:
-        return self._scanner.doubt
-
-    def feed(self, data: bytes) -> Iterator[Member]:
-        self.position += len(data)
-        data = self._tail + data if self._tail else data
-        base = self.position - len(data)
-        yield from self._scanner.scan(data, base)
-        self._tail = data[max(self._scanner.position - BLOCK - base, 0) :]
-
-    def finish(self) -> None:
-        base = self.position - len(self._tail)
-        self._scanner.finish(self.position, self._tail[self._scanner.position - base :])
 
 
 def sparse_content(stored: bytes) -> bytes:

@@ -1,15 +1,18 @@
 """Takes a tar's bytes in order, and gives its samples with the members that are wanted."""
 
 import bisect
+import itertools
 import operator
 import zlib
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .grouping import Grouper, Sample
+from .grouping import Grouper, Runs, Sample
 from .parts import Part, PutAside, Stored
 from .sparse import Filled
-from .tar import MAX_SAMPLE_BYTES, Member, TarWalk, shown
+from .tar import MAX_SAMPLE_BYTES, Member, shown
+from .walk import PlainRun, TarWalk
 
 _offset = operator.itemgetter(0)
 
@@ -34,6 +37,25 @@ class Streamed(NamedTuple):
         if size > MAX_SAMPLE_BYTES:
             return self.spoilt(_too_large(self.key, self.start, size))
         return self._replace(contents=self.contents | more, size=size)
+
+
+class Bulk(NamedTuple):
+    """Samples of plain members with the same extensions, which lie in one part of a stream."""
+
+    runs: Runs
+    rows: list[int]  # in their shard
+    wanted: tuple[str, ...]  # of the extensions
+    spans: "array[int]"  # the offset and the size of each sample's wanted members in turn
+    part: memoryview
+    base: int  # the offset of `part`
+
+    def between(self, start: int, stop: int) -> "Bulk":
+        (extensions, keys, starts), width = self.runs, 2 * len(self.wanted)
+        return self._replace(
+            runs=Runs(extensions, keys[start:stop], starts[start:stop]),
+            rows=self.rows[start:stop],
+            spans=self.spans[start * width : stop * width],
+        )
 
 
 class Holding(NamedTuple):
@@ -92,15 +114,40 @@ class TarStream:
     def has_folders(self) -> bool:
         return self._grouper.has_folders
 
-    def feed(self, data: bytes) -> Iterator[Streamed]:
+    def feed(self, data: bytes | memoryview) -> Iterator[Streamed]:
         start = self.position
         self._blocks.append((start, memoryview(data)))
         for member in self._walk.feed(data):
             run = self._grouper.add(member)
             if self._grouper.current and self._grouper.current.start == member.start:
                 self.archive = self._walk.archive
-            if run:
-                yield from self._complete(run)
+            yield from self._complete(run)
+        self._hold_pending(start, data)
+
+    def feed_in_bulk(
+        self, data: bytes | memoryview, note: Callable[[Runs], object]
+    ) -> Iterator[Streamed | Bulk]:
+        """As `feed`, if every run is a sample. `note` is told of those that come in bulk."""
+        start = self.position
+        self._blocks.append((start, memoryview(data)))
+        for run, plain in self._walk.runs(data, self._grouper):
+            self.archive = self._walk.archive
+            yield from self._complete(run)
+            for extensions, alike in itertools.groupby(plain, lambda run: tuple(run[2])):
+                yield from self._bulk(extensions, list(alike), note)
+        self._hold_pending(start, data)
+
+    def finish(self) -> Iterator[Streamed]:
+        self._walk.finish()
+        yield from self._complete(self._grouper.current)
+
+    def oversized(self) -> str:
+        """The fault of a pending sample that is too large to hold, known before it is read."""
+        size, (start, key) = sum(size for _, size in self._pending_spans()), self.pending
+        return _too_large(key, start, size) if size > MAX_SAMPLE_BYTES else ""
+
+    def _hold_pending(self, start: int, data: bytes | memoryview) -> None:
+        """Keeps only the parts that the pending sample needs. `data` is the last, from `start`."""
         spans = self._pending_spans()
         if not spans or sum(size for _, size in spans) > MAX_SAMPLE_BYTES:
             self._blocks = []
@@ -112,23 +159,30 @@ class TarStream:
         elif holding and (len(blocks) - 1) * len(data) >= holding.most:
             blocks[-1] = start, holding.put_aside([memoryview(data)])
 
-    def finish(self) -> Iterator[Streamed]:
-        self._walk.finish()
-        if self._grouper.current:
-            yield from self._complete(self._grouper.current)
-
-    def oversized(self) -> str:
-        """The fault of a pending sample that is too large to hold, known before it is read."""
-        size, (start, key) = sum(size for _, size in self._pending_spans()), self.pending
-        return _too_large(key, start, size) if size > MAX_SAMPLE_BYTES else ""
-
     def _pending_spans(self) -> list[tuple[int, int]]:
         run = self._grouper.current
         if run is None or not (self._takes(self.row) and self._is_sample(run)):
             return []
         return [span for name, span in run.members.items() if self._wants(name)]
 
-    def _complete(self, run: Sample) -> Iterator[Streamed]:
+    def _bulk(
+        self, extensions: tuple[str, ...], plain: list[PlainRun], note: Callable[[Runs], object]
+    ) -> Iterator[Bulk]:
+        first, self.row = self.row, self.row + len(plain)
+        note(runs := _runs(extensions, plain))
+        if not (rows := list(filter(self._takes, range(first, self.row)))):
+            return
+        if len(rows) < len(plain):
+            plain = [plain[row - first] for row in rows]
+            runs = _runs(extensions, plain)
+        wanted, (base, part) = tuple(filter(self._wants, extensions)), self._blocks[-1]
+        assert isinstance(part, memoryview)
+        spans = [n for _, _, members in plain for name in wanted for n in members[name]]
+        yield Bulk(runs, rows, wanted, array("q", spans), part, base)
+
+    def _complete(self, run: Sample | None) -> Iterator[Streamed]:
+        if run is None:
+            return
         row, is_sample = self.row, self._is_sample(run)
         self.row += is_sample
         self._note(run)
@@ -159,9 +213,14 @@ class TarStream:
         return max(bisect.bisect_right(self._blocks, offset, key=_offset) - 1, 0)
 
 
-def outlined(outline: int, key: bytes, start: int) -> int:
-    """A checksum of samples' keys and places, with one more sample in it."""
-    return zlib.crc32(key, (outline + start) & 0xFFFFFFFF)
+def outlines(before: int, keys: Iterable[bytes], starts: Iterable[int]) -> "array[int]":
+    """A checksum of samples' keys and places after each of these, given that `before` them."""
+    pairs = zip(keys, starts, strict=True)
+    return array("I", [before := zlib.crc32(key, (before + at) & 0xFFFFFFFF) for key, at in pairs])
+
+
+def _runs(extensions: tuple[str, ...], plain: list[PlainRun]) -> Runs:
+    return Runs(extensions, [run[0] for run in plain], [run[1] for run in plain])
 
 
 def _too_large(key: bytes, start: int, size: int) -> str:

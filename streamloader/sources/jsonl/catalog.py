@@ -23,14 +23,14 @@ from streamloader.sources.index.scan import NotIndexable, require_seekable
 from streamloader.sources.index.shard_index import ShardIndex
 from streamloader.sources.key_runs import KeyRun, Keys, numbered_runs, runs_in_files
 from streamloader.sources.shards import finding, modes
-from streamloader.sources.shards.stream.shard_bytes import ShardBytes
+from streamloader.sources.shards.stream.shard_bytes import Depth, ShardBytes
 from streamloader.sources.source import Context, Source
 from streamloader.storage.files import File, read
 
 from . import names
 from .columns import LINE, Columns, blank_details
 
-_READS_AHEAD = 8
+_DEPTH = Depth(8)
 _KEY_READ_BYTES = 2**21
 
 
@@ -71,7 +71,7 @@ def _compressed(file: File) -> NotIndexable:
 
 async def scan_lines(file: File, advance: Callable[[int], None]) -> bytes:
     """The index of a described file. Its digest rests on every byte."""
-    source, splitter = ShardBytes(file, _READS_AHEAD), Splitter()
+    source, splitter = ShardBytes(file, _DEPTH), Splitter()
     found, checksum, damage = [np.empty((3, 0), np.int64)], 0, ""
 
     def split(part: bytes) -> None:
@@ -85,7 +85,7 @@ async def scan_lines(file: File, advance: Callable[[int], None]) -> bytes:
             async for part in parts:
                 if source.compressed:
                     break
-                await on_thread(split, part, abandon=True)
+                await on_thread(split, bytes(part), abandon=True)
                 advance(len(part))
     except NotLines as error:
         damage = str(error)

@@ -18,6 +18,7 @@ from streamloader.samples.table import Buffer, Detail, Samples
 from streamloader.sources import whole_files
 from streamloader.sources.shards.stream import shard_bytes
 from streamloader.sources.shards.stream.reader import Block, ShardFormat, ShardReader
+from streamloader.sources.shards.stream.shard_bytes import Depth
 from streamloader.sources.shards.stream.shard_cursor import (
     ShardCursor,
     is_untouched,
@@ -42,6 +43,10 @@ class LineRows:
     @property
     def sizes(self) -> Ints:
         return self.lines.sizes
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.lines.sizes.sum())
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -73,8 +78,8 @@ class LineBlock(Block[LineRows]):
     rows: LineRows
 
     @property
-    def found(self) -> LineRows:
-        return self.rows
+    def found(self) -> list[LineRows]:
+        return [self.rows] if self.rows else []
 
     def stand_ins(self, rows: range) -> LineRows:
         numbers, zeros = np.arange(rows.start, rows.stop, rows.step), np.zeros(len(rows), np.int64)
@@ -91,7 +96,7 @@ class LineStream(ShardReader[LineBlock]):
     _joins_parts = True
 
     def __init__(
-        self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: int
+        self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
     ) -> None:
         super().__init__(file, piece, cursor, skip, depth)
         self._seeks = is_untouched(file, cursor.stamp) and file.seekable and not cursor.compressed
@@ -136,7 +141,7 @@ class LineStream(ShardReader[LineBlock]):
         try:
             while position < stop and not ended:
                 if part := await anext(self._parts, b""):
-                    parts.append(part)
+                    parts.append(bytes(part))
                 position, ended = position + len(part), not part
         except CompressionError as error:
             ended, problem = True, str(error)
@@ -175,12 +180,12 @@ class LinesFormat(ShardFormat[LineRows, LineBlock]):
         self._files, self._columns, self.parse = files, columns, columns.parse
 
     def reader(
-        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: int, holding: Holding
+        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth, holding: Holding
     ) -> LineStream:
         return LineStream(self._files[piece.shard], piece, cursor, skip, depth)
 
     def probe_reader(self, shard: int, skip: bool, holding: Holding | None) -> LineStream:
-        return LineStream(self._files[shard], Piece(shard), ShardCursor(), skip, 1)
+        return LineStream(self._files[shard], Piece(shard), ShardCursor(), skip, Depth())
 
     def begin(self, first: Sequence[LineRows], is_sequential: bool) -> list[str]:
         return self._columns.learn(b"".join(first[0][:1].contents()))

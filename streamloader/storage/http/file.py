@@ -29,7 +29,7 @@ class HttpFile(RemoteFile):
         super().__init__(url, identity, fetcher)
         self.route, self.client = route, fetcher.client
         self.chooser = chooser or fetcher.links.choose
-        self._in_order, self._ignores_ranges = fetcher.in_order, False
+        self._fetcher, self._ignores_ranges = fetcher, False
         self._encoding: str | None = None
         self.confirmed_size: int | None = None  # of an unsized file, once read to its true end
 
@@ -53,10 +53,15 @@ class HttpFile(RemoteFile):
 
         await Retries(self.route.server, self.url).run(attempt)
 
+    @property
+    def gives_blocks(self) -> bool:
+        """Whether its group reader's `read_blocks` is as good as `read_into`, and saves a copy."""
+        return self._fetcher.gives_blocks and not self._ignores_ranges
+
     async def read_into(self, offset: int, destination: memoryview) -> None:
         if self._ignores_ranges:
             self.check_range(offset, len(destination))
-            await self._in_order.read_into(self, offset, destination)
+            await self._fetcher.in_order.read_into(self, offset, destination)
         else:
             await self.group_reader.read([(self, offset, destination)], in_place=False)
 

@@ -5,10 +5,15 @@ import contextlib
 import fcntl
 import logging
 import os
+import select
 import signal
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Sequence
+
+import numpy as np
 
 from streamloader.runtime.tasks import finish_despite_cancel, on_thread
 from streamloader.storage.counters import Counters
@@ -24,6 +29,7 @@ from streamloader.storage.urls import scheme
 log = logging.getLogger("streamloader")
 
 _PIPE_BYTES = 2**18
+_TURN_SECONDS = 0.01  # for which one command may keep a thread
 _STDERR_READ, _STDERR_SHOWN = 2**13, 1000
 
 
@@ -49,9 +55,23 @@ class _Command:
             self._open = stack.pop_all()
         assert self.process.stdout
         self.output = self.process.stdout.fileno()
+        self._in_use = threading.Lock()  # so that `output` is not closed under a read
         os.set_blocking(self.output, False)
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def take(self, room: memoryview) -> tuple[int, bool]:
+        """Reads what it writes within a turn. Gives the count, and whether its output has ended."""
+        done, deadline, poll = 0, time.monotonic() + _TURN_SECONDS, select.poll()
+        poll.register(self.output, select.POLLIN)
+        with self._in_use:
+            while self.output >= 0 and done < len(room):
+                if not poll.poll(1000 * max(deadline - time.monotonic(), 0)):
+                    break
+                if not (count := os.readv(self.output, [room[done:]])):
+                    return done, True
+                done += count
+        return done, False
 
     def stderr(self) -> str:
         """The end of its standard error, in whole lines: half a secret would go unrecognised."""
@@ -64,7 +84,9 @@ class _Command:
             os.killpg(self.process.pid, signal.SIGKILL)
 
     def reap(self) -> None:
-        self._open.close()
+        with self._in_use:
+            self.output = -1
+            self._open.close()
 
 
 class PipeReader:
@@ -77,7 +99,7 @@ class PipeReader:
         self._closed = False
         self._failure = ""
 
-    async def read(self, size: int) -> bytearray:
+    async def read(self, size: int) -> memoryview:
         while self._to_skip and (skipped := await self._read(min(self._to_skip, 2**20))):
             self._to_skip -= len(skipped)
         return await self._read(size)
@@ -91,20 +113,19 @@ class PipeReader:
             command.kill()
             await finish_despite_cancel(on_thread(command.reap))
 
-    async def _read(self, size: int) -> bytearray:
-        content, done = bytearray(size), 0
+    async def _read(self, size: int) -> memoryview:
+        content, done = np.empty(size, np.uint8).data, 0
         while done < size and not self._closed:
             command = self._command or self._start()
             await self._readable(command)
-            with contextlib.suppress(BlockingIOError):
-                if count := os.readv(command.output, [memoryview(content)[done:]]):
-                    done += count
-                    self._store.counters.bytes_fetched += count
-                else:
-                    await self._finish(command)
+            count, has_ended = await on_thread(command.take, content[done:])
+            done += count
+            self._store.counters.bytes_fetched += count
+            if has_ended and not self._closed:
+                await self._finish(command)
         if self._failure:
             raise StorageError(f"{self._file.shown} {self._failure}")
-        return content if done == size else content[:done]
+        return content[:done]
 
     def _start(self) -> _Command:
         try:

@@ -10,6 +10,7 @@ from rig.gnu_tar import gnu_tar
 from rig.reading import epoch, labelled, saved, valid_labels
 from rig.shards import numbered, tar_bytes
 from streamloader.formats.archives import tar
+from streamloader.formats.archives.walk import TarWalk
 
 SAMPLE = 2048  # bytes
 CAPTIONED = tar_bytes([("b.cls", b"1"), ("b.txt", b"a cat"), ("c.cls", b"2")])
@@ -25,7 +26,7 @@ def zeroed(content, start, stop):
 
 
 def walk(content, step):
-    walk = tar.TarWalk(0)
+    walk = TarWalk(0)
     members = [m for at in range(0, len(content), step) for m in walk.feed(content[at : at + step])]
     walk.finish()
     return len(members)

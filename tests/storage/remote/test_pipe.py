@@ -64,7 +64,7 @@ async def test_closing_leaves_no_process_or_descriptor(make, closer):
     stores = make()
     (file,) = await opened(stores, "pipe:sleep 1000 & printf '%9d%9d' $$ $!; wait")
     before, reader = descriptors(), file.reader(0)
-    shell, sleeper = map(int, (await reader.read(18)).split())
+    shell, sleeper = map(int, bytes(await reader.read(18)).split())
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(reader.read(1), 0.01)
     await (reader if closer == "reader" else stores).close()

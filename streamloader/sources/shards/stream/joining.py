@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from streamloader.formats.archives.compression import CompressionError
-from streamloader.formats.archives.grouping import Sample
+from streamloader.formats.archives.grouping import Runs, Sample
 from streamloader.formats.archives.returns import SeenKeys, TailFinder, Tails, TooManyKeys
 from streamloader.formats.archives.tar import TarError
 from streamloader.formats.archives.tar_stream import Holding, Streamed, TarStream
@@ -22,7 +22,7 @@ from streamloader.runtime.tasks import on_thread
 from streamloader.samples.table import Selector
 from streamloader.storage.files import File
 
-from .shard_bytes import ShardBytes
+from .shard_bytes import Depth, ShardBytes
 
 log = logging.getLogger("streamloader")
 
@@ -33,7 +33,7 @@ CURE = "unpack the shard and pack it again with tar --sort=name"
 _MOST_SHAPES = 16  # that are kept of a shard
 _CHEAP_BYTES = 2**28  # are searched on a slight doubt
 _FEW_RUNS = 16  # more would have shown a mixture of extensions, if members lay apart
-_READS_AHEAD = 8
+_DEPTH = Depth(8)
 
 
 class Watch:
@@ -57,10 +57,9 @@ class Watch:
     def shapes(self) -> Iterable[Shape]:
         return self._shapes.keys()
 
-    def add(self, runs: Sequence[Sample]) -> None:
-        self.runs += len(runs)
-        shapes = [frozenset(run.members) for run in runs]
-        self.latest = set(shapes)
+    def add(self, runs: Sequence[Runs]) -> None:
+        self.runs += sum([len(alike.keys) for alike in runs])
+        self.latest = {frozenset(alike.extensions) for alike in runs}
         if new := self.latest - self._shapes.keys():
             for checksum, shape in sorted((_checksum(shape), shape) for shape in new):
                 if len(self._shapes) < _MOST_SHAPES:
@@ -68,7 +67,7 @@ class Watch:
                 if checksum not in self.checksums:
                     self.is_strange |= self._is_blind and bool(self.checksums)
                     self.checksums = (*self.checksums, checksum)[:_MOST_SHAPES]
-        for run, is_whole in self._seen.add(runs, shapes):
+        for run, is_whole in self._seen.add(runs):
             self.is_certain |= not is_whole
             self.returned = self.returned or (run if is_whole else None)
 
@@ -147,7 +146,7 @@ class Joiner:
                     finder.add(run)
 
             try:
-                async with contextlib.aclosing(ShardBytes(file, _READS_AHEAD).parts()) as parts:
+                async with contextlib.aclosing(ShardBytes(file, _DEPTH).parts()) as parts:
                     async for part in parts:
                         await on_thread(add, stream.feed(part))
                         if stream.position > most and not finder.has_tails:

@@ -41,7 +41,7 @@ async def first_samples(
         try:
             while True:
                 block = await stream.next_block()
-                if rows := block.found.sound():
+                for rows in filter(None, (rows.sound() for rows in block.found)):
                     parts.append(rows)
                     found += len(rows)
                 if block.cursor is None or found >= count:

@@ -19,6 +19,7 @@ from streamloader.sources.damage import ShardDamage, require_enough
 from streamloader.sources.source import Context
 from streamloader.storage.files import File
 
+from . import shard_bytes
 from .cursor import Position
 from .evidence import Mark, Trail, confirm_finished
 from .interleave import Interleave, StreamCheckpoint
@@ -26,8 +27,6 @@ from .reader import MAX_CHUNK_ROWS, Rows, ShardFormat, ShardReader
 from .shard_cursor import OtherShard, ShardCursor
 
 BEGUN_EARLY = 2  # shards
-
-_MAX_CHUNK_BLOCKS = 256  # so that small members of large samples do not wait for long
 
 
 class Producer:
@@ -40,7 +39,7 @@ class Producer:
         context: Context,
         window: int,
         at_once: int,
-        open_piece: Callable[[Piece, ShardCursor], ShardReader[Any]],
+        open_piece: Callable[[FetchBuffers, Piece, ShardCursor], ShardReader[Any]],
     ) -> None:
         self._files, self._context, self._window = files, context, window
         self._at_once, self._open_piece = at_once, open_piece
@@ -84,6 +83,12 @@ class Producer:
         async def add(rows: Rows) -> None:
             """Fills chunks up to the size of a buffer. A larger sample has one to itself."""
             nonlocal count, size
+            total, length = size + rows.nbytes, count + len(rows)
+            if total <= buffers.buffer_size and length <= MAX_CHUNK_ROWS:
+                trail.add(rows)
+                parts.append(rows)
+                count, size = length, total
+                return
             ends, start = np.append(0, rows.sizes.cumsum()).data, 0
             while start < len(rows):
                 stop = bisect.bisect_right(ends, ends[start] + buffers.buffer_size - size) - 1
@@ -96,7 +101,8 @@ class Producer:
                 parts.append(some)
                 count, size, start = count + stop - start, size + ends[stop] - ends[start], stop
 
-        interleave = Interleave(pieces, checkpoint, self._at_once, BEGUN_EARLY, self._open_piece)
+        open_piece = functools.partial(self._open_piece, buffers)
+        interleave = Interleave(pieces, checkpoint, self._at_once, BEGUN_EARLY, open_piece)
         try:
             await confirm_finished(self._files, self._kind, pieces, checkpoint.finished)
             await interleave.confirm()
@@ -107,7 +113,8 @@ class Producer:
                 for rows in block:
                     await add(rows)
                 checkpoint, blocks = interleave.checkpoint(trail.outline), blocks + 1
-                if blocks >= _MAX_CHUNK_BLOCKS:
+                # Until they are packed, even small members keep their whole blocks.
+                if blocks * shard_bytes.BLOCK_BYTES >= 2 * buffers.buffer_size:
                     await flush()
                 if block.outcome and is_whole_pass:
                     self._outcomes[stream.piece.shard] = block.outcome
@@ -123,5 +130,5 @@ class Producer:
             await interleave.close()
 
     async def pack(self, parts: list[Rows], seed: int, buffers: FetchBuffers) -> Samples:
-        buffer = buffers.pool.lease(sum(int(rows.sizes.sum()) for rows in parts))
+        buffer = buffers.pool.lease(sum([rows.nbytes for rows in parts]))
         return await on_thread(self._kind.packed, parts, buffer, seed)

@@ -17,10 +17,12 @@ from streamloader.sources.damage import ShardDamage, not_skipped
 from streamloader.sources.source import Parse
 from streamloader.storage.files import File
 
-from .shard_bytes import ShardBytes
+from .shard_bytes import Bytes, Depth, ShardBytes
 from .shard_cursor import OtherShard, ShardCursor
 
 MAX_CHUNK_ROWS = 2**14
+
+_MOST_WASTED_BLOCKS = 8  # that are read beyond a piece's end
 
 
 class Rows(Protocol):
@@ -29,6 +31,10 @@ class Rows(Protocol):
     @property
     def sizes(self) -> Ints:
         """The bytes that each will take there."""
+
+    @property
+    def nbytes(self) -> int:
+        """The sum of those."""
 
     def __len__(self) -> int: ...
 
@@ -59,7 +65,7 @@ class Block(ABC, Generic[R]):
 
     @property
     @abstractmethod
-    def found(self) -> R:
+    def found(self) -> Sequence[R]:
         """The samples that were read."""
 
     @abstractmethod
@@ -67,11 +73,11 @@ class Block(ABC, Generic[R]):
         """Samples that have `problem` as their fault."""
 
     def __len__(self) -> int:
-        return len(self.found) + sum(map(len, self.lost))
+        return sum(map(len, self.found)) + sum(map(len, self.lost))
 
     def __iter__(self) -> Iterator[R]:
         """Its samples, and stand-ins for the lost ones, so that ranks stay level."""
-        yield self.found
+        yield from self.found
         for rows in self.lost:
             for start in range(0, len(rows), MAX_CHUNK_ROWS):
                 yield self.stand_ins(rows[start : start + MAX_CHUNK_ROWS])
@@ -83,18 +89,20 @@ B = TypeVar("B", bound=Block[Any])
 class ShardReader(ABC, Generic[B]):
     """Reads a piece of a shard from `cursor` on.
 
-    It starts at once, and stays one block ahead, with up to `depth` reads under way. A subclass
-    sets `_parts`, and then calls `_read_on`.
+    It starts at once, and parses one block ahead. A subclass sets `_parts`, and then calls
+    `_read_on`.
     """
 
-    _parts: AsyncGenerator[bytes, None]
+    _parts: AsyncGenerator[Bytes, None]
     _joins_parts = False  # whether it does so itself, so that many small ones cost it nothing
 
     def __init__(
-        self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: int
+        self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
     ) -> None:
         self.file, self.piece, self.cursor, self._skip = file, piece, cursor, skip
         self.opening = cursor.opening
+        if piece.stop is not None:
+            depth = depth._replace(blocks=min(depth.blocks, _MOST_WASTED_BLOCKS))
         self._bytes = ShardBytes(file, depth, joins=not self._joins_parts)
 
     @property
@@ -181,7 +189,7 @@ class ShardFormat(ABC, Generic[R, B]):
 
     @abstractmethod
     def reader(
-        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: int, holding: Holding
+        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth, holding: Holding
     ) -> ShardReader[B]:
         """A reader of what the fields want."""
 

@@ -4,36 +4,49 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator
-
-import numpy as np
+from typing import NamedTuple, cast
 
 from streamloader.formats.archives import tar
 from streamloader.formats.archives.compression import Decompressor
+from streamloader.reading.buffers import BufferPool
 from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
-from streamloader.storage.files import File
+from streamloader.storage.files import BlockReader, File, Reader
 
 # A shard is streamed in blocks of this size, after any decompression. The order rests on it.
 BLOCK_BYTES = 2**20
 
+_AHEAD_AT_FIRST, _GROWTH = 8, 4  # blocks, and further ones for each that has been taken
+
+Bytes = bytes | memoryview
+
+
+class Depth(NamedTuple):
+    """How many blocks of a shard may be read ahead, and the pool of their memory."""
+
+    blocks: int = 1
+    pool: BufferPool | None = None
+
 
 class ShardBytes:
-    """Reads one shard, with up to `depth` reads under way. Its first byte settles `compressed`.
+    """Reads one shard. Its first byte settles `compressed`.
 
     Args:
         joins: Whether a decompressor's small pieces are joined, which costs a copy.
     """
 
-    def __init__(self, file: File, depth: int, joins: bool = True) -> None:
+    def __init__(self, file: File, depth: Depth, joins: bool = True) -> None:
         self._file, self._depth, self._joins, self.compressed = file, depth, joins, False
+        self._pool = depth.pool or BufferPool((depth.blocks + 1) * BLOCK_BYTES)
 
-    async def parts(self, start: int = 0) -> AsyncGenerator[bytes, None]:
+    async def parts(self, start: int = 0) -> AsyncGenerator[Bytes, None]:
         """The archive's bytes, in parts that never reach over a block's end.
 
         Only a plain tar that is seekable can have another `start`.
         """
-        async with contextlib.aclosing(self._stored_parts(start)) as parts:
+        read = self._read_at_offsets if self._file.seekable else self._read_in_order
+        async with contextlib.aclosing(read(start)) as parts:
             part = await anext(parts, b"")
-            kind = tar.compression(part) if start == 0 else None
+            kind = tar.compression(bytes(part[: tar.BLOCK])) if start == 0 else None
             self.compressed = kind is not None
             if kind is None:
                 while part:
@@ -54,36 +67,61 @@ class ShardBytes:
         pieces = decompressor.read(_to_blocks_end(position))
         return [b"".join(pieces)] if pieces and self._joins else pieces
 
-    async def _stored_parts(self, offset: int) -> AsyncGenerator[bytes, None]:
-        file = self._file
-        if not file.seekable:
-            reader = file.reader(offset)
-            try:
-                while part := await reader.read(_to_blocks_end(offset)):
-                    offset += len(part)
-                    yield bytes(part)
-            finally:
-                await finish_despite_cancel(reader.close())
-            return
-        ahead: deque[asyncio.Task[bytes]] = deque()
-        spare: list[memoryview] = []  # used again, since fresh memory costs more than a copy
-
-        async def fetch(start: int) -> bytes:
-            room = spare.pop() if spare else np.empty(BLOCK_BYTES, np.uint8).data
-            part = room[: min(_to_blocks_end(start), file.size - start)]
-            await file.read_into(start, part)
-            spare.append(room)
-            return part.tobytes()
-
+    async def _read_at_offsets(self, offset: int) -> AsyncGenerator[Bytes, None]:
+        """It goes further ahead with time, so that a slow link soon gives the first block."""
+        ahead: deque[asyncio.Task[memoryview]] = deque()
+        first, asked, end = offset, offset, self._file.size
         try:
-            while ahead or offset < file.size:
-                while len(ahead) < self._depth and offset < file.size:
-                    ahead.append(asyncio.create_task(fetch(offset)))
-                    offset += _to_blocks_end(offset)
-                yield await ahead[0]
+            while offset < end:
+                taken = (offset - first) // BLOCK_BYTES
+                depth = min(self._depth.blocks, _AHEAD_AT_FIRST + _GROWTH * taken)
+                # Long reads cost less, but three should be under way.
+                blocks = next((count for count in (4, 2) if depth >= 3 * count), 1)
+                while asked < end and asked - offset <= (depth - blocks) * BLOCK_BYTES:
+                    size = min(_to_blocks_end(asked) + (blocks - 1) * BLOCK_BYTES, end - asked)
+                    ahead.append(asyncio.create_task(self._range(asked, size)))
+                    asked += size
+                rest = await ahead[0]
                 ahead.popleft()
+                while part := rest[: _to_blocks_end(offset)]:
+                    offset, rest = offset + len(part), rest[len(part) :]
+                    yield part
         finally:
             await cancel(ahead)
+
+    async def _range(self, offset: int, size: int) -> memoryview:
+        file = self._file
+        if getattr(file, "gives_blocks", False):
+            blocks = await cast(BlockReader, file.group_reader).read_blocks([(file, offset, size)])
+            return self._pool.adopt(blocks[0]).view
+        room = self._pool.lease(size).view[:size]
+        await file.read_into(offset, room)
+        return room
+
+    async def _read_in_order(self, offset: int) -> AsyncGenerator[Bytes, None]:
+        """The reader goes on meanwhile, so that a command or a connection is not held up."""
+        reader, ahead = self._file.reader(offset), deque[asyncio.Task[memoryview]]()
+        try:
+            while True:
+                while len(ahead) < self._depth.blocks:
+                    size, before = _to_blocks_end(offset), ahead[-1] if ahead else None
+                    ahead.append(asyncio.create_task(_read_after(before, reader, size)))
+                    offset += size
+                if not (part := await ahead[0]):
+                    return
+                ahead.popleft()
+                yield part
+        finally:
+            try:
+                await cancel(ahead)
+            finally:
+                await finish_despite_cancel(reader.close())
+
+
+async def _read_after(
+    before: asyncio.Task[memoryview] | None, reader: Reader, size: int
+) -> memoryview:
+    return memoryview(await reader.read(size) if before is None or await before else b"")
 
 
 def _to_blocks_end(position: int) -> int:

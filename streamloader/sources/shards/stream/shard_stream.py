@@ -1,24 +1,20 @@
 """Reads one shard from front to back, a block at a time, and can take up at any block."""
 
 import contextlib
-import itertools
 import logging
 import math
 import zlib
-from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from streamloader.formats.archives import compression, tar
 from streamloader.formats.archives.compression import CompressionError
-from streamloader.formats.archives.grouping import Sample, out_of_reach, return_in_words
+from streamloader.formats.archives.grouping import Runs, Sample, out_of_reach, return_in_words
 from streamloader.formats.archives.hard_links import HardLinks
-from streamloader.formats.archives.parts import Part, chunks
+from streamloader.formats.archives.parts import Part
 from streamloader.formats.archives.returns import Tails, TooManyKeys
-from streamloader.formats.archives.tar_stream import Holding, Streamed, TarStream, outlined
-from streamloader.order.hashing import Ints
+from streamloader.formats.archives.tar_stream import Bulk, Holding, Streamed, TarStream, outlines
+from streamloader.formats.archives.walk import TarWalk
 from streamloader.order.streamed import Piece
 from streamloader.reading.scratch import Scratch
 from streamloader.runtime.tasks import on_thread
@@ -28,40 +24,15 @@ from streamloader.storage.files import File
 from . import shard_bytes
 from .joining import CURE, Joiner, Watch
 from .reader import Block, ShardReader
+from .shard_bytes import Bytes, Depth
 from .shard_cursor import NOT_KNOWN, ShardCursor, is_untouched, other_shard, stamp
+from .tar_rows import BulkRows, SingleRows, TarRows
 
 log = logging.getLogger("streamloader")
 
 RETURNED = "In %s, key %s. Such keys are read as two samples: if one replaces the other, pack anew."
 
-
-@dataclass(frozen=True)
-class TarRows:
-    """The `Rows` of a tar."""
-
-    shard: int
-    samples: Sequence[Streamed]
-
-    @property
-    def sizes(self) -> Ints:
-        return np.array([sample.size for sample in self.samples], np.int64)
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, rows: slice) -> "TarRows":
-        return TarRows(self.shard, self.samples[rows])
-
-    def outlines(self, before: int) -> "array[int]":
-        return array("I", [before := outlined(before, s.key, s.start) for s in self.samples])
-
-    def sound(self) -> "TarRows":
-        return TarRows(self.shard, [sample for sample in self.samples if not sample.fault])
-
-    def contents(self) -> Iterator[bytes | memoryview]:
-        for sample in self.samples:
-            yield sample.key
-            yield from chunks(itertools.chain(*sample.contents.values()))
+_QUICK_STEPS = 32  # single samples or bulks in a part
 
 
 @dataclass(kw_only=True)
@@ -69,15 +40,28 @@ class TarBlock(Block[TarRows]):
     """The `Block` of a tar."""
 
     shard: int
-    samples: list[Streamed] = field(default_factory=list)
+    entries: list[Streamed | Bulk] = field(default_factory=list)
 
     @property
-    def found(self) -> TarRows:
-        return TarRows(self.shard, self.samples)
+    def singles(self) -> list[Streamed]:
+        """The samples that did not come in bulk."""
+        return [entry for entry in self.entries if isinstance(entry, Streamed)]
 
-    def stand_ins(self, rows: range) -> TarRows:
+    @property
+    def found(self) -> list[TarRows]:
+        found: list[TarRows] = []
+        for entry in self.entries:
+            if isinstance(entry, Bulk):
+                found.append(BulkRows(self.shard, entry))
+            elif found and isinstance(last := found[-1], SingleRows):
+                last.samples.append(entry)
+            else:
+                found.append(SingleRows(self.shard, [entry]))
+        return found
+
+    def stand_ins(self, rows: range) -> SingleRows:
         lost = [Streamed(n, b"#%d" % n, 0, (), {}, 0, self.problem, {}) for n in rows]
-        return TarRows(self.shard, lost)
+        return SingleRows(self.shard, lost)
 
 
 class ShardStream(ShardReader[TarBlock]):
@@ -86,6 +70,7 @@ class ShardStream(ShardReader[TarBlock]):
     Args:
         joiner: The dataset's. By default, it has one for all members.
         joins: If false, each run of members is a sample.
+        in_bulk: Whether plain samples may come in bulk.
     """
 
     def __init__(
@@ -95,18 +80,20 @@ class ShardStream(ShardReader[TarBlock]):
         cursor: ShardCursor,
         wants: Callable[[str], bool],
         skip: bool,
-        depth: int,
+        depth: Depth,
         holding: Holding | None = None,
         joiner: Joiner | None = None,
         joins: bool = True,
+        in_bulk: bool = False,
     ) -> None:
         super().__init__(file, piece, cursor, skip, depth)
         self.returned = ""  # says so, if a key has come back as another sample
-        self._wants, self._holding = wants, holding
+        self._wants, self._holding, self._in_bulk = wants, holding, in_bulk
         self._joiner = (joiner or Joiner(None)) if joins else None  # None once it has searched
         self._links: HardLinks | None = None
         self._tails, self._joined_from = Tails(), cursor.joined_from
         self._is_too_long_to_search = self._is_appended = False
+        self._is_quick = False  # whether a part takes less time to parse than to hand to a thread
         # A cursor of version 1 may be from a command that unpacked this file.
         is_plain = not file.url.lower().endswith(compression.SUFFIXES)
         is_trusted = is_plain if cursor.outline == NOT_KNOWN else is_untouched(file, cursor.stamp)
@@ -127,7 +114,7 @@ class ShardStream(ShardReader[TarBlock]):
         cursor, piece = self.cursor, self.piece
         can_seek = is_trusted and self.file.seekable and not cursor.compressed
         at = cursor if can_seek else ShardCursor()
-        self._runs: list[Sample] = []
+        runs = self._runs = list[Runs]()
         self._outline = at.outline if at.start else 0
         self._is_at_cursor = not cursor.blocks
         tails, first = self._tails, cursor.row
@@ -138,7 +125,7 @@ class ShardStream(ShardReader[TarBlock]):
             self._wants,
             at.archive,
             is_sample=(lambda run: tails.head_of(run.start) is None) if tails else _always,
-            note=self._runs.append,
+            note=lambda run: runs.append(Runs.of(run)),
             holding=self._holding,
             defers=self._is_appended,
         )
@@ -155,9 +142,9 @@ class ShardStream(ShardReader[TarBlock]):
                 ended, problem = await self._advance(block)
         except TooManyKeys as error:
             block, ended, problem = TarBlock(shard=self.piece.shard), True, str(error)
-        for number, sample in enumerate(block.samples):
-            if sample.links:
-                block.samples[number] = await self._linked(sample)
+        for number, entry in enumerate(block.entries):
+            if isinstance(entry, Streamed) and entry.links:
+                block.entries[number] = await self._linked(entry)
         return self._judged(block, ended, problem)
 
     async def _advance(self, block: TarBlock) -> tuple[bool, str]:
@@ -170,10 +157,13 @@ class ShardStream(ShardReader[TarBlock]):
                 if not self._is_at_cursor and stream.position == start:
                     self._check_resumed()
                 ended = not part
-                await on_thread(self._parse, part, block)
+                if self._is_quick:
+                    self._parse(part, block)
+                else:
+                    await on_thread(self._parse, part, block)
         except (tar.TarError, CompressionError) as error:
             if isinstance(error, tar.DoubtfulJoint) and await self._passes_joint():
-                block.samples, block.damage = [], []
+                block.entries, block.damage = [], []
                 return await self._advance(block)
             ended, problem = True, str(error)
         if not self._is_at_cursor and stream.position >= start:
@@ -189,7 +179,7 @@ class ShardStream(ShardReader[TarBlock]):
         if self._is_appended:
             return False
         await self._parts.aclose()
-        walk = tar.TarWalk(0, defers=True)
+        walk = TarWalk(0, defers=True)
         with contextlib.suppress(tar.TarError, CompressionError):
             async with contextlib.aclosing(self._bytes.parts()) as parts:
                 async for part in parts:
@@ -201,32 +191,34 @@ class ShardStream(ShardReader[TarBlock]):
         self._rewind(is_trusted=False)
         return True
 
-    def _parse(self, part: bytes, block: TarBlock) -> None:
-        samples: list[Streamed] = []
+    def _parse(self, part: Bytes, block: TarBlock) -> None:
+        stream, row, has_tails = self._tar, self._tar.row, self._joined_from != NOT_KNOWN
         try:
-            samples.extend(self._tar.feed(part) if part else self._tar.finish())
+            if part and self._in_bulk and not has_tails:
+                block.entries.extend(stream.feed_in_bulk(part, self._runs.append))
+            else:
+                samples = stream.feed(part) if part else stream.finish()
+                block.entries.extend(map(self._tails.joined, samples) if has_tails else samples)
         finally:
-            # A few small views would keep the whole of `part` until their chunk is full.
-            if sum([sample.size for sample in samples]) < len(part) // 2 and len(samples) < 256:
-                samples = list(map(_copied, samples))
-            has_tails = self._joined_from != NOT_KNOWN
-            block.samples += map(self._tails.joined, samples) if has_tails else samples
+            # With no new rows, a large sample may be going to disk.
+            self._is_quick = stream.row > row and len(self._runs) <= _QUICK_STEPS
             self._note_runs(block)
 
     def _note_runs(self, block: TarBlock) -> None:
-        runs = self._runs
         if self._outline != NOT_KNOWN:
-            for run in runs:
-                self._outline = outlined(self._outline, run.key, run.start)
+            for _, keys, starts in self._runs:
+                self._outline = outlines(self._outline, keys, starts)[-1]
         if self._joiner:
-            self._watch.add(runs)
+            self._watch.add(self._runs)
             if self._watch.returned:
                 self.returned = return_in_words(self._watch.returned)
-        for run in runs if self._tails and self._is_at_cursor else ():
-            head = self._tails.head_of(run.start)
-            if head is not None and head < self._joined_from and any(map(self._wants, run.members)):
-                self._report(block, _too_late(run))
-        runs.clear()
+        for extensions, (key,), (start,) in (
+            self._runs if self._tails and self._is_at_cursor else ()
+        ):
+            head = self._tails.head_of(start)
+            if head is not None and head < self._joined_from and any(map(self._wants, extensions)):
+                self._report(block, _too_late(key, start))
+        self._runs.clear()
 
     def _reach(self) -> float:
         if self._joiner is None or (self._is_too_long_to_search and not self._watch.is_certain):
@@ -256,7 +248,7 @@ class ShardStream(ShardReader[TarBlock]):
 
     def _first_fault(self, block: TarBlock, problem: str) -> str:
         repeats = self._tails.faults.values() if problem else ()  # they explain a wrong count
-        problems = [*(s.fault for s in block.samples), self._tar.oversized(), *repeats, problem]
+        problems = [*(s.fault for s in block.singles), self._tar.oversized(), *repeats, problem]
         return next(filter(None, problems), "")
 
     def _judged(self, block: TarBlock, ended: bool, problem: str) -> TarBlock:
@@ -315,15 +307,9 @@ def _always(run: Sample) -> bool:
     return True
 
 
-def _copied(sample: Streamed) -> Streamed:
-    for parts in sample.contents.values():
-        parts[:] = [memoryview(bytes(p)) if isinstance(p, memoryview) else p for p in parts]
-    return sample
-
-
-def _too_late(tail: Sample) -> str:
+def _too_late(key: bytes, start: int) -> str:
     return (
-        f"has members of sample {tar.shown(tail.key)} apart from each other, the later at byte "
-        f"{tail.start:,}, and nothing showed that before the first were given out. To read them "
+        f"has members of sample {tar.shown(key)} apart from each other, the later at byte "
+        f"{start:,}, and nothing showed that before the first were given out. To read them "
         f"together, {CURE}"
     )

@@ -24,12 +24,14 @@ from .cursor import Position, StreamedCursor
 from .probe import Probe, first_samples, identity
 from .producer import BEGUN_EARLY, Producer
 from .reader import MAX_CHUNK_ROWS, ShardFormat, ShardReader
+from .shard_bytes import Depth
 from .shard_cursor import ShardCursor
 
 # How many shards a shuffle reads at once. The order rests on these.
 OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS = 64, 8
 
-_READS_AHEAD = 32  # between them
+# Further blocks that are worth reading ahead: in each shard, by its kind, and in all of them.
+_SEQUENTIAL_AHEAD, _LOCAL_AHEAD, _REMOTE_AHEAD, _MOST_AHEAD = 3, 11, 63, 384
 _USUAL_COMPRESSION = 3
 _AT_ONCE = "shards read at once"
 _EDGES = "edges"
@@ -93,12 +95,10 @@ class StreamedSource:
             mine = sum(sizes) * (_USUAL_COMPRESSION if probe.sequential else 1) / world_size
         self.cursor = StreamedCursor(len(files), counts, context)
         open_shards = min(self._at_once, -(-len(files) // world_size))
-        reads = (
-            _READS_AHEAD
-            if context.memory is None
-            else context.memory // (8 * shard_bytes.BLOCK_BYTES)
-        )
-        self._depth = max(min(reads, _READS_AHEAD) // (open_shards + BEGUN_EARLY), 1)
+        self._begun = open_shards + BEGUN_EARLY
+        ahead = _REMOTE_AHEAD if files[0].remote else _LOCAL_AHEAD
+        ahead = self._begun * (_SEQUENTIAL_AHEAD if probe.sequential else ahead)
+        ahead = min(ahead, int(_MOST_AHEAD * context.fraction))
         self._holding = _holding(context, open_shards)
         window = context.window(probe.count, probe.size)
         self._producer = Producer(files, kind, context, window, self._at_once, self._open_piece)
@@ -111,12 +111,8 @@ class StreamedSource:
                 sample_size,
                 whole=mine,
                 window=window,
-                fixed=int(
-                    min(
-                        (open_shards + BEGUN_EARLY) * (self._depth + 1) * shard_bytes.BLOCK_BYTES,
-                        mine,
-                    )
-                ),
+                fixed=int(min(self._begun * 2 * shard_bytes.BLOCK_BYTES, mine)),
+                open_reads=ahead * shard_bytes.BLOCK_BYTES,
             ),
             files=files,
             extensions=extensions,
@@ -169,7 +165,7 @@ class StreamedSource:
 
     async def spares(self, seed: int, count: int, buffers: FetchBuffers) -> Samples | None:
         def open_shard(shard: int) -> ShardReader[Any]:
-            return self._open_piece(Piece(shard), ShardCursor(), skip=True)
+            return self._kind.reader(Piece(shard), ShardCursor(), True, Depth(), self._holding)
 
         probe = await first_samples(self._files, seed % len(self._files), count, open_shard)
         if probe is None:
@@ -181,10 +177,11 @@ class StreamedSource:
         pass
 
     def _open_piece(
-        self, piece: Piece, cursor: ShardCursor, skip: bool = False
+        self, buffers: FetchBuffers, piece: Piece, cursor: ShardCursor
     ) -> ShardReader[Any]:
-        skip = skip or self._context.skips_damage
-        return self._kind.reader(piece, cursor, skip, self._depth, self._holding)
+        blocks = 1 + buffers.open_reads // (self._begun * shard_bytes.BLOCK_BYTES)
+        depth, skip = Depth(blocks, buffers.pool), self._context.skips_damage
+        return self._kind.reader(piece, cursor, skip, depth, self._holding)
 
 
 class _Stream(ReadAheadStream):

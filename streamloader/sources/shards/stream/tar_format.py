@@ -1,14 +1,12 @@
 """Tars as a format that is streamed: their readers, and the packing of their samples."""
 
 import logging
-import mmap
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import accumulate
 
 import numpy as np
 
-from streamloader.formats.archives.parts import chunks
-from streamloader.formats.archives.tar_stream import Holding, Streamed
+from streamloader.formats.archives.tar_stream import Holding
 from streamloader.order.hashing import hashed
 from streamloader.order.streamed import Piece
 from streamloader.runtime.errors import Damage, DataError
@@ -18,8 +16,10 @@ from streamloader.storage.files import File
 
 from .joining import CURE, Joiner
 from .reader import ShardFormat, ShardReader
+from .shard_bytes import Depth
 from .shard_cursor import ShardCursor
-from .shard_stream import RETURNED, ShardStream, TarBlock, TarRows
+from .shard_stream import RETURNED, ShardStream, TarBlock
+from .tar_rows import SingleRows, TarRows, copy_members
 
 log = logging.getLogger("streamloader")
 
@@ -43,28 +43,28 @@ class TarFormat(ShardFormat[TarRows, TarBlock]):
         self._told_ignored = self._told_returned = False
 
     def reader(
-        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: int, holding: Holding
+        self, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth, holding: Holding
     ) -> ShardStream:
-        file = self._files[piece.shard]
-        return ShardStream(file, piece, cursor, self._wants, skip, depth, holding, self._joiner)
+        file, wants, joiner = self._files[piece.shard], self._wants, self._joiner
+        return ShardStream(file, piece, cursor, wants, skip, depth, holding, joiner, in_bulk=True)
 
     def probe_reader(self, shard: int, skip: bool, holding: Holding | None) -> ShardStream:
         def wants(extension: str) -> bool:
             return holding is not None
 
-        file = self._files[shard]
-        return ShardStream(file, Piece(shard), ShardCursor(), wants, skip, 1, holding, joins=False)
+        file, piece = self._files[shard], Piece(shard)
+        return ShardStream(file, piece, ShardCursor(), wants, skip, Depth(), holding, joins=False)
 
     def begin(self, first: Sequence[TarRows], is_sequential: bool) -> list[str]:
         # A plain tar is streamed because it is large, and the tar program rarely makes such sets.
         self._joiner = Joiner(self._selectors, looks_ahead=is_sequential)
-        return sorted({name for rows in first for one in rows.samples for name in one.extensions})
+        return sorted({e for rows in first for n in range(len(rows)) for e in rows.extensions(n)})
 
     def note(self, reader: ShardReader[TarBlock], block: TarBlock) -> None:
         assert isinstance(reader, ShardStream)
         url = reader.file.url
         if self._selectors is None:
-            self._add_columns(url, [e for sample in block.samples for e in sample.contents])
+            self._add_columns(url, [e for rows in block.found for e in rows.wanted])
         if reader.returned and not self._told_returned:
             self._told_returned = True
             log.warning(RETURNED, url, reader.returned)
@@ -73,8 +73,33 @@ class TarFormat(ShardFormat[TarRows, TarBlock]):
             log.warning("%s has members that belong to no sample: %s.", url, reader.ignored)
 
     def packed(self, parts: Sequence[TarRows], buffer: Buffer, seed: int) -> Samples:
-        rows = [_Row(part.shard, sample) for part in parts for sample in part.samples]
-        return _packed(rows, buffer, self._files, self._selectors, seed)
+        selectors = self._selectors or tuple(
+            (extension,) for extension in sorted({e for part in parts for e in part.wanted})
+        )
+        spans, counts = copy_members(parts, selectors, buffer.view), list(map(len, parts))
+        samples = Samples.blank(selectors, len(spans))
+        samples.offset[:], samples.size[:], samples.buffer[:] = spans[..., 0], spans[..., 1], buffer
+        samples.key[:] = [key for part in parts for key in part.keys]
+        urls = [self._files[part.shard].url for part in parts]
+        samples.url[:] = np.array(urls, object).repeat(counts)
+        shards = np.array([part.shard for part in parts], np.int64).repeat(counts)
+        numbers = np.array([number for part in parts for number in part.numbers], np.int64)
+        samples.seed[:] = hashed(hashed(seed, shards), numbers)
+        self._add_details(samples, parts)
+        return samples
+
+    def _add_details(self, samples: Samples, parts: Sequence[TarRows]) -> None:
+        """Says what samples that lack a member do have, and what is wrong with the bad ones."""
+        if self._selectors and not samples.complete:
+            extensions = [part.extensions(row) for part in parts for row in range(len(part))]
+            for row in np.flatnonzero((samples.size == MISSING).any(axis=1)).tolist():
+                samples.detail[row] = lacking(extensions[row], _APART)
+        for part, first in zip(parts, accumulate(map(len, parts), initial=0), strict=False):
+            for row, one in enumerate(part.samples if isinstance(part, SingleRows) else (), first):
+                if one.fault:
+                    # One with no members stands in for what a damaged shard's count promised.
+                    kind = DataError if one.extensions else Damage
+                    samples.detail[row] = Detail(fault=kind(f"{samples.url[row]} {one.fault}."))
 
     def _add_columns(self, url: str, extensions: list[str]) -> None:
         if len(self._extensions.union(extensions)) > MAX_EXTENSIONS:
@@ -84,59 +109,3 @@ class TarFormat(ShardFormat[TarRows, TarBlock]):
                 f"so keys must have none. {FEWER_COLUMNS}"
             )
         self._extensions.update(extensions)
-
-
-class _Row(NamedTuple):
-    """A sample, and the number of its shard."""
-
-    shard: int
-    sample: Streamed
-
-
-def _packed(
-    rows: Sequence[_Row],
-    buffer: Buffer,
-    files: Sequence[File],
-    selectors: tuple[Selector, ...] | None,
-    seed: int,
-) -> Samples:
-    """Copies the samples' members into `buffer`."""
-    columns = selectors or tuple(
-        (e,) for e in sorted({e for row in rows for e in row.sample.contents})
-    )
-    samples = Samples.blank(columns, len(rows))
-    view, end = buffer.view, 0
-    # numpy takes a new buffer's page faults without the GIL, which the copies below would hold.
-    np.frombuffer(view, np.uint8)[: sum(row.sample.size for row in rows) : mmap.PAGESIZE] = 0
-    found: list[int] = []  # an offset and a size for each row and column
-    for number, (shard, sample) in enumerate(rows):
-        spans = {}
-        for extension, pieces in sample.contents.items():
-            start = end
-            for piece in chunks(pieces):
-                view[end : end + len(piece)] = piece
-                end += len(piece)
-            spans[extension] = start, end - start
-        for selector in columns:
-            for extension in selector:
-                if extension in spans:
-                    found += spans[extension]
-                    break
-            else:
-                found += 0, MISSING
-                if selectors:
-                    samples.detail[number] = lacking(sample.extensions, _APART)
-        if sample.fault:
-            # One with no members stands in for what a damaged shard's count promised.
-            kind = DataError if sample.extensions else Damage
-            samples.detail[number] = Detail(fault=kind(f"{files[shard].url} {sample.fault}."))
-    table = np.array(found, np.int64).reshape(len(rows), len(columns), 2)
-    samples.offset[:], samples.size[:] = table[..., 0], table[..., 1]
-    shards = np.array([row.shard for row in rows], np.int64)
-    samples.buffer[:] = buffer
-    samples.key[:] = [row.sample.key for row in rows]
-    samples.url[:] = [files[row.shard].url for row in rows]
-    samples.seed[:] = hashed(
-        hashed(seed, shards), np.array([row.sample.row for row in rows], np.int64)
-    )
-    return samples

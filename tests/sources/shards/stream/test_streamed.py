@@ -6,9 +6,12 @@ import pytest
 
 import streamloader as sl
 from rig.proxy import Proxy
-from rig.reading import epoch, labelled, labels, plain, valid_labels
+from rig.reading import epoch, labelled, labels, plain, saved, valid_labels
 from rig.shards import numbered, write_shards
+from streamloader.formats.archives import walk
+from streamloader.samples import copies
 from streamloader.sources.shards import modes
+from streamloader.sources.shards.stream import shard_bytes
 
 
 def test_a_large_remote_set_is_streamed_with_no_scan_and_one_log_line(
@@ -42,6 +45,29 @@ def test_the_order_is_free_of_memory_and_store_and_mixes_shards(tmp_path, bucket
     assert list(map(plain, batches)) == list(map(plain, again))
     assert Counter(n for some in labels(batches) for n in some) == Counter(range(300))
     assert len({n // 60 for n in labels(batches)[4]}) == 5
+
+
+@pytest.mark.parametrize("fields", [None, {"x": sl.Bytes("png;bin", default=b"")}])
+@pytest.mark.parametrize("name", ["{}", "pipe:cat {}"])
+def test_samples_that_are_read_in_bulk_give_the_same_batches_and_states(
+    tmp_path, monkeypatch, fields, name
+):
+    def members(n):
+        return numbered(n, n % 9 * 500)[n % 11 == 0 :] + [(f"{n:06d}.png", b"p")] * (n % 7 == 0)
+
+    def run():
+        with labelled(data, fields=fields, metadata=True, **options) as loader:
+            return [(plain(batch), saved(loader)) for batch in loader]
+
+    monkeypatch.setattr(shard_bytes, "BLOCK_BYTES", 2**16)
+    data = sl.shards(
+        [name.format(p) for p in write_shards(tmp_path, [200] * 3, members)], index=False
+    )
+    options = {"shuffle": True, "shuffle_window": 50, "batch_size": 40, "memory": "2MB"}
+    in_bulk = run()
+    monkeypatch.setattr(walk, "IS_COMPILED", False)
+    monkeypatch.setattr(copies, "IS_COMPILED", False)
+    assert len(in_bulk) == 15 and in_bulk == run()
 
 
 def test_without_counts_there_is_no_length_and_ranks_need_batches_per_epoch(tmp_path):

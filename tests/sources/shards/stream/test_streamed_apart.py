@@ -12,7 +12,7 @@ from rig.proxy import Proxy
 from rig.reading import epoch, labelled, plain, saved, valid_labels
 from rig.shards import numbered, payload, tar_bytes, write_shards
 from streamloader.formats.archives import returns
-from streamloader.formats.archives.grouping import Sample
+from streamloader.formats.archives.grouping import Runs, Sample
 from streamloader.sources.shards.stream import joining, shard_bytes
 
 FIELDS = {"label": sl.Int("cls"), "blob": sl.Bytes("bin", default=b"")}
@@ -174,9 +174,11 @@ def test_too_many_members_to_join_are_refused(tmp_path, monkeypatch):
 
 
 def test_every_key_is_remembered():
-    seen, whole, part = returns.SeenKeys(), frozenset("ab"), frozenset("a")
-    runs = [Sample(b"%d" % n, n) for n in range(20_000)]
-    for start in range(0, len(runs), 500):
-        assert seen.add(runs[start : start + 500], [whole] * 500) == []
-    assert seen.add(runs[::7], [whole] * len(runs[::7])) == [(run, True) for run in runs[::7]]
-    assert seen.add(runs[:1], [part]) == [(runs[0], False)]
+    def runs(numbers, extensions="ab"):
+        return [Runs(tuple(extensions), [b"%d" % n for n in numbers], list(numbers))]
+
+    seen, again = returns.SeenKeys(), range(0, 20_000, 7)
+    for start in range(0, 20_000, 500):
+        assert seen.add(runs(range(start, start + 500))) == []
+    assert seen.add(runs(again, "ba")) == [(Sample(b"%d" % n, n), True) for n in again]
+    assert seen.add(runs([0], "a")) == [(Sample(b"0", 0), False)]

@@ -74,6 +74,13 @@ def test_members_that_lie_apart_and_unwanted_ones_are_not_held(tmp_path):
     assert samples == 60 and grown < 120
 
 
+def test_small_members_do_not_keep_the_blocks_of_large_ones(tmp_path):
+    sizes = {"bin": 10, "mp4": 200_000}
+    hollow(tmp_path / "a.tar", [(f"{n}.{e}", sizes[e]) for n in range(2000) for e in sizes])
+    [(samples, grown)] = capped((tmp_path, {"memory": "60MiB"}))
+    assert samples == 2000 and grown < 80
+
+
 @pytest.fixture
 def uneven(tmp_path):
     paths = write_shards(tmp_path, [600, 60], lambda n: numbered(n, 300_000 if n >= 580 else 10))
