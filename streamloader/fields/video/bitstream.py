@@ -12,6 +12,7 @@ from .decoding import Decoder
 from .track import Track
 
 _DEPTHS = {"h264": (8,), "hevc": (8, 10, 12), "vp9": (8, 10, 12)}
+_VP9_HOLE = bytes(64)
 _MAX_FRAME_BYTES = 2**30  # that a clip may take on the card before it is resized
 
 
@@ -41,8 +42,8 @@ def for_nvdec(track: Track, decoder: Decoder, frames: Ints, turns: bool) -> Bits
             parts.append(part)
             records.append((len(part), place == run[0], turn_of[place], slots.get(place, UNWANTED)))
     content = b"".join(parts)
-    # PyAV tells padding from a frame whose end is lost, and NVDEC need not.
-    if track.codec != "vp9" and nal.has_zeros(track.codec, content, 0):
+    # NVDEC reports no damage in VP9, and need not tell padding from a frame whose end is lost.
+    if _VP9_HOLE in content if track.codec == "vp9" else nal.has_zeros(track.codec, content):
         return None
     return Bitstream(form, np.frombuffer(content, np.uint8), np.array(records, PACKET))
 

@@ -75,9 +75,9 @@ def has_hole(codec: str, packet: bytes, prefix: int) -> bool:
     return any(_HOLE in unit.rstrip(b"\0") for unit in _slices_with_zeros(codec, packet, prefix))
 
 
-def has_zeros(codec: str, packet: bytes, prefix: int) -> bool:
-    """The same, but also at a slice's end, where they may be only padding."""
-    return any(_slices_with_zeros(codec, packet, prefix))
+def has_zeros(codec: str, stream: bytes) -> bool:
+    """The same between start codes, but also at a slice's end, where they may be only padding."""
+    return any(_slices_with_zeros(codec, stream, 0))
 
 
 def _lengths_add_up(packet: bytes, prefix: int) -> bool:

@@ -11,7 +11,10 @@ import pytest
 import streamloader as sl
 from rig.videos import remuxed, whole, written
 from streamloader.fields.image.host.task import Picture, anywhere
+from streamloader.fields.video.bitstream import for_nvdec
+from streamloader.fields.video.decoding import Decoder
 from streamloader.fields.video.task import Clipping
+from streamloader.fields.video.track import track_of
 from streamloader.formats.media import mp4
 
 from .loading import as_stored, loaded
@@ -117,6 +120,14 @@ def test_padding_is_no_damage_but_is_left_to_pyav(on, has_nvdec, tmp_path):
     batch, stats = loaded(tmp_path, [content], as_stored(usual(count=8), frames=8), **on)
     assert np.array_equal(batch["video"][0], whole(usual(count=8))[0])
     assert stats["left_to_pyav"] == has_nvdec
+
+
+def test_zeros_in_vp9_are_left_to_pyav():
+    content = written("libvpx-vp9", size=(162, 130), count=4, options={"b": "4M"})
+    start, size = max(spans(content)[1:], key=lambda span: span[1])
+    for data, is_left in (content, False), (zeroed(content, start + size // 2, 64), True):
+        with track_of(data) as track:
+            assert (for_nvdec(track, Decoder(track), np.arange(4), True) is None) == is_left
 
 
 def test_a_bad_video_is_skipped_and_counted(on, tmp_path):
