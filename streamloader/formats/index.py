@@ -307,6 +307,32 @@ def page_span(summary: Summary, number: int) -> tuple[int, int]:
 
 
 def decode_page(summary: Summary, number: int, packed: bytes | bytearray) -> Page:
+    page = _unpacked(summary, number, packed)
+    code, offsets, size, indirect = page.extensions, page.offsets, page.sizes, page.indirect
+    sound = (code >= 0) & (code < len(summary.extensions)) & (offsets >= 0)
+    sound &= (size >= 0) & (size <= summary.shard_size - offsets)
+    is_indirect_sound = not len(indirect) or (
+        indirect.min() >= 0
+        and indirect[:, 0].max() < len(code)
+        and (indirect[:, 2] <= summary.shard_size - indirect[:, 1]).all()
+    )
+    if not (sound.all() and is_indirect_sound):
+        raise BadIndex("is damaged")
+    return page
+
+
+def decode_keys(summary: Summary, pages: range, packed: bytes | bytearray) -> NDArray[np.bytes_]:
+    """The keys of some pages, which lie end to end in `packed`."""
+    first, keys = page_span(summary, pages[0])[0], []
+    for number in pages:
+        start, length = page_span(summary, number)
+        page = _unpacked(summary, number, packed[start - first : start - first + length])
+        keys.append(page.key_array())
+    return np.concatenate(keys)
+
+
+def _unpacked(summary: Summary, number: int, packed: bytes | bytearray) -> Page:
+    """A page whose members' numbers are yet to be checked."""
     samples = min(PAGE_SAMPLES, summary.samples - number * PAGE_SAMPLES)
     # A member of a tar takes at least a header, and a sample of any other file has one member.
     most = min(max(summary.shard_size // BLOCK, samples), _MAX_PAGE_MEMBERS)
@@ -332,17 +358,8 @@ def decode_page(summary: Summary, number: int, packed: bytes | bytearray) -> Pag
             raise BadIndex(f"has {members:,} members in a page, over the limit of 16,777,216")
         code, step, size = numbers(3 * members, 3 * most).reshape(3, members)
         keys = unpacker.decompress(packed, samples * (MAX_NAME_BYTES + 1)) + b"\0"
-        page = Page(keys, counts, code, step.cumsum(), size, indirect)
-        sound = (code >= 0) & (code < len(summary.extensions)) & (page.offsets >= 0)
-        sound &= (size >= 0) & (size <= summary.shard_size - page.offsets)
-        if not unpacker.eof or keys.count(b"\0") != samples or not sound.all():
-            raise ValueError
-        if count and not (
-            indirect.min() >= 0
-            and indirect[:, 0].max() < members
-            and (indirect[:, 2] <= summary.shard_size - indirect[:, 1]).all()
-        ):
+        if not unpacker.eof or keys.count(b"\0") != samples:
             raise ValueError
     except (ValueError, OverflowError, zlib.error):
         raise BadIndex("is damaged") from None
-    return page
+    return Page(keys, counts, code, step.cumsum(), size, indirect)

@@ -17,7 +17,6 @@ from streamloader.storage.redaction import redacted
 
 from .bitmap import Mask
 
-_SIEVE_PER_KEY = 4  # places at the least, so that most other keys need no search
 _LONGEST = 2**13
 _KINDS = "A key is text, bytes or an int, and goes with its shard as a (shard, key) pair"
 
@@ -89,11 +88,17 @@ class Search:
         is_new = np.ones(count, bool)
         is_new[1:] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
         self._places = np.minimum.reduceat(places, np.flatnonzero(is_new))
-        self._first, self._second = first[is_new], second[is_new]
+        del places
+        # The highest hash comes last, so that every search ends.
+        self._first = np.append(first[is_new], np.uint64(2**64 - 1))
+        self._second = second[is_new]
+        del first, second
         self._is_met = np.zeros(len(self._places), bool)
-        bits = (count * _SIEVE_PER_KEY).bit_length()
-        self._sieve, self._shift = np.zeros(2**bits, bool), np.uint64(64 - bits)
-        self._sieve[self._first >> self._shift] = True
+        # Where the hashes that share their leading bits begin. Bisecting would wait for memory.
+        bits = max(len(self._places).bit_length() - 1, 1)
+        self._shift = np.uint64(64 - bits)
+        counts = np.bincount((self._first >> self._shift).view(np.int64), minlength=2**bits)
+        self._starts = counts.cumsum() - counts
 
     def prefixes(self, urls: Sequence[str]) -> list[list[bytes]]:
         """Each way in which the list's keys may begin, by URL. None if it names no such shard."""
@@ -111,17 +116,16 @@ class Search:
         for way in prefixes:
             named = np.char.add(np.array(way), keys) if self._prefixes else keys
             first = hashes(named, 1)
-            rows = np.flatnonzero(self._sieve[first >> self._shift] & allowed)
-            at = np.searchsorted(self._first, first[rows])
-            while len(rows):  # more than once only where the first 64 bits are two keys'
-                is_alike = (at < len(self._first)) & (
-                    self._first.take(at, mode="clip") == first[rows]
-                )
-                rows, at = rows[is_alike], at[is_alike]
-                if len(rows):
-                    is_same = self._second[at] == hashes(named[rows], 2)
-                    found[rows[is_same]] = self._is_met[at[is_same]] = True
-                    rows, at = rows[~is_same], at[~is_same] + 1
+            rows = np.flatnonzero(allowed)
+            at = self._starts[(first[rows] >> self._shift).view(np.int64)]
+            while len(rows):
+                own, there = first[rows], self._first[at]
+                is_left = (there <= own) & (at < len(self._second))
+                if len(alike := np.flatnonzero(is_left & (there == own))):
+                    same = alike[self._second[at[alike]] == hashes(named[rows[alike]], 2)]
+                    found[rows[same]] = self._is_met[at[same]] = True
+                    is_left[same] = False
+                rows, at = rows[is_left], at[is_left] + 1
         return found
 
     def missing(self, most: int) -> tuple[int, int, list[str]]:

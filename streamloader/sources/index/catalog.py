@@ -104,8 +104,7 @@ class IndexCatalog:
     def key_runs(self) -> Iterable[KeyRun]:
         async def keys(shard: int, start: int, stop: int) -> Keys:
             index = await self._open_index(shard)
-            pages = range(start // PAGE_SAMPLES, -(-stop // PAGE_SAMPLES))
-            return np.concatenate([(await index.page(page)).key_array() for page in pages])
+            return await index.keys(range(start // PAGE_SAMPLES, -(-stop // PAGE_SAMPLES)))
 
         return runs_in_files(self.files, self._starts, keys)
 

@@ -21,7 +21,7 @@ from streamloader.storage.files import File
 from streamloader.storage.local.store import LocalFile, write_atomically
 
 from . import cache_pruning
-from .shard_index import Locate, ShardIndex, T
+from .shard_index import Locate, Packed, ShardIndex, T
 
 log = logging.getLogger("streamloader")
 
@@ -79,20 +79,20 @@ class _Cached(ShardIndex):
     origin: tuple[File, Builder]
     _rebuilding: asyncio.Lock | None = None
 
-    async def _part(self, span: Locate, number: int, decode: Callable[[bytes | bytearray], T]) -> T:
+    async def _part(self, span: Locate, decode: Callable[[Packed], Awaitable[T]]) -> T:
         with contextlib.suppress(StorageError, DataError):
-            return await super()._part(span, number, decode)
+            return await super()._part(span, decode)
         shard, build = self.origin
         self._rebuilding = self._rebuilding or asyncio.Lock()
         async with self._rebuilding:
             with contextlib.suppress(StorageError, DataError):
-                return await super()._part(span, number, decode)
+                return await super()._part(span, decode)
             forget(shard, build)
             content = await build(shard, lambda _: None)
             if ShardIndex(content, content, shard.url).summary.digest != self.summary.digest:
                 raise DataError(f"{shard.url} has changed since it was indexed. {CURE}")
             ShardIndex.__init__(self, content, content, f"The index of {shard.url}")
-        return await super()._part(span, number, decode)
+        return await super()._part(span, decode)
 
 
 def _is_current(path: Path, shard: File) -> bool:

@@ -1,18 +1,21 @@
 """One shard's index, in a file or in memory."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamloader.formats import index
 from streamloader.formats.archives import tar
 from streamloader.formats.manifest import Entry
 from streamloader.runtime.errors import DataError
-from streamloader.runtime.tasks import gather_or_cancel
+from streamloader.runtime.tasks import gather_or_cancel, on_thread
 from streamloader.storage.files import File, read
 
 T = TypeVar("T")
-Locate = Callable[[index.Summary, int], tuple[int, int]]  # a part's offset and length
+Locate = Callable[[index.Summary], tuple[int, int]]  # a part's offset and length
+Packed = bytes | bytearray
 
 ZEROED_END = "its first or last header is zeros"
 
@@ -60,15 +63,33 @@ class ShardIndex:
         self._home = self._origin
 
     async def page(self, number: int) -> index.Page:
-        decode = functools.partial(index.decode_page, self.summary, number)
-        return await self._part(index.page_span, number, decode)
+        async def decode(packed: Packed) -> index.Page:
+            return index.decode_page(self.summary, number, packed)
+
+        return await self._part(lambda summary: index.page_span(summary, number), decode)
+
+    async def keys(self, pages: range) -> NDArray[np.bytes_]:
+        """Those of some pages, which are read at once and decoded on a thread."""
+
+        def span(summary: index.Summary) -> tuple[int, int]:
+            start = index.page_span(summary, pages[0])[0]
+            return start, summary.page_ends[pages[-1]] - start
+
+        async def decode(packed: Packed) -> NDArray[np.bytes_]:
+            return await on_thread(index.decode_keys, self.summary, pages, packed)
+
+        return await self._part(span, decode)
 
     async def window(self, number: int) -> bytes:
         """That of one of a compressed file's restarts."""
-        return await self._part(index.window_span, number, index.decode_window)
 
-    async def _part(self, span: Locate, number: int, decode: Callable[[bytes | bytearray], T]) -> T:
-        start, length = span(self.summary, number)
+        async def decode(packed: Packed) -> bytes:
+            return index.decode_window(packed)
+
+        return await self._part(lambda summary: index.window_span(summary, number), decode)
+
+    async def _part(self, span: Locate, decode: Callable[[Packed], Awaitable[T]]) -> T:
+        start, length = span(self.summary)
         start += self._pages_from
         home = self._home
         packed = (
@@ -77,7 +98,7 @@ class ShardIndex:
             else await read(home, start, length)
         )
         try:
-            return decode(packed)
+            return await decode(packed)
         except index.BadIndex as error:
             raise DataError(f"{self._name} {error}. Delete it and index again.") from None
 
