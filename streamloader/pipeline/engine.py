@@ -6,6 +6,7 @@ Nothing here refers to the `Loader`, so that dropping the loader stops the engin
 import asyncio
 import functools
 import itertools
+import math
 import operator
 import weakref
 from collections.abc import Sequence
@@ -118,7 +119,7 @@ class Engine:
         async def source(place: int, wish: Opening) -> Source:
             if plan and openings.is_served(wish, plan.mixture.openings[place], plan.sources[place]):
                 return plan.sources[place]
-            return await self._open(place, wish)
+            return await self._open(place, wish, math.fsum(one.fraction for one in wishes))
 
         sources = await gather_or_cancel(itertools.starmap(source, enumerate(wishes)))
         if plan and all(map(operator.is_, sources, plan.sources)):
@@ -137,8 +138,10 @@ class Engine:
         rule = settings.pool_rule
         return Plan(*given) if rule is None else PooledPlan(*given, rule)
 
-    async def _open(self, place: int, wish: Opening) -> Source:
+    async def _open(self, place: int, wish: Opening, windows: float = 1.0) -> Source:
+        """`windows` is the sum of all datasets' fractions, which those that join a run add to."""
         settings, leaf = self._settings, self._recipe.leaves[place]
+        fraction = self._recipe.fractions[place]
         context = Context(
             stores=self.stores,
             thread=self.thread,
@@ -153,8 +156,9 @@ class Engine:
             seed=settings.seed
             if wish.number == ALONE
             else key(settings.seed, "source", wish.number),
-            fraction=self._recipe.fractions[place],
+            fraction=fraction,
             window_fraction=wish.fraction,
+            memory_fraction=(fraction + wish.fraction / windows) / 2,
             classes=self._classes,
             timer=self._meter,
             mode=wish.mode,

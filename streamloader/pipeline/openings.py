@@ -19,12 +19,12 @@ _NUMBERED = "numbered keys"
 
 
 def fresh(recipe: Recipe, first_number: int = 0) -> list[Opening]:
-    """Those of a run that begins. A dataset with no weight yet gets an even share of a window."""
+    """Those of a run that begins."""
     count = len(recipe.leaves)
     return [
-        Opening(first_number + place if count > 1 else ALONE, fraction or 1 / count, name)
+        Opening(first_number + place if count > 1 else ALONE, fraction, name)
         for place, (fraction, name) in enumerate(
-            zip(recipe.fractions, recipe.names or [None] * count, strict=True)
+            zip(recipe.window_fractions, recipe.names or [None] * count, strict=True)
         )
     ]
 

@@ -26,7 +26,7 @@ class _Spilled(Buffer):
 
 
 class Spill:
-    """The overflow of one stream, which gives that `fraction` of a loader's samples."""
+    """The overflow of one stream, which has that `fraction` of a loader's memory."""
 
     def __init__(self, buffers: FetchBuffers, memory: int | None, fraction: float) -> None:
         self._pool, self._most = buffers.pool, buffers.budget

@@ -45,10 +45,23 @@ class Recipe:
 
     @functools.cached_property
     def fractions(self) -> list[float]:
-        """How the datasets share the shuffle window and the memory: by their largest shares."""
+        """How the datasets share the batches: by their largest shares."""
         peaks = self.schedule.peaks
         total = 1.0 if len(self.schedule.points) == 1 else math.fsum(peaks)
         return [peak / total for peak in peaks]
+
+    @functools.cached_property
+    def window_fractions(self) -> list[float]:
+        """How they share the shuffle window. A run keeps those, whatever weights it comes to have.
+
+        So each counts for at least half of an even share, and still mixes if its weight grows.
+        """
+        least = 1 / (2 * len(self.leaves))
+        if min(self.fractions) >= least:
+            return self.fractions
+        raised = [max(fraction, least) for fraction in self.fractions]
+        total = math.fsum(raised)
+        return [fraction / total for fraction in raised]
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +167,7 @@ def mix(
 
     The shares hold in every batch, to within a sample or two, and ranks take turns at a dataset
     that gives less. One that runs out begins again with a new shuffle. An epoch is as long as all
-    of them together. The datasets share `shuffle_window` by weight.
+    of them together. The datasets share `shuffle_window` by weight, and a small one gets more.
 
     Args:
         weights: Shares of the samples, on any scale. A weight of 0 leaves a dataset out. A schedule

@@ -54,7 +54,8 @@ class Context:
     memory: int | None
     seed: int  # this dataset's own
     fraction: float  # of the loader's samples that come from this dataset
-    window_fraction: float = 1.0  # what that was when the dataset joined the run
+    window_fraction: float = 1.0  # of the shuffle window, as it was when the dataset joined the run
+    memory_fraction: float = 1.0  # of the memory, for its window and its part of the batches
     timer: Timer | None = None
     mode: str | None  # that of a loaded state
     identity: object = None  # that of a loaded state, which may rest on an earlier default

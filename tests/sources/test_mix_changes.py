@@ -253,6 +253,28 @@ def test_a_change_must_be_asked_for_and_one_that_is_not_made_changes_nothing(two
         steps(sl.mix(weights, allow_changes=True), 2, 1, state, shuffle=True, seed=1)
 
 
+def test_a_small_dataset_is_still_shuffled_once_its_weight_has_grown(two, tmp_path):
+    streamed = sl.shards(write_shards(tmp_path / "c", [200], first=1000), index=False)
+    options = {"shuffle": True, "shuffle_window": 100, "batch_size": 20, "batches_per_epoch": 9}
+    _, state = steps(sl.mix({two[0]: 99, streamed: 1}), 1, 2, **options)
+    assert [source["window"] for source in state["sources"]] == [80, 20]
+    grown = sl.mix({two[0]: 0, streamed: 1}, allow_changes=True)
+    labels = flat(steps(grown, 1, 5, state, **options)[0])
+    assert sum(abs(a - b) == 1 for a, b in itertools.pairwise(labels)) < 20
+
+
+def test_parquet_whose_weight_has_fallen_keeps_its_window_in_memory(two, tmp_path):
+    pa, pq = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    table = pa.table({"cls": range(2000), "text": [f"{n:2000}" for n in range(2000)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=100)
+    rows, options = sl.parquet(tmp_path / "a.parquet"), {"shuffle": True, "memory": "256MiB"}
+    options |= {"fields": {"label": sl.Int("cls"), "text": sl.Text("text", default="")}}
+    _, state = steps(rows, 1, 2, **options)
+    with labelled(sl.mix({rows: 1, two[0]: 99}, allow_changes=True), **options) as loader:
+        loader.load_state_dict(state)
+        assert "temporary files" not in loader.explain()
+
+
 def test_a_dataset_that_has_left_is_named(two, tmp_path, caplog):
     _, state = steps(sl.mix({two[0]: 9, two[1]: 1}, names=["web", "books"]), 2, 3)
     grown = sl.shards(write_shards(tmp_path / "c", [41], first=1000))

@@ -119,7 +119,7 @@ class StreamedExternal:
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
         context = self._context
         spill = (
-            Spill(buffers, context.memory, context.fraction)
+            Spill(buffers, context.memory, context.memory_fraction)
             if self.description.window > 1
             else None
         )

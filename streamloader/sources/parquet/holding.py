@@ -54,7 +54,7 @@ class Wanted:
 
 def plan_holding(layout: Layout, wanted: Wanted, context: Context) -> Holding:
     """The first plan that fits, or else the last. Everything stays in memory if it can."""
-    room = context.fraction * (context.memory or machine.memory() / 2)
+    room = context.memory_fraction * (context.memory or machine.memory() / 2)
     for holding in _plans(layout, wanted, context, room):
         need = holding.need
         batches = 2 * need.batch_bytes(context.batch_size)

@@ -147,7 +147,7 @@ class StreamedSource:
 
     def stream(self, position: Position, endless: bool, buffers: FetchBuffers) -> "_Stream":
         skips: list[Exception] = []
-        spill = Spill(buffers, self._context.memory, self._context.fraction)
+        spill = Spill(buffers, self._context.memory, self._context.memory_fraction)
 
         async def produce(ahead: ReadAhead) -> None:
             at = position
