@@ -4,11 +4,13 @@
     python benchmarks/grouping.py --photos DIR      # on a card: buckets against a fixed size
 
 The rates of packing are by CPU time, summed over all threads, so they are those of one core.
+Each is the best of three.
 """
 
 import argparse
 import gc
 import io
+import math
 import tarfile
 import tempfile
 import time
@@ -27,7 +29,7 @@ import streamloader as sl
 from streamloader.batching.pooled.rule import Arguments
 from streamloader.samples.table import Detail, Samples
 
-LENGTH, ROWS = 4096, 8
+LENGTH, ROWS, ROUNDS = 4096, 8, 3
 BATCH_BY_SIDE = {1024: 32, 512: 64, 256: 256}
 
 
@@ -103,15 +105,17 @@ def padding(clips: sl.Dataset, **options: Any) -> float:
 
 def packing(documents: sl.Dataset, tokens: int, **options: Any) -> str:
     options |= {"batching": sl.Pack("ids", length=LENGTH), "batch_size": ROWS}
-    with sl.Loader(documents, shuffle=True, device="cpu", **options) as loader:
-        started = time.process_time()
-        room = sum(batch["ids"].size for batch in loader)
-        seconds = time.process_time() - started
+    seconds = math.inf
+    for _ in range(ROUNDS):
+        with sl.Loader(documents, shuffle=True, device="cpu", **options) as loader:
+            started = time.process_time()
+            room = sum(batch["ids"].size for batch in loader)
+            seconds = min(seconds, time.process_time() - started)
     return f"{tokens / room:.1%} full, {tokens / seconds / 1e6:.1f} million tokens/s"
 
 
-def packer(lengths: list[int]) -> str:
-    """Checks, fits and lays out documents that are in memory, a pool at a time."""
+def packer(lengths: list[int]) -> float:
+    """Checks, fits and lays out documents that are in memory, a pool at a time. Tokens a second."""
     rule = sl.Pack("ids", length=LENGTH)._rule(Arguments(None, ROWS, "partial", True))
     samples = Samples.blank((), len(lengths))
     samples.key[:] = [b"%d" % number for number in range(len(lengths))]
@@ -124,7 +128,7 @@ def packer(lengths: list[int]) -> str:
         for size, rows in zip(cut.sizes, cut.slots, strict=True):
             rule.columns(cut.samples[start : (start := start + size)], rows, metadata=True)
         samples, left = samples[cut.used :], left[cut.used :]
-    return f"{sum(lengths) / (time.process_time() - started) / 1e6:.1f} million tokens/s"
+    return sum(lengths) / (time.process_time() - started)
 
 
 def as_list(sample: dict[str, Any]) -> dict[str, Any]:
@@ -150,7 +154,8 @@ def main(count: int, folder: Path) -> None:
         lengths = np.ceil(random.lognormal(np.log(median), 1, count)).astype(int).tolist()
         print(f"Pack, into {ROWS} rows of {LENGTH}, of log-normal documents of median {median}")
         arrays = write(folder / f"arrays-{median}.tar", "npy", map(npy, lengths))
-        print("  the packer alone:", packer(lengths))
+        alone = max(packer(lengths) for _ in range(ROUNDS))
+        print(f"  the packer alone: {alone / 1e6:.1f} million tokens/s")
         print(
             "  the loader, from an Array:",
             packing(arrays, sum(lengths), fields={"ids": sl.Array()}),

@@ -14,6 +14,9 @@ from streamloader.batching.pooled import copies
 from . import documents
 from .documents import length_of
 
+PICTURE = {"a": sl.Image("jpg", size=8)}
+NESTING = sl.Map(lambda sample: sample | {"a": {"seconds": 3}})
+
 
 def clips():
     chance = random.Random(0)
@@ -110,6 +113,8 @@ def test_a_stand_in_keeps_to_the_budget(tmp_path):
         (lambda: sl.ByLength("ids", budget=0), {}, ValueError, "above 0"),
         (lambda: sl.ByLength("ids", budget=9), {"last_batch": "pad"}, ValueError, "no fixed size"),
         (lambda: sl.ByLength("ids"), {"batch_size": 4, "repeats": 2}, ValueError, "Pass one"),
+        (lambda: sl.ByLength("a", budget=9), {"fields": PICTURE}, ValueError, "only the file"),
+        (lambda: sl.ByLength("a", budget=9), {"stages": [NESTING]}, sl.DataError, "is a dict"),
         (lambda: "length", {}, TypeError, "batching must be"),
         (lambda: sl.ByLength("ids", budget=9), {}, sl.DataError, "over the budget of 9"),
         (lambda: sl.ByLength(lambda _: None, budget=9), {}, sl.DataError, "found None"),

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ class ByLength:
 
     Args:
         length: The name of a field, or of a value that a `Map` adds. A number is the length itself,
-            an array has that of its first axis, a clip of `Audio` its samples, and anything else
+            an array has that of its first axis, a clip of `Audio` its samples, and text or a list
             its `len`. Or a function of the sample, as the last `Map` left it, which must give the
             same number every time.
         budget: The most that a batch's samples times its longest length may come to. The loader's
@@ -68,6 +68,13 @@ class ByLength:
             )
         if isinstance(self.length, str):
             require_field(given, self.length)
+            field = (given.fields or {}).get(self.length)
+            if field and field.is_media and not (field.reads_pattern or isinstance(field, Audio)):
+                raise ValueError(
+                    f"ByLength sees only the file of field {self.length!r}, which is not yet "
+                    "decoded. Name a field that holds the length, or pass a function. To group "
+                    "pictures by shape, use AspectBuckets."
+                )
         return _Rule(self, given)
 
 
@@ -123,7 +130,7 @@ class _Rule:
         def room(longest: int) -> int:
             return size or self._fitting(float(lengths[longest]))
 
-        count, at = 0, 0
+        count, at = 0, 0  # of the batches, were there no copies
         while at < len(rows):
             count, at = count + 1, at + room(rows[at])
         batches = list(copies.dealt(rows, copies.originals(samples), count, room))
@@ -157,6 +164,11 @@ class _Rule:
             value = value[0]  # which is how a Map keeps arrays from being stacked
         if is_array(value) and not value.ndim:
             return value.item()
+        if isinstance(value, Mapping):
+            raise Unusable(
+                f"its {self._length!r} is a dict, and ByLength needs one of its values. Pass a "
+                f"function, such as lambda sample: sample[{self._length!r}][...]"
+            )
         return len(value) if hasattr(value, "__len__") else value
 
     def _checked(self, length: Any) -> float:

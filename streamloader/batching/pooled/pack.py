@@ -66,7 +66,10 @@ class Pack:
         object.__setattr__(self, "also", tuple(self.also))
         names = self._names
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise ValueError(f"Pack's field, labels and also must be different names, not {names}.")
+            raise ValueError(
+                f"Pack's field, labels and also must be different names, not {names}. For labels "
+                "that are the tokens, read those as two fields, or return them twice from a Map."
+            )
         object.__setattr__(self, "length", arguments.integer("length", self.length, 1, 2**31 - 1))
         object.__setattr__(self, "fill", arguments.integer("fill", self.fill, -(2**63)))
         arguments.choice("too_long", self.too_long, ("split", "error"))

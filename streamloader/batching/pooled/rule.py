@@ -57,7 +57,7 @@ class PoolRule(Protocol):
 
     @property
     def sorts(self) -> bool:
-        """Whether two copies of a sample in one pool would end up in the same batch."""
+        """Whether it puts like samples together, so that a pool should be no longer than a pass."""
 
     @property
     def repeats_own(self) -> bool:

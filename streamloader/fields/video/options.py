@@ -24,7 +24,9 @@ class VideoOptions(Image):
     times: bool = False
 
     def __post_init__(self) -> None:
-        if self.size is None or self.buckets:
+        if self.buckets:
+            raise ValueError("AspectBuckets is for Image. Give Video one height and width.")
+        if self.size is None:
             raise ValueError("Video needs size=, the height and width of each frame.")
         for name in ("like", "background"):
             if getattr(self, name) is not None:

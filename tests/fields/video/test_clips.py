@@ -183,6 +183,7 @@ def test_clips_count_towards_the_memory_bounds():
     ("arguments", "message"),
     [
         ({"size": None}, "needs size="),
+        ({"size": sl.AspectBuckets(area=2**16)}, "is for Image"),
         ({"frames": 0}, "frames"),
         ({"fps": 0}, "positive"),
         ({"fps": 2, "stride": 2}, "Pass one"),
