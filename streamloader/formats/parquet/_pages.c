@@ -9,6 +9,7 @@ enum { YES = 1, NO, BYTE, I16, I32, I64, DOUBLE, BINARY, STRUCT = 12 };
 enum { DATA_PAGE = 0, DATA_PAGE_V2 = 3, PLAIN = 0 };
 enum { TYPE = 1, UNPACKED_SIZE = 2, SIZE = 3, CRC = 4, V1 = 5, V2 = 8, FIELDS = 9 };
 enum { COUNT = 1, V1_ENCODING = 2, V2_NULLS = 2, V2_ENCODING = 4, V2_LEVEL_BYTES = 5 };
+enum { LINE = 64, LINES_AHEAD = 6, AHEAD = 2048 };
 enum { ABSENT = -1, DEEPEST = 2 };
 
 // Bytes that are being read. After any step past their end, it stays bad.
@@ -138,6 +139,8 @@ static PyObject* value_ends(PyObject* Py_UNUSED(module), PyObject* arguments) {
   Py_ssize_t count = 0;
   for (; count < out.len / (Py_ssize_t)sizeof(int64_t) && at + 4 <= values.len; count++) {
     const uint8_t* size = start + at;
+    // Each length would be waited for, since it tells where the next one is.
+    for (int line = 0; line < LINES_AHEAD; line++) __builtin_prefetch(size + AHEAD + line * LINE);
     ends[count] = at += 4 + (size[0] | size[1] << 8 | size[2] << 16 | (int64_t)size[3] << 24);
   }
   PyBuffer_Release(&values);

@@ -16,7 +16,7 @@ from .layout import TURN_FETCH, TURN_STEP, Layout, Leaves
 _ROW_BYTES = 64  # of a row in a table of samples, but for its members
 _MEMBER_BYTES = 16
 _ALLOCATOR_BYTES = 3 * 2**24  # that pyarrow's allocator takes beyond a large dictionary's copies
-_STEP = 2**21  # bytes of a column that are decoded at once, unless row groups take turns
+_STEP = 2**20  # bytes of a column that are decoded at once, unless row groups take turns
 _LEAST_FETCH, _MOST_FETCH = 2**16, 2**22
 _USABLE = 0.7  # of memory; the rest is for batches, and for sizes that were only estimated
 

@@ -25,6 +25,8 @@ from .rows import Rows
 
 _SPAN = 2**16  # places that are planned at once
 _FIRST_CHUNK_BYTES = 2**22  # while the trainer waits; each of the next is twice as large
+# Without a window, the read-ahead is short, so that its memory is soon used again.
+_SHORT_CHUNK_BYTES, _SHORT_CHUNKS = 2**23, 4
 _OVERFLOWING_CHUNKS = 3  # that are made at once, where the read-ahead does not count them
 
 
@@ -111,13 +113,16 @@ class PartProducer:
 
         groups = self._open.setdefault(ahead, _OpenGroups(self._loading))
         need = self._loading.holding.need
-        size = _FIRST_CHUNK_BYTES if is_awaited else buffers.buffer_size
+        largest, least_cost = buffers.buffer_size, 0
+        if need.window == 1:
+            largest, least_cost = min(largest, _SHORT_CHUNK_BYTES), buffers.budget // _SHORT_CHUNKS
+        size = _FIRST_CHUNK_BYTES if is_awaited else largest
         for start in range(order.first_place, order.count, _SPAN):
             places, numbers = await on_thread(order.reads, start, start + _SPAN, abandon=True)
             while len(places):
-                size = min(size, buffers.buffer_size)
+                size = min(size, largest)
                 count = min(max(int(size / need.sample), 1), len(places))
-                cost = 0 if need.is_window_elsewhere else int(count * need.sample)
+                cost = 0 if need.is_window_elsewhere else max(int(count * need.sample), least_cost)
                 await ahead.room_for(cost)
                 own = places[:count], numbers[:count], list(groups.parts(numbers[:count]))
                 ahead.start(cost, functools.partial(chunk, *own))
