@@ -204,11 +204,12 @@ def served(paths: Sequence[str], folder: Path) -> Iterator[str]:
 
 def link(bench: Bench) -> None:
     """datasets reads the same objects by http://, for which it needs no further package."""
-    paths, few = bench.images(), bench.few_images()
-    with served(paths, Path(f"{Path(paths[0]).parent}-minio")) as endpoint:
-        links = [f"{endpoint}/tables/{Path(path).name}" for path in paths]
-        cases = {"datasets": partial(one_pass, peer_images, links, few)} if HAS_PEER else {}
-        cases["streamloader"] = partial(one_pass, undecoded, ["s3://tables"], few)
+    paths, few = bench.images(), shutil.copy(bench.few_images()[0], bench.scratch / "few.parquet")
+    with served([*paths, str(few)], Path(f"{Path(paths[0]).parent}-minio")) as endpoint:
+        *links, short = [f"{endpoint}/tables/{Path(path).name}" for path in [*paths, few]]
+        cases = {"datasets": partial(one_pass, peer_images, links, [short])} if HAS_PEER else {}
+        urls = ["s3://tables/train-*.parquet"], ["s3://tables/few.parquet"]
+        cases["streamloader"] = partial(one_pass, undecoded, *urls)
         data.read_through(paths)
         compare("Undecoded images at 30 ms and 80 MB/s a connection, shuffled", cases, bench.rounds)
 

@@ -2,47 +2,19 @@
 //
 // `walk` passes only what is plainly right, with no null and no checksum. pages.py judges the rest.
 #include <Python.h>
-#include <stdint.h>
 
-// Thrift's types, and Parquet's numbers for kinds of page, encodings and fields of a page's header.
-enum { YES = 1, NO, BYTE, I16, I32, I64, DOUBLE, BINARY, STRUCT = 12 };
+#include "cursor.h"
+
+// Parquet's numbers for kinds of page, encodings and fields of a page's header.
 enum { DATA_PAGE = 0, DATA_PAGE_V2 = 3, PLAIN = 0 };
 enum { TYPE = 1, UNPACKED_SIZE = 2, SIZE = 3, CRC = 4, V1 = 5, V2 = 8, FIELDS = 9 };
 enum { COUNT = 1, V1_ENCODING = 2, V2_NULLS = 2, V2_ENCODING = 4, V2_LEVEL_BYTES = 5 };
 enum { LINE = 64, LINES_AHEAD = 6, AHEAD = 2048 };
 enum { ABSENT = -1, DEEPEST = 2 };
 
-// Bytes that are being read. After any step past their end, it stays bad.
-typedef struct {
-  const uint8_t *at, *end;
-  int is_bad;
-} Cursor;
-
 typedef struct {
   int64_t address, size, rows, depth;
 } Run;
-
-static void skip(Cursor* c, uint64_t count) {
-  c->is_bad |= count > (uint64_t)(c->end - c->at);
-  c->at = c->is_bad ? c->end : c->at + count;
-}
-
-static uint64_t next_byte(Cursor* c) {
-  uint64_t byte = c->at < c->end ? *c->at : 0;
-  skip(c, 1);
-  return byte;
-}
-
-static uint64_t varint(Cursor* c) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    uint64_t byte = next_byte(c);
-    value |= (byte & 0x7F) << shift;
-    if (byte < 0x80) return value;
-  }
-  c->is_bad = 1;
-  return 0;
-}
 
 static uint64_t length(Cursor* c) {
   uint64_t value = 0;
@@ -55,10 +27,11 @@ static uint64_t length(Cursor* c) {
 static void read_struct(Cursor* c, int64_t fields[][FIELDS], int deeper) {
   for (int field = 0; field < FIELDS; field++) fields[0][field] = ABSENT;
   for (uint64_t head, number = 0; !c->is_bad && (head = next_byte(c));) {
-    uint64_t kind = head & 15, value = 0;
+    uint64_t kind = head & 15;
+    int64_t value = 0;
     number += head >> 4;
     if (kind >= I16 && kind <= I64) {
-      value = varint(c);
+      value = integer(c);
     } else if (kind == BINARY) {
       skip(c, varint(c));
     } else if (kind == STRUCT && deeper) {
@@ -67,7 +40,7 @@ static void read_struct(Cursor* c, int64_t fields[][FIELDS], int deeper) {
       c->is_bad |= kind != YES && kind != NO;
     }
     c->is_bad |= head < 16;
-    if (number < FIELDS) fields[0][number] = (int64_t)(value >> 1) ^ -(int64_t)(value & 1);
+    if (number < FIELDS) fields[0][number] = value;
   }
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .thrift import BadParquet, Bytes, Wanted, first_item
+from .thrift import BadParquet, Bytes, Wanted, read_struct
 from .unpacking import CODEC_BYTES
 
 _LONG_VALUE_BYTES = 32
@@ -70,7 +70,7 @@ def _page_bytes(metadata: Any, footer: Bytes) -> list[int]:
     """Of a usual page of each leaf, going by the first row group. It is 0 if that does not tell."""
     first = metadata.row_group(0)
     try:
-        stated = first_item(footer, _ROW_GROUPS, _PAGE_COUNTS)[_COLUMNS]
+        stated = read_struct(footer, 0, {_ROW_GROUPS: _PAGE_COUNTS})[0][_ROW_GROUPS][0][_COLUMNS]
         counts = list(map(_page_count, stated))
     except (BadParquet, LookupError, TypeError):
         counts = [0] * first.num_columns

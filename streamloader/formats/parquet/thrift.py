@@ -1,11 +1,17 @@
 """Thrift's compact protocol, for the few parts of Parquet's metadata that pyarrow does not show."""
 
-from collections.abc import Mapping
 from typing import Any
+
+try:
+    from . import _thrift
+
+    IS_COMPILED = True
+except ImportError:  # see setup.py
+    IS_COMPILED = False
 
 Bytes = bytes | bytearray | memoryview
 # The fields to keep, by number. Each has those to keep of its own struct or structs, if any.
-Wanted = Mapping[int, "Wanted"]
+Wanted = dict[int, "Wanted"]
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _LONG_LIST = 15
@@ -30,23 +36,12 @@ def varint(data: Bytes, at: int) -> tuple[int, int]:
 def read_struct(data: Bytes, at: int, wanted: Wanted) -> tuple[dict[int, Any], int]:
     """The `wanted` fields of the struct at `at`, and where it ends. Strings are passed over."""
     try:
-        return _struct(data, at, wanted)
+        return (_thrift.read_struct if IS_COMPILED else _struct)(data, at, wanted)
     except (IndexError, RecursionError):
         raise BadParquet("has metadata with no end") from None
 
 
-def first_item(data: Bytes, number: int, wanted: Wanted) -> dict[int, Any]:
-    """The first struct in the list that is a struct's field `number`. The rest is not read."""
-    try:
-        _, at = _struct(data, 0, _NOTHING, until=number)
-        return _struct(data, _list_head(data, at)[2], wanted)[0]
-    except (IndexError, RecursionError):
-        raise BadParquet("has metadata with no end") from None
-
-
-def _struct(
-    data: Bytes, at: int, wanted: Wanted, until: int | None = None
-) -> tuple[dict[int, Any], int]:
+def _struct(data: Bytes, at: int, wanted: Wanted) -> tuple[dict[int, Any], int]:
     fields: dict[int, Any] = {}
     number = 0
     while head := data[at]:
@@ -55,8 +50,6 @@ def _struct(
             number += head >> 4
         else:
             number, at = _value(data, at, _I16, _NOTHING)
-        if number == until:
-            return fields, at
         if kind in (_TRUE, _FALSE):
             value = kind == _TRUE
         else:
@@ -76,7 +69,9 @@ def _value(data: Bytes, at: int, kind: int, wanted: Wanted) -> tuple[Any, int]:
         size, at = varint(data, at)
         return None, at + size
     if kind in (_LIST, _SET):
-        count, kind, at = _list_head(data, at)
+        count, kind, at = data[at] >> 4, data[at] & 15, at + 1
+        if count == _LONG_LIST:
+            count, at = varint(data, at)
         items = []
         for _ in range(min(count, len(data))):
             item, at = _value(data, at, kind, wanted)
@@ -85,11 +80,3 @@ def _value(data: Bytes, at: int, kind: int, wanted: Wanted) -> tuple[Any, int]:
     if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         return None, at + (8 if kind == _DOUBLE else 1)
     raise BadParquet("has metadata of an unknown type")
-
-
-def _list_head(data: Bytes, at: int) -> tuple[int, int, int]:
-    """The count and the type of a list's items, and where they begin."""
-    count, kind, at = data[at] >> 4, data[at] & 15, at + 1
-    if count == _LONG_LIST:
-        count, at = varint(data, at)
-    return count, kind, at

@@ -1,5 +1,6 @@
 """Damaged files, pages and schemas are named, and can be skipped."""
 
+import contextlib
 import random
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import streamloader as sl
 from rig.reading import epoch, labelled, valid_labels
 from rig.tables import LAYOUTS, blob, media, with_classes, write, write_media
-from streamloader.formats.parquet import pages
+from streamloader.formats.parquet import pages, thrift
 from streamloader.formats.parquet.thrift import BadParquet
 from streamloader.samples.addresses import address_of
 
@@ -131,3 +132,22 @@ def test_no_spoilt_page_gives_bytes_from_outside_it(tmp_path, layout, is_whole):
         assert is_doubted or spans == [(at - address, size) for at, size in quick.tolist()]
         passed += not is_doubted
     assert refused > 250 and (passed > 100) == (is_whole and pages.IS_COMPILED)
+
+
+def test_spoilt_metadata_is_read_alike_in_c_and_in_python(tmp_path, monkeypatch):
+    pytest.importorskip("streamloader.formats.parquet._thrift")
+    content = write_media(tmp_path, [4], 2)[0].read_bytes()
+    good = content[-8 - int.from_bytes(content[-8:-4], "little") :]
+    wanted, chance = {3: {}, 4: {1: {2: {}, 3: {2: {}, 13: {3: {}}}, 5: {}}}}, random.Random(0)
+
+    def read(footer, is_compiled):
+        monkeypatch.setattr(thrift, "IS_COMPILED", is_compiled)
+        with contextlib.suppress(BadParquet):
+            return thrift.read_struct(footer, 0, wanted)
+
+    assert read(good, True)[0][3] == 4
+    for _ in range(500):
+        bad = bytearray(good)
+        bad[chance.randrange(700)] = chance.randrange(256)
+        assert read(bad, True) == read(bad, False)
+    assert read(b"\x1c" * 10**5, True) is None

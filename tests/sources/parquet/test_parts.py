@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import streamloader as sl
 from rig.reading import epoch
 from rig.tables import write
-from streamloader.formats.parquet import pages, unpacking
+from streamloader.formats.parquet import pages, thrift, unpacking
 from streamloader.formats.parquet.schema import Schema
 from streamloader.formats.parquet.stretch import Stretch
 from streamloader.formats.parquet.thrift import BadParquet
@@ -91,7 +91,7 @@ def test_any_layout_in_any_steps(seed, options, nulls, step, fetch_size, stride)
 
 @pytest.mark.parametrize("is_compiled", [True, False])
 def test_a_page_far_longer_than_snappys_history(monkeypatch, is_compiled):
-    for module in (pages, unpacking):
+    for module in (pages, thrift, unpacking):
         monkeypatch.setattr(module, "IS_COMPILED", is_compiled and module.IS_COMPILED)
     values = some_values(0, 1000)
     assert in_parts(file_of(values), np.arange(1000), 3000, 5000, 9)[:2] == (values, [])
