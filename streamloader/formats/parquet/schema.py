@@ -1,7 +1,7 @@
 """Finds columns by name or by path in an Arrow schema, and takes them out of nested arrays."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ class Column:
 
     name: str
     path: tuple[str, ...]  # the column's name, and those of the struct fields on the way down
-    leaves: range  # the columns of the file that hold it
+    leaves: range  # the columns of the file that hold it; none if its folder does
     type: str  # in words that are the same however it was stored
     classes: tuple[str, ...] | None = field(compare=False)  # if it is a ClassLabel
     is_media: bool  # whether it is the bytes of Hugging Face's struct<bytes, path>
@@ -28,12 +28,13 @@ class Column:
 
 
 class Schema:
-    """The columns of one or more files."""
+    """The columns of one or more files, and the types of those that their folders give."""
 
-    def __init__(self, serialised: bytes) -> None:
+    def __init__(self, serialised: bytes, partitions: Mapping[str, str]) -> None:
         schema = pa.ipc.read_schema(pa.py_buffer(serialised))
         self._root = pa.struct(list(schema))
-        self.names: list[str] = list(dict.fromkeys(schema.names))
+        self._partitions = partitions
+        self.names: list[str] = list(dict.fromkeys([*schema.names, *partitions]))
         try:
             self._features = json.loads((schema.metadata or {})[FEATURES])["info"]["features"]
         except (ValueError, LookupError, TypeError, RecursionError):
@@ -42,7 +43,8 @@ class Schema:
     def column(self, name: str) -> Column | None:
         """The column of that very name, or else the one at that path."""
         if (found := next(_matches(self._root, name, (), 0, 0), None)) is None:
-            return None
+            kind = self._partitions.get(name)
+            return Column(name, (name,), range(0), kind, None, False) if kind else None
         path, first, kind, lists = found
         classes, (inner, more_lists) = _classes(self._features, path), items(kind)
         if is_media := _is_media(inner):

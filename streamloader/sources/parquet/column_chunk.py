@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,6 +17,7 @@ from streamloader.samples.member_types import Encoding
 
 from .byte_arrays import ByteArrays
 from .members import Members, members_of
+from .partitions import Partition
 
 _INDEX_BYTES = 4  # at most, for a value that is in a dictionary
 _MEMBER_BYTES = 16
@@ -29,6 +31,7 @@ class Chunks:
 
     metadata: Any  # of the file
     number: int
+    partition: Partition
     fetch: Fetch
     fetch_size: int | None  # None if they are at hand
     step: int  # bytes that are decoded at a time
@@ -36,6 +39,8 @@ class Chunks:
 
     def decoded(self, column: Column, as_text: bool) -> Iterator[Members]:
         """A column's rows, some at a time. `as_text` turns integers into strings."""
+        if not column.leaves:
+            return self._repeated(self.partition.get(column.name), as_text)
         group, leaf = self.metadata.row_group(self.number), column.leaves[0]
         chunk, levels = group.column(leaf), self.metadata.schema.column(leaf)
         if column.type not in _BYTE_ARRAYS or not chunks.has_long_values(chunk, levels):
@@ -49,6 +54,12 @@ class Chunks:
             step=self.step,
             spill=self.spill,
         ).read(Stretch(self.fetch, start, start + size, self.fetch_size or size))
+
+    def _repeated(self, value: str | int | None, as_text: bool) -> Iterator[Members]:
+        one = members_of(pa.array([str(value) if as_text and value is not None else value]))
+        rows, count = self.metadata.row_group(self.number).num_rows, self.step // _MEMBER_BYTES
+        for start in range(0, rows, count):
+            yield one[np.zeros(min(count, rows - start), np.int64)]
 
     def _by_pyarrow(self, column: Column, as_text: bool) -> Iterator[Members]:
         group = self.metadata.row_group(self.number)

@@ -32,6 +32,7 @@ from .footers import Footers
 from .holding import Holding
 from .layout import Layout
 from .overflow import Overflow
+from .partitions import Partition
 from .row_group import Cursor, Decoded
 
 _PAGES = ("",)  # the one member of a run, while it is fetched
@@ -46,20 +47,18 @@ class Table:
 
     file: File
     summary: Summary
+    partition: Partition
     reading: Reading
-    media: Column | None  # the column that can be read in place, if it is read
 
-    @classmethod
-    def of(cls, file: File, summary: Summary, reading: Reading) -> "Table":
-        users = [
-            (selector, some)
-            for selector, some in zip(reading.selectors, reading.alternatives, strict=True)
-            if any(summary.media in column.leaves for column in some)
-        ]
+    @functools.cached_property
+    def media(self) -> Column | None:
+        """The column that can be read in place, if it is read, and only as it is."""
+        pairs = zip(self.reading.selectors, self.reading.alternatives, strict=True)
+        users = list(itertools.compress(pairs, self.reads_media()))
         is_plain = all(
             s != KEY and len(some) == 1 and some[0].type == "binary" for s, some in users
         )
-        return cls(file, summary, reading, users[0][1][0] if users and is_plain else None)
+        return users[0][1][0] if users and is_plain else None
 
     def reads_media(self) -> list[bool]:
         """For each member, whether it is `media`, by whichever name."""
@@ -123,7 +122,9 @@ class Loading:
         def decode() -> Decoded:
             maps.arm()
             fetch = functools.partial(_slice, fetched)
-            source = Chunks(metadata, number, fetch, None, self.holding.step, self._put)
+            source = Chunks(
+                metadata, number, table.partition, fetch, None, self.holding.step, self._put
+            )
             cursor = Cursor(source, reading or table.reading, columns, self._put)
             decoded = cursor.take(np.arange(stated.num_rows))
             maps.confirm(mappings)
@@ -137,9 +138,10 @@ class Loading:
 
     def cursor(self, group: int, metadata: Any, fetch: Fetch, fetch_size: int | None) -> Cursor:
         """At the start of a row group that is read in parts."""
-        reading, number = self.table_of(group).reading, int(self.layout.group_number[group])
-        source = Chunks(metadata, number, fetch, fetch_size, self.holding.step, self._scratch.put)
-        return Cursor(source, reading, reading.columns, self._put)
+        table, number = self.table_of(group), int(self.layout.group_number[group])
+        step, spill = self.holding.step, self._scratch.put
+        source = Chunks(metadata, number, table.partition, fetch, fetch_size, step, spill)
+        return Cursor(source, table.reading, table.reading.columns, self._put)
 
     def table_of(self, group: int) -> Table:
         return self.tables[int(self.layout.group_file[group])]

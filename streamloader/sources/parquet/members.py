@@ -158,11 +158,7 @@ def _numbers(array: Any) -> Members:
         shapes = np.stack(sides, axis=1)
         shapes[(shapes > 0).all(axis=1), 0] = -1
         distinct, members.type = np.unique(shapes, axis=0, return_inverse=True)
-        # An empty list cannot tell what its items would have been like, unless their size is fixed.
-        members.types = [
-            Numbers(dtype, tuple(shape) if shape[0] or all(shape[1:]) else (-1,))
-            for shape in distinct.tolist()
-        ]
+        members.types = [Numbers(dtype, tuple(shape)) for shape in distinct.tolist()]
     if not is_odd.any():
         return members
     members.size[is_odd] = MISSING

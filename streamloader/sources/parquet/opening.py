@@ -26,6 +26,7 @@ from .footers import Footers
 from .holding import Holding, Wanted, plan_holding
 from .layout import SMALL_BYTES, Layout
 from .loading import Loading, Table
+from .partitions import Partition, partitions
 from .parts import PartProducer
 from .producer import BlockProducer
 from .rows import Rows
@@ -42,6 +43,7 @@ class _Found(NamedTuple):
     file: File
     summary: Summary
     schema: Schema
+    partition: Partition
 
 
 async def open_parquet(urls: Sequence[str], key: str | None, context: Context) -> Source:
@@ -56,7 +58,7 @@ async def open_parquet(urls: Sequence[str], key: str | None, context: Context) -
     files = [one.file for one in found]
     context.stores.choose_access(files)
     reading = functools.cache(lambda schema: Reading.of(schema, selectors, key))
-    tables = [Table.of(one.file, one.summary, reading(one.schema)) for one in found]
+    tables = [Table(one.file, one.summary, one.partition, reading(one.schema)) for one in found]
     for name, alike in columns.misspellings(found[0].schema, tables[0].reading):
         # A field's default would hide it.
         log.warning("%s has no column %r. Did you mean %r?", files[0].url, name, alike)
@@ -124,9 +126,13 @@ async def _read(urls: Sequence[str], context: Context) -> tuple[list[File], Foot
 
 
 def _with_rows(files: Sequence[File], summaries: Sequence[Summary]) -> list[_Found]:
-    schema = functools.cache(lambda text: Schema(bytes.fromhex(text)))
-    pairs = zip(files, summaries, strict=True)
-    return [_Found(file, own, schema(own.schema)) for file, own in pairs if own.length]
+    types, values = partitions([file.url for file in files])
+    schema = functools.cache(lambda text: Schema(bytes.fromhex(text), types))
+    return [
+        _Found(file, summary, schema(summary.schema), partition)
+        for file, summary, partition in zip(files, summaries, values, strict=True)
+        if summary.length
+    ]
 
 
 def _sound(

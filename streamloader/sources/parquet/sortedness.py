@@ -74,7 +74,7 @@ async def _ranges(loading: Loading) -> dict[str, list[_Range]]:
     async def probe(group: int) -> None:
         table = loading.table_of(group)
         for column in table.reading.members:
-            if column.is_integer:
+            if column.is_integer and column.leaves:
                 metadata = await loading.metadata(group)
                 own = metadata.row_group(layout.group_number[group])
                 stated = own.column(column.leaves[0]).statistics

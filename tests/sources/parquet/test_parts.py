@@ -47,9 +47,9 @@ def in_parts(content, rows, step, fetch_size, takes=1):
         fetched.append(size)
         return memoryview(content[offset : offset + size])
 
-    schema = Schema(metadata.schema.to_arrow_schema().serialize().to_pybytes())
+    schema = Schema(metadata.schema.to_arrow_schema().serialize().to_pybytes(), {})
     reading = Reading.of(schema, (("a",),), None)
-    chunks = Chunks(metadata, 0, fetch, fetch_size, step, Overflow().put)
+    chunks = Chunks(metadata, 0, {}, fetch, fetch_size, step, Overflow().put)
     cursor = Cursor(chunks, reading, reading.columns, None)
     taken = [cursor.take(some) for some in np.array_split(rows, min(takes, len(rows)))]
     del cursor, chunks  # what was taken must keep its own memory

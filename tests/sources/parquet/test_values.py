@@ -281,3 +281,30 @@ def test_a_default_does_not_hide_a_misspelt_column(tmp_path, caplog):
     assert not caplog.text
     epoch(data, fields={"caption": sl.Text("caption", default="")})
     assert "has no column 'caption'. Did you mean 'Caption'?" in caplog.text
+
+
+def test_an_empty_list_of_lists_keeps_its_axes(tmp_path):
+    data = sl.parquet(write(tmp_path / "a.parquet", {"a": [[], [], [[1.0, 2.0]], []]}))
+    empty, some = epoch(data, fields={"a": sl.Array("a", pad=True)}, batch_size=2)
+    assert (empty["a"].shape, some["a"].shape) == ((2, 0, 0), (2, 1, 2))
+    assert empty["a_shapes"].shape == some["a_shapes"].shape == (2, 2)
+    assert whole(data, {"a": sl.Json("a")})["a"] == [[], [], [[1, 2]], []]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_hives_folders_are_columns(tmp_path, shuffle):
+    table = {
+        "id": [0, 1, 2, 3, 4],
+        "lang": ["en", "a/b=é %41", "en", None, "7"],
+        "year": [2024, 2024, -3, 0, None],
+        "code": ["007", "1", "1", "1", "1"],
+    }
+    pq.write_to_dataset(pa.table(table), tmp_path / "id=9", ["lang", "year", "code"])
+    data = sl.parquet(tmp_path)
+    fields = {"id": sl.Int("id"), "lang": sl.Text("lang", default=None), "code": sl.Text("code")}
+    batch = plain(whole(data, fields | {"year": sl.Int("year", default=-1)}, shuffle=shuffle))
+    found = {name: [batch[name][n] for n in np.argsort(batch["id"])] for name in table}
+    assert found == table | {"year": [2024, 2024, -3, 0, -1]}
+    some = sl.parquet(f"{tmp_path}/*/lang=en/*/*/*.parquet", key="year")
+    assert some.get("-3")["lang"] == "en"
+    assert whole(some, {"lang": sl.Text("lang")})["lang"] == ["en", "en"]
