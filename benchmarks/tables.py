@@ -23,6 +23,7 @@ from typing import Any
 import data
 import host_servers
 import jobs
+import msgspec
 import pyarrow.parquet as pq
 import table_data
 from harness import (
@@ -147,13 +148,30 @@ def unpacking_alone(paths: Sequence[str], rows: int) -> Iterator[int]:
         yield rows
 
 
-def our_lines(paths: Sequence[str], shuffle: bool) -> Iterator[int]:
+def parsing_alone(paths: Sequence[str]) -> Iterator[int]:
+    """The loader's two libraries, with no batches, keys, state or check of each line's end."""
+    decoder = msgspec.json.Decoder(msgspec.defstruct("Line", [("text", str)], gc=False))
+    for path in paths:
+        with zstd.open(path) as file:
+            while some := file.read(2**17):
+                yield len([line.text for line in decoder.decode_lines(some + file.readline())])
+
+
+def line_loader(paths: Sequence[str], shuffle: bool) -> sl.Loader:
     dataset, fields = sl.jsonl(paths, index=False), {"text": sl.Text("text")}
-    with sl.Loader(
-        dataset, fields=fields, batch_size=TEXT_BATCH, shuffle=shuffle, device="cpu"
-    ) as loader:
-        for batch in loader:
-            yield len(batch["text"])
+    return sl.Loader(dataset, fields=fields, batch_size=TEXT_BATCH, shuffle=shuffle, device="cpu")
+
+
+def our_lines(paths: Sequence[str], shuffle: bool) -> Iterator[int]:
+    with line_loader(paths, shuffle) as loader:
+        yield from (len(batch["text"]) for batch in loader)
+
+
+def second_shuffled_pass(paths: Sequence[str]) -> Figures:
+    """The kernel has cleared the window's memory by then, as for most of a long pass."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with line_loader(paths, shuffle=True) as loader:
+        return [timed(len(batch["text"]) for batch in loader) for _ in range(2)][1]
 
 
 def jsonl(bench: Bench) -> None:
@@ -165,10 +183,12 @@ def jsonl(bench: Bench) -> None:
         readers = {
             "a loop of json.loads": json_loop,
             "zstd alone": partial(unpacking_alone, rows=rows),
+            "zstd and msgspec alone": parsing_alone,
             "streamloader": partial(our_lines, shuffle=False),
             "streamloader, shuffled": partial(our_lines, shuffle=True),
         }
         cases = {name: partial(on_one_core, read, paths, few) for name, read in readers.items()}
+        cases["shuffled, a second pass"] = partial(second_shuffled_pass, paths)
         compare(f"JSONL.zst, texts of {mean_bytes:,} bytes, one core", cases, bench.rounds)
 
 

@@ -1,13 +1,13 @@
 """Makes Python objects of stretches of memory, which the caller keeps alive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamloader.order.hashing import Ints
 
-from .addresses import ADDRESS_SPACE, LOWEST, all_memory
+from .addresses import ADDRESS_SPACE, LOWEST, address_of, all_memory
 
 try:
     from . import _copies
@@ -41,6 +41,12 @@ def copy_into(destination: memoryview, addresses: Ints, sizes: Ints) -> int:
         destination[end : end + size] = ADDRESS_SPACE[start : start + size]
         end += size
     return end
+
+
+def copy_views_into(destination: memoryview, views: Sequence[memoryview]) -> int:
+    """As `copy_into`."""
+    addresses, sizes = np.array([[*map(address_of, views)], [*map(len, views)]], np.int64)
+    return copy_into(destination, addresses, sizes)
 
 
 def map_copies(

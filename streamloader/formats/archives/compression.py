@@ -7,7 +7,8 @@ from typing import Any
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tzst")
 
-_STEP = 2**16  # the most that damage can take with it
+STEP = 2**16  # the order of a damaged tar's samples rests on it
+
 _MAX_XZ_MEMORY = 2**30
 _MAX_ZSTD_WINDOW_BITS = 31  # the most that zstd --long can be given
 # What the libraries say of sound data that asks for too much, and what that means.
@@ -29,7 +30,7 @@ class _Gzip:
         self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)
         self.needs_input, self.eof, self.unused_data = True, False, b""
 
-    def decompress(self, data: bytes, max_length: int) -> bytes:
+    def decompress(self, data: bytes | memoryview, max_length: int) -> bytes:
         out = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
         self.needs_input = not self._zlib.unconsumed_tail and len(out) < max_length
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
@@ -57,11 +58,15 @@ def _member(kind: str) -> Any:
 class Decompressor:
     """A decompressor of one stream.
 
-    Call `read` until it gives nothing, then `feed`; and `finish` when there is no more.
+    Call `read` until it `needs_input`, then `feed`; and `finish` when there is no more.
+
+    Args:
+        step: The most that it unpacks at once, which is also the most that damage takes with it.
     """
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, kind: str, step: int = STEP) -> None:
+        self._kind, self._most = kind, step
+        self._taken = 0  # by the present member
         self._member: Any = None  # None between members
         self._input, self._at = memoryview(b""), 0
         self._fed = 0
@@ -70,17 +75,22 @@ class Decompressor:
     def feed(self, data: bytes | memoryview) -> None:
         self._input, self._at, self._fed = memoryview(data), 0, self._fed + len(data)
 
-    def read(self, most: int) -> list[bytes]:
-        """Up to `most` bytes, in pieces. Any before damage come first, and the error next time."""
+    def read(self, most: int) -> bytes:
+        """Up to `most` bytes. Any before damage come first, and the error next time."""
         if self._error:
             raise self._error
         pieces = []
-        while most and (piece := self._step(min(most, _STEP))) is not None:
+        while most and (piece := self._step(min(most, self._most))) is not None:
             pieces.append(piece)
             most -= len(piece)
         if self._error and not any(pieces):
             raise self._error
-        return list(filter(None, pieces))
+        return b"".join(pieces)
+
+    @property
+    def needs_input(self) -> bool:
+        is_spent = self._member is None or self._member.needs_input
+        return is_spent and self._at == len(self._input) and not self._error
 
     def finish(self) -> None:
         if self._member is not None:
@@ -98,13 +108,15 @@ class Decompressor:
         return CompressionError(f"has damaged {place} ({error}). Copy it again")
 
     def _step(self, most: int) -> bytes | None:
-        data = b""
+        data: bytes | memoryview = b""
         if self._member is None or self._member.needs_input:
-            if not (data := bytes(self._input[self._at : self._at + _STEP])):
+            # What follows a member's end is copied, so a short member is given little.
+            size = max(min(self._taken, self._most), STEP)
+            if not (data := self._input[self._at : self._at + size]):
                 return None
-            self._at += len(data)
+            self._at, self._taken = self._at + len(data), self._taken + len(data)
         if self._member is None:
-            if not (data := data.lstrip(b"\0")):  # tar pads what it writes to a pipe
+            if not (data := bytes(data).lstrip(b"\0")):  # tar pads what it writes to a pipe
                 return b""
             self._member = _member(self._kind)
         try:
@@ -116,5 +128,5 @@ class Decompressor:
             return None
         if self._member.eof:
             self._at -= len(self._member.unused_data)  # it is fed only once it needs more
-            self._member = None
+            self._member, self._taken = None, 0
         return out

@@ -5,23 +5,21 @@
 
 enum { FIRST_ROOM = 4096 };  // lines
 
-static PyObject* line_ends(PyObject* Py_UNUSED(module), PyObject* arguments) {
-  PyObject* data;
-  Py_ssize_t start;
-  if (!PyArg_ParseTuple(arguments, "Sn", &data, &start)) return NULL;
-  const char *first = PyBytes_AS_STRING(data), *last = first + PyBytes_GET_SIZE(data);
-  const char* at = first + Py_MIN(Py_MAX(start, 0), last - first);
+static PyObject* line_ends(PyObject* Py_UNUSED(module), PyObject* part) {
+  Py_buffer data;
+  if (PyObject_GetBuffer(part, &data, PyBUF_SIMPLE)) return NULL;
+  const char *first = data.buf, *last = first + data.len, *at = first;
   Py_ssize_t count = 0, room = FIRST_ROOM;
   PyObject* ends = PyBytes_FromStringAndSize(NULL, room * sizeof(int64_t));
-  if (!ends) return NULL;
-  while ((at = memchr(at, '\n', last - at))) {
-    if (count == room && _PyBytes_Resize(&ends, (room *= 2) * sizeof(int64_t))) return NULL;
+  while (ends && (at = memchr(at, '\n', last - at))) {
+    if (count == room && _PyBytes_Resize(&ends, (room *= 2) * sizeof(int64_t))) break;
     ((int64_t*)PyBytes_AS_STRING(ends))[count++] = ++at - first;
   }
-  return _PyBytes_Resize(&ends, count * sizeof(int64_t)) ? NULL : ends;
+  PyBuffer_Release(&data);
+  return !ends || _PyBytes_Resize(&ends, count * sizeof(int64_t)) ? NULL : ends;
 }
 
-static PyMethodDef methods[] = {{"line_ends", line_ends, METH_VARARGS, NULL},
+static PyMethodDef methods[] = {{"line_ends", line_ends, METH_O, NULL},
                                 {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_breaks", .m_methods = methods};
 

@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-import google_crc32c
 import numpy as np
 
 from streamloader.formats import index
 from streamloader.formats.archives.compression import CompressionError
-from streamloader.formats.jsonl.lines import NotLines, Splitter
+from streamloader.formats.jsonl.lines import NotLines, Part, Splitter, extended
 from streamloader.order.hashing import Ints
 from streamloader.reading.fetch import Located
 from streamloader.runtime.quantities import readable_bytes
@@ -74,9 +73,9 @@ async def scan_lines(file: File, advance: Callable[[int], None]) -> bytes:
     source, splitter = ShardBytes(file, _DEPTH), Splitter()
     found, checksum, damage = [np.empty((3, 0), np.int64)], 0, ""
 
-    def split(part: bytes) -> None:
+    def split(part: Part) -> None:
         nonlocal checksum
-        checksum, base = google_crc32c.extend(checksum, part), splitter.start
+        checksum, base = extended(checksum, part), splitter.start
         lines = splitter.feed([part], is_last=splitter.position + len(part) == file.size)
         found.append(np.stack([lines.starts + base, lines.sizes, lines.blanks]))
 
@@ -85,7 +84,7 @@ async def scan_lines(file: File, advance: Callable[[int], None]) -> bytes:
             async for part in parts:
                 if source.compressed:
                     break
-                await on_thread(split, bytes(part), abandon=True)
+                await on_thread(split, part, abandon=True)
                 advance(len(part))
     except NotLines as error:
         damage = str(error)

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ LINE: Selector = (index.LINE,)  # the one member of a sample that has not been p
 _NULL = type(None)
 _CONTAINERS = frozenset((list, dict))
 _MOST_NAMED = 20
-_STEP_BYTES = 2**20
+# Lines are parsed in steps, whose values stay in the processor's cache. Between them, other threads
+# can have the GIL.
+_STEP_BYTES, _STEP_ROWS = 2**19, 512
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,6 +44,18 @@ def blank_details(blanks: Ints) -> Objects:
     counts, which = np.unique(blanks, return_inverse=True)
     details = [_AfterBlanks(blanks=count) if count else None for count in counts.tolist()]
     return np.array(details, object)[which]
+
+
+@dataclass(slots=True)
+class _Column:
+    """A column's value in each line, which is None where it is missing, and their types."""
+
+    values: list[Any] = field(default_factory=list)
+    kinds: set[type] = field(default_factory=set)
+
+    def extend(self, values: list[Any]) -> None:
+        self.values += values
+        self.kinds.update(map(type, values))
 
 
 class Columns:
@@ -71,34 +85,17 @@ class Columns:
             return self._parsed(samples)
 
     def _parsed(self, samples: Samples) -> Samples:
-        documents, problems = self._documents(samples)
-        lines: list[bytes] = []  # only for making a list or a dict again
-        selectors = self._selectors(documents, samples)
-        keys = samples.key
-        if self.key is not None:
-            keys = np.array(
-                self._keys(self._parser, documents, samples.key.tolist(), problems), object
-            )
+        columns, keys, problems = self._columns(samples)
         # Each member stands for its share of the line, in every count of bytes.
-        shares = np.maximum(samples.column(LINE)[1] // max(len(selectors), 1), INDEX_BYTES)
-        size = np.repeat(shares[:, None], len(selectors), axis=1)
-        types, roots = {}, set[str]()
-        for number, selector in enumerate(selectors):
-            names = column_names(selector)
-            values = self._parser.column(documents, names)
-            kinds = set(map(type, values))
-            if _NULL in kinds:
-                size[[value is None for value in values], number] = MISSING
-            if kinds.isdisjoint(_CONTAINERS):
-                types[selector] = Held(values, is_text=kinds == {str})
-                continue
-            problems, lines = _too_deep(values) | problems, lines or samples.stored(LINE)
-            own = {name.partition(".")[0] for name in names}
-            ready = dict(enumerate(values)) if roots.isdisjoint(own) else {}
-            types[selector] = Held(_Unshared(ready, functools.partial(self._again, lines, names)))
-            roots |= own
+        shares = np.maximum(samples.column(LINE)[1] // max(len(columns), 1), INDEX_BYTES)
+        size = np.repeat(shares[:, None], len(columns), axis=1)
+        for number, column in enumerate(columns.values()):
+            if _NULL in column.kinds:
+                size[[value is None for value in column.values], number] = MISSING
+            if not column.kinds.isdisjoint(_CONTAINERS):
+                problems = _too_deep(column.values) | problems
 
-        count = len(samples)
+        count, types = len(samples), self._types(columns, samples)
         indexes = np.zeros(count + int(shares.max(initial=0)) // INDEX_BYTES, np.int64)
         indexes[:count] = rows = np.arange(count)
         buffer, detail = np.empty(count, object), np.empty(count, object)
@@ -110,12 +107,11 @@ class Columns:
             detail[row] = Detail(has, types=types)
         for row, problem in problems.items():
             detail[row], size[row] = _fault(samples, row, problem), MISSING
-        offset = np.repeat(INDEX_BYTES * rows[:, None], len(selectors), axis=1)
         return replace(
             samples,
-            selectors=selectors,
+            selectors=tuple(columns),
             buffer=buffer,
-            offset=offset,
+            offset=np.repeat(INDEX_BYTES * rows[:, None], len(columns), axis=1),
             size=size,
             key=keys,
             detail=detail,
@@ -123,32 +119,62 @@ class Columns:
 
     def keys(self, lines: Sequence[bytes], numbered: list[bytes]) -> list[bytes]:
         """The keys in the column `key`. A line that has none keeps its `numbered` one."""
-        return self._keys(self._key_parser, self._key_parser.parse(lines)[0], numbered, {})
+        documents, _ = self._key_parser.parse(lines)
+        return self._keys(self._key_parser.column(documents, [self.key or ""]), numbered, {})
 
-    def _documents(self, samples: Samples) -> tuple[list[Document], dict[int, str]]:
-        """Parses the lines from copies, in steps between which other threads can have the GIL."""
+    def _columns(self, samples: Samples) -> tuple[dict[Selector, _Column], Objects, dict[int, str]]:
+        """The lines' columns and keys, and what is wrong with the bad lines."""
+        columns = {selector: _Column() for selector in self._wanted}
+        given_keys, problems, done = list[Any](), dict[int, str](), 0
+        for documents in self._documents(samples, problems):
+            for name in self._names_in(documents, samples) if self._wants_all else ():
+                if (name,) not in columns:
+                    columns[name,] = _Column([None] * done, {_NULL} if done else set())
+            for selector, column in columns.items():
+                column.extend(self._parser.column(documents, column_names(selector)))
+            if self.key is not None:
+                given_keys += self._parser.column(documents, [self.key])
+            done += len(documents)
+        keys = samples.key
+        if self.key is not None:
+            keys = np.array(self._keys(given_keys, keys.tolist(), problems), object)
+        order = *self._wanted, *sorted(columns.keys() - self._wanted)
+        return {selector: columns[selector] for selector in order}, keys, problems
+
+    def _types(self, columns: dict[Selector, _Column], samples: Samples) -> dict[Selector, Held]:
+        types, roots, lines = {}, set[str](), list[bytes]()
+        for selector, column in columns.items():
+            if column.kinds.isdisjoint(_CONTAINERS):
+                types[selector] = Held(column.values, is_text=column.kinds == {str})
+                continue
+            names, lines = column_names(selector), lines or samples.stored(LINE)
+            own = {name.partition(".")[0] for name in names}
+            ready = dict(enumerate(column.values)) if roots.isdisjoint(own) else {}
+            types[selector] = Held(_Unshared(ready, functools.partial(self._again, lines, names)))
+            roots |= own
+        return types
+
+    def _documents(self, samples: Samples, problems: dict[int, str]) -> Iterator[list[Document]]:
+        """Parses the lines from copies, a step at a time, and adds to `problems`."""
         addresses, sizes = samples.addresses(LINE), samples.column(LINE)[1]
-        cuts = np.flatnonzero(np.diff(sizes.cumsum() // _STEP_BYTES)) + 1
-        documents, problems = list[Document](), dict[int, str]()
+        weights = np.maximum(sizes, _STEP_BYTES // _STEP_ROWS)
+        cuts = np.flatnonzero(np.diff(weights.cumsum() // _STEP_BYTES)) + 1
         for start, stop in itertools.pairwise([0, *cuts.tolist(), len(samples)]):
+            documents: list[Document] = []
             try:
                 map_copies(self._parser.decode, addresses[start:stop], sizes[start:stop], documents)
             except REFUSALS:
-                first = len(documents)
+                first = start + len(documents)
                 some, bad = self._parser.parse(copies(addresses[first:stop], sizes[first:stop]))
                 documents += some
                 problems |= {first + row: problem for row, problem in bad.items()}
+            yield documents
         samples.confirm()
-        return documents, problems
 
     def _keys(
-        self,
-        parser: Parser,
-        documents: Sequence[Document],
-        numbered: list[bytes],
-        problems: dict[int, str],
+        self, values: list[Any], numbered: list[bytes], problems: dict[int, str]
     ) -> list[bytes]:
-        for row, value in enumerate(parser.column(documents, [self.key or ""])):
+        for row, value in enumerate(values):
             if type(value) in (str, int) and "\0" not in (text := str(value)):
                 numbered[row] = text.encode(errors="backslashreplace")
             elif value is None:
@@ -158,9 +184,7 @@ class Columns:
                 problems[row] = f"has {described(value)} as its key. Make it text or an integer"
         return numbered
 
-    def _selectors(self, documents: Sequence[Document], samples: Samples) -> tuple[Selector, ...]:
-        if not self._wants_all:
-            return self._wanted
+    def _names_in(self, documents: Sequence[Document], samples: Samples) -> set[str]:
         names = set[str]().union(*documents)
         if len(seen := self._seen | names) > MAX_RAW_COLUMNS:
             raise DataError(
@@ -168,7 +192,7 @@ class Columns:
                 "columns, which is too many. Pass fields= to read some of them."
             )
         self._seen = seen
-        return tuple(dict.fromkeys([*self._wanted, *((name,) for name in sorted(names))]))
+        return names
 
     def _again(self, lines: Sequence[bytes], names: Sequence[str], row: int) -> Any:
         return self._parser.column(self._parser.parse([lines[row]])[0], names)[0]

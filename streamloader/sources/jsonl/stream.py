@@ -4,16 +4,15 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import google_crc32c
 import numpy as np
 
 from streamloader.formats.archives.compression import CompressionError
 from streamloader.formats.archives.tar_stream import Holding
-from streamloader.formats.jsonl.lines import NO_LINES, Lines, NotLines, Splitter
+from streamloader.formats.jsonl.lines import NO_LINES, Lines, NotLines, Part, Splitter, extended
 from streamloader.order.hashing import Ints, hashed
 from streamloader.order.streamed import Piece
 from streamloader.runtime.errors import Damage
-from streamloader.runtime.tasks import on_thread
+from streamloader.samples.copies import copy_views_into
 from streamloader.samples.table import Buffer, Detail, Samples
 from streamloader.sources import whole_files
 from streamloader.sources.shards.stream import shard_bytes
@@ -62,13 +61,7 @@ class LineRows:
         return self
 
     def contents(self) -> Iterator[memoryview]:
-        """The lines' bytes, with neighbours in one piece."""
-        starts, view = self.lines.starts, memoryview(self.lines.data)
-        ends = starts + self.lines.sizes
-        gaps = np.flatnonzero(starts[1:] != ends[:-1])
-        firsts, lasts = np.append(0, gaps + 1), np.append(gaps, len(starts) - 1)
-        for start, end in zip(starts[firsts].tolist(), ends[lasts].tolist(), strict=True):
-            yield view[start:end]
+        return self.lines.contents()
 
 
 @dataclass(kw_only=True)
@@ -83,7 +76,7 @@ class LineBlock(Block[LineRows]):
 
     def stand_ins(self, rows: range) -> LineRows:
         numbers, zeros = np.arange(rows.start, rows.stop, rows.step), np.zeros(len(rows), np.int64)
-        lines = Lines(b"", zeros, zeros, numbers, zeros)
+        lines = Lines(NO_LINES.data, zeros, zeros, numbers, zeros)
         return replace(self.rows, lines=lines, fault=self.problem)
 
 
@@ -93,7 +86,7 @@ class LineStream(ShardReader[LineBlock]):
     Its cursor's `check` counts blank lines, and its `outline` is the CRC-32C of the blocks so far.
     """
 
-    _joins_parts = True
+    _step = shard_bytes.BLOCK_BYTES
 
     def __init__(
         self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
@@ -137,23 +130,19 @@ class LineStream(ShardReader[LineBlock]):
 
     async def _lines_up_to(self, stop: int) -> tuple[Lines, bool, str]:
         """The lines that end by the end of a block, whether the file ended, and any damage."""
-        parts, position, ended, problem = list[bytes](), self.position, False, ""
+        parts, position, ended, problem = list[Part](), self.position, False, ""
         try:
             while position < stop and not ended:
                 if part := await anext(self._parts, b""):
-                    parts.append(bytes(part))
+                    parts.append(part)
+                    self._checksum = extended(self._checksum, part)
                 position, ended = position + len(part), not part
         except CompressionError as error:
             ended, problem = True, str(error)
         try:
-            return await on_thread(self._split, parts, ended and not problem), ended, problem
+            return self._splitter.feed(parts, ended and not problem), ended, problem
         except NotLines as error:
             return NO_LINES, True, str(error)
-
-    def _split(self, parts: Sequence[bytes], is_last: bool) -> Lines:
-        for part in parts:
-            self._checksum = google_crc32c.extend(self._checksum, part)
-        return self._splitter.feed(parts, is_last)
 
     async def _go_to_cursor(self) -> None:
         """Reads up to the cursor's block, and raises unless what precedes that is as it was."""
@@ -192,11 +181,8 @@ class LinesFormat(ShardFormat[LineRows, LineBlock]):
 
     def packed(self, parts: Sequence[LineRows], buffer: Buffer, seed: int) -> Samples:
         counts = list(map(len, parts))
-        samples, end = Samples.blank((LINE,), sum(counts)), 0
-        for part in parts:
-            for piece in part.contents():
-                buffer.view[end : end + len(piece)] = piece
-                end += len(piece)
+        samples = Samples.blank((LINE,), sum(counts))
+        copy_views_into(buffer.view, [piece for part in parts for piece in part.contents()])
         sizes = np.concatenate([part.lines.sizes for part in parts])
         rows = np.concatenate([part.lines.rows for part in parts])
         owners = np.arange(len(parts)).repeat(counts)

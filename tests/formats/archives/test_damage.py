@@ -236,7 +236,7 @@ def test_mutated_gzip_gives_an_error_or_what_gzip_gives(content):
     decompressor = Decompressor("gzip")
     decompressor.feed(content)
     with contextlib.suppress(CompressionError):
-        plain = b"".join(iter(lambda: b"".join(decompressor.read(1000)), b""))
+        plain = b"".join(iter(lambda: decompressor.read(1000), b""))
         decompressor.finish()
         assert plain == gzip.GzipFile(fileobj=io.BytesIO(content.lstrip(b"\0"))).read()
 

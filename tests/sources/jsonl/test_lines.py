@@ -239,7 +239,7 @@ def test_lines_are_the_same_however_the_bytes_come(pieces, step):
     for at in range(0, len(content) + step, step):
         some = splitter.feed([content[at : at + step]], is_last=at >= len(content))
         numbers = (some.rows + some.blanks).tolist()
-        found += zip(numbers, (some.data[a:][:n] for a, n in zip(some.starts, some.sizes)))  # noqa: B905
+        found += [(n, b"".join(some[row : row + 1].contents())) for row, n in enumerate(numbers)]
     assert found == [pair for pair in enumerate(content.splitlines(True)) if pair[1].strip()]
 
 
@@ -250,3 +250,14 @@ def test_a_value_of_the_wrong_type_is_named_by_its_line(tmp_path, index, key):
     data = sl.jsonl(path, index=index, key=key)
     with pytest.raises(sl.DataError, match=r"a\.jsonl, line 3, sample '(a/1|y)': its 'n' is not"):
         list(sl.Loader(data, fields={"n": sl.Int("n")}, batch_size=2, device="cpu"))
+
+
+def test_columns_and_bad_lines_keep_their_rows_in_a_long_batch(tmp_path):
+    rows = [{"n": n} | ({"late": f"l{n}"} if 700 <= n < 1300 else {}) for n in range(2000)]
+    text = [json.dumps(row) for row in rows]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(text))
+    with sl.Loader(sl.jsonl(path), batch_size=2000, device="cpu") as loader:
+        assert next(iter(loader))["late"] == [row.get("late") for row in rows]
+    path.write_text("\n".join([*text[:1500], "{", *text[1500:]]))
+    with pytest.raises(sl.DataError, match="line 1,501 is not JSON"):
+        list(sl.Loader(sl.jsonl(path), batch_size=2001, device="cpu"))

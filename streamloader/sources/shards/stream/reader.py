@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
+from streamloader.formats.archives.compression import STEP
 from streamloader.formats.archives.tar_stream import Holding
 from streamloader.order.hashing import Ints
 from streamloader.order.streamed import Piece
@@ -94,7 +95,7 @@ class ShardReader(ABC, Generic[B]):
     """
 
     _parts: AsyncGenerator[Bytes, None]
-    _joins_parts = False  # whether it does so itself, so that many small ones cost it nothing
+    _step = STEP  # as for a `Decompressor`
 
     def __init__(
         self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
@@ -103,7 +104,7 @@ class ShardReader(ABC, Generic[B]):
         self.opening = cursor.opening
         if piece.stop is not None:
             depth = depth._replace(blocks=min(depth.blocks, _MOST_WASTED_BLOCKS))
-        self._bytes = ShardBytes(file, depth, joins=not self._joins_parts)
+        self._bytes = ShardBytes(file, depth, self._step)
 
     @property
     def compressed(self) -> bool:

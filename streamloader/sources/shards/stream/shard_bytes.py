@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple, cast
 
 from streamloader.formats.archives import tar
-from streamloader.formats.archives.compression import Decompressor
+from streamloader.formats.archives.compression import STEP, Decompressor
 from streamloader.reading.buffers import BufferPool
 from streamloader.runtime.tasks import cancel, finish_despite_cancel, on_thread
 from streamloader.storage.files import BlockReader, File, Reader
@@ -31,11 +31,11 @@ class ShardBytes:
     """Reads one shard. Its first byte settles `compressed`.
 
     Args:
-        joins: Whether a decompressor's small pieces are joined, which costs a copy.
+        step: As for a `Decompressor`.
     """
 
-    def __init__(self, file: File, depth: Depth, joins: bool = True) -> None:
-        self._file, self._depth, self._joins, self.compressed = file, depth, joins, False
+    def __init__(self, file: File, depth: Depth, step: int = STEP) -> None:
+        self._file, self._depth, self._step, self.compressed = file, depth, step, False
         self._pool = depth.pool or BufferPool((depth.blocks + 1) * BLOCK_BYTES)
 
     async def parts(self, start: int = 0) -> AsyncGenerator[Bytes, None]:
@@ -53,19 +53,15 @@ class ShardBytes:
                     yield part
                     part = await anext(parts, b"")
                 return
-            decompressor, position = Decompressor(kind), 0
+            decompressor, position = Decompressor(kind, self._step), 0
             while part:
                 decompressor.feed(part)
-                while pieces := await on_thread(self._unpack, decompressor, position):
-                    for piece in pieces:
-                        position += len(piece)
-                        yield piece
+                while not decompressor.needs_input:
+                    if unpacked := await on_thread(decompressor.read, _to_blocks_end(position)):
+                        position += len(unpacked)
+                        yield unpacked
                 part = await anext(parts, b"")
             decompressor.finish()
-
-    def _unpack(self, decompressor: Decompressor, position: int) -> list[bytes]:
-        pieces = decompressor.read(_to_blocks_end(position))
-        return [b"".join(pieces)] if pieces and self._joins else pieces
 
     async def _read_at_offsets(self, offset: int) -> AsyncGenerator[Bytes, None]:
         """It goes further ahead with time, so that a slow link soon gives the first block."""

@@ -11,7 +11,7 @@ from streamloader.formats.archives.parts import Part, chunks
 from streamloader.formats.archives.tar_stream import Bulk, Streamed, outlines
 from streamloader.order.hashing import Ints
 from streamloader.samples.addresses import address_of
-from streamloader.samples.copies import copy_into
+from streamloader.samples.copies import copy_into, copy_views_into
 from streamloader.samples.table import MISSING, Selector
 
 
@@ -165,6 +165,5 @@ def _copy_singles(
     for kind, some in itertools.groupby(parts, type):
         # Those that are made on demand are never all in memory.
         for views in [list(chunks(some))] if kind is memoryview else zip(chunks(some)):
-            addresses, sizes = np.array([[*map(address_of, views)], [*map(len, views)]], np.int64)
-            memory = memory[copy_into(memory, addresses, sizes) :]
+            memory = memory[copy_views_into(memory, views) :]
     return np.array(found, np.int64).reshape(len(samples), len(selectors), 2), end
