@@ -27,7 +27,7 @@ def take_turns(monkeypatch):
     for name, value in {"TURN_STEP": 2000, "TURN_FETCH": 3000, "LEAST_SPARE_BYTES": 0}.items():
         monkeypatch.setattr(f"streamloader.sources.parquet.layout.{name}", value)
     monkeypatch.setattr("streamloader.sources.parquet.layout.Layout.cursor_bytes", lambda *_: 3000)
-    monkeypatch.setattr("streamloader.sources.parquet.holding.TURN_STEP", 2000)
+    monkeypatch.setattr("streamloader.sources.parquet.holding._STEP", 2000)
     monkeypatch.setattr("streamloader.sources.parquet.holding._MOST_FETCH", 3000)
     monkeypatch.setattr("streamloader.sources.parquet.parts._FIRST_CHUNK_BYTES", 5000)
 

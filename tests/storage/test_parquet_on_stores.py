@@ -1,5 +1,8 @@
 """What Parquet costs in requests and bytes, from S3 and the hub."""
 
+import asyncio
+import threading
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -7,7 +10,7 @@ import pytest
 import streamloader as sl
 from rig import s3
 from rig.hub import TOKEN, Hub
-from rig.proxy import Cut
+from rig.proxy import Cut, Stall
 from rig.reading import epoch, labelled, labels, plain
 from rig.tables import LAYOUTS, media, take_turns, write
 
@@ -80,6 +83,20 @@ def test_row_groups_in_turns_are_fetched_once_and_in_parts(
     assert sum(r.sent for r in requests) == wanted_bytes(paths, {"image.bytes", "label"})
     assert memory or max(r.sent for r in requests) <= 3000
     assert remote == without_urls(epoch(sl.parquet(paths), **options))
+
+
+async def test_closing_wakes_threads_that_wait_for_a_fetch(tmp_path, bucket, proxy, monkeypatch):
+    take_turns(monkeypatch)
+    bucket.upload(files(tmp_path, "no page index"))
+    options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 60}
+    async with labelled(sl.parquet(bucket.url), **options) as loader:
+        data_requests(proxy)
+        proxy.inject(Stall(), times=None)
+        waiting = asyncio.ensure_future(anext(aiter(loader)))
+        while not proxy.data_requests():
+            await asyncio.sleep(0.01)
+        waiting.cancel()
+    assert "streamloader-parquet" not in {thread.name for thread in threading.enumerate()}
 
 
 def test_a_failed_fetch_within_a_row_group_is_no_damage(tmp_path, bucket, monkeypatch):

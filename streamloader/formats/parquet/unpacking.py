@@ -110,5 +110,7 @@ class _Snappy:
             stored.skip(used)
         if not made and (stored.left or self._element[0]):
             raise EOFError
-        self._history = (self._history + out[:made][-_SNAPPY_HISTORY:])[-_SNAPPY_HISTORY:]
+        latest = out[:made][-_SNAPPY_HISTORY:]
+        surplus = max(len(self._history) + len(latest) - _SNAPPY_HISTORY, 0)
+        self._history = self._history[surplus:] + latest
         return made

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class BlockingFile:
-    """A file for one thread at a time, which reads its map or has the event loop fetch from it."""
+    """A file for one thread at a time. If it is remote, the event loop fetches for that thread."""
 
     def __init__(self, file: File) -> None:
         self._file, self._loop = file, asyncio.get_running_loop()
@@ -50,6 +50,10 @@ class BlockingFile:
         if self._map:
             return self._map.view()[offset : offset + size]
         content = np.empty(min(size, self._file.size - offset), np.uint8).data
+        if reader := self._file.blocking_reader():
+            with reader() as read_into:
+                read_into(offset, content)
+            return content
         self._loop.call_soon_threadsafe(self._requests.put_nowait, (offset, content))
         if not self._replies.get():
             self._replies.put(False)

@@ -99,14 +99,14 @@ class ByteArrays:
     def _values(self, body: Unpacking, count: int) -> Iterator[Members]:
         """Plain values, about a step's worth at a time, in memory that ends with the last one."""
         while count:
-            size = body.left if body.left < 2 * self.step else self.step
-            memory = np.empty(max(size, LENGTH_BYTES), np.uint8)
-            body.fill(memory.data)
-            ends = pages.value_ends(memory.data, count)
-            if len(ends) < count and ends[-1] < len(memory):  # it ends within a length
-                _extend(memory, int(ends[-1]) + LENGTH_BYTES, body)
-                ends = pages.value_ends(memory.data, count)
-            _extend(memory, int(ends[-1]), body)
+            size = max(body.left if body.left < 2 * self.step else self.step, LENGTH_BYTES)
+            memory = np.empty(size + min(self.step, body.left), np.uint8)
+            filled = _filled(memory, 0, size, body)
+            ends = pages.value_ends(memory.data[:filled], count)
+            if len(ends) < count and ends[-1] < filled:  # it ends within a length
+                filled = _filled(memory, filled, int(ends[-1]) + LENGTH_BYTES, body)
+                ends = pages.value_ends(memory.data[:filled], count)
+            memory.resize(_filled(memory, filled, int(ends[-1]), body), refcheck=False)
             starts = np.concatenate([[0], ends[:-1]]) + LENGTH_BYTES
             count -= len(ends)
             yield Members(address_of(memory.data) + starts, ends - starts, [memory], [self.type])
@@ -171,8 +171,11 @@ def _next_header(chunk: Stretch) -> Header:
     raise BadParquet("has a page that makes no sense")
 
 
-def _extend(memory: NDArray[np.uint8], size: int, body: Unpacking) -> None:
-    """Reads on until there are `size` bytes. The memory may move."""
-    if (had := len(memory)) < size:
-        memory.resize(min(size, had + body.left + 1), refcheck=False)  # one too many will raise
-        body.fill(memory.data[had:])
+def _filled(memory: NDArray[np.uint8], filled: int, size: int, body: Unpacking) -> int:
+    """Reads on until `memory` has at least `size` bytes, and gives their count. It may move."""
+    if size - filled > body.left:
+        raise BadParquet("has a page whose values do not fit in it")
+    if size > len(memory):
+        memory.resize(size, refcheck=False)
+    body.fill(memory.data[filled:size])
+    return max(filled, size)

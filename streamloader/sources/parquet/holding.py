@@ -13,10 +13,11 @@ from streamloader.sources.source import Context
 
 from .layout import TURN_FETCH, TURN_STEP, Layout, Leaves
 
-_ROW_BYTES = 64  # of a row in a table of samples, but for its members
+ROW_BYTES = 64  # of a row in a table of samples, but for its members
 _MEMBER_BYTES = 16
 _ALLOCATOR_BYTES = 3 * 2**24  # that pyarrow's allocator takes beyond a large dictionary's copies
 _STEP = 2**20  # bytes of a column that are decoded at once, unless row groups take turns
+_ROWS_IN_A_STEP = 8  # where they do, since each step takes time with the GIL
 _LEAST_FETCH, _MOST_FETCH = 2**16, 2**22
 _USABLE = 0.7  # of memory; the rest is for batches, and for sizes that were only estimated
 
@@ -28,7 +29,7 @@ class Holding:
     need: MemoryNeed
     groups: int  # row groups
     runs: int  # 0 unless the media are read in place
-    group_bytes: Ints  # of what pyarrow decodes of each row group
+    group_bytes: Ints  # of what is decoded of each row group
     loading: int  # bytes of row groups that may be on their way at once
     overflows: bool  # whether decoded row groups go to temporary files
     step: int = _STEP
@@ -67,9 +68,10 @@ def _plans(layout: Layout, wanted: Wanted, context: Context, room: float) -> Ite
     if wanted.takes_turns:
         # Fewer row groups take longer fetches, to keep as many bytes on their way.
         longest = np.clip(READ_AHEAD // wanted.bundle, TURN_FETCH, _MOST_FETCH)
+        step = int(np.clip(_ROWS_IN_A_STEP * layout.size // layout.length, TURN_STEP, _STEP))
         for overflows in (False, True):
             for fetch_size in (int(longest), TURN_FETCH // 4, _LEAST_FETCH):
-                yield _in_parts(layout, wanted, context, TURN_STEP, fetch_size, overflows)
+                yield _in_parts(layout, wanted, context, step, fetch_size, overflows)
         return
     if context.shuffle is False and wanted.is_mapped and wanted.open_groups is None:
         yield _in_parts(layout, wanted, context, _STEP, TURN_FETCH, overflows=False)
@@ -82,7 +84,8 @@ def _in_parts(
 ) -> Holding:
     decoded, groups = layout.group_bytes(wanted.decoded), max(wanted.bundle, 2)
     # A step stays in the window after its cursor has left it, and a fetch may join the last.
-    each = layout.cursor_bytes(wanted.leaves, 2 * step, 0 if wanted.is_mapped else 2 * fetch_size)
+    steps = step if overflows else 2 * step
+    each = layout.cursor_bytes(wanted.leaves, steps, 0 if wanted.is_mapped else 2 * fetch_size)
     need = _need(layout, wanted, context, float(decoded.sum()) / layout.length, groups * each)
     need = replace(need, is_window_elsewhere=overflows)
     return Holding(need, groups, 0, decoded, 0, overflows, step, True, fetch_size)
@@ -91,8 +94,8 @@ def _in_parts(
 def _need(layout: Layout, wanted: Wanted, context: Context, row: float, fixed: int) -> MemoryNeed:
     return MemoryNeed(
         context.fraction,
-        row + _ROW_BYTES,
-        whole=share(layout.length, context.ranks.world_size, 0) * (row + _ROW_BYTES),
+        row + ROW_BYTES,
+        whole=share(layout.length, context.ranks.world_size, 0) * (row + ROW_BYTES),
         window=wanted.window,
         fixed=fixed,
         remote=wanted.is_remote,

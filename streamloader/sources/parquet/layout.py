@@ -21,6 +21,8 @@ LEAST_SPARE_BYTES = 2**27
 _MOST_OPEN_GROUPS, _LEAST_OPEN_GROUPS = 1024, 8
 _OPEN_BYTES = 2**28  # of the other columns, in the row groups whose media are being read
 _BLOCKS_IN_A_WINDOW = 32  # from which on the window alone parts a block's rows
+_RESUMED_BYTES = 3 * 2**34  # of row groups in turns, which a resuming rank may have to read again
+_READER_BYTES = 2**14  # of a column that is open, however short it is
 _SHORT_CLASSES = 4000  # in all the data
 # Row groups that take turns: how many at most, and the bytes that each decodes and fetches at once.
 MOST_IN_TURNS, TURN_STEP, TURN_FETCH = 512, 2**18, 2**20
@@ -61,8 +63,11 @@ class Layout:
         for summary, own in zip(self.summaries, leaves, strict=True):
             whole = summary.leaf_bytes[own] * (summary.rows.max() / summary.length)
             held = np.minimum(summary.decoders[own] + step + fetch_size, 3 * whole)
-            most = max(most, int(held.sum()))
+            most = max(most, int(held.sum()) + _READER_BYTES * len(held))
         return most
+
+    def groups_of(self, numbers: Ints) -> Ints:
+        return np.searchsorted(self.group_firsts, numbers, "right") - 1
 
     @functools.cached_property
     def runs(self) -> tuple[Ints, Ints, Ints, Ints]:
@@ -70,7 +75,7 @@ class Layout:
         runs = [summary.runs.reshape(-1, 3) for summary in self.summaries]
         counts, (offset, size, row) = list(map(len, runs)), np.concatenate(runs).T
         firsts = np.append(row + self.file_firsts[:-1].repeat(counts), self.length)
-        return firsts, offset, size, np.searchsorted(self.group_firsts, firsts[:-1], "right") - 1
+        return firsts, offset, size, self.groups_of(firsts[:-1])
 
     def blocks(self, window: int, fraction: float, open_files: int) -> tuple[Blocks, bool]:
         """The blocks for a shuffle `window`, and whether they are runs and not row groups."""
@@ -102,7 +107,9 @@ class Layout:
     def _in_turns(self, whole: Blocks, window: int, room: int) -> Blocks:
         """As many row groups as fit in `room` while they are open. A window has a part of each."""
         each = self.cursor_bytes([slice(None)] * len(self.summaries), TURN_STEP, TURN_FETCH)
-        bundle = int(np.clip(room // max(each, 1), 1, min(MOST_IN_TURNS, len(self.group_file))))
+        count = len(self.group_file)
+        most = min(MOST_IN_TURNS, _RESUMED_BYTES * count // self.size, count)
+        bundle = max(min(room // max(each, 1), most), 1)
         part = min(window // bundle, BLOCK_BYTES * self.length // self.size)
         return replace(whole, bundle=bundle, part=max(part, 1))
 

@@ -19,6 +19,7 @@ from streamloader.samples.table import Samples
 from streamloader.storage.local import maps
 
 from .blocking_file import BlockingFile
+from .holding import ROW_BYTES
 from .loading import Loading
 from .row_group import Cursor, Decoded
 from .rows import Rows
@@ -81,7 +82,7 @@ class _OpenGroups:
     def parts(self, numbers: Ints) -> Iterator[_Part]:
         """Plans the reading of some samples. Going back within a row group opens it anew."""
         firsts, rising = self._loading.layout.group_firsts, np.sort(numbers)
-        groups = np.searchsorted(firsts, rising, "right") - 1
+        groups = self._loading.layout.groups_of(rising)
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         for number, own in zip(groups[starts].tolist(), np.split(rising, starts[1:]), strict=True):
             rows, group = own - firsts[number], self._groups.pop(number, None)
@@ -101,6 +102,8 @@ class PartProducer:
 
     def __init__(self, loading: Loading, rows: Rows) -> None:
         self._loading, self._rows = loading, rows
+        counts = np.diff(loading.layout.group_firsts)
+        self._row_bytes = loading.holding.group_bytes // counts + ROW_BYTES  # by row group
         self._open: weakref.WeakKeyDictionary[ReadAhead, _OpenGroups] = weakref.WeakKeyDictionary()
         self._room = asyncio.Semaphore(_OVERFLOWING_CHUNKS) if loading.overflow else None
 
@@ -118,16 +121,19 @@ class PartProducer:
             largest, least_cost = min(largest, _SHORT_CHUNK_BYTES), buffers.budget // _SHORT_CHUNKS
         size = _FIRST_CHUNK_BYTES if is_awaited else largest
         for start in range(order.first_place, order.count, _SPAN):
-            places, numbers = await on_thread(order.reads, start, start + _SPAN, abandon=True)
-            while len(places):
+            places, numbers, totals = await on_thread(self._span, order, start, abandon=True)
+            at = 0
+            while at < len(places):
                 size = min(size, largest)
-                count = min(max(int(size / need.sample), 1), len(places))
-                cost = 0 if need.is_window_elsewhere else max(int(count * need.sample), least_cost)
-                await ahead.room_for(cost)
-                own = places[:count], numbers[:count], list(groups.parts(numbers[:count]))
-                ahead.start(cost, functools.partial(chunk, *own))
-                places, numbers, size = places[count:], numbers[count:], 2 * size
-                del own  # or it would keep cursors while the next chunk waits
+                stop = max(int(totals.searchsorted(totals[at] + size, "right")) - 1, at + 1)
+                cost = max(int(totals[stop] - totals[at]), least_cost)
+                await ahead.room_for(cost := 0 if need.is_window_elsewhere else cost)
+                parts = list(groups.parts(numbers[at:stop]))
+                ahead.start(
+                    cost, functools.partial(chunk, places[at:stop], numbers[at:stop], parts)
+                )
+                at, size = stop, 2 * size
+                del parts  # or they would keep cursors while the next chunk waits
 
     async def fetch(self, order: RankOrder, numbers: Ints, buffers: FetchBuffers) -> Samples:
         return await self._read(order, numbers, list(_OpenGroups(self._loading).parts(numbers)))
@@ -135,6 +141,12 @@ class PartProducer:
     async def close(self) -> None:
         self._open.clear()
         await self._loading.close()
+
+    def _span(self, order: RankOrder, start: int) -> tuple[Ints, Ints, Ints]:
+        """Some places, their samples, and about how many bytes come before each and the end."""
+        places, numbers = order.reads(start, start + _SPAN)
+        sizes = self._row_bytes[self._loading.layout.groups_of(numbers)]
+        return places, numbers, np.append(0, sizes.cumsum())
 
     async def _read(self, order: RankOrder, numbers: Ints, parts: list[_Part]) -> Samples:
         decoded = await gather_or_cancel(part.read() for part in parts)

@@ -80,6 +80,23 @@ def test_epochs_differ_and_neither_fields_nor_memory_change_them(way):
         assert labels(checked(epoch(data, **options, memory=400_000))) == first
 
 
+def test_keys_and_damage_in_turns(tmp_path, monkeypatch):
+    take_turns(monkeypatch)
+    (path,) = write_media(tmp_path, [200], 20, "no page index")
+    length = len(blob(71, 1000)).to_bytes(4, "little")
+    path.write_bytes(path.read_bytes().replace(length + b"0000071 ", b"\xff" * 4 + b"0000071 "))
+    options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 40, "on_error": "skip"}
+    with labelled(sl.parquet(path, key="image.path"), **options) as loader:
+        assert "each read in parts" in loader.explain()
+        batches = iter(loader)
+        first = checked(itertools.islice(batches, 35))
+        state, rest = saved(loader), checked(batches)
+        loader.load_state_dict(state)
+        assert labels(loader) == labels(rest)
+    assert all(b["__key__"] == [f"{n}.jpg" for n in b["label"]] for b in first + rest)
+    assert {*range(71, 80)} <= {*range(200)} - {*valid_labels(first + rest)} <= {*range(70, 80)}
+
+
 def test_subsets_and_mixes(way):
     data, options = way
     large, small = data.split([9, 1])
