@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamloader.formats.media import avi, matroska, mp4, mpegts
-from streamloader.formats.media.framing import BadMedia
+from streamloader.formats.media.framing import BadMedia, Damaged
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # By FFmpeg's names for their demuxers.
 _PARSERS = {"mov": mp4, "matroska": matroska, "avi": avi, "mpegts": mpegts}
+_MANY_ZEROS = 64
 
 
 def format_of(data: bytes) -> str | None:
@@ -33,7 +34,18 @@ class MediaFile(NamedTuple):
     def checked(cls, data: bytes, format: str) -> "MediaFile":
         """Raises `BadMedia` for a cut or a hole, which FFmpeg would pass over in silence."""
         parser = _PARSERS.get(format)
-        return cls(data, format, parser.checked_packets(data) if parser else Counter())
+        try:
+            return cls(data, format, parser.checked_packets(data) if parser else Counter())
+        except BadMedia as error:
+            if parser and data.endswith(b"\r\n"):  # which an upload may leave after a whole file
+                return cls(data[:-2], format, parser.checked_packets(data[:-2]))
+            zeros = len(data) - len(data.rstrip(b"\0"))
+            if not isinstance(error, Damaged) or zeros < _MANY_ZEROS:
+                raise
+            raise BadMedia(
+                f"{error}. It ends in {zeros:,} zeros, as an unfinished download does. If they "
+                "are only padding, copy it with `ffmpeg -c copy`"
+            ) from None
 
     def require_all(self, stream: "Stream", packets: int) -> None:
         """Raises `BadMedia` if FFmpeg, which found so many `packets`, passed over some."""

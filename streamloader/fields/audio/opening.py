@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 from streamloader.fields.containers import MediaFile, format_of
-from streamloader.formats.media import adts, flac, mp3, ogg, pcm
+from streamloader.formats.media import adts, flac, mp3, ogg, pcm, tags
 from streamloader.formats.media.framing import BadMedia, cut_short
 
 from . import sndfile
@@ -46,7 +46,7 @@ def _require_within_limits(header: Header) -> None:
 
 
 def _by_format(data: bytes, reads_little: bool) -> AbstractContextManager[Sound]:
-    if (start := mp3.after_tags(data)) > len(data):
+    if (start := tags.after_tags(data)) > len(data):
         raise cut_short(len(data), start)
     data = data[start:]
     if data.startswith((b"RIFF", b"RF64")) and data[8:12] == b"WAVE":
@@ -91,7 +91,7 @@ def _of_at_least(frames: int, data: bytes, reads_little: bool) -> Iterator[Sound
 @contextlib.contextmanager
 def _mp3(data: bytes, frames: mp3.Frames, reads_little: bool) -> Iterator[Sound]:
     data = _EMPTY_TAG + data[frames.start : frames.end]
-    with sndfile.opened(data, reads_little, frames.samples) as sound:
+    with sndfile.opened(data, reads_little, frames.samples, frames.overstated) as sound:
         # With no true length stated, libsndfile guesses one by the first frame, and stops there.
         if frames.samples in (None, sound.header.frames) and sound.header.frames >= frames.least:
             yield sound

@@ -21,14 +21,15 @@ class _File(soundfile.SoundFile):  # type: ignore[misc]
 
 
 class SndfileSound:
-    """A `Sound`: all that is in `data`, or its first `frames`."""
+    """A `Sound`: all that is in `data`, or its first `frames`, less any that it `overstated`."""
 
-    def __init__(self, data: bytes, reads_little: bool, frames: int | None) -> None:
+    def __init__(
+        self, data: bytes, reads_little: bool, frames: int | None, overstated: int
+    ) -> None:
         self._data, self._reads_little = data, reads_little
         file = self._open()
-        self.header = Header(
-            file.samplerate, file.channels, min(file.frames, frames or file.frames)
-        )
+        found = max(file.frames - overstated, 0)
+        self.header = Header(file.samplerate, file.channels, min(found, frames or found))
 
     def close(self) -> None:
         self._file.close()
@@ -81,10 +82,12 @@ class SndfileSound:
 
 
 @contextlib.contextmanager
-def opened(data: bytes, reads_little: bool, frames: int | None = None) -> Iterator[SndfileSound]:
+def opened(
+    data: bytes, reads_little: bool, frames: int | None = None, overstated: int = 0
+) -> Iterator[SndfileSound]:
     """A `SndfileSound`. An error of libsndfile's is `BadMedia`."""
     try:
-        with contextlib.closing(SndfileSound(data, reads_little, frames)) as sound:
+        with contextlib.closing(SndfileSound(data, reads_little, frames, overstated)) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
         why = error.error_string.removeprefix("Error : ").rstrip(".")

@@ -10,9 +10,13 @@ class BadMedia(Exception):
     """Why sound or video cannot be decoded. The message follows the member's name."""
 
 
+class Damaged(BadMedia):
+    """Other bytes lie where a part of the file should."""
+
+
 def cut_short(size: int, needed: int) -> BadMedia:
     return BadMedia(f"is cut short: it has {size:,} bytes, and needs at least {needed:,}")
 
 
-def damaged_at(byte: int) -> BadMedia:
-    return BadMedia(f"is damaged at byte {byte:,}")
+def damaged_at(byte: int) -> Damaged:
+    return Damaged(f"is damaged at byte {byte:,}")

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from .framing import BadMedia, cut_short, damaged_at
+from .tags import TAGS, after_tags, is_trailer
 
 _KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _KILOBITS_AT_LOW_RATES = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
@@ -14,7 +15,7 @@ _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _MOST_JUNK = 2**16  # bytes that are searched for a frame
 _MOST_WALKED = 2**22  # a longer file is taken at its word, if it has the size that it states
 _MOST_TRIMMED = 2 * 4095  # samples, at the start and the end
-TAGS = (b"TAG", b"ID3", b"APETAGEX", b"LYRICS")
+_LIKE_LAME = re.compile(rb"LAME|Lav[cf]")  # the encoders that do not count the frame of the count
 
 
 class Frames(NamedTuple):
@@ -24,20 +25,13 @@ class Frames(NamedTuple):
     end: int
     samples: int | None  # None if the first frame states that rightly
     least: int  # samples, if it trims as many as it can
+    overstated: int = 0  # samples that the first frame states for itself, though it has none
 
 
 class _Header(NamedTuple):
     size: int
     samples: int
     rate: int
-
-
-def after_tags(data: bytes, at: int = 0) -> int:
-    """The end of any ID3v2 tags at `at`."""
-    while data.startswith(b"ID3", at) and at + 10 <= len(data):
-        size = sum((byte & 127) << 7 * n for n, byte in enumerate(data[at + 9 : at + 5 : -1]))
-        at += 10 + size + (10 if data[at + 5] & 16 else 0)
-    return at
 
 
 def first_frame(data: bytes, at: int) -> int | None:
@@ -56,7 +50,8 @@ def checked_frames(data: bytes, start: int) -> Frames:
     stated_count, stated_size = _stated(data, start)
     end, first = start + stated_size, _header(data[start : start + 3])
     least = (stated_count - 1) * first.samples - _MOST_TRIMMED if first else 0
-    if stated_count and stated_size and end == len(data) > _MOST_WALKED:
+    is_like_lame = _LIKE_LAME.search(data, start, start + (first.size if first else 0))
+    if is_like_lame and stated_count and stated_size and end == len(data) > _MOST_WALKED:
         return Frames(start, end, None, least)
     at, end, count, samples, headers = start, start, 0, 0, set()
     while True:
@@ -78,7 +73,11 @@ def checked_frames(data: bytes, start: int) -> Frames:
         raise BadMedia("changes its rate midway")
     if not stated_count:
         _require_no_lost_ends(data, start, at, max(header.size for header in headers))
-    # Most encoders do not count the frame that holds the count.
+    # iTunes, Fraunhofer's encoder and GStreamer also count the frame that holds the count.
+    if first and count == stated_count:
+        if is_like_lame and end - start < stated_size:
+            raise cut_short(end, start + stated_size)
+        return Frames(start, end, None, least - first.samples, first.samples)
     is_right = stated_count and count <= stated_count + 1
     return Frames(start, end, None if is_right else samples, least)
 
@@ -88,11 +87,17 @@ def _require_no_lost_ends(data: bytes, start: int, end: int, frame_size: int) ->
     # The side information begins with how much of a frame's sound lies in earlier ones.
     side = start + (4 if data[start + 1] & 1 else 6)
     if start >= frame_size and any(data[side : side + 1]) and not data.startswith(b"RIFF"):
-        raise BadMedia(f"is damaged: its first {start:,} bytes are no tag, and hide frames")
-    if len(data) - end >= frame_size and not data.startswith((*TAGS, b"LIST"), end):
+        raise BadMedia(
+            f"is damaged: its first {start:,} bytes are no tag, and hide frames. If it was "
+            "recorded so, copy it with `ffmpeg -c copy`"
+        )
+    if len(data) - end >= frame_size and not (
+        is_trailer(data, end) or data.startswith(b"LIST", end)
+    ):
         raise BadMedia(
             f"states no length, and has {len(data) - end:,} bytes after its frames that are no "
-            "tag. If they are only padding, copy it with `ffmpeg -c copy`"
+            "tag, as an unfinished download has. If they are only padding, copy it with "
+            "`ffmpeg -c copy`"
         )
 
 

@@ -3,7 +3,7 @@
 import re
 
 from .framing import BadMedia, cut_short
-from .mp3 import TAGS
+from .tags import TAGS
 
 _LARGEST = 2**32 - 1
 # What programs that write to a pipe put for a size: about the largest signed or unsigned number.

@@ -2,6 +2,7 @@
 
 import os
 import random
+import struct
 import tracemalloc
 
 import av
@@ -100,6 +101,12 @@ MORE_KINDS = {
 }
 
 
+def is_padded_cut(kind, data, damage):
+    """Whether zeros replace whole frames at the end, which leaves a shorter file with padding."""
+    is_at_frame = kind in ("aac", "mp3 from a pipe") and data.startswith(b"\xff", damage.start)
+    return is_at_frame and not any(damage.to(data)[damage.start :])
+
+
 def trimmed(kind, data, damage):
     """How far the length may move, at 8 kHz, if the hole is in what says how to trim the ends."""
     if "mp3" in kind:
@@ -118,7 +125,8 @@ def test_damage_is_an_error_or_leaves_the_length(kind, count):
             found = clip(damage.to(data), rate=8000)
         except BadMedia:
             continue
-        if damage.kind == "cut" and (kind == "aac" or "pipe" in kind):  # which state no length
+        is_cut = damage.kind == "cut" or is_padded_cut(kind, data, damage)
+        if is_cut and (kind == "aac" or "pipe" in kind):  # which state no length
             np.testing.assert_allclose(found[:-2000], whole[: len(found)][:-2000], atol=1e-6)
         elif kind in ("flac", "vorbis", "opus", "flac in ogg"):  # which have checksums
             np.testing.assert_array_equal(found, whole)
@@ -240,6 +248,35 @@ def test_a_flac_from_a_pipe_is_read_to_its_end():
 def test_tags_change_nothing(kind):
     data = example(kind)
     np.testing.assert_array_equal(clip(ID3 + ID3 + data + ID3V1), clip(data))
+
+
+APE_ITEM = (2000).to_bytes(8, "little") + b"Title\0" + b"a" * 2000
+APE_FOOTER = b"APETAGEX" + struct.pack("<4I8x", 1000, len(APE_ITEM) + 32, 1, 0)
+
+
+@pytest.mark.parametrize("kind", ["mp3 from a pipe", "aac"])
+def test_padding_changes_nothing_but_an_unfinished_download_is_an_error(kind):
+    data = MORE_KINDS[kind]() if kind in MORE_KINDS else example(kind)
+    ape = APE_ITEM + APE_FOOTER
+    for tail in (b"\0", bytes(5000), bytes(2000) + ID3V1, b"\r\n", ape, ape + ID3V1):
+        np.testing.assert_array_equal(clip(data + tail), clip(data))
+    for tail in (b"", ID3V1):
+        with pytest.raises(BadMedia, match=r"unfinished download|damaged at byte"):
+            clip(data[:-2].ljust(len(data) + 5000, b"\0") + tail)
+
+
+@pytest.mark.parametrize("most_walked", [0, 2**22])
+def test_an_mp3_may_count_the_frame_of_its_count_as_itunes_does(most_walked, monkeypatch):
+    monkeypatch.setattr("streamloader.formats.media.mp3._MOST_WALKED", most_walked)
+    mp3 = example("mp3")
+    at = mp3.index(b"Xing") + 8
+    count = int.from_bytes(mp3[at : at + 4]) + 1
+    itunes = patched(patched(mp3, at, count.to_bytes(4)), mp3.index(b"LAME"), bytes(36))
+    np.testing.assert_array_equal(clip(itunes), expected := sounds.mono(*sounds.read(itunes)))
+    assert sl.Audio().length(itunes) == len(expected)
+    for data in (mp3, itunes):
+        with pytest.raises(BadMedia, match="cut short"):
+            clip(data[: data.rindex(data[:2])], seconds=0.1)
 
 
 def test_an_mp3_that_states_no_length_or_a_wrong_one_is_read_to_its_end():

@@ -151,3 +151,28 @@ def test_a_last_frame_that_states_its_size_may_not_be_cut():
 def test_counting_by_decoding_misses_no_frame_of_a_whole_file(kind):
     with track_of(content := video(kind)) as track:
         assert len(Decoder(track).times()) == len(whole(content)[0])
+
+
+@pytest.mark.parametrize("kind", QUICK)
+def test_the_line_end_that_an_upload_leaves_changes_nothing(kind):
+    np.testing.assert_array_equal(times(video(kind) + b"\r\n"), times(video(kind)))
+
+
+@pytest.mark.parametrize("kind", ["live webm", "ts", "avi of h264 from a pipe"])
+def test_zeros_at_the_end_are_named_as_the_cause(kind):
+    with pytest.raises(BadMedia, match=r"ends in 4,\d+ zeros.*only padding"):
+        times(video(kind) + bytes(4096))
+
+
+def test_an_avi_may_have_the_sizes_and_chunks_of_other_writers():
+    avi = video("avi")
+    first = avi.index(b"movi") + 4
+
+    def sized(riff, frames=avi[first - 8 : first - 4]):
+        return b"RIFF" + riff.to_bytes(4, "little") + avi[8 : first - 8] + frames + avi[first - 4 :]
+
+    piped = sized(first - 8, b"\4\0\0\0")[: avi.rindex(b"idx1")]  # as GStreamer leaves it
+    for content in (sized(len(avi)), piped, piped + b"7Fxx\2\0\0\0ab"):
+        np.testing.assert_array_equal(times(content), times(avi))
+        with pytest.raises(BadMedia, match="cut short"):
+            times(content[:-3])
