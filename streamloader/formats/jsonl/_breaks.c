@@ -19,8 +19,7 @@ static PyObject* line_ends(PyObject* Py_UNUSED(module), PyObject* part) {
   return !ends || _PyBytes_Resize(&ends, count * sizeof(int64_t)) ? NULL : ends;
 }
 
-static PyMethodDef methods[] = {{"line_ends", line_ends, METH_O, NULL},
-                                {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {{"line_ends", line_ends, METH_O, NULL}, {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_breaks", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__breaks(void) { return PyModuleDef_Init(&definition); }

@@ -73,7 +73,8 @@ class ShardBytes:
                 depth = min(self._depth.blocks, _AHEAD_AT_FIRST + _GROWTH * taken)
                 # Long reads cost less, but three should be under way.
                 blocks = next((count for count in (4, 2) if depth >= 3 * count), 1)
-                while asked < end and asked - offset <= (depth - blocks) * BLOCK_BYTES:
+                room = (depth + 1 - blocks) * BLOCK_BYTES  # a sample may still keep the last read
+                while asked < end and asked - offset + blocks * BLOCK_BYTES <= room:
                     size = min(_to_blocks_end(asked) + (blocks - 1) * BLOCK_BYTES, end - asked)
                     ahead.append(asyncio.create_task(self._range(asked, size)))
                     asked += size

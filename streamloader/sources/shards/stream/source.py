@@ -30,8 +30,8 @@ from .shard_cursor import ShardCursor
 # How many shards a shuffle reads at once. The order rests on these.
 OPEN_SHARDS, OPEN_SEQUENTIAL_SHARDS = 64, 8
 
-# Further blocks that are worth reading ahead: in each shard, by its kind, and in all of them.
-_SEQUENTIAL_AHEAD, _LOCAL_AHEAD, _REMOTE_AHEAD, _MOST_AHEAD = 3, 11, 63, 384
+# Blocks that are worth reading ahead: in each shard, by its kind, and in all of them.
+_SEQUENTIAL_AHEAD, _LOCAL_AHEAD, _REMOTE_AHEAD, _MOST_AHEAD = 4, 12, 64, 448
 _USUAL_COMPRESSION = 3
 _AT_ONCE = "shards read at once"
 _EDGES = "edges"
@@ -179,7 +179,7 @@ class StreamedSource:
     def _open_piece(
         self, buffers: FetchBuffers, piece: Piece, cursor: ShardCursor
     ) -> ShardReader[Any]:
-        blocks = 1 + buffers.open_reads // (self._begun * shard_bytes.BLOCK_BYTES)
+        blocks = max(buffers.open_reads // (self._begun * shard_bytes.BLOCK_BYTES), 1)
         depth, skip = Depth(blocks, buffers.pool), self._context.skips_damage
         return self._kind.reader(piece, cursor, skip, depth, self._holding)
 

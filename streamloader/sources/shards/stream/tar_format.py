@@ -53,7 +53,9 @@ class TarFormat(ShardFormat[TarRows, TarBlock]):
             return holding is not None
 
         file, piece = self._files[shard], Piece(shard)
-        return ShardStream(file, piece, ShardCursor(), wants, skip, Depth(), holding, joins=False)
+        return ShardStream(
+            file, piece, ShardCursor(), wants, skip, Depth(), holding, joins=False, in_bulk=True
+        )
 
     def begin(self, first: Sequence[TarRows], is_sequential: bool) -> list[str]:
         # A plain tar is streamed because it is large, and the tar program rarely makes such sets.

@@ -107,7 +107,10 @@ class BulkRows:
         return self
 
     def contents(self) -> Iterator[bytes | memoryview]:
-        raise NotImplementedError("A probe reads its samples one by one.")
+        spans, part, base = iter(self.bulk.spans), self.bulk.part, self.bulk.base
+        for key in self.keys:
+            yield key
+            yield from (part[next(spans) - base :][: next(spans)] for _ in self.wanted)
 
 
 TarRows = SingleRows | BulkRows
