@@ -23,6 +23,7 @@ from streamloader.samples.member_types import MemberType
 from .members import Members
 
 _HEADER_BYTES = (2**6, 2**14, 2**24)  # tried in turn, since statistics can hold whole values
+_SPARE_VALUES = 4  # for which there is room beyond a step, so that its last one seldom moves it
 _NULL = -1  # as an index
 
 _Page = tuple[Header, Stretch]
@@ -100,7 +101,7 @@ class ByteArrays:
         """Plain values, about a step's worth at a time, in memory that ends with the last one."""
         while count:
             size = max(body.left if body.left < 2 * self.step else self.step, LENGTH_BYTES)
-            memory = np.empty(size + min(self.step, body.left), np.uint8)
+            memory = np.empty(size + min(_SPARE_VALUES * body.left // count, size), np.uint8)
             filled = _filled(memory, 0, size, body)
             ends = pages.value_ends(memory.data[:filled], count)
             if len(ends) < count and ends[-1] < filled:  # it ends within a length
