@@ -78,7 +78,7 @@ def test_the_plan_benchmarks_run(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["text", "images", "link", "footers", "memory", "gpu"])
+@pytest.mark.parametrize("name", ["text", "images", "link", "footers", "memory", "mixing", "gpu"])
 def test_a_benchmark_of_tables_runs(scratch, tmp_path, name):
     if name in ("link", "footers") and not shutil.which("minio"):
         pytest.skip("needs minio")

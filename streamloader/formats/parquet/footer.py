@@ -51,19 +51,35 @@ def digest(footer: bytes) -> str:
     return hashlib.sha256(footer).hexdigest()[:32]
 
 
-def summarise(footer: bytes) -> tuple[Any, Summary]:
+class Schemas:
+    """Gives the files' schemas as a summary has them. Most are that of the file before."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Any, str] | None = None
+
+    def of(self, metadata: Any) -> str:
+        # pyarrow's own comparison looks only at the leaves. The first line has an address.
+        stated = str(metadata.schema).partition("\n")[2], metadata.metadata
+        if (latest := self._latest) and latest[0] == stated:
+            return latest[1]
+        schema = metadata.schema.to_arrow_schema()
+        if leaf_count(pa.struct(list(schema))) != max(metadata.num_columns, 1):
+            raise ValueError("its schema has other columns than its row groups")
+        features = (metadata.metadata or {}).get(FEATURES)
+        schema = schema.with_metadata({FEATURES: features} if features else {})
+        self._latest = stated, (text := sys.intern(schema.serialize().to_pybytes().hex()))
+        return text
+
+
+def summarise(footer: bytes, schemas: Schemas) -> tuple[Any, Summary]:
     """What `parse` gives, and all of the summary but its `runs` and `footer`."""
     metadata = parse(footer)
     try:
-        schema = metadata.schema.to_arrow_schema()
-        features = (metadata.metadata or {}).get(FEATURES)
-        schema = schema.with_metadata({FEATURES: features} if features else {})
+        schema = schemas.of(metadata)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         rows = [group.num_rows for group in groups]
         if not all(0 <= count <= _MAX_GROUP_ROWS for count in rows):
             raise ValueError(f"a row group's count is not within 0 and {_MAX_GROUP_ROWS:,}")
-        if leaf_count(pa.struct(list(schema))) != max(metadata.num_columns, 1):
-            raise ValueError("its schema has other columns than its row groups")
         filled = [group for group in groups if group.num_rows]
         leaf_bytes = _leaf_bytes(filled, metadata.num_columns)
         weights = [group.total_byte_size for group in groups]
@@ -75,7 +91,7 @@ def summarise(footer: bytes) -> tuple[Any, Summary]:
     return metadata, Summary(
         digest=digest(footer),
         footer_size=len(footer),
-        schema=sys.intern(schema.serialize().to_pybytes().hex()),
+        schema=schema,
         rows=np.array(rows, np.int64),
         weights=np.array(weights if min(weights, default=0) > 0 else rows, np.int64),
         leaf_bytes=_bounded(leaf_bytes),

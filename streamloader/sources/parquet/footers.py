@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -92,13 +93,14 @@ async def _fetch_all(
     files: Sequence[File], stores: Stores, shows_progress: bool | None
 ) -> list[Summary]:
     """The ends of many files are read together, and then more of the few that need it."""
-    longer, most = asyncio.Semaphore(_LONGER_AT_ONCE), _KEPT_BYTES // len(files)
+    longer, one_thread = asyncio.Semaphore(_LONGER_AT_ONCE), asyncio.Lock()
+    summary = functools.partial(_summary, _KEPT_BYTES // len(files), footer.Schemas())
 
     async def complete(file: File, tail: bytes, found: Summary | int) -> Summary:
         while isinstance(found, int):
             async with longer:
                 more = bytes(await read(file, file.size - found, found - len(tail)))
-                found = await on_thread(_summary, file, tail := more + tail, most)
+                found = await on_thread(summary, file, tail := more + tail)
         advance(1)
         return found
 
@@ -107,21 +109,27 @@ async def _fetch_all(
         reads = [Read(file, file.size - len(end), memoryview(end)) for file, end in ends if end]
         await stores.read(reads, in_place=False)
         tails = [bytes(end) for _, end in ends]
-        summaries: list[Any] = await on_thread(list, map(_summary, some, tails, [most] * len(some)))
-        return await gather_or_cancel(map(complete, some, tails, summaries))
+        async with one_thread:  # since more would only contend for the GIL
+            found: list[Any] = await on_thread(list, map(summary, some, tails))
+        advance(sum(isinstance(one, Summary) for one in found))
+        short = [n for n, one in enumerate(found) if isinstance(one, int)]
+        rest = await gather_or_cancel(complete(some[n], tails[n], found[n]) for n in short)
+        for n, one in zip(short, rest, strict=True):
+            found[n] = one
+        return found
 
     parts = [files[at : at + _FILES_TOGETHER] for at in range(0, len(files), _FILES_TOGETHER)]
     with progress_bar("Reading footers", len(files), shows_progress, in_bytes=False) as advance:
         every = await map_limited(fetch, parts, _PARTS_AT_ONCE)
-    return [summary for part in every for summary in part]
+    return [one for part in every for one in part]
 
 
-def _summary(file: File, tail: bytes, most: int) -> Summary | int:
+def _summary(most: int, schemas: footer.Schemas, file: File, tail: bytes) -> Summary | int:
     """A file's summary, or how long a `tail` that takes. It keeps a footer of `most` bytes."""
     try:
         if (size := footer.footer_size(tail, file.size)) > len(tail):
             return size
-        metadata, summary = footer.summarise(content := tail[-size:])
+        metadata, summary = footer.summarise(content := tail[-size:], schemas)
     except BadParquet as error:
         return Summary(fault=str(error))
     if (leaf := summary.media) is not None:

@@ -61,6 +61,13 @@ def test_a_schema_that_differs_matters_only_in_what_is_read(tmp_path, label, pro
     assert batch["image"] == [blob(n, 1000) for n in (99, *range(8))]
 
 
+def test_files_that_differ_only_in_the_name_of_a_struct(tmp_path):
+    for n, name in enumerate("aab"):
+        write(tmp_path / f"{n}.parquet", {name: [{"x": n}]}, store_schema=False)
+    with pytest.raises(sl.DataError, match=r"2.parquet has nothing for column 'a.x'"):
+        epoch(sl.parquet(tmp_path), fields={"x": sl.Int("a.x")})
+
+
 def test_other_ways_to_store_one_type_do_not_differ(tmp_path):
     kinds = [pa.string(), pa.large_string(), pa.dictionary(pa.int8(), pa.string())]
     for n, kind in enumerate(kinds):
