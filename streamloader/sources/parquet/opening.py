@@ -6,6 +6,8 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from streamloader.formats.parquet.schema import Column, Schema
 from streamloader.formats.parquet.summary import Summary
 from streamloader.order.blocks import Blocks
@@ -35,6 +37,7 @@ from .sortedness import warn_if_sorted
 log = logging.getLogger("streamloader")
 
 SUFFIXES = (".parquet", ".parq", ".pq")
+_OLDEST_PYARROW = 21  # 18 spoils a column that it reads in parts
 
 
 class _Found(NamedTuple):
@@ -120,6 +123,11 @@ async def class_names(urls: Sequence[str], name: str, context: Context) -> list[
 
 
 async def _read(urls: Sequence[str], context: Context) -> tuple[list[File], Footers]:
+    if int(pa.__version__.partition(".")[0]) < _OLDEST_PYARROW:
+        raise ImportError(
+            f"sl.parquet needs pyarrow {_OLDEST_PYARROW} or later, and this is {pa.__version__}: "
+            'pip install "streamloader[parquet]"'
+        )
     files = await context.stores.find(urls, SUFFIXES)
     await whole_files.describe(context.stores, files)
     return files, await Footers.read(files, context.stores, context.shows_progress)

@@ -162,3 +162,10 @@ def test_long_values_of_other_writers(tmp_path, writer, codec, repeats):
     fields = {"a": sl.Bytes("a", default=None)}
     (batch,) = epoch(sl.parquet(tmp_path), fields=fields, batch_size=300)
     assert batch["a"] == values
+
+
+def test_an_old_pyarrow_is_refused(tmp_path, monkeypatch):
+    data = sl.parquet(write(tmp_path / "a.parquet", {"a": [1]}))
+    monkeypatch.setattr(pa, "__version__", "18.1.0")
+    with pytest.raises(ImportError, match=r"needs pyarrow 21 or later, and this is 18\.1\.0"):
+        epoch(data, fields=None)
