@@ -181,7 +181,7 @@ static int on_display(void* user, Display* display) {
   if (run->has_failed || !run->decoded || (unsigned)surface >= MAX_SURFACES) return fail(run);
   const Packet* packet = packet_shown(run, surface);
   if (!packet) return fail(run);
-  // Damage in a frame that is not wanted spreads to those that are. Mapping one waits for it.
+  // Damage in a frame that is not wanted spreads to those that are.
   int status = status_after_naps(run, surface);
   if (packet->slot != UNWANTED || status == STATUS_IN_PROGRESS) {
     Mapping mapping = {.is_progressive = 1, .stream = run->stream};
@@ -190,12 +190,15 @@ static int on_display(void* user, Display* display) {
     if (driver.cuvidMapVideoFrame64(run->decoder->handle, surface, &mapped, &pitch, &mapping)) {
       return fail(run);
     }
+    // Mapping may only queue its wait.
+    if (status == STATUS_IN_PROGRESS && driver.cuStreamSynchronize(run->stream)) fail(run);
     status = status_of(run, surface);
     // The next frame is mapped on the same stream, and so only after the copy.
     if (packet->slot != UNWANTED && !copy_out(run, mapped, pitch, packet->slot)) fail(run);
     if (driver.cuvidUnmapVideoFrame64(run->decoder->handle, mapped)) fail(run);
   }
-  return run->has_failed || status == STATUS_ERROR || status == STATUS_CONCEALED ? fail(run) : 1;
+  const int is_sound = status == STATUS_SUCCESS || (!status && run->decoder->codec == CODEC_VP9);
+  return run->has_failed || !is_sound ? fail(run) : 1;
 }
 
 static int decode_run(Run* run, const uint8_t* content) {
@@ -289,7 +292,7 @@ static PyObject* load(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(nothing))
                          FIND(cuvid, cuvidParseVideoData) && FIND(cuvid, cuvidDestroyVideoParser) &&
                          FIND(cuvid, cuvidDecodePicture) && FIND(cuvid, cuvidGetDecodeStatus) &&
                          FIND(cuvid, cuvidMapVideoFrame64) && FIND(cuvid, cuvidUnmapVideoFrame64) &&
-                         FIND(cuda, cuMemcpy2DAsync_v2));
+                         FIND(cuda, cuMemcpy2DAsync_v2) && FIND(cuda, cuStreamSynchronize));
 }
 
 static PyMethodDef methods[] = {{"load", load, METH_NOARGS, NULL},

@@ -6,7 +6,7 @@
 
 enum { CODEC_VP9 = 10, CHROMA_420 = 1, SURFACE_NV12 = 0, SURFACE_P016 = 1, PREFER_ENGINES = 4 };
 enum { END_OF_STREAM = 1, END_OF_PICTURE = 8 };
-enum { STATUS_IN_PROGRESS = 1, STATUS_ERROR = 8, STATUS_CONCEALED = 9 };
+enum { STATUS_IN_PROGRESS = 1, STATUS_SUCCESS = 2 };
 enum { DEVICE_MEMORY = 2 };
 
 typedef struct {
@@ -120,4 +120,5 @@ typedef struct {
   int (*cuvidMapVideoFrame64)(void*, int, uint64_t*, unsigned*, Mapping*);
   int (*cuvidUnmapVideoFrame64)(void*, uint64_t);
   int (*cuMemcpy2DAsync_v2)(const Copy*, void*);
+  int (*cuStreamSynchronize)(void*);
 } Driver;

@@ -18,7 +18,7 @@ except ImportError:  # see setup.py
 
 log = logging.getLogger("streamloader")
 
-_NAP = 200  # microseconds between looks at a frame that is being decoded
+_NAP = 1500  # microseconds between looks at a frame that is being decoded
 
 
 def engines(card: int, budget: int) -> Engines | None:
