@@ -29,21 +29,26 @@ import streamloader as sl
 SIZES = {"360p": (640, 360), "720p": (1280, 720)}
 FRAMES, STRIDE, SIDE, BATCH = 16, 4, 224, 8
 LENGTH, RATE, KEYFRAMES = 300, 30, 60
+H264 = "libx264", {"preset": "veryfast", "x264-params": f"keyint={KEYFRAMES}:scenecut=0"}
 STARTS = LENGTH - (FRAMES - 1) * STRIDE
 DALI_SETTINGS = (8, True), (4, False), (16, False)  # threads, and `build_index`
 WARM = 4  # seconds in which our decoders are made and our workers start
 CORES = len(os.sched_getaffinity(0))
 
 
-def pan(photo: bytes, size: tuple[int, int]) -> bytes:
+def pan(
+    photo: bytes,
+    size: tuple[int, int],
+    length: int = LENGTH,
+    encoder: tuple[str, dict[str, str]] = H264,
+) -> bytes:
     (width, height), out = size, io.BytesIO()
     picture = PIL.Image.open(io.BytesIO(photo)).convert("RGB")
-    scene = np.asarray(picture.resize((width + 2 * LENGTH, height + LENGTH)))
+    scene = np.asarray(picture.resize((width + 2 * length, height + length)))
     with av.open(out, "w", format="mp4") as file:
-        options = {"preset": "veryfast", "x264-params": f"keyint={KEYFRAMES}:scenecut=0"}
-        stream = file.add_stream("libx264", RATE, options)
+        stream = file.add_stream(encoder[0], RATE, encoder[1])
         stream.width, stream.height, stream.thread_type = width, height, "FRAME"
-        for at in range(LENGTH):
+        for at in range(length):
             window = scene[at : at + height, 2 * at : 2 * at + width]
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(window))))
         file.mux(stream.encode())

@@ -23,16 +23,15 @@ def for_nvdec(track: Track, decoder: Decoder, frames: Ints, turns: bool) -> Bits
     wanted = track.places[frames]
     runs = track.runs(wanted)
     # Only a decoded frame tells PyAV of the rotation, and of colours that change on the way.
-    if track.codec == "h264":
-        first = track.blank(runs[0][0])
-    else:
-        ((_, first),) = decoder.run(runs[0][:1])
+    ((_, first),) = decoder.run(runs[0][:1])
     look, (sampling, depth) = Look.of(first, turns), planar_form(first) or ("", 0)
     if sampling != "420" or depth not in _DEPTHS[track.codec] or first.interlaced_frame:
         return None
     form = Form(CODECS[track.codec], depth, *look.size, look.orientation, look.matrix(depth))
     if form.width % 2 or form.height % 2 or len(frames) * form.frame_bytes > _MAX_FRAME_BYTES:
         return None
+    if track.codec == "h264":
+        _check_later_keyframes(track, decoder, runs)
 
     slots = {place: slot for slot, place in enumerate(wanted.tolist())}
     parts, records = [], []
@@ -46,6 +45,13 @@ def for_nvdec(track: Track, decoder: Decoder, frames: Ints, turns: bool) -> Bits
     if _VP9_HOLE in content if track.codec == "vp9" else nal.has_zeros(track.codec, content):
         return None
     return Bitstream(form, np.frombuffer(content, np.uint8), np.array(records, PACKET))
+
+
+def _check_later_keyframes(track: Track, decoder: Decoder, runs: list[list[int]]) -> None:
+    """Decodes them, since that is where NVDEC overlooks damage that PyAV would find."""
+    for place in [place for run in runs for place in run][1:]:
+        if track.packets[place].is_keyframe:
+            list(decoder.run([place]))
 
 
 def _with_start_codes(track: Track, run: list[int]) -> list[bytes]:

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-import av
 import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from streamloader.formats.media.framing import BadMedia
 from streamloader.order.hashing import Ints
 
 from . import demuxing
-from .demuxing import PIXEL_LIMIT, Packet, packet_of
+from .demuxing import Packet, packet_of
 
 # Those in which each packet gives one frame.
 _REGULAR_CODECS = "h264", "hevc", "vp9", "av1", "mpeg4", "mjpeg", "prores", "ffv1"
@@ -69,20 +68,6 @@ class Track:
     def copy(self, place: int) -> Packet:
         """A packet with the same bytes, and with no times or flags."""
         return packet_of(bytes(self.checked(place)))
-
-    def blank(self, keyframe: int) -> av.VideoFrame:
-        """A keyframe of H.264 with all its properties, but without the cost of its pixels."""
-        packet = packet_of(nal.h264_headers(bytes(self.packets[keyframe]), self._prefix))
-        own = self.stream.codec_context
-        # It takes a decoder that conceals no damage, and only a file's own knows the rotation.
-        with self._file.opened(PIXEL_LIMIT, probes=False) as container:
-            context = demuxing.video_stream(container).codec_context
-            context.thread_count, context.options = 1, PIXEL_LIMIT | {"ec": "0"}
-            context.colorspace, context.color_range = own.colorspace, own.color_range
-            context.extradata = own.extradata
-            for frame in context.decode(packet) + context.decode(None):
-                return frame
-        raise BadMedia(f"is damaged: its packet {keyframe:,} gives no frame")
 
     def checked(self, place: int) -> Packet:
         """A packet that is about to be decoded."""

@@ -8,7 +8,6 @@ _SLICES = {"h264": range(1, 6), "hevc": range(32)}
 _FIRST_SLICES = {"h264": range(5, 6), "hevc": range(16, 32)}  # of frames that need no other
 _EXTRAS = {"h264": (6, 9, 12), "hevc": (35, 38, 39, 40)}  # SEI, delimiters and filler
 _HEVC_UNREFERENCED = range(0, 16, 2)  # by the frames of their own temporal layer
-_SLICE_HEADER_BYTES = 64  # more than a keyframe's takes
 
 
 class Role(NamedTuple):
@@ -49,18 +48,6 @@ def is_inter(codec: str, packet: bytes, prefix: int) -> bool:
     kinds = {_kind(codec, unit) for unit in _units(packet, prefix)}
     slices, first = _SLICES[codec], _FIRST_SLICES[codec]
     return not kinds.isdisjoint(slices) and kinds.isdisjoint(first)
-
-
-def h264_headers(packet: bytes, prefix: int) -> bytes:
-    """The packet up to its first slice's header, and a little more."""
-    parts = []
-    for unit in _units(packet, prefix):
-        is_slice = _kind("h264", unit) in _SLICES["h264"]
-        kept = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
-        parts += [len(kept).to_bytes(prefix) if prefix else _START_CODE, bytes(kept)]
-        if is_slice:
-            break
-    return b"".join(parts)
 
 
 def has_hole(codec: str, packet: bytes, prefix: int) -> bool:

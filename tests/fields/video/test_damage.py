@@ -100,6 +100,17 @@ def test_a_frame_that_does_not_decode_whole(on, tmp_path):
     assert "damaged" in refusal(tmp_path, zeroed(content, start + size - 600, 600), **on)
 
 
+@pytest.mark.parametrize("keyframe", [0, 12, 24])
+def test_no_keyframe_that_pyav_refuses_is_given_to_nvdec(keyframe):
+    content, field = usual(size=(160, 144)), sl.Video("mp4", **FIELD)
+    start, size = spans(content)[keyframe]
+    noise = random.Random(0).randbytes(size // 2)
+    content = content[: start + size - len(noise)] + noise + content[start + size :]
+    task = Clipping(field, np.zeros(1, np.uint64), np.zeros(1, bool), has_nvdec=True)
+    ((_, error),) = task.run([0], [content], anywhere)
+    assert "cannot be decoded whole" in str(error)
+
+
 def test_damage_in_a_later_frame_that_the_last_depends_on(on, tmp_path):
     content = written(size=(160, 144), count=5, options={"x264-params": "b-adapt=0:qp=10"})
     start, size = spans(content)[1]  # the P-frame, which is shown after the three B-frames

@@ -194,13 +194,14 @@ def test_opening_decodes_nothing(kind):
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
-def test_h264_goes_to_nvdec_with_its_look_and_no_frame_decoded(container):
+def test_h264_goes_to_nvdec_with_its_look(container):
     tags = {"colorspace": 1, "color_range": 2}
     content = written(container=container, count=20, size=(70, 50), tags=tags, turn=(90,))
     with track_of(content) as track:
-        ((_, frame),) = decoding.Decoder(track).run([12])
+        decoder = decoding.Decoder(track)
+        ((_, frame),) = decoder.run([12])
         look = Look.of(frame, turns=True)
-        form = for_nvdec(track, None, np.array([15]), turns=True).form
+        form = for_nvdec(track, decoder, np.array([15]), turns=True).form
     assert (look.space, look.is_full_range, look.size) == (1, True, (70, 50))
     assert form[1:] == (8, 70, 50, look.orientation, look.matrix(8))
     assert container != "mp4" or look.orientation != 1

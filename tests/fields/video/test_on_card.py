@@ -32,7 +32,7 @@ def test_changed_bytes_give_the_cpus_pixels_and_nearly_always_its_verdict(codec,
     passed = cpu["__valid__"]
     assert gpu["__valid__"][passed].all()
     assert np.array_equal(cpu["video"][passed], gpu["video"][passed])
-    assert gpu["__valid__"][~passed].sum() <= (2 if options else 0)  # see docs/video.md
+    assert gpu["__valid__"][~passed].sum() <= 1  # see docs/video.md
 
 
 def test_device_memory_for_clips_of_4k_stays_within_its_share(tmp_path, monkeypatch):
