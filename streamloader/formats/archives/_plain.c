@@ -3,65 +3,24 @@
 // It stops at anything that is not plainly a file with an ordinary name, and they judge that.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <stdint.h>
-#include <string.h>
 
-enum { BLOCK = 512, MOST_EXTENDED = 2 * BLOCK, MOST_MEMBERS = 1024 };
-// A header's fields.
-enum { NAME_BYTES = 100, SIZE = 124, SIZE_BYTES = 12, SUM = 148, SUM_BYTES = 8, KIND = 156 };
-enum { MAGIC = 257, PREFIX = 345, PREFIX_BYTES = 155 };
+#include "tar_header.h"
 
-typedef struct {
-  const char* start;
-  int64_t size;
-} Text;
+enum { MOST_EXTENDED = 2 * BLOCK, MOST_MEMBERS = 1024 };
 
 typedef struct {
   Text name;
   int64_t key_size, start, offset, size;
-  char joined[PREFIX_BYTES + 1 + NAME_BYTES];  // holds a name that the header has in two parts
+  unsigned char joined[JOINED_BYTES];  // may hold its name
 } Member;
 
-static Text text_in(const char* field, int64_t width) {
-  return (Text){field, strnlen(field, width)};
-}
-
-static int begins(Text text, const char* start) {
-  return text.size >= (int64_t)strlen(start) && !memcmp(text.start, start, strlen(start));
-}
-
-// Or -1 for anything but octal digits between spaces.
-static int64_t octal(const char* field, int width) {
-  int at = 0;
-  while (at < width && field[at] == ' ') at++;
-  int64_t number = at < width && (field[at] & ~7) == '0' ? 0 : -1;
-  for (; at < width && (field[at] & ~7) == '0'; at++) number = number * 8 + (field[at] & 7);
-  while (at < width && field[at] == ' ') at++;
-  return at == width || !field[at] ? number : -1;
-}
-
-// The size that a header states, or -1 if that or its checksum is unusual.
-static int64_t stated_size(const char* header) {
-  int sum = 0;
-  for (int at = 0; at < BLOCK; at++) sum += (unsigned char)header[at];
-  for (int at = SUM; at < SUM + SUM_BYTES; at++) sum += ' ' - (unsigned char)header[at];
-  return octal(header + SUM, SUM_BYTES) == sum ? octal(header + SIZE, SIZE_BYTES) : -1;
-}
-
-static int64_t padded(int64_t size) { return (size + BLOCK - 1) & -BLOCK; }
-
 // Whether PAX records are sound, and change nothing that matters but the `name`.
-static int read_pax(const char* at, const char* end, Text* name) {
-  while (at < end) {
-    const char* first = at;
-    int64_t length = 0;
-    while (at < end && at - first < 8 && Py_ISDIGIT(*at)) length = length * 10 + *at++ - '0';
-    if (length > end - first || first + length < at + 3 || *at != ' ') return 0;
-    Text record = {at + 1, first + length - at - 2};
-    if (record.start[record.size] != '\n' || !memchr(record.start, '=', record.size)) return 0;
-    if (begins(record, "size=") || begins(record, "linkpath=") || begins(record, "GNU.")) return 0;
-    if (begins(record, "path=")) *name = (Text){record.start + 5, record.size - 5};
-    at = first + length;
+static int read_pax(Text records, Text* name) {
+  while (records.size) {
+    Text record = take_record(&records);
+    if (!record.start || begins(record, "GNU.")) return 0;
+    if (begins(record, "size=") || begins(record, "linkpath=")) return 0;
+    if (begins(record, "path=")) *name = after(record, strlen("path="));
   }
   return 1;
 }
@@ -71,7 +30,7 @@ static int64_t key_size(Text name) {
   int64_t dot = -1, base = 0;
   for (int64_t at = 0; at < name.size; at++) {
     char letter = name.start[at];
-    if (!letter || (at == base && begins((Text){name.start + at, name.size - at}, "__"))) return -1;
+    if (!letter || (at == base && begins(after(name, at), "__"))) return -1;
     if (letter == '/') base = at + 1, dot = -1;
     if (letter == '.' && dot < 0) dot = at;
   }
@@ -84,27 +43,18 @@ static int64_t key_size(Text name) {
 static int read_member(Text data, int64_t at, Member* member) {
   member->start = at, member->name = (Text){NULL, 0};
   if (at + BLOCK > data.size) return 0;
-  const char* header = data.start + at;
+  Bytes header = data.start + at;
   int64_t size = stated_size(header);
   if (header[KIND] == 'x' || header[KIND] == 'L') {
     at += BLOCK + padded(size);
     if (size < 0 || size > MOST_EXTENDED || at + BLOCK > data.size) return 0;
-    const char* body = header + BLOCK;
+    Bytes body = header + BLOCK;
     if (header[KIND] == 'L') member->name = text_in(body, size);
-    if (header[KIND] == 'x' && !read_pax(body, body + size, &member->name)) return 0;
+    if (header[KIND] == 'x' && !read_pax((Text){body, size}, &member->name)) return 0;
     size = stated_size(header = data.start + at);
   }
   if (size < 0 || (header[KIND] != '0' && header[KIND])) return 0;
-  if (!member->name.start) {
-    Text name = member->name = text_in(header, NAME_BYTES);
-    if (header[PREFIX] && !memcmp(header + MAGIC, "ustar", 6)) {
-      Text prefix = text_in(header + PREFIX, PREFIX_BYTES);
-      memcpy(member->joined, prefix.start, prefix.size);
-      member->joined[prefix.size] = '/';
-      memcpy(member->joined + prefix.size + 1, name.start, name.size);
-      member->name = (Text){member->joined, prefix.size + 1 + name.size};
-    }
-  }
+  if (!member->name.start) member->name = name_in(header, member->joined);
   member->offset = at + BLOCK, member->size = size, member->key_size = key_size(member->name);
   return member->key_size >= 0;
 }

@@ -3,56 +3,16 @@
 // It passes only what is plainly right, and the tar parser judges the rest. headers.py has the
 // arguments' meaning, and does the same for short names with numpy.
 #include <Python.h>
-#include <stdint.h>
-#include <string.h>
 
-enum { BLOCK = 512, LINE = 64, ROWS_AHEAD = 4 };
-// A header's fields.
-enum { NAME_BYTES = 100, SIZE = 124, SIZE_BYTES = 12, SUM = 148, SUM_BYTES = 8, KIND = 156 };
-enum { MAGIC = 257, PREFIX = 345, PREFIX_BYTES = 155 };
+#include "../../../formats/archives/tar_header.h"
 
-typedef const unsigned char* Bytes;
-
-typedef struct {
-  Bytes start;
-  int64_t size;
-} Text;
-
-static Text text_in(Bytes field, int64_t width) {
-  Bytes end = memchr(field, 0, width);
-  return (Text){field, end ? end - field : width};
-}
-
-// Or -1 for anything but octal digits between spaces.
-static int64_t octal(Bytes field, int width) {
-  int at = 0;
-  int64_t number = 0;
-  while (at < width && field[at] == ' ') at++;
-  for (; at < width && (field[at] & ~7) == '0'; at++) number = number * 8 + (field[at] & 7);
-  return at == width || field[at] == 0 || field[at] == ' ' ? number : -1;
-}
-
-static int checksum_holds(Bytes header) {
-  // Compilers turn a sum of absolute differences into one vector instruction for 16 bytes.
-  static const volatile unsigned char opaque_zero = 0;  // or they would drop the difference
-  const unsigned char zero = opaque_zero;
-  int sum = 0;
-  for (int at = 0; at < BLOCK; at++) sum += abs(header[at] - zero);
-  for (int at = SUM; at < SUM + SUM_BYTES; at++) sum += ' ' - header[at];
-  return octal(header + SUM, SUM_BYTES) == sum;
-}
+enum { LINE = 64, ROWS_AHEAD = 4 };
 
 // The last path among PAX records. It has no start if there is none.
-static Text pax_path(Bytes records, int64_t size) {
+static Text pax_path(Text records) {
   Text path = {NULL, 0};
-  for (int64_t start = 0, length; start < size; start += length) {
-    int64_t at = start;
-    for (length = 0; at < size && length <= size && records[at] >= '0' && records[at] <= '9'; at++)
-      length = length * 10 + records[at] - '0';
-    int64_t rest = start + length - at;
-    if (rest < 2 || start + length > size) break;
-    if (rest > 6 && !memcmp(records + at, " path=", 6)) path = (Text){records + at + 6, rest - 7};
-  }
+  for (Text record; (record = take_record(&records)).start;)
+    if (begins(record, "path=")) path = after(record, strlen("path="));
   return path;
 }
 
@@ -63,7 +23,7 @@ static Text extended_name(Bytes header, int64_t room) {
     int64_t size = octal(extended + SIZE, SIZE_BYTES);
     if (size <= body - BLOCK || size > body || !checksum_holds(extended)) continue;
     if (extended[KIND] == 'L') return text_in(header - body, size);
-    if (extended[KIND] == 'x') return pax_path(header - body, size);
+    if (extended[KIND] == 'x') return pax_path((Text){header - body, size});
   }
   return (Text){NULL, 0};
 }
@@ -91,19 +51,11 @@ static Text key_of(Text name) {
 // An empty `key` becomes the one that the header has. `room` is what may be read before `header`.
 static int describes(Bytes header, int64_t room, int64_t size, Text* key, Text extensions) {
   int is_file = header[KIND] == '0' || header[KIND] == 0 || header[KIND] == '7';
-  if (!is_file || octal(header + SIZE, SIZE_BYTES) != size || !checksum_holds(header)) return 0;
-  Text name = text_in(header, NAME_BYTES);
-  int may_be_cut = name.size == NAME_BYTES;
-  unsigned char joined[PREFIX_BYTES + 1 + NAME_BYTES];
-  if (header[PREFIX] && !memcmp(header + MAGIC, "ustar", 6)) {
-    Text prefix = text_in(header + PREFIX, PREFIX_BYTES);
-    memcpy(joined, prefix.start, prefix.size);
-    joined[prefix.size] = '/';
-    memcpy(joined + prefix.size + 1, name.start, name.size);
-    name = (Text){joined, prefix.size + 1 + name.size};
-  } else if (!key->size && !may_be_cut) {
-    *key = key_of(name);
-  }
+  if (!is_file || stated_size(header) != size) return 0;
+  unsigned char joined[JOINED_BYTES];
+  Text name = name_in(header, joined);
+  int may_be_cut = !memchr(header, 0, NAME_BYTES);
+  if (!key->size && !may_be_cut && name.start != joined) *key = key_of(name);
   if (!may_be_cut && is_named(name, *key, extensions)) return 1;
   Text extended = extended_name(header, room);
   return is_named(extended.start ? extended : name, *key, extensions);
@@ -127,13 +79,13 @@ static void find_doubts(const Members* m, const Text* extensions, char* doubts) 
     if (row + ROWS_AHEAD < m->rows) prefetch(m, row + ROWS_AHEAD);
     Text key = text_in(m->keys + row * m->key_width, m->key_width);
     for (Py_ssize_t column = 0, at = row * m->columns; column < m->columns; column++, at++) {
-      int64_t size = m->sizes[at], place = m->places[at], padded = (size + BLOCK - 1) & -BLOCK;
+      int64_t size = m->sizes[at], place = m->places[at], end = padded(size);
       if (size < 0) continue;
       Bytes data = (Bytes)(m->bases[row] + m->offsets[at]);
       int64_t room = Py_MIN(place, m->lead) - BLOCK;
       doubts[at] =
           room < 0 || !describes(data - BLOCK, room, size, &key, extensions[column]) ||
-          (size && place + padded <= m->last_headers[row] && !data[padded] && !data[size - 1]);
+          (size && place + end <= m->last_headers[row] && !data[end] && !data[size - 1]);
     }
   }
 }
