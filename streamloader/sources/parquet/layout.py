@@ -117,11 +117,13 @@ class Layout:
         """Whether turns give clearly more classes in a batch, since they are slower to resume.
 
         They draw from more row groups. But a bundle that is longer than the window has more of
-        each group, and so more of any classes that are shorter than a group.
+        each group, and so more of any classes that are shorter than a group. The gain on long
+        classes must be twice that loss, as a factor.
         """
-        beyond_window = whole.bundle / len(self.group_file) - window / self.length
-        lost = _SHORT_CLASSES * max(beyond_window, 0)
-        return turns.bundle > 2 * self.groups_mixed(whole, window) + lost
+        groups, count = self.groups_mixed(whole, window), len(self.group_file)
+        in_bundle = groups + _SHORT_CLASSES * whole.bundle / count
+        in_turns = turns.bundle + _SHORT_CLASSES * window / self.length
+        return turns.bundle / groups > 2 * max(in_bundle / in_turns, 1)
 
     def _bundle(self, firsts: Ints, window: int, spare: int) -> int:
         longest = int(np.diff(firsts).max())

@@ -68,6 +68,18 @@ def test_the_order_of_large_data_stays(summary, files, expected):
     assert [int(found.sum()), len(np.unique(found * 1000 // layout.length))] == expected
 
 
+@pytest.mark.parametrize(
+    "summary, files, mixed",
+    [(large(280_000, 3300, 1), 12, 12), (large(2**23, 100, 1), 4, 1)],
+    ids=["about a window each", "far longer than the window"],
+)
+def test_a_few_huge_row_groups_take_turns_unless_that_mixes_less(summary, files, mixed):
+    layout = Layout([replace(summary, decoders=np.array([2**17, 2**21]))] * files)
+    window = default_window(layout.length, layout.size, 1)
+    blocks, _ = layout.blocks(window, 1, files)
+    assert layout.groups_mixed(blocks, window) == mixed
+
+
 def test_a_pipeline_keeps_names_keys_and_floats():
     fields = {"a": sl.Float("Meta.x", dtype="float32", default=math.nan), "b": sl.Int("label")}
     text = sl.Loader(sl.parquet(STORED, key="image.path"), fields=fields, batch_size=2).to_json()
