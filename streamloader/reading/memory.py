@@ -73,11 +73,14 @@ def plan_memory(
             had = f"This rank's share of the machine is {readable_bytes(machine.memory())}"
         window = sum(need.window_bytes for need in needs)
         fixed = sum(need.fixed for need in needs)
-        beside = f", and {readable_bytes(fixed)} for what is open" if fixed > window else ""
+        uses = f"batches of {readable_bytes(batch / _SLACK)}"
+        if window:
+            uses = f"a shuffle window of {readable_bytes(window)} and {uses}"
+        if fixed > window:
+            uses += f", and {readable_bytes(fixed)} for what is open"
         raise ValueError(
-            f"{had}, but the loader needs {readable_bytes(least)} ({least} bytes) for a shuffle "
-            f"window of {readable_bytes(window)} and batches of {readable_bytes(batch / _SLACK)}"
-            f"{beside}. Raise memory, or lower shuffle_window or batch_size."
+            f"{had}, but the loader needs {readable_bytes(least)} ({least} bytes) for {uses}. "
+            "Raise memory, or lower shuffle_window or batch_size."
         )
     more_batches = min(decoding - 1, (total - least) // max(2 * batch, 1))
     spare = total - least - more_batches * batch

@@ -99,9 +99,8 @@ class _Snappy:
         if not IS_COMPILED:
             return 0
         if self._element is None:
-            stored.skip(
-                varint(stored.peek(_LONGEST_TAG), 0)[1]
-            )  # the size, which the header has too
+            _, end = varint(stored.peek(_LONGEST_TAG), 0)  # the size, which the header has too
+            stored.skip(end)
             self._element = (0, 0)
         used, made = 1, 0
         while used and not made:

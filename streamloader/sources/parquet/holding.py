@@ -18,6 +18,7 @@ _MEMBER_BYTES = 16
 _ALLOCATOR_BYTES = 3 * 2**24  # that pyarrow's allocator takes beyond a large dictionary's copies
 _STEP = 2**20  # bytes of a column that are decoded at once, unless row groups take turns
 _ROWS_IN_A_STEP = 8  # where they do, since each step takes time with the GIL
+_LEAST_STEP = 2**15  # as a last resort
 _LEAST_FETCH, _MOST_FETCH = 2**16, 2**22
 _USABLE = 0.7  # of memory; the rest is for batches, and for sizes that were only estimated
 
@@ -72,6 +73,7 @@ def _plans(layout: Layout, wanted: Wanted, context: Context, room: float) -> Ite
         for overflows in (False, True):
             for fetch_size in (int(longest), TURN_FETCH // 4, _LEAST_FETCH):
                 yield _in_parts(layout, wanted, context, step, fetch_size, overflows)
+        yield _in_parts(layout, wanted, context, _LEAST_STEP, _LEAST_FETCH, overflows=True)
         return
     if context.shuffle is False and wanted.is_mapped and wanted.open_groups is None:
         yield _in_parts(layout, wanted, context, _STEP, TURN_FETCH, overflows=False)

@@ -80,6 +80,18 @@ def test_epochs_differ_and_neither_fields_nor_memory_change_them(way):
         assert labels(checked(epoch(data, **options, memory=400_000))) == first
 
 
+def test_open_row_groups_take_short_steps_before_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamloader.sources.parquet.layout.LEAST_SPARE_BYTES", 0)
+    monkeypatch.setattr("streamloader.sources.parquet.layout.Layout._mixes_better", lambda *_: True)
+    monkeypatch.setattr("streamloader.sources.parquet.layout.TURN_FETCH", 0)
+    write_media(tmp_path, [300], 30, "snappy", size=50_000)
+    options = {"fields": FIELDS, "shuffle": True, "shuffle_window": 100}
+    data = sl.parquet(tmp_path)
+    assert labels(epoch(data, **options, memory="4MiB")) == labels(epoch(data, **options))
+    with pytest.raises(ValueError, match=r"bytes\) for batches of .* for what is open"):
+        epoch(data, **options, memory="1MiB")
+
+
 def test_keys_and_damage_in_turns(tmp_path, monkeypatch):
     take_turns(monkeypatch)
     (path,) = write_media(tmp_path, [200], 20, "no page index")
