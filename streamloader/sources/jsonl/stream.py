@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamloader.formats.archives.compression import CompressionError
+from streamloader.formats.archives.compression import STEP, CompressionError
 from streamloader.formats.archives.tar_stream import Holding
 from streamloader.formats.jsonl.lines import NO_LINES, Lines, NotLines, Part, Splitter, extended
 from streamloader.order.hashing import Ints, hashed
@@ -86,12 +86,12 @@ class LineStream(ShardReader[LineBlock]):
     Its cursor's `check` counts blank lines, and its `outline` is the CRC-32C of the blocks so far.
     """
 
-    _step = shard_bytes.BLOCK_BYTES
-
     def __init__(
         self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
     ) -> None:
-        super().__init__(file, piece, cursor, skip, depth)
+        # Long steps are faster, but damage takes the good lines of its step with it.
+        step = STEP if skip else shard_bytes.BLOCK_BYTES
+        super().__init__(file, piece, cursor, skip, depth, step)
         self._seeks = is_untouched(file, cursor.stamp) and file.seekable and not cursor.compressed
         at = cursor if self._seeks else ShardCursor()
         self._splitter, self._checksum = Splitter(at.start, at.row, at.check), 0

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +135,21 @@ def test_a_cut_compressed_file_is_an_error_or_a_counted_skip(tmp_path, suffix, k
             left = len(found) - 2 * EACH
             assert found == ALL[: EACH + left] + ALL[2 * EACH :] and bool(left) == bool(kept)
             assert batches.stats()["skipped"] == (EACH - left if counts else 1)
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_skipping_keeps_the_good_lines_before_damage(tmp_path, monkeypatch, is_cut):
+    monkeypatch.setattr(shard_bytes, "BLOCK_BYTES", 2**20)
+    text, packer = (
+        jsonl(row(n) | {"text": "a" * 1000} for n in range(900)),
+        zlib.compressobj(wbits=31),
+    )
+    packed = packer.compress(text) + packer.flush(zlib.Z_FULL_FLUSH)
+    path = put(tmp_path / "a.jsonl.gz", packed if is_cut else packed + b"\xff" * 9)
+    with loader(sl.jsonl([*write(tmp_path)[:1], path]), on_error="skip") as batches:
+        found = valid_labels(batches)[EACH:]
+        assert batches.stats()["skipped"] == 1
+    assert found == list(range(len(found))) and len(found) >= (900 if is_cut else 835)
 
 
 @pytest.mark.parametrize("index", [True, False])

@@ -92,19 +92,27 @@ class ShardReader(ABC, Generic[B]):
 
     It starts at once, and parses one block ahead. A subclass sets `_parts`, and then calls
     `_read_on`.
+
+    Args:
+        step: As for a `Decompressor`.
     """
 
     _parts: AsyncGenerator[Bytes, None]
-    _step = STEP  # as for a `Decompressor`
 
     def __init__(
-        self, file: File, piece: Piece, cursor: ShardCursor, skip: bool, depth: Depth
+        self,
+        file: File,
+        piece: Piece,
+        cursor: ShardCursor,
+        skip: bool,
+        depth: Depth,
+        step: int = STEP,
     ) -> None:
         self.file, self.piece, self.cursor, self._skip = file, piece, cursor, skip
         self.opening = cursor.opening
         if piece.stop is not None:
             depth = depth._replace(blocks=min(depth.blocks, _MOST_WASTED_BLOCKS))
-        self._bytes = ShardBytes(file, depth, self._step)
+        self._bytes = ShardBytes(file, depth, step)
 
     @property
     def compressed(self) -> bool:
