@@ -1,9 +1,11 @@
 """Hive's partition columns, whose values are in the names of folders such as `lang=en/`."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
+from streamloader.sources import whole_files
 from streamloader.storage.urls import WEB, scheme
 
 Partition = dict[str, str | int | None]  # of one file, by column
@@ -26,8 +28,22 @@ def partitions(urls: Sequence[str]) -> tuple[dict[str, str], list[Partition]]:
     return types, [{name: value(name, text) for name, text in own.items()} for own in texts]
 
 
+def stem(url: str) -> bytes:
+    """What a file's keys begin with. Writers give each partition's files the same names."""
+    folders = itertools.takewhile(_is_partition, reversed(_path(url).split("/")[:-1]))
+    prefix = "".join(f"{folder}/" for folder in reversed(list(folders)))
+    return prefix.encode(errors="surrogateescape") + whole_files.stem(url)
+
+
+def _is_partition(folder: str) -> bool:
+    return _FOLDER.fullmatch(f"{folder}/") is not None
+
+
+def _path(url: str) -> str:
+    return unquote(urlsplit(url).path) if scheme(url) in WEB else url
+
+
 def _texts(url: str) -> dict[str, str]:
     if "=" not in url and "%" not in url:
         return {}
-    path = unquote(urlsplit(url).path) if scheme(url) in WEB else url
-    return {unquote(name): unquote(text) for name, text in _FOLDER.findall(path)}
+    return {unquote(name): unquote(text) for name, text in _FOLDER.findall(_path(url))}

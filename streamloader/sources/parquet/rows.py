@@ -19,6 +19,7 @@ from streamloader.sources.key_runs import KeyRun, Keys, numbered_runs
 
 from .columns import KEY
 from .loading import Loading, Run
+from .partitions import stem
 from .row_group import Decoded
 
 
@@ -29,7 +30,7 @@ class Rows:
         self._loading, self._layout = loading, loading.layout
         self._selectors, self._has_key = selectors, has_key
         self._urls = np.array([file.url for file in loading.files], object)
-        self._stems = [whole_files.stem(file.url) for file in loading.files]
+        self._stems = [stem(file.url) for file in loading.files]
         # By file and member. Of two columns of media, each file has the larger read in place.
         self._is_in_place = np.array([table.reads_media() for table in loading.tables], bool)
 

@@ -3,9 +3,9 @@
 import re
 
 # After the dot come the folders of macOS's zip files, Linux and Windows disks, and Synology's NAS.
-_HIDDEN = re.compile(
-    r"/(?:\.|(?:__MACOSX|lost\+found|\$RECYCLE\.BIN|System Volume Information|@eaDir)(?:/|\Z))"
-)
+_OF_SYSTEMS = r"\.|(?:__MACOSX|lost\+found|\$RECYCLE\.BIN|System Volume Information|@eaDir)(?:/|\Z)"
+_OF_SPARK = r"_temporary/\d+/"  # where failed attempts leave second copies of their rows
+_HIDDEN = re.compile(f"/(?:{_OF_SYSTEMS}|{_OF_SPARK})")
 
 
 def is_hidden(path: str) -> bool:

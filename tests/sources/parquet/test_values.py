@@ -308,3 +308,19 @@ def test_hives_folders_are_columns(tmp_path, shuffle):
     some = sl.parquet(f"{tmp_path}/*/lang=en/*/*/*.parquet", key="year")
     assert some.get("-3")["lang"] == "en"
     assert whole(some, {"lang": sl.Text("lang")})["lang"] == ["en", "en"]
+
+
+def test_partitions_have_keys_of_their_own_wherever_they_lie(tmp_path):
+    table = pa.table({"n": range(200), "user": np.arange(200) // 2, "lang": ["a/b"] * 200})
+    folder = tmp_path / "run=3/data"
+    pq.write_to_dataset(table, folder, ["lang", "user"], basename_template="part-{i}.parquet")
+    data, fields = sl.parquet(folder), {"n": sl.Int("n")}
+    assert len(set(whole(data, fields)["__key__"])) == 200
+    assert whole(data.select(["lang=a%2Fb/user=7/part-0/1"]), fields)["n"].tolist() == [15]
+    assert 5 < len(whole(data.split([0.9, 0.1])[1], fields)["n"]) < 40
+
+
+def test_what_a_failed_attempt_of_spark_left_is_not_read(tmp_path):
+    for n, folder in enumerate(["a=1", "_temporary/0/_temporary/attempt_7/a=1", "_other"]):
+        write(tmp_path / folder / "part-0.parquet", {"n": [n]})
+    assert whole(sl.parquet(tmp_path), {"n": sl.Int("n")})["n"].tolist() == [2, 0]
