@@ -16,8 +16,9 @@ class BuildInCheckoutToo(build_ext):
 
 # Each C file is one, and is left out without a compiler. With no guard, files are read and never
 # mapped. For the others, numpy, Pillow or PyAV stands in.
+headers = sorted(map(str, Path("streamloader").rglob("*.h")))
 extensions = [
-    Extension(".".join(source.with_suffix("").parts), [str(source)], optional=True)
+    Extension(".".join(source.with_suffix("").parts), [str(source)], depends=headers, optional=True)
     for source in sorted(Path("streamloader").rglob("*.c"))
 ]
 setup(ext_modules=extensions, cmdclass={"build_ext": BuildInCheckoutToo})

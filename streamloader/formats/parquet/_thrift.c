@@ -3,21 +3,18 @@
 
 #include "cursor.h"
 
-enum { LONG_LIST = 15, DEEPEST = 32 };
-
-// These give a new reference, or NULL with an exception. Without `wanted` they give None.
+// These give a new reference, or NULL with an exception.
 static PyObject* read_value(Cursor* c, int kind, PyObject* wanted, int depth);
 
 static PyObject* read_fields(Cursor* c, PyObject* wanted, int depth) {
-  PyObject* fields = wanted ? PyDict_New() : Py_NewRef(Py_None);
-  for (uint64_t head, number = 0; fields && !c->is_bad && (head = next_byte(c));) {
-    int kind = head & 15;
-    number = head > 15 ? number + (head >> 4) : (uint64_t)integer(c);
+  PyObject* fields = PyDict_New();
+  uint64_t number = 0;
+  for (int kind; fields && !c->is_bad && (kind = next_field(c, &number));) {
     PyObject* key = PyLong_FromLongLong(number);
-    PyObject* inner = key && wanted ? PyDict_GetItem(wanted, key) : NULL;
-    int is_flag = kind == YES || kind == NO;
-    PyObject* value = is_flag ? PyBool_FromLong(kind == YES) : read_value(c, kind, inner, depth);
-    if (!key || !value || (inner && PyDict_SetItem(fields, key, value))) Py_CLEAR(fields);
+    PyObject* inner = key ? PyDict_GetItem(wanted, key) : NULL;
+    PyObject* value = inner ? read_value(c, kind, inner, depth) : NULL;
+    if (!inner) skip_value(c, kind, depth);
+    if (!key || (inner && (!value || PyDict_SetItem(fields, key, value)))) Py_CLEAR(fields);
     Py_XDECREF(key);
     Py_XDECREF(value);
   }
@@ -25,29 +22,24 @@ static PyObject* read_fields(Cursor* c, PyObject* wanted, int depth) {
 }
 
 static PyObject* read_items(Cursor* c, PyObject* wanted, int depth) {
-  PyObject* items = wanted ? PyList_New(0) : Py_NewRef(Py_None);
-  uint64_t head = next_byte(c), count = head >> 4 == LONG_LIST ? varint(c) : head >> 4;
-  for (; items && !c->is_bad && count; count--) {
-    PyObject* item = read_value(c, head & 15, wanted, depth);
-    if (!item || (wanted && PyList_Append(items, item))) Py_CLEAR(items);
+  PyObject* items = PyList_New(0);
+  int kind;
+  for (uint64_t count = begin_list(c, &kind); items && !c->is_bad && count; count--) {
+    PyObject* item = read_value(c, kind == YES || kind == NO ? BYTE : kind, wanted, depth);
+    if (!item || PyList_Append(items, item)) Py_CLEAR(items);
     Py_XDECREF(item);
   }
   return items;
 }
 
 static PyObject* read_value(Cursor* c, int kind, PyObject* wanted, int depth) {
-  if (kind >= I16 && kind <= I64) {
-    int64_t value = integer(c);
-    if (wanted) return PyLong_FromLongLong(value);
-  } else if (kind == STRUCT || kind == LIST || kind == SET) {
-    c->is_bad |= depth == DEEPEST;
+  if (kind == YES || kind == NO) return PyBool_FromLong(kind == YES);
+  if (kind >= I16 && kind <= I64) return PyLong_FromLongLong(integer(c));
+  if (kind == STRUCT || kind == LIST || kind == SET) {
+    c->is_bad |= depth == DEEPEST_VALUE;
     return (kind == STRUCT ? read_fields : read_items)(c, wanted, depth + 1);
-  } else if (kind == BINARY) {
-    skip(c, varint(c));
-  } else {
-    c->is_bad |= kind != YES && kind != NO && kind != BYTE && kind != DOUBLE;
-    skip(c, kind == DOUBLE ? sizeof(double) : 1);
   }
+  skip_value(c, kind, depth);
   Py_RETURN_NONE;
 }
 

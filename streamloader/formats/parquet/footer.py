@@ -12,6 +12,7 @@ from . import chunks
 from .schema import FEATURES, leaf_count
 from .summary import Summary
 from .thrift import BadParquet
+from .vetting import ENCRYPTED, vet_chunks
 
 MAGIC = b"PAR1"
 TRAILER_BYTES = 8  # the footer's length, and the magic
@@ -28,7 +29,7 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96
 def footer_size(tail: bytes, file_size: int) -> int:
     """The length of the footer of a file that ends in `tail`, with its trailer."""
     if tail.endswith(b"PARE"):
-        raise BadParquet("is encrypted. Write it again without encryption")
+        raise BadParquet(ENCRYPTED)
     if tail.startswith(b"version https://git-lfs"):
         raise BadParquet("is a Git LFS pointer, and not the data. Run git lfs pull")
     size = int.from_bytes(tail[-TRAILER_BYTES:-4], "little") + TRAILER_BYTES
@@ -74,6 +75,7 @@ class Schemas:
 def summarise(footer: bytes, schemas: Schemas) -> tuple[Any, Summary]:
     """What `parse` gives, and all of the summary but its `runs` and `footer`."""
     metadata = parse(footer)
+    vet_chunks(metadata, footer)
     try:
         schema = schemas.of(metadata)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]

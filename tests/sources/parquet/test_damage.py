@@ -1,6 +1,7 @@
 """Damaged files, pages and schemas are named, and can be skipped."""
 
 import contextlib
+import itertools
 import random
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import streamloader as sl
 from rig.reading import epoch, labelled, valid_labels
 from rig.tables import LAYOUTS, blob, media, with_classes, write, write_media
-from streamloader.formats.parquet import pages, thrift
+from streamloader.formats.parquet import footer, pages, thrift, vetting
 from streamloader.formats.parquet.thrift import BadParquet
 from streamloader.samples.addresses import address_of
 
@@ -40,6 +41,43 @@ def test_a_file_without_a_sound_footer(tmp_path, spoil, problem):
         epoch(sl.parquet(tmp_path), fields=FIELDS)
     found, stats = skipping(tmp_path)
     assert found == {*range(8), *range(16, 24)} and stats["skipped"] == 1
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_no_changed_byte_of_a_footer_makes_pyarrow_abort(tmp_path, monkeypatch, is_compiled):
+    monkeypatch.setattr(vetting, "IS_COMPILED", is_compiled and vetting.IS_COMPILED)
+    content = write(
+        tmp_path / "a", {"n": [1, None], "s": [["a"], []]}, store_schema=False
+    ).read_bytes()
+    good, refused = content[-footer.footer_size(content, len(content)) :], 0
+    for at, change in itertools.product(range(len(good) - 8), (2, 16, 255)):
+        bad = bytearray(good)
+        bad[at] ^= change
+        try:
+            metadata, _ = footer.summarise(bytes(bad), footer.Schemas())
+        except BadParquet:
+            refused += 1
+            continue
+        with contextlib.suppress(*footer.ARROW_ERRORS, IndexError):
+            metadata.to_dict()
+    assert len(good) < refused < 2.5 * len(good)
+
+
+def test_an_encrypted_column_under_a_plain_footer(tmp_path):
+    encryption = pytest.importorskip("pyarrow.parquet.encryption")
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, name):
+            return key.hex().encode()
+
+    settings = encryption.EncryptionConfiguration(
+        "footer", column_keys={"secret": ["label"]}, plaintext_footer=True
+    )
+    factory = encryption.CryptoFactory(lambda _: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    write(tmp_path / "a.parquet", media([1]), encryption_properties=properties)
+    with pytest.raises(sl.DataError, match=r"a\.parquet is encrypted"):
+        epoch(sl.parquet(tmp_path), fields=FIELDS)
 
 
 @pytest.mark.parametrize(
