@@ -5,6 +5,7 @@ or `**` after a wildcard.
 """
 
 import os
+import re
 from collections.abc import Sequence
 
 from streamloader.runtime.tasks import map_limited, on_thread
@@ -17,6 +18,7 @@ from .redaction import has_query, redacted
 from .registry import Registry
 from .urls import WEB, scheme
 
+_TABLE_LOG = re.compile(r"/(?:(?P<delta>_delta_log/)|metadata/[^/]+\.metadata\.json\Z)")
 _SEARCHES_AT_ONCE = 16
 
 
@@ -61,6 +63,8 @@ async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> li
     files = await store.under(folder, True)
     if files or globs.is_literal(shown) or await _is_local_folder(folder):
         start = len(shown.rstrip("/")) + 1
+        if ".parquet" in suffixes:
+            _refuse_logged_table(shown, files, start)
         files = [file for file in files if file.url.lower().endswith(suffixes)]
         problem = f"is not a file, or a folder with {suffixes[0]} files"
     else:
@@ -72,6 +76,16 @@ async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> li
     if not (files := [file for file in files if not is_hidden(file.url[start:])]):
         raise MissingError(f"{shown} {problem}.")
     return sorted(files, key=lambda file: file.url)
+
+
+def _refuse_logged_table(folder: str, files: Sequence[File], start: int) -> None:
+    for file in files:
+        if log := _TABLE_LOG.search(file.url, start - 1):
+            raise ValueError(
+                f"{folder} holds a table of {'Delta Lake' if log['delta'] else 'Iceberg'}, whose "
+                "files can have old copies of rows that were changed or deleted. Pass the list "
+                "of its live files, or a glob if it has never been changed."
+            )
 
 
 async def _folder_and_glob(store: Store, url: str) -> tuple[str, str]:

@@ -324,3 +324,17 @@ def test_what_a_failed_attempt_of_spark_left_is_not_read(tmp_path):
     for n, folder in enumerate(["a=1", "_temporary/0/_temporary/attempt_7/a=1", "_other"]):
         write(tmp_path / folder / "part-0.parquet", {"n": [n]})
     assert whole(sl.parquet(tmp_path), {"n": sl.Int("n")})["n"].tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [("_delta_log/00000.json", "Delta Lake"), ("metadata/00001-a.metadata.json", "Iceberg")],
+)
+def test_a_table_with_a_log_gives_no_stale_rows(log, name, tmp_path):
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).write_text("{}")
+    pq.write_table(pa.table({"n": [7]}), tmp_path / "part-0.parquet")
+    fields = {"n": sl.Int("n")}
+    with pytest.raises(ValueError, match=f"a table of {name}.*live files"):
+        whole(sl.parquet(tmp_path), fields)
+    assert whole(sl.parquet(tmp_path / "*.parquet"), fields)["n"].tolist() == [7]
