@@ -13,7 +13,7 @@ def printed(script, *arguments):
 
 
 def test_the_benchmark_of_grouping_runs():
-    assert printed("benchmarks/grouping.py", "--documents=20").count("million tokens/s") == 9
+    assert printed("benchmarks/grouping.py", "--documents=20").count("million tokens/s") == 12
 
 
 def test_the_benchmark_runs():
