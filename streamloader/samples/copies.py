@@ -20,8 +20,7 @@ except ImportError:  # see setup.py
 def copies(addresses: Ints, sizes: Ints, errors: str | None = None) -> list[Any]:
     """Bytes, which are empty for a size below 0. With `errors`, strings from UTF-8."""
     if IS_COMPILED:
-        arrays = (np.ascontiguousarray(array, np.int64) for array in (addresses, sizes))
-        return _copies.copies(next(arrays), next(arrays), errors)
+        return _copies.copies(_for_c(addresses), _for_c(sizes), errors)
     memory, spans = (
         all_memory(None),
         zip(addresses.tolist(), (addresses + sizes).tolist(), strict=True),
@@ -34,8 +33,7 @@ def copies(addresses: Ints, sizes: Ints, errors: str | None = None) -> list[Any]
 def copy_into(destination: memoryview, addresses: Ints, sizes: Ints) -> int:
     """Lays stretches end to end, and gives their size. In C, that lets go of the GIL once."""
     if IS_COMPILED:
-        arrays = (np.ascontiguousarray(array, np.int64) for array in (addresses, sizes))
-        return _copies.copy_into(destination, next(arrays), next(arrays))
+        return _copies.copy_into(destination, _for_c(addresses), _for_c(sizes))
     end = 0
     for start, size in zip((addresses - LOWEST).tolist(), sizes.tolist(), strict=True):
         destination[end : end + size] = ADDRESS_SPACE[start : start + size]
@@ -57,7 +55,10 @@ def map_copies(
     Each copy takes the memory of the last, which is still in the processor's cache.
     """
     if IS_COMPILED:
-        arrays = (np.ascontiguousarray(array, np.int64) for array in (addresses, sizes))
-        _copies.map_copies(function, next(arrays), next(arrays), results)
+        _copies.map_copies(function, _for_c(addresses), _for_c(sizes), results)
     else:
         results.extend(map(function, copies(addresses, sizes)))
+
+
+def _for_c(numbers: Ints) -> Ints:
+    return np.ascontiguousarray(numbers, np.int64)

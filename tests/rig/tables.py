@@ -29,7 +29,7 @@ def take_turns(monkeypatch):
     monkeypatch.setattr("streamloader.sources.parquet.layout.Layout.cursor_bytes", lambda *_: 3000)
     monkeypatch.setattr("streamloader.sources.parquet.holding._STEP", 2000)
     monkeypatch.setattr("streamloader.sources.parquet.holding._MOST_FETCH", 3000)
-    monkeypatch.setattr("streamloader.sources.parquet.parts._FIRST_CHUNK_BYTES", 5000)
+    monkeypatch.setattr("streamloader.sources.parquet.parts.FIRST_CHUNK_BYTES", 5000)
 
 
 def write(path, table, **options):

@@ -16,11 +16,10 @@ from streamloader.formats.parquet.unpacking import Spill
 from streamloader.samples.member_types import Encoding
 
 from .byte_arrays import ByteArrays
-from .members import Members, members_of
+from .members import MEMBER_BYTES, Members, members_of
 from .partitions import Partition
 
 _INDEX_BYTES = 4  # at most, for a value that is in a dictionary
-_MEMBER_BYTES = 16
 _LARGE_DICTIONARY = 2**24
 _BYTE_ARRAYS = ("string", "binary")
 
@@ -57,7 +56,7 @@ class Chunks:
 
     def _repeated(self, value: str | int | None, as_text: bool) -> Iterator[Members]:
         one = members_of(pa.array([str(value) if as_text and value is not None else value]))
-        rows, count = self.metadata.row_group(self.number).num_rows, self.step // _MEMBER_BYTES
+        rows, count = self.metadata.row_group(self.number).num_rows, self.step // MEMBER_BYTES
         for start in range(0, rows, count):
             yield one[np.zeros(min(count, rows - start), np.int64)]
 
@@ -66,7 +65,7 @@ class Chunks:
         own, rows = [group.column(leaf) for leaf in column.leaves], group.num_rows
         dictionary = max(map(chunks.dictionary_bytes, own))
         size = sum(max(c.total_uncompressed_size, c.num_values * _INDEX_BYTES) for c in own)
-        count = rows * self.step // (size + rows * _MEMBER_BYTES)
+        count = rows * self.step // (size + rows * MEMBER_BYTES)
         is_large = dictionary > _LARGE_DICTIONARY
         if repeats := column.type in _BYTE_ARRAYS and not is_large and _is_all_indices(own[0]):
             count = max(count, dictionary)  # since each batch has a copy of it

@@ -12,9 +12,11 @@ from streamloader.runtime import machine
 from streamloader.sources.source import Context
 
 from .layout import TURN_FETCH, TURN_STEP, Layout, Leaves
+from .members import MEMBER_BYTES
 
 ROW_BYTES = 64  # of a row in a table of samples, but for its members
-_MEMBER_BYTES = 16
+SPAN = 2**16  # places that are planned at once
+FIRST_CHUNK_BYTES = 2**22  # while the trainer waits; each of the next is twice as large
 _ALLOCATOR_BYTES = 3 * 2**24  # that pyarrow's allocator takes beyond a large dictionary's copies
 _STEP = 2**20  # bytes of a column that are decoded at once, unless row groups take turns
 _ROWS_IN_A_STEP = 8  # where they do, since each step takes time with the GIL
@@ -118,7 +120,7 @@ def _whole(
     if in_place.any():
         runs = max(wanted.bundle, 1) if by_runs else len(layout.runs[1])
 
-    held = np.diff(layout.group_firsts) * _MEMBER_BYTES * wanted.members
+    held = np.diff(layout.group_firsts) * MEMBER_BYTES * wanted.members
     if not overflows:
         held = held + decoded + (0 if by_runs or wanted.is_mapped else in_place)
     # Those at both ends of the window are there whole, though it has only some of their rows.

@@ -113,7 +113,7 @@ class Loading:
         """A row group, but for media that are read in place. Or only the members of `reading`."""
         table, number = self.table_of(group), int(self.layout.group_number[group])
         columns = reading.columns if reading else table.columns(not self.holding.runs)
-        metadata = await self._footers.metadata(table.file)
+        metadata = await self.metadata(group)
         leaves = sorted({leaf for column in columns for leaf in column.leaves})
         stated = metadata.row_group(number)
         spans = _joined(chunks.spans(stated, leaves, table.file.size))

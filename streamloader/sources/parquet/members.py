@@ -13,10 +13,12 @@ from streamloader.formats.parquet import schema
 from streamloader.formats.parquet.unpacking import Spill
 from streamloader.order.hashing import Ints
 from streamloader.samples.addresses import LOWEST, address_of
-from streamloader.samples.copies import copies
+from streamloader.samples.copies import copy_into
 from streamloader.samples.gil import concatenated
 from streamloader.samples.member_types import Encoding, MemberType, Numbers
 from streamloader.samples.table import MISSING
+
+MEMBER_BYTES = 16  # for its address and its size
 
 
 @dataclass
@@ -83,7 +85,8 @@ class Members:
             return replace(self, address=address, owners=[])
         starts, firsts, places = np.unique(self.address[rows], True, True)
         sizes = self.size[rows[firsts]]
-        content = memoryview(b"".join(copies(starts, sizes)))
+        content = np.empty(sizes.sum(), np.uint8).data
+        copy_into(content, starts, sizes)
         content = spill(content) if spill else content
         address[rows] = address_of(content) + (sizes.cumsum() - sizes)[places]
         return replace(self, address=address, owners=[content])

@@ -19,13 +19,11 @@ from streamloader.samples.table import Samples
 from streamloader.storage.local import maps
 
 from .blocking_file import BlockingFile
-from .holding import ROW_BYTES
+from .holding import FIRST_CHUNK_BYTES, ROW_BYTES, SPAN
 from .loading import Loading
 from .row_group import Cursor, Decoded
 from .rows import Rows
 
-_SPAN = 2**16  # places that are planned at once
-_FIRST_CHUNK_BYTES = 2**22  # while the trainer waits; each of the next is twice as large
 # Without a window, the read-ahead is short, so that its memory is soon used again.
 _SHORT_CHUNK_BYTES, _SHORT_CHUNKS = 2**23, 4
 _OVERFLOWING_CHUNKS = 3  # that are made at once, where the read-ahead does not count them
@@ -119,8 +117,8 @@ class PartProducer:
         largest, least_cost = buffers.buffer_size, 0
         if need.window == 1:
             largest, least_cost = min(largest, _SHORT_CHUNK_BYTES), buffers.budget // _SHORT_CHUNKS
-        size = _FIRST_CHUNK_BYTES if is_awaited else largest
-        for start in range(order.first_place, order.count, _SPAN):
+        size = FIRST_CHUNK_BYTES if is_awaited else largest
+        for start in range(order.first_place, order.count, SPAN):
             places, numbers, totals = await on_thread(self._span, order, start, abandon=True)
             at = 0
             while at < len(places):
@@ -144,7 +142,7 @@ class PartProducer:
 
     def _span(self, order: RankOrder, start: int) -> tuple[Ints, Ints, Ints]:
         """Some places, their samples, and about how many bytes come before each and the end."""
-        places, numbers = order.reads(start, start + _SPAN)
+        places, numbers = order.reads(start, start + SPAN)
         sizes = self._row_bytes[self._loading.layout.groups_of(numbers)]
         return places, numbers, np.append(0, sizes.cumsum())
 

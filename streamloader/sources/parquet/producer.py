@@ -20,12 +20,11 @@ from streamloader.runtime.tasks import gather_or_cancel, map_limited, on_thread
 from streamloader.samples.compaction import compacted
 from streamloader.samples.table import Buffer, Samples
 
+from .holding import FIRST_CHUNK_BYTES, SPAN
 from .loading import Loading
 from .row_group import SPARSE
 from .rows import Rows
 
-_SPAN = 2**16  # places that are planned at once
-_FIRST_CHUNK_BYTES = 2**22  # while the trainer waits; each of the next is twice as large
 _MAPPED_BUFFERS = 4  # whose worth a chunk has, where it needs none
 _GROUPS_AT_ONCE = 64
 
@@ -114,9 +113,9 @@ class BlockProducer:
 
         kept, need = self._kept.setdefault(ahead, self._nothing_kept()), self._holding.need
         largest = buffers.buffer_size * (_MAPPED_BUFFERS if need.mapped else 1)
-        size = _FIRST_CHUNK_BYTES if is_awaited else largest
-        for start in range(order.first_place, order.count, _SPAN):
-            places, numbers = await on_thread(order.reads, start, start + _SPAN, abandon=True)
+        size = FIRST_CHUNK_BYTES if is_awaited else largest
+        for start in range(order.first_place, order.count, SPAN):
+            places, numbers = await on_thread(order.reads, start, start + SPAN, abandon=True)
             new_bytes = await on_thread(self._new_bytes, kept, numbers, abandon=True)
             at = 0
             while at < len(places):
