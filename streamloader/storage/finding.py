@@ -5,8 +5,7 @@ or `**` after a wildcard.
 """
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from streamloader.runtime.tasks import map_limited, on_thread
 
@@ -18,11 +17,15 @@ from .redaction import has_query, redacted
 from .registry import Registry
 from .urls import WEB, scheme
 
-_TABLE_LOG = re.compile(r"/(?:(?P<delta>_delta_log/)|metadata/[^/]+\.metadata\.json\Z)")
 _SEARCHES_AT_ONCE = 16
 
+# Given a folder and the paths of all its files below it. It raises to refuse the folder.
+FolderCheck = Callable[[str, list[str]], None]
 
-async def find(registry: Registry, urls: Sequence[str], suffixes: tuple[str, ...]) -> list[File]:
+
+async def find(
+    registry: Registry, urls: Sequence[str], suffixes: tuple[str, ...], check: FolderCheck | None
+) -> list[File]:
     """The files that `urls` name, in their order. It asks a store only where a URL is unclear."""
     named: dict[str, File] = {}
     unsure = []
@@ -32,7 +35,7 @@ async def find(registry: Registry, urls: Sequence[str], suffixes: tuple[str, ...
         else:
             unsure.append(url)
     results = await map_limited(
-        lambda url: _search(registry, url, suffixes), unsure, _SEARCHES_AT_ONCE
+        lambda url: _search(registry, url, suffixes, check), unsure, _SEARCHES_AT_ONCE
     )
     found = dict(zip(unsure, results, strict=True))
     return [file for url in urls for file in found.get(url) or (named[url],)]
@@ -52,7 +55,9 @@ async def open_if_there(registry: Registry, url: str) -> File | None:
         return None
 
 
-async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> list[File]:
+async def _search(
+    registry: Registry, url: str, suffixes: tuple[str, ...], check: FolderCheck | None
+) -> list[File]:
     """Takes `url` for a file, else for a folder, else for a glob."""
     store, shown = await registry.store(url), redacted(url)
     if scheme(url) in WEB:
@@ -63,8 +68,8 @@ async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> li
     files = await store.under(folder, True)
     if files or globs.is_literal(shown) or await _is_local_folder(folder):
         start = len(shown.rstrip("/")) + 1
-        if ".parquet" in suffixes:
-            _refuse_logged_table(shown, files, start)
+        if check:
+            check(shown, [file.url[start:] for file in files])
         files = [file for file in files if file.url.lower().endswith(suffixes)]
         problem = f"is not a file, or a folder with {suffixes[0]} files"
     else:
@@ -76,16 +81,6 @@ async def _search(registry: Registry, url: str, suffixes: tuple[str, ...]) -> li
     if not (files := [file for file in files if not is_hidden(file.url[start:])]):
         raise MissingError(f"{shown} {problem}.")
     return sorted(files, key=lambda file: file.url)
-
-
-def _refuse_logged_table(folder: str, files: Sequence[File], start: int) -> None:
-    for file in files:
-        if log := _TABLE_LOG.search(file.url, start - 1):
-            raise ValueError(
-                f"{folder} holds a table of {'Delta Lake' if log['delta'] else 'Iceberg'}, whose "
-                "files can have old copies of rows that were changed or deleted. Pass the list "
-                "of its live files, or a glob if it has never been changed."
-            )
 
 
 async def _folder_and_glob(store: Store, url: str) -> tuple[str, str]:

@@ -42,13 +42,18 @@ class Stores:
         """The store of a URL's scheme."""
         return await self._registry.store(url)
 
-    async def find(self, urls: Sequence[str], suffixes: tuple[str, ...]) -> list[File]:
+    async def find(
+        self,
+        urls: Sequence[str],
+        suffixes: tuple[str, ...],
+        check: finding.FolderCheck | None = None,
+    ) -> list[File]:
         """The files that `urls` name. A folder stands for its files with one of `suffixes`.
 
         A URL with such a suffix itself, a link and a command are taken at their word, and are not
         described.
         """
-        return await finding.find(self._registry, urls, suffixes)
+        return await finding.find(self._registry, urls, suffixes, check)
 
     async def open(self, url: str) -> File:
         """One described file."""

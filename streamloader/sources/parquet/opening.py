@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ from .sortedness import warn_if_sorted
 log = logging.getLogger("streamloader")
 
 SUFFIXES = (".parquet", ".parq", ".pq")
+_TABLE_LOG = re.compile(r"(?:^|/)(?:(?P<delta>_delta_log/)|metadata/[^/]+\.metadata\.json\Z)")
 _OLDEST_PYARROW = 21  # 18 spoils a column that it reads in parts
 
 
@@ -128,9 +130,18 @@ async def _read(urls: Sequence[str], context: Context) -> tuple[list[File], Foot
             f"sl.parquet needs pyarrow {_OLDEST_PYARROW} or later, and this is {pa.__version__}: "
             'pip install "streamloader[parquet]"'
         )
-    files = await context.stores.find(urls, SUFFIXES)
+    files = await context.stores.find(urls, SUFFIXES, _refuse_logged_table)
     await whole_files.describe(context.stores, files)
     return files, await Footers.read(files, context.stores, context.shows_progress)
+
+
+def _refuse_logged_table(folder: str, paths: list[str]) -> None:
+    if found := next(filter(None, map(_TABLE_LOG.search, paths)), None):
+        raise ValueError(
+            f"{folder} holds a table of {'Delta Lake' if found['delta'] else 'Iceberg'}, whose "
+            "files can have old copies of rows that were changed or deleted. Pass the list "
+            "of its live files, or a glob if it has never been changed."
+        )
 
 
 def _with_rows(files: Sequence[File], summaries: Sequence[Summary]) -> list[_Found]:
