@@ -83,9 +83,8 @@ static void find_doubts(const Members* m, const Text* extensions, char* doubts) 
       if (size < 0) continue;
       Bytes data = (Bytes)(m->bases[row] + m->offsets[at]);
       int64_t room = Py_MIN(place, m->lead) - BLOCK;
-      doubts[at] =
-          room < 0 || !describes(data - BLOCK, room, size, &key, extensions[column]) ||
-          (size && place + end <= m->last_headers[row] && !data[end] && !data[size - 1]);
+      doubts[at] = room < 0 || !describes(data - BLOCK, room, size, &key, extensions[column]) ||
+                   (size && place + end <= m->last_headers[row] && !data[end] && !data[size - 1]);
     }
   }
 }
